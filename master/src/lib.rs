@@ -1,0 +1,1 @@
+//! The master: store, certificate authority, enrollment and orchestration.

@@ -1,0 +1,170 @@
+//! The arguments of the state functions that are saltern's own.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::{Cni, bundle::Blob};
+
+/// `bundle.installed`: the executable `name` is this blob, with mode 0755 and owned by root.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct BundleInstalled {
+    pub name: String,
+    pub blob: Blob,
+}
+
+/// `image.present`: containerd has the image `name`, unpacked and safe from garbage collection.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ImagePresent {
+    pub name: String,
+    pub blob: Blob,
+    /// The path of containerd's client.
+    pub ctr: String,
+}
+
+/// What a leaf certificate says. The master signs from the node's pillar, never from a request.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Profile {
+    /// Its key among the pillar's `certificates`, by which a node asks for it.
+    pub name: String,
+    pub issuer: Issuer,
+    pub common_name: String,
+    /// Empty for none.
+    pub group: String,
+    pub dns_names: Vec<String>,
+    pub addresses: Vec<IpAddr>,
+    pub server: bool,
+    pub client: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Issuer {
+    Enrollment,
+    Kubernetes,
+    Etcd,
+    FrontProxy,
+}
+
+/// `pki.certificate`: `name` is a current certificate for the private key at `key`.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PkiCertificate {
+    pub name: String,
+    pub key: String,
+    pub profile: Profile,
+    /// PEM. The first certificate is the one that must have signed.
+    pub ca: String,
+    pub user: String,
+}
+
+/// `pki.kubeconfig`: `name` is a kubeconfig that holds a current certificate and its key.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PkiKubeconfig {
+    pub name: String,
+    pub server: String,
+    pub cluster: String,
+    pub profile: Profile,
+    /// PEM. The first certificate is the one that must have signed.
+    pub ca: String,
+    pub user: String,
+}
+
+/// Where a node stands in etcd.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum EtcdPhase {
+    /// Not a member: etcd must not run.
+    #[default]
+    Outside,
+    /// Starts the cluster. One node is in this phase, once.
+    Founder,
+    Learner,
+    Voter,
+}
+
+/// `etcd.data`: the directory `name` holds this member's data, or may begin to.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct EtcdData {
+    pub name: String,
+    pub phase: EtcdPhase,
+    /// Tells this membership from the node's earlier ones.
+    pub membership: String,
+    pub user: String,
+}
+
+/// `swap.off`: no swap is in use, and none comes back at boot.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SwapOff {
+    pub name: String,
+}
+
+/// `network.address`: the address `name` is on an interface and usable. It only waits.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NetworkAddress {
+    pub name: IpAddr,
+}
+
+/// `network.routes`: there is a route to every peer's pods. It follows the table of peers.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NetworkRoutes {
+    pub name: String,
+    pub cni: Cni,
+    /// The MTU that pods have, and the VXLAN device with them.
+    pub mtu: u32,
+}
+
+/// `network.backends`: the file `name` lists the API servers for `saltern-proxy`.
+/// It follows the table of peers.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NetworkBackends {
+    pub name: String,
+}
+
+/// `network.api_name`: `name` resolves through `/etc/hosts` to the VIPs or, without any, to the
+/// control-plane nodes. It follows the table of peers.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NetworkApiName {
+    pub name: String,
+    pub vips: Vec<IpAddr>,
+}
+
+/// `network.firewall`: saltern's nftables table, live and in the file `name` that is loaded at boot.
+/// It follows the table of peers.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NetworkFirewall {
+    pub name: String,
+    /// Who may reach the API besides the cluster itself. Absent: everyone.
+    #[serde(default)]
+    pub api: Option<Vec<IpNet>>,
+    /// Who may reach SSH. Absent: everyone.
+    #[serde(default)]
+    pub ssh: Option<Vec<IpNet>>,
+    pub pods: Vec<IpNet>,
+    /// Whether pod traffic that leaves the cluster takes the node's address.
+    pub masquerade: bool,
+}
+
+/// `kubernetes.applied`: the objects of a manifest are in the cluster, by server-side apply.
+/// The compiler turns `source`, `contents` or `dataset` into `objects`.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KubernetesApplied {
+    pub name: String,
+    pub objects: Vec<serde_json::Value>,
+    /// For objects that belong in one and name none.
+    #[serde(default)]
+    pub namespace: Option<String>,
+}

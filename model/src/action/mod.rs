@@ -1,0 +1,3 @@
+//! The state functions, with their typed arguments.
+
+pub mod cluster;

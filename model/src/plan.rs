@@ -1,0 +1,174 @@
+//! A plan: everything that one node is meant to be, with nothing left to render.
+
+use std::{collections::BTreeMap, fmt};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::Secret;
+
+/// A plan's number. A restore or a takeover raises the epoch; each release raises the serial.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Generation {
+    pub epoch: u64,
+    pub serial: u64,
+}
+
+impl fmt::Display for Generation {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}.{}", self.epoch, self.serial)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Plan {
+    /// Free of cycles. Each state comes after all that it waits for.
+    pub states: Vec<State>,
+    /// Values to mask in every diff, comment and error.
+    pub secrets: Vec<Secret>,
+}
+
+/// One call of a state function, such as `file.managed`, on one name.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct State {
+    pub id: String,
+    pub module: String,
+    pub function: String,
+    pub name: String,
+    /// The function's own arguments, less those that became `content` or another field here.
+    pub args: Map<String, Value>,
+    pub content: Content,
+    pub origin: Origin,
+    /// The only ordering there is. `_in` forms are already turned round, and globs expanded.
+    pub requisites: Vec<Requisite>,
+    pub guards: Guards,
+    pub retry: Option<Retry>,
+    pub failhard: bool,
+}
+
+impl State {
+    /// The key of this state's result, in Salt's shape.
+    pub fn key(&self) -> String {
+        format!("{}_|-{}_|-{}_|-{}", self.module, self.id, self.name, self.function)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Origin {
+    pub sls: String,
+    pub file: String,
+    pub line: u32,
+    /// Declared in the built-in tree: saltern removes what it made once it is no longer wanted.
+    pub builtin: bool,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}
+
+/// What the compiler made of `salt://` sources, `template`, `contents` and `dataset`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Content {
+    /// None was given, or `source` is a path on the node and is still in `args`.
+    #[default]
+    None,
+    File(Body),
+    /// For `file.recurse`: files by relative path.
+    Tree(BTreeMap<String, Body>),
+    /// A missing source or pillar key. As in Salt, it fails this state alone, when it runs.
+    Missing(String),
+}
+
+/// A file's bytes. They are serialised as text where they are text, so that a plan can be read.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "BodyForm", into = "BodyForm")]
+pub struct Body(pub Vec<u8>);
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum BodyForm {
+    Text(String),
+    Base64(String),
+}
+
+impl From<Body> for BodyForm {
+    fn from(body: Body) -> Self {
+        String::from_utf8(body.0)
+            .map_or_else(|raw| Self::Base64(BASE64_STANDARD.encode(raw.as_bytes())), Self::Text)
+    }
+}
+
+impl TryFrom<BodyForm> for Body {
+    type Error = base64::DecodeError;
+
+    fn try_from(form: BodyForm) -> Result<Self, Self::Error> {
+        match form {
+            BodyForm::Text(text) => Ok(Self(text.into_bytes())),
+            BodyForm::Base64(text) => BASE64_STANDARD.decode(text).map(Self),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Requisite {
+    pub kind: RequisiteKind,
+    /// An index into [`Plan::states`].
+    pub target: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RequisiteKind {
+    /// Order alone, whatever the target's result: this is how definition order is kept.
+    After,
+    Require,
+    RequireAny,
+    Watch,
+    WatchAny,
+    /// `onchanges` and `onchanges_any`, which mean the same.
+    Onchanges,
+    /// `onfail` and `onfail_any`, which mean the same.
+    Onfail,
+    OnfailAll,
+    /// Runs only if the target is about to change. No wait: the target has a `Require` on this state.
+    Prereq,
+    /// Reacts once, after every other state, if the target changed. No wait.
+    Listen,
+}
+
+impl RequisiteKind {
+    /// Whether the state starts only once the target is done.
+    pub fn waits(self) -> bool {
+        !matches!(self, Self::Prereq | Self::Listen)
+    }
+}
+
+/// Shell commands and paths that decide whether a state runs, and whether it worked.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Guards {
+    pub unless: Vec<String>,
+    pub onlyif: Vec<String>,
+    pub creates: Vec<String>,
+    /// Empty for `file.managed` and `file.serialize`, whose `check_cmd` is an argument of their own.
+    pub check_cmd: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Retry {
+    /// All tries, the first included.
+    pub attempts: u32,
+    /// Seconds.
+    pub interval: f64,
+    /// At most this many more seconds, chosen at random.
+    pub splay: f64,
+    /// The result that ends the tries.
+    pub until: bool,
+}

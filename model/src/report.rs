@@ -1,0 +1,96 @@
+//! What came of running a plan.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+/// What changed or would change, as in Salt's `changes`. Empty means nothing.
+pub type Changes = Map<String, Value>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// As it should be, whether or not that took changes.
+    Done,
+    /// In a preview: it would change.
+    Pending,
+    /// Something it needs is not there yet, and its deadline passed.
+    NotYet,
+    Failed,
+    /// Not run, because a requisite failed.
+    Blocked,
+}
+
+impl Outcome {
+    pub fn is_failure(self) -> bool {
+        !matches!(self, Self::Done | Self::Pending)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct StateResult {
+    /// See [`crate::State::key`].
+    pub key: String,
+    pub id: String,
+    pub name: String,
+    pub sls: String,
+    pub outcome: Outcome,
+    pub changes: Changes,
+    pub comment: String,
+    /// The running unit that it restarted, or would.
+    #[serde(default)]
+    pub restart: Option<Restart>,
+    pub duration_ms: f64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Restart {
+    pub unit: String,
+    /// The unit belongs to the control plane, so one node at a time may restart it.
+    pub gated: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Report {
+    /// In the order in which they finished. Secrets are masked.
+    pub results: Vec<StateResult>,
+}
+
+impl Report {
+    pub fn succeeded(&self) -> bool {
+        !self.results.iter().any(|result| result.outcome.is_failure())
+    }
+
+    /// The results that changed something, or would.
+    pub fn changed(&self) -> impl Iterator<Item = &StateResult> {
+        self.results.iter().filter(|result| !result.changes.is_empty() || result.outcome == Outcome::Pending)
+    }
+
+    /// The failures that are causes: those that only follow from another are left out.
+    pub fn failures(&self) -> impl Iterator<Item = &StateResult> {
+        self.results.iter().filter(|result| matches!(result.outcome, Outcome::Failed | Outcome::NotYet))
+    }
+
+    pub fn restarts(&self) -> impl Iterator<Item = &Restart> {
+        self.results.iter().filter_map(|result| result.restart.as_ref())
+    }
+
+    /// The results as Salt gives them for one minion.
+    pub fn to_salt(&self) -> Value {
+        let entry = |(position, result): (usize, &StateResult)| {
+            let verdict = (result.outcome != Outcome::Pending).then_some(result.outcome == Outcome::Done);
+            let fields = json!({
+                "name": result.name,
+                "result": verdict,
+                "changes": result.changes,
+                "comment": result.comment,
+                "duration": result.duration_ms,
+                "__id__": result.id,
+                "__sls__": result.sls,
+                "__run_num__": position,
+            });
+            (result.key.clone(), fields)
+        };
+        Value::Object(self.results.iter().enumerate().map(entry).collect())
+    }
+}

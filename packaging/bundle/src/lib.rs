@@ -1,0 +1,1 @@
+//! Builds and reads bundles of Kubernetes binaries and images.

@@ -1,0 +1,179 @@
+//! `cluster.yaml` once it is read: checked, with defaults filled in and ranges resolved.
+
+use std::{collections::BTreeMap, net::IpAddr, time::Duration};
+
+use ipnet::IpNet;
+use saltern_model::{Cni, NodeName, Roles, Secret};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Config {
+    pub name: String,
+    pub kubernetes: Kubernetes,
+    pub networks: Networks,
+    pub api: Api,
+    pub access: Access,
+    pub proxies: Proxies,
+    pub drift: Drift,
+    /// `certificates.lifetime`, of leaves. Default: a year.
+    pub certificate_lifetime: Duration,
+    /// What a node gets that is not listed. A listed node's settings already include these.
+    pub node_defaults: NodeSettings,
+    pub nodes: BTreeMap<NodeName, Node>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Kubernetes {
+    /// Absent: the bundle's.
+    pub version: Option<String>,
+    pub cluster_domain: String,
+    pub api_server: Component,
+    pub controller_manager: Component,
+    pub scheduler: Component,
+    pub etcd: Component,
+    pub proxy: Component,
+    /// `proxy.enabled`
+    pub proxy_enabled: bool,
+    /// `apiServer.audit`
+    pub audit: Option<Audit>,
+    /// `extraFiles`: text by file name, for `/etc/kubernetes/extra` on control-plane nodes.
+    pub extra_files: BTreeMap<String, ExtraFile>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Component {
+    /// By flag, without its dashes. A flag may repeat; with no values, saltern's default is removed.
+    pub extra_args: BTreeMap<String, Vec<String>>,
+    /// Merged into the component's configuration file. Only `proxy` has one.
+    pub config: Map<String, Value>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Audit {
+    /// An audit `Policy` object. Absent: the built-in one.
+    pub policy: Option<Value>,
+    pub max_age_days: u32,
+    pub max_size_mib: u32,
+    pub max_backups: u32,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ExtraFile {
+    pub content: String,
+    pub secret: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Networks {
+    pub prefix: Vec<IpNet>,
+    /// Empty: the first node's, which the inventory keeps.
+    pub control_plane: Vec<IpNet>,
+    /// Empty: the control plane's.
+    pub workload_plane: Vec<IpNet>,
+    /// One for each family, in the order of `services`.
+    pub pods: Vec<IpNet>,
+    pub services: Vec<IpNet>,
+    pub node_mask_ipv4: u8,
+    pub node_mask_ipv6: u8,
+    pub cni: Cni,
+    pub mtu: Option<u32>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Api {
+    pub name: Option<String>,
+    /// At most one of each family.
+    pub vips: Vec<IpAddr>,
+    pub extra_sans: Vec<String>,
+    /// `api.dns`
+    pub dns: Option<DnsUpdate>,
+}
+
+/// Where the master keeps the API's records, by RFC 2136.
+#[derive(Debug, Clone, PartialEq)]
+pub struct DnsUpdate {
+    pub server: std::net::SocketAddr,
+    pub zone: String,
+    pub ttl: u32,
+    pub key_name: String,
+    /// `hmac-sha256`, `hmac-sha384` or `hmac-sha512`.
+    pub algorithm: String,
+    /// In base64.
+    pub secret: Secret,
+}
+
+/// A list that is absent leaves its port open.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Access {
+    pub api: Option<Vec<IpNet>>,
+    pub ssh: Option<Vec<IpNet>>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Proxies {
+    pub http: Option<String>,
+    pub https: Option<String>,
+    pub no_proxy: Vec<String>,
+}
+
+/// `drift: {interval: 10m, repair: false}`
+#[derive(Debug, Clone, PartialEq)]
+pub struct Drift {
+    pub interval: Duration,
+    pub repair: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Node {
+    /// Absent: all four for the first node, the token's or `worker` for any other.
+    pub roles: Option<Roles>,
+    pub addresses: Vec<IpAddr>,
+    pub pod_cidrs: Vec<PodCidr>,
+    pub settings: NodeSettings,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum PodCidr {
+    Fixed(IpNet),
+    /// `/LEN`: the lowest free one of this length.
+    Open(u8),
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct NodeSettings {
+    pub labels: BTreeMap<String, String>,
+    pub taints: Vec<Taint>,
+    /// `kubelet.config`, over `kubernetes.kubelet.config`. A null removes one of saltern's defaults.
+    pub kubelet_config: Map<String, Value>,
+    /// `kubelet.extraArgs`, over `kubernetes.kubelet.extraArgs`.
+    pub kubelet_args: BTreeMap<String, Vec<String>>,
+    /// `containerd.config`, merged into `config.toml`.
+    pub containerd_config: Map<String, Value>,
+    pub data_dirs: DataDirs,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Taint {
+    pub key: String,
+    pub value: String,
+    pub effect: String,
+}
+
+/// `dataDirs`
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DataDirs {
+    pub etcd: String,
+    pub containerd: String,
+    pub kubelet: String,
+}
+
+impl Default for DataDirs {
+    fn default() -> Self {
+        Self {
+            etcd: "/var/lib/etcd".into(),
+            containerd: "/var/lib/containerd".into(),
+            kubelet: "/var/lib/kubelet".into(),
+        }
+    }
+}

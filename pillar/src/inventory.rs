@@ -1,0 +1,44 @@
+//! What the master has decided about each node, and keeps for good.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use ipnet::IpNet;
+use saltern_model::{NodeName, Roles, action::cluster::EtcdPhase};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Inventory {
+    /// The first node's networks, which stand in for a `controlPlane` that the config leaves out.
+    pub control_plane: Vec<IpNet>,
+    /// Set once etcd has started. From then on no node is a founder.
+    pub etcd_cluster_id: Option<u64>,
+    pub nodes: BTreeMap<NodeName, Entry>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Entry {
+    /// From its token, or all four for the first node. They hold where the config spells out none.
+    pub granted: Roles,
+    /// The roles in force.
+    pub roles: Roles,
+    /// Pinned: at most one of each family, the primary one first. Empty while the node waits for them.
+    pub addresses: Vec<IpAddr>,
+    pub workload_addresses: Vec<IpAddr>,
+    /// In the order of the cluster's pod ranges.
+    pub pod_cidrs: Vec<IpNet>,
+    pub etcd: Membership,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Membership {
+    pub phase: EtcdPhase,
+    /// Tells this membership from the node's earlier ones.
+    pub tag: String,
+    /// etcd's id of the member, once known.
+    pub id: Option<u64>,
+    /// etcd's `initial-cluster` for a learner, as of when it was added.
+    pub initial_cluster: String,
+}

@@ -1,0 +1,5 @@
+//! From `cluster.yaml` to each node's typed pillar. Everything here is pure.
+
+pub mod config;
+pub mod inventory;
+pub mod node;

@@ -1,0 +1,1 @@
+//! The state language: Jinja and SLS, compiled to a plan.

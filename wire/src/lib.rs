@@ -1,0 +1,3 @@
+//! Requests, framing, QUIC and TLS between master and agent.
+
+pub mod https;
