@@ -49,6 +49,21 @@ pub struct Restart {
     pub gated: bool,
 }
 
+/// What a run says while it lasts. Secrets are masked.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Progress {
+    Started {
+        id: String,
+    },
+    /// Sent again only when the reason changes.
+    Waiting {
+        id: String,
+        reason: String,
+    },
+    Finished(StateResult),
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Report {

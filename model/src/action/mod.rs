@@ -1,3 +1,164 @@
 //! The state functions, with their typed arguments.
 
+/// Declares the arguments of state functions. Each is optional, and has its type's default unless
+/// it is given another; the table of functions below names those that are required.
+macro_rules! arguments {
+    ($($(#[$doc:meta])* $name:ident {
+        $($(#[$meta:meta])* $field:ident: $type:ty $(= $default:expr)?,)*
+    })*) => {$(
+        $(#[$doc])*
+        #[derive(Debug, Clone, serde::Deserialize)]
+        #[serde(default, deny_unknown_fields)]
+        pub struct $name {
+            $($(#[$meta])* pub $field: $type,)*
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($field: arguments!(@default $($default)?),)* }
+            }
+        }
+    )*};
+    (@default) => { Default::default() };
+    (@default $default:expr) => { $default };
+}
+
+mod claim;
 pub mod cluster;
+pub mod file;
+mod reader;
+pub mod system;
+#[cfg(test)]
+mod tests;
+mod value;
+
+pub use claim::{Claim, normal_path, sysctl_key, unit_name};
+pub use value::{Backup, Env, List, Mode, Package, Text};
+
+use crate::{Invalid, State, closest, plan::Content};
+
+macro_rules! functions {
+    ($($($function:literal)|+ => $variant:ident($arguments:ty) $(needs $($required:literal)+)?,)*) => {
+        /// A state function with its arguments checked.
+        #[derive(Debug, Clone)]
+        pub enum Action {
+            $($variant($arguments),)*
+        }
+
+        impl Action {
+            /// Every function's name.
+            pub const FUNCTIONS: &[&str] = &[$($($function,)+)*];
+
+            fn read(function: &str, state: &State) -> Option<Result<Self, Invalid>> {
+                match function {
+                    $($($function)|+ => {
+                        Some(reader::read(function, state, &[$($($required),+)?]).map(Self::$variant))
+                    })*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+functions! {
+    "file.managed" | "file.serialize" => FileManaged(file::Managed),
+    "file.directory" => FileDirectory(file::Directory),
+    "file.symlink" => FileSymlink(file::Symlink) needs "target",
+    "file.absent" => FileAbsent(file::Named),
+    "file.exists" => FileExists(file::Named),
+    "file.missing" => FileMissing(file::Named),
+    "file.recurse" => FileRecurse(file::Recurse),
+    "file.copy" => FileCopy(file::Copied) needs "source",
+    "file.rename" => FileRename(file::Rename) needs "source",
+    "file.touch" => FileTouch(file::Touch),
+    "file.append" => FileAppend(file::Append),
+    "file.prepend" => FilePrepend(file::Prepend),
+    "file.replace" => FileReplace(file::Replace) needs "pattern" "repl",
+    "file.blockreplace" => FileBlockreplace(file::Blockreplace),
+    "file.comment" => FileComment(file::Comment) needs "regex",
+    "file.uncomment" => FileUncomment(file::Comment) needs "regex",
+    "file.line" => FileLine(file::Line) needs "mode",
+    "file.keyvalue" => FileKeyvalue(file::Keyvalue),
+    "archive.extracted" => ArchiveExtracted(file::Extracted),
+
+    "cmd.run" => CmdRun(system::Cmd),
+    "cmd.wait" | "cmd.watch" => CmdWait(system::Cmd),
+    "cmd.script" => CmdScript(system::Cmd),
+    "cmd.wait_script" => CmdWaitScript(system::Cmd),
+    "service.running" => ServiceRunning(system::Running),
+    "service.dead" => ServiceDead(system::Dead),
+    "service.enabled" => ServiceEnabled(system::Named),
+    "service.disabled" => ServiceDisabled(system::Named),
+    "service.masked" => ServiceMasked(system::Named),
+    "service.unmasked" => ServiceUnmasked(system::Named),
+    "pkg.installed" => PkgInstalled(system::Pkg),
+    "pkg.latest" => PkgLatest(system::Pkg),
+    "pkg.removed" => PkgRemoved(system::Pkg),
+    "pkg.purged" => PkgPurged(system::Pkg),
+    "user.present" => UserPresent(system::User),
+    "user.absent" => UserAbsent(system::UserAbsent),
+    "group.present" => GroupPresent(system::Group),
+    "group.absent" => GroupAbsent(system::Named),
+    "ssh_auth.present" => SshAuthPresent(system::SshAuth) needs "user",
+    "ssh_auth.absent" => SshAuthAbsent(system::SshAuth) needs "user",
+    "sysctl.present" => SysctlPresent(system::Sysctl) needs "value",
+    "kmod.present" => KmodPresent(system::Kmod),
+    "kmod.absent" => KmodAbsent(system::Kmod),
+    "mount.mounted" => MountMounted(system::Mounted) needs "device" "fstype",
+    "mount.unmounted" => MountUnmounted(system::Unmounted),
+    "host.present" => HostPresent(system::HostEntry) needs "ip",
+    "host.absent" => HostAbsent(system::HostEntry) needs "ip",
+
+    "test.nop" => TestNop(system::Anything),
+    "test.succeed_without_changes" => TestSucceedWithoutChanges(system::Test),
+    "test.succeed_with_changes" => TestSucceedWithChanges(system::Test),
+    "test.fail_without_changes" => TestFailWithoutChanges(system::Test),
+    "test.fail_with_changes" => TestFailWithChanges(system::Test),
+    "test.configurable_test_state" => TestConfigurable(system::ConfigurableTest),
+    "test.show_notification" => TestShowNotification(system::Notification) needs "text",
+
+    "bundle.installed" => BundleInstalled(cluster::BundleInstalled),
+    "image.present" => ImagePresent(cluster::ImagePresent),
+    "pki.certificate" => PkiCertificate(cluster::PkiCertificate),
+    "pki.kubeconfig" => PkiKubeconfig(cluster::PkiKubeconfig),
+    "etcd.data" => EtcdData(cluster::EtcdData),
+    "swap.off" => SwapOff(cluster::SwapOff),
+    "network.address" => NetworkAddress(cluster::NetworkAddress),
+    "network.routes" => NetworkRoutes(cluster::NetworkRoutes),
+    "network.backends" => NetworkBackends(cluster::NetworkBackends),
+    "network.api_name" => NetworkApiName(cluster::NetworkApiName),
+    "network.firewall" => NetworkFirewall(cluster::NetworkFirewall),
+    "kubernetes.applied" => KubernetesApplied(cluster::KubernetesApplied),
+}
+
+impl Action {
+    /// Checks a state's function and arguments. An argument that is null counts as not given.
+    /// The error never holds an argument's value, which may be secret.
+    pub fn parse(state: &State) -> Result<Self, Invalid> {
+        let function = format!("{}.{}", state.module, state.function);
+        let mut action = Self::read(&function, state).ok_or_else(|| unknown(&function, &state.module))??;
+        match (&mut action, &state.content) {
+            (Self::FileManaged(file), content) => {
+                file.has_content = file.source.is_some() || *content != Content::None;
+            }
+            (Self::FileRecurse(tree), Content::Tree(files)) => tree.files = files.keys().cloned().collect(),
+            _ => {}
+        }
+        Ok(action)
+    }
+}
+
+fn unknown(function: &str, module: &str) -> Invalid {
+    let all = || Action::FUNCTIONS.iter().copied();
+    let siblings: Vec<_> = all()
+        .filter_map(|name| name.split_once('.').filter(|parts| parts.0 == module))
+        .map(|p| p.1)
+        .collect();
+    let hint = match closest(function, all()) {
+        Some(meant) => format!("did you mean {meant}?"),
+        None if siblings.is_empty() => "docs/state-functions.md lists those there are".into(),
+        None => format!("{module} has {}", siblings.join(", ")),
+    };
+    Invalid(format!("there is no state function {function}: {hint}"))
+}

@@ -1,0 +1,139 @@
+//! Reads a state's arguments into their type, with errors that name arguments and never values.
+
+use std::fmt;
+
+use serde::de::{self, DeserializeOwned, DeserializeSeed, IntoDeserializer, Visitor};
+use serde_json::Value;
+
+use crate::{Invalid, State, closest};
+
+/// Salt takes these on any state. They tune parts of Salt that saltern does not have.
+const IDLE: &[&str] =
+    &["aggregate", "fire_event", "output_loglevel", "reload_grains", "reload_modules", "saltenv", "use_vt"];
+
+/// The compiler takes these from any state.
+const GENERAL: &str = "name names order failhard retry unless onlyif creates check_cmd require require_in \
+    require_any watch watch_in watch_any onchanges onchanges_in onchanges_any onfail onfail_in onfail_any \
+    onfail_all prereq prereq_in listen listen_in use use_in";
+
+/// The compiler turns these into the state's content.
+fn compiled(function: &str) -> &'static str {
+    match function {
+        "file.managed" => {
+            "contents contents_pillar contents_grains contents_newline template context defaults"
+        }
+        "file.serialize" => "dataset dataset_pillar serializer formatter",
+        "kubernetes.applied" => "source template context defaults contents dataset",
+        "file.recurse" | "file.append" | "file.prepend" | "file.blockreplace" | "cmd.script" => {
+            "source template context defaults"
+        }
+        _ => "",
+    }
+}
+
+pub fn read<T: DeserializeOwned>(
+    function: &str,
+    state: &State,
+    required: &[&'static str],
+) -> Result<T, Invalid> {
+    let name = Value::from(state.name.as_str());
+    let is_given = |(key, value): &(&str, &Value)| !value.is_null() && *key != "name" && !IDLE.contains(key);
+    let mut rest: Vec<_> =
+        state.args.iter().map(|(key, value)| (key.as_str(), value)).filter(is_given).collect();
+    let missing = required.iter().find(|needed| !rest.iter().any(|(key, _)| key == *needed));
+    rest.push(("name", &name));
+    // A misspelt argument is reported first: it is often the missing one.
+    let read = T::deserialize(Reader { rest, current: None });
+    read.and_then(|arguments| missing.map_or(Ok(arguments), |name| Err(Fault::Missing(name)))).map_err(
+        |fault| {
+            let hint = match &fault {
+                Fault::Unknown { name, known } => {
+                    let own = || known.iter().copied().chain(compiled(function).split_whitespace());
+                    match closest(name, own().chain(GENERAL.split_whitespace()).filter(|other| other != name))
+                    {
+                        Some(meant) => format!(": did you mean `{meant}`?"),
+                        None => format!(": it takes {}", own().collect::<Vec<_>>().join(", ")),
+                    }
+                }
+                _ => String::new(),
+            };
+            Invalid(format!("{function} {fault}{hint}"))
+        },
+    )
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Fault {
+    #[error("has no argument `{name}`")]
+    Unknown { name: String, known: &'static [&'static str] },
+    #[error("needs the argument `{0}`")]
+    Missing(&'static str),
+    #[error("was given `{0}` twice, under two names")]
+    Twice(&'static str),
+    #[error("cannot use the value of `{name}`: {reason}")]
+    Value { name: String, reason: String },
+    #[error("cannot use its arguments")]
+    Other,
+}
+
+impl de::Error for Fault {
+    fn custom<T: fmt::Display>(_: T) -> Self {
+        Self::Other
+    }
+
+    fn unknown_field(name: &str, known: &'static [&'static str]) -> Self {
+        Self::Unknown { name: name.into(), known }
+    }
+
+    fn missing_field(name: &'static str) -> Self {
+        Self::Missing(name)
+    }
+
+    fn duplicate_field(name: &'static str) -> Self {
+        Self::Twice(name)
+    }
+}
+
+/// The part of serde's message that says what was wanted. The rest quotes the value.
+fn reason(error: &serde_json::Error) -> String {
+    let message = error.to_string();
+    let is_standard =
+        ["invalid type", "invalid value", "unknown variant"].iter().any(|start| message.starts_with(start));
+    match message.rsplit_once(", expected ") {
+        Some((_, wanted)) if is_standard => format!("it must be {wanted}"),
+        _ if message.starts_with("missing field") => message,
+        _ => "it has the wrong form".into(),
+    }
+}
+
+struct Reader<'a> {
+    rest: Vec<(&'a str, &'a Value)>,
+    current: Option<(&'a str, &'a Value)>,
+}
+
+impl<'de> de::Deserializer<'de> for Reader<'de> {
+    type Error = Fault;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        visitor.visit_map(self)
+    }
+
+    serde::forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit unit_struct
+        newtype_struct seq tuple tuple_struct map struct enum identifier ignored_any
+    }
+}
+
+impl<'de> de::MapAccess<'de> for Reader<'de> {
+    type Error = Fault;
+
+    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, Fault> {
+        self.current = self.rest.pop();
+        self.current.map(|(name, _)| seed.deserialize(name.into_deserializer())).transpose()
+    }
+
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Fault> {
+        let (name, value) = self.current.ok_or(Fault::Other)?;
+        seed.deserialize(value).map_err(|error| Fault::Value { name: name.into(), reason: reason(&error) })
+    }
+}

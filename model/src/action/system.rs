@@ -1,0 +1,185 @@
+//! The arguments of Salt's modules other than `file` and `archive`.
+
+use std::{net::IpAddr, path::PathBuf};
+
+use serde::Deserialize;
+
+use super::{Env, List, Mode, Package, Text};
+
+/// `test.nop` takes whatever it is given.
+#[derive(Debug, Clone, Deserialize)]
+pub struct Anything {}
+
+arguments! {
+    /// A function that takes nothing but a name.
+    Named {
+        name: String,
+    }
+
+    /// `cmd.run`, `cmd.wait`, `cmd.script` and `cmd.wait_script`.
+    Cmd {
+        name: String,
+        cwd: Option<PathBuf>,
+        env: Env,
+        prepend_path: Option<String>,
+        #[serde(alias = "user")]
+        runas: Option<Text>,
+        group: Option<Text>,
+        umask: Option<Mode>,
+        shell: Option<String>,
+        stdin: Option<Text>,
+        /// Seconds.
+        timeout: Option<f64>,
+        ignore_timeout: bool,
+        success_retcodes: List<i32>,
+        stateful: bool,
+        hide_output: bool,
+        /// For a script.
+        source: Option<List<String>>,
+        args: Option<List<Text>>,
+    }
+
+    /// `service.running`.
+    Running {
+        name: String,
+        enable: Option<bool>,
+        /// A watched change reloads the unit instead of restarting it.
+        reload: bool,
+        full_restart: bool,
+        unmask: bool,
+        /// Seconds to let the unit settle before it is judged.
+        init_delay: f64,
+        /// One node at a time may restart it.
+        gated: bool,
+        /// Seconds.
+        timeout: u32 = 90,
+    }
+
+    /// `service.dead`.
+    Dead {
+        name: String,
+        enable: Option<bool>,
+    }
+
+    Pkg {
+        name: String,
+        version: Option<Text>,
+        pkgs: Option<List<Package>>,
+        /// By default the lists are refreshed once in a run, before the first installation.
+        refresh: Option<bool>,
+        fromrepo: Option<String>,
+        install_recommends: bool = true,
+        skip_verify: bool,
+        hold: Option<bool>,
+    }
+
+    User {
+        name: String,
+        uid: Option<u32>,
+        /// A group's name or number.
+        gid: Option<Text>,
+        usergroup: Option<bool>,
+        groups: Option<List<Text>>,
+        optional_groups: List<Text>,
+        remove_groups: bool = true,
+        home: Option<String>,
+        createhome: bool = true,
+        shell: Option<String>,
+        fullname: Option<Text>,
+        /// A hash, as in `/etc/shadow`.
+        password: Option<Text>,
+        enforce_password: bool = true,
+        system: bool,
+        unique: bool = true,
+        allow_uid_change: bool,
+        allow_gid_change: bool,
+    }
+
+    UserAbsent {
+        name: String,
+        purge: bool,
+        force: bool,
+    }
+
+    Group {
+        name: String,
+        gid: Option<u32>,
+        system: bool,
+        members: Option<List<Text>>,
+        addusers: List<Text>,
+        delusers: List<Text>,
+    }
+
+    SshAuth {
+        /// The key, alone or as a whole line of `authorized_keys`.
+        name: String,
+        user: Text,
+        enc: String = "ssh-rsa".into(),
+        comment: Option<Text>,
+        options: List<Text>,
+        source: Option<List<String>>,
+        config: String = ".ssh/authorized_keys".into(),
+    }
+
+    Sysctl {
+        name: String,
+        value: Text,
+        config: Option<PathBuf>,
+    }
+
+    Kmod {
+        name: String,
+        mods: List<String>,
+        persist: bool,
+        /// A path that exists if the kernel has the feature, in a module or not.
+        provides: Option<PathBuf>,
+        /// A kernel that lacks the module is no failure.
+        optional: bool,
+    }
+
+    Mounted {
+        name: PathBuf,
+        device: String,
+        fstype: String,
+        opts: List<Text> = List(vec!["defaults".into()]),
+        mkmnt: bool,
+        dump: u32,
+        pass_num: u32,
+        persist: bool = true,
+        mount: bool = true,
+        config: PathBuf = "/etc/fstab".into(),
+    }
+
+    Unmounted {
+        name: PathBuf,
+        device: Option<String>,
+        persist: bool,
+        config: PathBuf = "/etc/fstab".into(),
+    }
+
+    /// `host.present` and `host.absent`.
+    HostEntry {
+        name: String,
+        ip: List<IpAddr>,
+        clean: bool,
+        comment: Option<Text>,
+        config: PathBuf = "/etc/hosts".into(),
+    }
+
+    Test {
+        name: String,
+        comment: Option<Text>,
+    }
+
+    ConfigurableTest {
+        name: String,
+        changes: bool = true,
+        result: bool = true,
+        comment: Option<Text>,
+    }
+
+    Notification {
+        name: String,
+        text: Text,
+    }
+}
