@@ -1,4 +1,6 @@
 //! The agent: facts, the executor and every kind of resource.
 
+pub mod facts;
 pub mod host;
+pub mod netlink;
 pub mod resource;

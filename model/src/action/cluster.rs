@@ -121,6 +121,9 @@ pub struct NetworkRoutes {
     pub cni: Cni,
     /// The MTU that pods have, and the VXLAN device with them.
     pub mtu: u32,
+    /// The service ranges, which a host with no default route could not otherwise send to.
+    #[serde(default)]
+    pub services: Vec<IpNet>,
 }
 
 /// `network.backends`: the file `name` lists the API servers for `saltern-proxy`.
