@@ -1,1 +1,24 @@
-fn main() {}
+//! The `saltern` binary: arguments, wiring and display.
+
+mod commands;
+mod display;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Turns Linux servers into a Kubernetes cluster and keeps it healthy.
+#[derive(Parser)]
+#[command(name = "saltern", version, after_help = "Example:\n  saltern status")]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+}
+
+fn main() -> ExitCode {
+    Cli::parse().command.run().unwrap_or_else(|error| {
+        output::complain(format_args!("{error:#}"));
+        ExitCode::from(if error.is::<output::Usage>() { 2 } else { 1 })
+    })
+}
