@@ -31,6 +31,12 @@ pub struct Entry {
     pub etcd: Membership,
 }
 
+impl Entry {
+    pub fn holds(&self, address: IpAddr) -> bool {
+        self.addresses.contains(&address) || self.workload_addresses.contains(&address)
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Membership {

@@ -1,11 +1,31 @@
 //! `cluster.yaml` once it is read: checked, with defaults filled in and ranges resolved.
 
+mod field;
+mod kubernetes;
+mod metalk8s;
+mod networks;
+mod nodes;
+mod problem;
+mod protected;
+mod read;
+mod resolved;
+mod secrets;
+mod settings;
+mod site;
+mod syntax;
+mod yaml;
+
 use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
 use ipnet::IpNet;
 use saltern_model::{Cni, NodeName, Roles, Secret};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+
+pub use self::{
+    problem::{Fault, Problem, Problems},
+    read::{Parsed, parse},
+};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Config {
@@ -23,9 +43,21 @@ pub struct Config {
     pub nodes: BTreeMap<NodeName, Node>,
 }
 
+impl Config {
+    /// A node's settings, whether it is listed or not.
+    pub fn settings(&self, name: &NodeName) -> &NodeSettings {
+        self.nodes.get(name).map_or(&self.node_defaults, |node| &node.settings)
+    }
+
+    /// A node's roles: those spelled out here, or else those it was granted.
+    pub fn roles<'a>(&'a self, name: &NodeName, granted: &'a Roles) -> &'a Roles {
+        self.nodes.get(name).and_then(|node| node.roles.as_ref()).unwrap_or(granted)
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Kubernetes {
-    /// Absent: the bundle's.
+    /// `1.34.3`, or `1.34` for any patch release. Absent: the bundle's.
     pub version: Option<String>,
     pub cluster_domain: String,
     pub api_server: Component,
@@ -39,6 +71,16 @@ pub struct Kubernetes {
     pub audit: Option<Audit>,
     /// `extraFiles`: text by file name, for `/etc/kubernetes/extra` on control-plane nodes.
     pub extra_files: BTreeMap<String, ExtraFile>,
+}
+
+impl Kubernetes {
+    /// Whether a bundle of this version is what the config asks for.
+    pub fn accepts(&self, version: &str) -> bool {
+        let version = version.trim_start_matches('v');
+        self.version
+            .as_ref()
+            .is_none_or(|wanted| version == wanted || version.starts_with(&format!("{wanted}.")))
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -131,6 +173,14 @@ pub struct Node {
     pub addresses: Vec<IpAddr>,
     pub pod_cidrs: Vec<PodCidr>,
     pub settings: NodeSettings,
+}
+
+impl Node {
+    pub fn fixed_pod_cidrs(&self) -> impl Iterator<Item = IpNet> {
+        self.pod_cidrs
+            .iter()
+            .filter_map(|cidr| if let PodCidr::Fixed(net) = cidr { Some(*net) } else { None })
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -1,0 +1,104 @@
+//! From a file's text to a [`Config`].
+
+use std::time::Duration;
+
+use super::{
+    Config, Drift, Problem, Problems,
+    field::{Field, Log},
+    kubernetes, metalk8s, networks, nodes, settings, site, syntax,
+    yaml::{self, Kind, Node},
+};
+
+const SECOND: Duration = Duration::from_secs(1);
+const MINUTE: Duration = Duration::from_secs(60);
+const DAY: Duration = Duration::from_secs(86_400);
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Parsed {
+    pub config: Config,
+    /// What the operator should know, though nothing is wrong.
+    pub notes: Vec<Problem>,
+}
+
+/// Reads a `cluster.yaml` or a MetalK8s `BootstrapConfiguration`. `file_name` is for messages only.
+pub fn parse(file_name: &str, text: &str) -> Result<Parsed, Problems> {
+    let mut tree = yaml::load(text).map_err(|(line, fault)| {
+        let (file, field) = (file_name.into(), String::new());
+        Problems(vec![Problem { file, line, field, cause: fault.cause, remedy: fault.remedy }])
+    })?;
+    let log = Log::new(file_name, text);
+    if metalk8s::is_theirs(&tree) {
+        tree = metalk8s::translate(&Field::root(&log, &tree));
+    }
+    let config = read(&Field::root(&log, &tree));
+    let [problems, notes] = [log.problems.take(), log.notes.take()].map(|mut found| {
+        found.sort_by_key(|problem| problem.line);
+        found.dedup();
+        found
+    });
+    if problems.is_empty() { Ok(Parsed { config, notes }) } else { Err(Problems(problems)) }
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        read(&Field::root(&Log::new("", ""), &Node { line: 1, kind: Kind::Null }))
+    }
+}
+
+fn read(root: &Field) -> Config {
+    let [
+        api_version,
+        kind,
+        name,
+        kubernetes,
+        networks,
+        api,
+        access,
+        proxies,
+        drift,
+        certificates,
+        defaults,
+        nodes,
+    ] = root.section([
+        "apiVersion",
+        "kind",
+        "name",
+        "kubernetes",
+        "networks",
+        "api",
+        "access",
+        "proxies",
+        "drift",
+        "certificates",
+        "nodeDefaults",
+        "nodes",
+    ]);
+    api_version.choice(&["saltern/v1"]);
+    kind.choice(&["Cluster"]);
+    let [interval, repair] = drift.section(["interval", "repair"]);
+    let [lifetime] = certificates.section(["lifetime"]);
+    let (kubernetes, base) = kubernetes::read(&kubernetes);
+    let networks = networks::read(&networks);
+    let mut config = Config {
+        name: name.parse(syntax::dns_name).unwrap_or_else(|| "saltern".into()),
+        kubernetes,
+        api: site::api(&api, &networks),
+        networks,
+        access: site::access(&access),
+        proxies: site::proxies(&proxies),
+        drift: Drift {
+            interval: interval.parse(|text| syntax::duration(text, SECOND..=7 * DAY)).unwrap_or(10 * MINUTE),
+            repair: repair.boolean().unwrap_or(false),
+        },
+        certificate_lifetime: lifetime
+            .parse(|text| syntax::duration(text, MINUTE..=3653 * DAY))
+            .unwrap_or(365 * DAY),
+        node_defaults: settings::read(
+            defaults.section(["labels", "taints", "kubelet", "containerd", "dataDirs"]),
+            &base,
+        ),
+        nodes: Default::default(),
+    };
+    nodes::read(&nodes, &mut config);
+    config
+}

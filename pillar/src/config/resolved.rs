@@ -1,0 +1,157 @@
+//! A config in `cluster.yaml`'s own shape, for people to read.
+
+use std::collections::BTreeMap;
+
+use saltern_model::{MASK, Role};
+use serde_json::{Map, Value, json};
+
+use super::{Component, Config, NodeSettings, secrets, syntax::show_duration};
+use crate::offline;
+
+impl Config {
+    /// With defaults filled in, ranges resolved, secrets masked, and what is empty left out.
+    /// Open pod ranges are those that the listed nodes get if they join in the order of their names.
+    pub fn resolved(&self) -> Value {
+        let Self { networks, api, .. } = self;
+        let placed = offline::inventory(self);
+        let nodes = self.nodes.iter().zip(placed.nodes.values()).map(|((name, node), entry)| {
+            let mut shown = tidy(json!({
+                "roles": node.roles.clone().unwrap_or([Role::Worker].into()),
+                "addresses": node.addresses,
+                "podCIDRs": entry.pod_cidrs,
+            }));
+            shown.extend(settings(&node.settings, Some(&self.node_defaults)));
+            (name.to_string(), Value::from(shown))
+        });
+        let mut access = Map::new();
+        for (key, list) in [("api", &self.access.api), ("ssh", &self.access.ssh)] {
+            access.extend(list.as_ref().map(|list| (key.to_owned(), json!(list))));
+        }
+        let workload = if networks.workload_plane.is_empty() {
+            &networks.control_plane
+        } else {
+            &networks.workload_plane
+        };
+        let proxy = |url: &Option<String>| url.as_deref().map(without_password);
+        tidy(json!({
+            "apiVersion": "saltern/v1",
+            "kind": "Cluster",
+            "name": self.name,
+            "kubernetes": self.resolved_kubernetes(),
+            "networks": tidy(json!({
+                "prefix": networks.prefix,
+                "controlPlane": networks.control_plane,
+                "workloadPlane": workload,
+                "pods": networks.pods,
+                "services": networks.services,
+                "nodeMask": {"ipv4": networks.node_mask_ipv4, "ipv6": networks.node_mask_ipv6},
+                "cni": networks.cni,
+                "mtu": networks.mtu,
+            })),
+            "api": tidy(json!({
+                "name": api.name,
+                "vip": api.vips,
+                "extraSANs": api.extra_sans,
+                "dns": api.dns.as_ref().map(|dns| json!({
+                    "server": dns.server,
+                    "zone": dns.zone,
+                    "ttl": dns.ttl,
+                    "keyName": dns.key_name,
+                    "algorithm": dns.algorithm,
+                    "secret": MASK,
+                })),
+            })),
+            "access": access,
+            "proxies": tidy(json!({
+                "http": proxy(&self.proxies.http),
+                "https": proxy(&self.proxies.https),
+                "noProxy": self.proxies.no_proxy,
+            })),
+            "drift": {"interval": show_duration(self.drift.interval), "repair": self.drift.repair},
+            "certificates": {"lifetime": show_duration(self.certificate_lifetime)},
+            "nodeDefaults": settings(&self.node_defaults, None),
+            "nodes": nodes.collect::<Map<_, _>>(),
+        }))
+        .into()
+    }
+
+    fn resolved_kubernetes(&self) -> Map<String, Value> {
+        let kubernetes = &self.kubernetes;
+        let plain = |component: &Component| tidy(json!({"extraArgs": flags(&component.extra_args)}));
+        let audit = kubernetes.audit.as_ref().map(|audit| {
+            tidy(json!({
+                "policy": audit.policy,
+                "maxAgeDays": audit.max_age_days,
+                "maxSizeMiB": audit.max_size_mib,
+                "maxBackups": audit.max_backups,
+            }))
+        });
+        let files = kubernetes.extra_files.iter().map(|(name, file)| {
+            let content = if file.secret { MASK } else { &file.content };
+            (name.clone(), json!({"content": content, "secret": file.secret}))
+        });
+        tidy(json!({
+            "version": kubernetes.version,
+            "clusterDomain": kubernetes.cluster_domain,
+            "apiServer": tidy(json!({"extraArgs": flags(&kubernetes.api_server.extra_args), "audit": audit})),
+            "controllerManager": plain(&kubernetes.controller_manager),
+            "scheduler": plain(&kubernetes.scheduler),
+            "etcd": plain(&kubernetes.etcd),
+            "proxy": tidy(json!({
+                "enabled": kubernetes.proxy_enabled,
+                "extraArgs": flags(&kubernetes.proxy.extra_args),
+                "config": kubernetes.proxy.config,
+            })),
+            "extraFiles": files.collect::<Map<_, _>>(),
+        }))
+    }
+}
+
+/// A node's settings in full, with the removals that it makes from `defaults`.
+fn settings(settings: &NodeSettings, defaults: Option<&NodeSettings>) -> Map<String, Value> {
+    let mut labels: BTreeMap<_, _> =
+        defaults.iter().flat_map(|d| d.labels.keys()).map(|key| (key, None)).collect();
+    labels.extend(settings.labels.iter().map(|(key, value)| (key, Some(value))));
+    let removed = defaults.iter().flat_map(|d| &d.taints).filter(|taint| !settings.taints.contains(taint));
+    let taints =
+        removed.map(|taint| format!("{taint}-")).chain(settings.taints.iter().map(|t| t.to_string()));
+    let own_dirs = defaults.is_none_or(|defaults| defaults.data_dirs != settings.data_dirs);
+    tidy(json!({
+        "labels": labels,
+        "taints": taints.collect::<Vec<_>>(),
+        "kubelet": tidy(json!({"config": masked_object(&settings.kubelet_config), "extraArgs": flags(&settings.kubelet_args)})),
+        "containerd": tidy(json!({"config": masked_object(&settings.containerd_config)})),
+        "dataDirs": own_dirs.then_some(&settings.data_dirs),
+    }))
+}
+
+fn flags(flags: &BTreeMap<String, Vec<String>>) -> Map<String, Value> {
+    let value = |values: &[String]| if let [value] = values { json!(value) } else { json!(values) };
+    flags.iter().map(|(flag, values)| (flag.clone(), masked(flag, &value(values)))).collect()
+}
+
+fn masked_object(object: &Map<String, Value>) -> Map<String, Value> {
+    object.iter().map(|(name, value)| (name.clone(), masked(name, value))).collect()
+}
+
+fn masked(name: &str, value: &Value) -> Value {
+    match value {
+        Value::String(text) if secrets::secret_part(name, text) == Some(text) => MASK.into(),
+        Value::String(text) => without_password(text).into(),
+        Value::Array(items) => items.iter().map(|item| masked(name, item)).collect(),
+        Value::Object(object) => masked_object(object).into(),
+        other => other.clone(),
+    }
+}
+
+fn without_password(url: &str) -> String {
+    secrets::password(url)
+        .map_or(url.into(), |password| url.replace(&format!(":{password}@"), &format!(":{MASK}@")))
+}
+
+/// An object without its own empty members. Those further down may mean something, and stay.
+fn tidy(object: Value) -> Map<String, Value> {
+    let Value::Object(mut object) = object else { return Map::new() };
+    object.retain(|_, value| ![Value::Null, json!([]), json!({})].contains(value));
+    object
+}

@@ -1,0 +1,182 @@
+//! YAML as a tree that remembers lines, and keeps every scalar as it was typed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use saphyr_parser::{Event, Parser, ScalarStyle, StrInput};
+use serde_json::Value;
+
+use super::Fault;
+
+const MAX_DEPTH: usize = 48;
+/// Aliases multiply: a few lines of them can stand for more nodes than memory holds.
+const MAX_NODES: usize = 1_000_000;
+
+#[derive(Debug, Clone)]
+pub struct Node {
+    /// For the value of a key, the key's line.
+    pub line: usize,
+    pub kind: Kind,
+}
+
+#[derive(Debug, Clone)]
+pub enum Kind {
+    Null,
+    /// `plain` where it has no quotes, so that it may stand for a number or a boolean.
+    Scalar {
+        text: String,
+        plain: bool,
+    },
+    List(Vec<Node>),
+    /// A key that is given twice is here twice.
+    Map(Vec<(String, Node)>),
+}
+
+impl Node {
+    pub fn get(&self, key: &str) -> Option<&Node> {
+        let Kind::Map(entries) = &self.kind else { return None };
+        entries.iter().find(|(name, _)| name == key).map(|(_, node)| node)
+    }
+
+    fn size(&self) -> usize {
+        1 + match &self.kind {
+            Kind::Null => 0,
+            Kind::Scalar { text, .. } => text.len() / 64,
+            Kind::List(items) => items.iter().map(Self::size).sum(),
+            Kind::Map(entries) => entries.iter().map(|(_, node)| node.size()).sum(),
+        }
+    }
+}
+
+/// YAML 1.1's booleans, which is how Kubernetes reads its own files.
+pub fn boolean(text: &str) -> Option<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" => Some(true),
+        "false" | "no" | "off" => Some(false),
+        _ => None,
+    }
+}
+
+/// What a scalar without quotes means where saltern does not know the type.
+pub fn typed(text: &str) -> Value {
+    let number = || text.parse().ok().map(Value::Number);
+    boolean(text).map(Value::Bool).or_else(number).unwrap_or_else(|| text.into())
+}
+
+/// A fault, and its line.
+type Error = (usize, Fault);
+
+pub fn load(text: &str) -> Result<Node, Error> {
+    let parser = Parser::new_from_str(text.trim_start_matches('\u{feff}'));
+    let mut loader = Loader { parser, anchors: BTreeMap::new(), copied: 0 };
+    let mut root = Node { line: 1, kind: Kind::Null };
+    loop {
+        match loader.next()? {
+            (Event::StreamEnd, _) => return Ok(root),
+            (Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd, _) => {}
+            (event, line) => match (loader.node(event, line, 0)?, &root.kind) {
+                (Node { kind: Kind::Null, .. }, _) => {}
+                (document, Kind::Null) => root = document,
+                _ => {
+                    return Err((
+                        line,
+                        Fault::new("a second document starts here", "remove the --- above it"),
+                    ));
+                }
+            },
+        }
+    }
+}
+
+struct Loader<'a> {
+    parser: Parser<'a, StrInput<'a>>,
+    anchors: BTreeMap<usize, Node>,
+    copied: usize,
+}
+
+impl<'a> Loader<'a> {
+    fn next(&mut self) -> Result<(Event<'a>, usize), Error> {
+        match self.parser.next_event() {
+            None => Ok((Event::StreamEnd, 1)),
+            Some(Ok((event, span))) => Ok((event, span.start.line())),
+            Some(Err(error)) => {
+                let remedy = "indent with spaces, put a space after each key's colon, close brackets, \
+                              and quote values that hold punctuation";
+                Err((error.marker().line(), Fault::new(format!("not valid YAML: {}", error.info()), remedy)))
+            }
+        }
+    }
+
+    fn node(&mut self, event: Event, line: usize, depth: usize) -> Result<Node, Error> {
+        let refuse = |cause: &str, remedy: &str| Err((line, Fault::new(cause, remedy)));
+        if depth > MAX_DEPTH {
+            return refuse("this is nested too deeply", "check the brackets and the indentation");
+        }
+        let (kind, anchor) = match event {
+            Event::Scalar(_, _, _, Some(tag)) if !(tag.is_yaml_core_schema() && tag.suffix == "str") => {
+                return refuse("a value that starts with ! is a YAML tag", "put the value in quotes");
+            }
+            Event::Scalar(text, style, anchor, tag) => {
+                let plain = style == ScalarStyle::Plain && tag.is_none();
+                let null = plain && matches!(&*text, "" | "~" | "null" | "Null" | "NULL");
+                (if null { Kind::Null } else { Kind::Scalar { text: text.into_owned(), plain } }, anchor)
+            }
+            Event::SequenceStart(anchor, _) => (self.list(depth)?, anchor),
+            Event::MappingStart(anchor, _) => (self.map(depth)?, anchor),
+            Event::Alias(anchor) => {
+                let Some(node) = self.anchors.get(&anchor) else {
+                    return refuse("this alias refers to itself", "write the value out");
+                };
+                self.copied += node.size();
+                if self.copied > MAX_NODES {
+                    return refuse("the aliases expand too far", "put shared settings in nodeDefaults");
+                }
+                (node.kind.clone(), 0)
+            }
+            _ => return refuse("the file ends too soon", "check that it was copied whole"),
+        };
+        let node = Node { line, kind };
+        if anchor != 0 {
+            self.anchors.insert(anchor, node.clone());
+        }
+        Ok(node)
+    }
+
+    fn list(&mut self, depth: usize) -> Result<Kind, Error> {
+        let mut items = Vec::new();
+        loop {
+            match self.next()? {
+                (Event::SequenceEnd, _) => return Ok(Kind::List(items)),
+                (event, line) => items.push(self.node(event, line, depth + 1)?),
+            }
+        }
+    }
+
+    fn map(&mut self, depth: usize) -> Result<Kind, Error> {
+        let (mut entries, mut merged) = (Vec::new(), Vec::new());
+        loop {
+            let (key, line) = match self.next()? {
+                (Event::MappingEnd, _) => break,
+                (Event::Scalar(key, ..), line) => (key.into_owned(), line),
+                (_, line) => {
+                    let remedy = "write it as a plain word; fill in any {{ template }} that is left";
+                    return Err((line, Fault::new("this key is not text", remedy)));
+                }
+            };
+            let (event, _) = self.next()?;
+            let value = self.node(event, line, depth + 1)?;
+            match (key.as_str(), value.kind) {
+                ("<<", Kind::List(sources)) => merged.extend(sources),
+                ("<<", kind) => merged.push(Node { line, kind }),
+                (_, kind) => entries.push((key, Node { line, kind })),
+            }
+        }
+        for source in merged {
+            let Kind::Map(more) = source.kind else {
+                return Err((source.line, Fault::new("<< merges only mappings", "give it the alias of one")));
+            };
+            let given: BTreeSet<_> = entries.iter().map(|(key, _)| key.clone()).collect();
+            entries.extend(more.into_iter().filter(|(key, _)| !given.contains(key)));
+        }
+        Ok(Kind::Map(entries))
+    }
+}
