@@ -1,0 +1,210 @@
+//! One state, once its requisites allow it: guards, observe and apply, waiting, `check_cmd`, `retry`.
+
+use std::{
+    hash::{BuildHasher, RandomState},
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use saltern_model::{
+    Changes, Outcome, State,
+    action::{Action, system::Cmd},
+    plan::RequisiteKind,
+    report::Progress,
+};
+
+use super::{End, Run, owed::Cause, unit_of};
+use crate::{
+    host::Hands,
+    resource::{self, Backoff, Failure, Resource, Result, Setting, lock, seconds},
+};
+
+pub struct Attempt<'a> {
+    run: &'a Run<'a>,
+    step: usize,
+    state: &'a State,
+    hands: Option<&'a Hands>,
+    triggered: bool,
+    is_listener: bool,
+}
+
+impl<'a> Attempt<'a> {
+    pub fn new(run: &'a Run<'a>, step: usize, triggered: bool) -> Self {
+        let state = &run.plan.states[step];
+        let triggered = triggered || unit_of(state).is_some_and(|unit| run.owed.is_due(&unit));
+        Self { run, step, state, hands: run.hands, triggered, is_listener: false }
+    }
+
+    pub fn listener(run: &'a Run<'a>, step: usize) -> Self {
+        Self { is_listener: true, ..Self::new(run, step, true) }
+    }
+
+    pub fn look_ahead(self) -> End {
+        Self { hands: None, ..self }.run()
+    }
+
+    pub fn run(&self) -> End {
+        let action = match &self.run.actions[self.step] {
+            Ok(action) => action,
+            Err(invalid) => return End::new(Outcome::Failed, invalid.to_string()),
+        };
+        let mut end = self.once(action);
+        let Some(retry) = self.state.retry.as_ref().filter(|_| self.hands.is_some()) else { return end };
+        for tried in 1..retry.attempts {
+            if end.outcome.is_failure() != retry.until {
+                break;
+            }
+            self.waiting(&format!("try {tried} of {}: {}", retry.attempts, end.comment));
+            let chance = RandomState::new().hash_one(tried) as f64 / u64::MAX as f64;
+            sleep(seconds(retry.interval + retry.splay * chance));
+            end = self.once(action);
+            end.comment = format!("{} (try {} of {})", end.comment, tried + 1, retry.attempts);
+        }
+        end
+    }
+
+    fn once(&self, action: &Action) -> End {
+        let plain = Cmd::default();
+        let shell = match action {
+            Action::CmdRun(cmd) | Action::CmdWait(cmd) | Action::CmdScript(cmd) | Action::CmdWaitScript(cmd) => cmd,
+            _ => &plain,
+        };
+        // As in Salt, a command that cannot be started counts as one that failed.
+        let holds = |command: &String| resource::cmd::succeeds(command, shell, &self.run.shared.tools);
+        let guards = &self.state.guards;
+        if !guards.creates.is_empty() && guards.creates.iter().all(|path| std::path::Path::new(path).exists()) {
+            return End::new(Outcome::Done, "not run: what it creates exists");
+        }
+        if !guards.onlyif.iter().all(holds) {
+            return End::new(Outcome::Done, "not run: onlyif is false");
+        }
+        if !guards.unless.is_empty() && guards.unless.iter().all(holds) {
+            return End::new(Outcome::Done, "not run: unless is true");
+        }
+
+        let setting = Setting {
+            state: self.state,
+            plan: self.run.plan,
+            shared: &self.run.shared,
+            triggered: self.triggered,
+            spare_gated: self.run.options.spare_gated,
+        };
+        let mut end = match (resource::of(action.clone(), setting), self.hands) {
+            (Ok(resource), Some(hands)) => self.converge(&*resource, hands),
+            (Ok(resource), None) => self.preview(&*resource),
+            (Err(failure), _) => return failure.into(),
+        };
+        if self.hands.is_some() && !guards.check_cmd.is_empty() {
+            if !guards.check_cmd.iter().all(holds) {
+                (end.outcome, end.comment) = (Outcome::Failed, format!("check_cmd failed ({})", end.comment));
+            } else if end.outcome.is_failure() {
+                (end.outcome, end.comment) = (Outcome::Done, format!("check_cmd passed ({})", end.comment));
+            }
+        }
+        end
+    }
+
+    fn preview(&self, resource: &dyn Resource) -> End {
+        let is_anything_pending = || lock(&self.run.report).changed().next().is_some();
+        match resource.observe(self.run.host) {
+            Ok(changes) if changes.is_empty() => self.end(resource, Outcome::Done, changes),
+            Ok(changes) => self.end(resource, Outcome::Pending, changes),
+            Err(Failure::NotYet { reason, .. }) => End::new(Outcome::Pending, reason),
+            Err(Failure::Missing(reason)) if is_anything_pending() => {
+                End::new(Outcome::Pending, format!("{reason}; an earlier state may see to that"))
+            }
+            Err(failure) => failure.into(),
+        }
+    }
+
+    fn converge(&self, resource: &dyn Resource, hands: &Hands) -> End {
+        let (began, mut backoff, mut said) = (Instant::now(), Backoff::up_to(500), String::new());
+        let mut first_found = None;
+        let applied = loop {
+            let applied = resource.observe(self.run.host).and_then(|found| {
+                if found.is_empty() {
+                    return Ok(found);
+                }
+                first_found.get_or_insert_with(|| found.clone());
+                self.apply(resource, hands, found)
+            });
+            match applied {
+                Err(Failure::NotYet { reason, patience }) if began.elapsed() < patience => {
+                    if reason != said {
+                        self.waiting(&reason);
+                        said = reason;
+                    }
+                    backoff.pause();
+                }
+                ended => break ended,
+            }
+        };
+
+        let is_untouched = || match &applied {
+            Ok(changes) => changes.is_empty(),
+            Err(Failure::FailedAfter { .. }) => false,
+            Err(_) => resource.observe(self.run.host).ok() == first_found,
+        };
+        if first_found.is_some() && self.debts().next().is_some() && is_untouched() {
+            self.debts().for_each(|(unit, cause)| self.run.owed.forgive(&unit, |other| other == cause));
+        }
+        let changes = match applied {
+            Ok(changes) => changes,
+            Err(failure) => return failure.into(),
+        };
+        self.run.ledger.note(self.state);
+        let mut end = self.end(resource, Outcome::Done, changes);
+        if self.run.options.spare_gated && end.restart.as_ref().is_some_and(|restart| restart.gated) {
+            (end.outcome, end.comment) = (Outcome::Pending, "its restart waits for this node's turn".into());
+        } else if let Some(unit) = unit_of(self.state).filter(|_| self.triggered) {
+            self.run.owed.forgive(&unit, |cause| self.is_listener || !matches!(cause, Cause::Heard(_)));
+        }
+        end
+    }
+
+    /// What must survive a crash is on disk before anything changes.
+    fn apply(&self, resource: &dyn Resource, hands: &Hands, found: Changes) -> Result<Changes> {
+        self.debts().try_for_each(|(unit, cause)| self.run.owed.incur(&unit, cause))?;
+        if self.run.ledger.note(self.state) {
+            self.run.ledger.save()?;
+        }
+        let applied = resource.apply(self.run.host, hands, found);
+        self.run.shared.systemd.saw_change(self.state);
+        applied
+    }
+
+    /// The restarts that a change by this state calls for.
+    fn debts(&self) -> impl Iterator<Item = (String, Cause)> {
+        self.run.reactors[self.step].iter().filter_map(|&(service, kind)| {
+            let cause = if kind == RequisiteKind::Listen { Cause::Heard } else { Cause::Watched };
+            Some((unit_of(&self.run.plan.states[service])?, cause(self.step)))
+        })
+    }
+
+    fn end(&self, resource: &dyn Resource, outcome: Outcome, changes: Changes) -> End {
+        let comment = resource.note(self.run.host).unwrap_or_else(|| match outcome {
+            Outcome::Pending => "would change".into(),
+            _ if changes.is_empty() => "already as it should be".into(),
+            _ => "changed".into(),
+        });
+        End { outcome, restart: resource.restart(&changes), changes, comment }
+    }
+
+    fn waiting(&self, reason: &str) {
+        let (id, reason) = (self.run.masked(&self.state.id), self.run.masked(reason));
+        (self.run.progress)(Progress::Waiting { id, reason });
+    }
+}
+
+impl From<Failure> for End {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Failed(reason) | Failure::Missing(reason) => Self::new(Outcome::Failed, reason),
+            Failure::FailedAfter { reason, changes } => Self { changes: *changes, ..Self::new(Outcome::Failed, reason) },
+            Failure::NotYet { reason, patience } => {
+                let waited = humantime::format_duration(Duration::from_millis(patience.as_millis() as u64));
+                Self::new(Outcome::NotYet, format!("{reason} (waited {waited})"))
+            }
+        }
+    }
+}

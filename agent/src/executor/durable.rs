@@ -1,0 +1,17 @@
+//! Writes the executor's own records.
+
+use std::{fs, io::Write, path::Path};
+
+use nix::unistd::geteuid;
+
+use crate::{
+    host::{Access, replace},
+    resource::{Context, Result},
+};
+
+/// Root must be able to keep records. Anyone else runs `call --local` without them.
+pub fn keep(path: &Path, bytes: &[u8]) -> Result<()> {
+    let kept = fs::create_dir_all(path.parent().unwrap_or(path))
+        .and_then(|()| replace(path, Access::mode(0o600), |file| file.write_all(bytes)));
+    if geteuid().is_root() { kept.context(format_args!("write {}", path.display())) } else { Ok(()) }
+}

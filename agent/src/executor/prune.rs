@@ -1,0 +1,72 @@
+//! Removes what built-in states made and the plan no longer wants.
+
+use std::{cmp::Reverse, collections::BTreeSet, path::Path};
+
+use saltern_model::{
+    Outcome, State,
+    action::{Action, Claim, unit_name},
+};
+
+use super::{End, Run, ledger::is_same, unit_of};
+use crate::resource::{self, Context, Setting, change};
+
+impl Run<'_> {
+    pub(super) fn prune(&self) {
+        let mut made = match self.ledger.states() {
+            Ok(made) => made,
+            Err(failure) => return self.fail("ledger", failure.to_string()),
+        };
+        // Newest first; but units stop before anything they use goes, and directories empty first.
+        made.reverse();
+        made.sort_by_key(|state| match (state.module.as_str(), state.function.as_str()) {
+            ("service", _) => (0, Reverse(0)),
+            ("file", "directory") => (2, Reverse(Path::new(&state.name).components().count())),
+            _ => (1, Reverse(0)),
+        });
+        let claimed: BTreeSet<Claim> = self.actions.iter().flatten().flat_map(Action::claims).collect();
+        for old in &made {
+            if self.plan.states.iter().any(|state| state.origin.builtin && is_same(state, old)) {
+                continue;
+            }
+            let claims = Action::parse(old).map(|action| action.claims()).unwrap_or_default();
+            let has_heir = claims.iter().any(|claim| claimed.contains(claim))
+                || self.plan.states.iter().any(|state| has_same_subject(state, old));
+            let label = State { function: "pruned".into(), ..old.clone() };
+            if has_heir || !self.announce(&label, || self.remove(old)).outcome.is_failure() {
+                self.ledger.strike(old);
+            } else if old.module == "service" {
+                return;
+            }
+        }
+    }
+
+    fn remove(&self, old: &State) -> End {
+        let Some(hands) = self.hands else {
+            let changes = change("removed", old.name.as_str());
+            return End { changes, ..End::new(Outcome::Pending, "no longer wanted: would be removed") };
+        };
+        let setting =
+            Setting { state: old, plan: self.plan, shared: &self.shared, triggered: false, spare_gated: false };
+        let removed = Action::parse(old)
+            .context("read the ledger's entry")
+            .and_then(|action| resource::of(action, setting)?.remove(self.host, hands));
+        self.shared.systemd.saw_change(old);
+        match removed {
+            Ok(changes) => {
+                unit_of(old).inspect(|unit| self.owed.forgive(unit, |_| true));
+                End { changes, ..End::new(Outcome::Done, "no longer wanted") }
+            }
+            Err(failure) => failure.into(),
+        }
+    }
+}
+
+/// Whether a state now looks after the thing that `old` made, even without claiming it.
+fn has_same_subject(state: &State, old: &State) -> bool {
+    state.module == old.module
+        && match old.module.as_str() {
+            "service" => unit_name(&state.name) == unit_name(&old.name),
+            "file" | "kmod" | "host" => state.name == old.name,
+            _ => is_same(state, old),
+        }
+}

@@ -1,0 +1,90 @@
+//! Whether a state runs, given how its requisites ended.
+
+use saltern_model::{Outcome, plan::RequisiteKind};
+
+use super::{End, Run, attempt::Attempt};
+
+pub enum Verdict {
+    /// `triggered`: something that it watches changed.
+    Go { triggered: bool },
+    Stop(End),
+}
+
+impl End {
+    /// In a real run, what is pending has not happened.
+    pub(super) fn changed(&self, is_preview: bool) -> bool {
+        match self.outcome {
+            Outcome::Done => !self.changes.is_empty(),
+            Outcome::Pending => is_preview,
+            _ => false,
+        }
+    }
+}
+
+impl Run<'_> {
+    pub(super) fn targets(&self, step: usize, kind: RequisiteKind) -> impl Iterator<Item = usize> {
+        let requisites = self.plan.states[step].requisites.iter();
+        requisites.filter(move |r| r.kind == kind && self.chosen[r.target]).map(|r| r.target)
+    }
+
+    /// `askers` are the states, innermost last, whose `prereq` led to this look ahead.
+    pub(super) fn verdict(&self, step: usize, is_preview: bool, askers: &[usize]) -> Verdict {
+        use RequisiteKind::*;
+        let askers = [askers, &[step]].concat();
+        let ends = |kind| -> Vec<(usize, End)> {
+            let end = |target: usize| match self.ends[target].get() {
+                Some(end) => end.clone(),
+                None if matches!(kind, Watch | WatchAny | Onchanges | Prereq) => self.foresee(target, &askers),
+                None => End::new(Outcome::Done, ""),
+            };
+            self.targets(step, kind).map(|target| (target, end(target))).collect()
+        };
+        let failed = |(_, end): &(usize, End)| end.outcome.is_failure();
+        let changed = |(_, end): &(usize, End)| end.changed(is_preview);
+        let skip = |why| Verdict::Stop(End::new(Outcome::Done, format!("not run: {why}")));
+
+        let [require, require_any, watch, watch_any, onchanges] =
+            [Require, RequireAny, Watch, WatchAny, Onchanges].map(ends);
+        let hopeless = [&require_any, &watch_any].into_iter().filter(|any| any.iter().all(failed));
+        let blockers = [&require, &watch, &onchanges].into_iter().chain(hopeless).flatten().filter(|e| failed(e));
+        let mut blockers: Vec<_> = blockers.map(|(target, _)| self.plan.states[*target].id.as_str()).collect();
+        blockers.sort_unstable();
+        blockers.dedup();
+        if !blockers.is_empty() {
+            let comment = format!("not run: a requisite failed: {}", blockers.join(", "));
+            return Verdict::Stop(End::new(Outcome::Blocked, comment));
+        }
+
+        let [onfail, onfail_all] = [Onfail, OnfailAll].map(ends);
+        if self.hands.is_none() && onfail.len() + onfail_all.len() > 0 {
+            return skip("a preview does not fire onfail");
+        }
+        if !(onfail.is_empty() || onfail.iter().any(failed)) || !onfail_all.iter().all(failed) {
+            return skip("its onfail requisites did not fail");
+        }
+        if !onchanges.is_empty() && !onchanges.iter().any(changed) {
+            return skip("its onchanges requisites did not change");
+        }
+
+        let prereq = ends(Prereq);
+        if let Some((target, end)) = prereq.iter().find(|end| failed(end)) {
+            let comment = format!("not run: {} would fail: {}", self.plan.states[*target].id, end.comment);
+            return Verdict::Stop(End::new(Outcome::Failed, comment));
+        }
+        if !prereq.is_empty() && !prereq.iter().any(|(_, end)| end.changed(true)) {
+            return skip("its prereq requisites are not about to change");
+        }
+        Verdict::Go { triggered: watch.iter().chain(&watch_any).any(changed) }
+    }
+
+    /// Previews a state that has not run yet.
+    fn foresee(&self, step: usize, askers: &[usize]) -> End {
+        if askers.contains(&step) {
+            return End::new(Outcome::Done, "");
+        }
+        match self.verdict(step, true, askers) {
+            Verdict::Go { triggered } => Attempt::new(self, step, triggered).look_ahead(),
+            Verdict::Stop(end) => end,
+        }
+    }
+}

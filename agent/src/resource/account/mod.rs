@@ -1,0 +1,42 @@
+//! Users and groups.
+
+pub mod group;
+pub mod user;
+
+use std::sync::{Mutex, MutexGuard};
+
+use nix::unistd::{Group, Uid, User};
+
+use super::{Context, Failure, Result, file::lines, lock};
+
+/// Held while changing accounts: the tools fail rather than wait for each other's locks.
+pub fn changing() -> MutexGuard<'static, ()> {
+    static CHANGING: Mutex<()> = Mutex::new(());
+    lock(&CHANGING)
+}
+
+fn find_user(name: &str) -> Result<Option<User>> {
+    User::from_name(lines::word("a user's name", name)?).context(format_args!("look up the user {name}"))
+}
+
+fn find_group(name: &str) -> Result<Option<Group>> {
+    Group::from_name(lines::word("a group's name", name)?).context(format_args!("look up the group {name}"))
+}
+
+/// The user with this name or number.
+pub fn user(name: &str) -> Result<User> {
+    let found = match name.parse() {
+        Ok(uid) => User::from_uid(Uid::from_raw(uid)).context(format_args!("look up the user {name}"))?,
+        Err(_) => find_user(name)?,
+    };
+    found.ok_or_else(|| Failure::Missing(format!("there is no user {name}: require a user.present for it")))
+}
+
+pub fn uid(name: &str) -> Result<u32> {
+    name.parse().or_else(|_| Ok(user(name)?.uid.as_raw()))
+}
+
+pub fn gid(name: &str) -> Result<u32> {
+    let missing = || Failure::Missing(format!("there is no group {name}: require a group.present for it"));
+    name.parse().or_else(|_| Ok(find_group(name)?.ok_or_else(missing)?.gid.as_raw()))
+}

@@ -1,0 +1,78 @@
+//! `file.*`, and what other resources need to keep files.
+
+pub mod attributes;
+mod diff;
+pub mod directory;
+pub mod lines;
+pub mod managed;
+pub mod path;
+pub mod symlink;
+
+use std::{
+    fs::{self, Metadata},
+    io::ErrorKind,
+    path::{Path, PathBuf},
+};
+
+use saltern_model::{Changes, action::normal_path};
+
+use super::{Context, Failure, Result, change};
+
+pub fn absolute(path: &Path) -> Result<&Path> {
+    if path.is_absolute() {
+        // Without a trailing slash, which would make the kernel follow a link.
+        Ok(path.components().as_path())
+    } else {
+        Err(Failure::Failed(format!("{} is not a full path: begin it with /", path.display())))
+    }
+}
+
+/// What is at a path, without following a link there.
+pub fn look(path: &Path) -> Result<Option<Metadata>> {
+    match fs::symlink_metadata(path) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        other => other.map(Some).context(format_args!("look at {}", path.display())),
+    }
+}
+
+/// Where a path's links lead, whether or not anything is there.
+pub fn resolve(path: &Path) -> Result<PathBuf> {
+    let mut reached = path.to_owned();
+    for _ in 0..40 {
+        match fs::read_link(&reached) {
+            Ok(target) => reached = reached.parent().unwrap_or(path).join(target),
+            Err(_) => return Ok(reached),
+        }
+    }
+    Err(Failure::Failed(format!("{} is a loop of links", path.display())))
+}
+
+/// All below a directory, each directory before what it holds. Links are not followed.
+pub fn walk(directory: &Path) -> Result<Vec<(PathBuf, Metadata)>> {
+    let (mut found, mut left) = (Vec::new(), vec![directory.to_owned()]);
+    while let Some(directory) = left.pop() {
+        let doing = format!("list {}", directory.display());
+        for entry in fs::read_dir(&directory).context(&doing)? {
+            let path = entry.context(&doing)?.path();
+            let Some(metadata) = look(&path)? else { continue };
+            if metadata.is_dir() {
+                left.push(path.clone());
+            }
+            found.push((path, metadata));
+        }
+    }
+    found.sort_by(|a, b| a.0.cmp(&b.0));
+    Ok(found)
+}
+
+/// Removes a file, a link or a whole directory.
+pub fn delete(path: &Path) -> Result<Changes> {
+    let removed = match look(path)? {
+        None => return Ok(Changes::new()),
+        Some(_) if normal_path(path).parent().is_none() => return Err(Failure::Failed("will not remove /".into())),
+        Some(metadata) if metadata.is_dir() => fs::remove_dir_all(path),
+        Some(_) => fs::remove_file(path),
+    };
+    removed.context(format_args!("remove {}", path.display()))?;
+    Ok(change("removed", path.display().to_string()))
+}

@@ -1,0 +1,75 @@
+//! `file.symlink`.
+
+use std::{
+    fs::{self, File},
+    os::unix::fs::symlink,
+    path::Path,
+};
+
+use saltern_model::{Changes, action::file::Symlink};
+
+use super::{absolute, attributes::Attributes, delete, look};
+use crate::{
+    host::{Hands, Host},
+    resource::{Context, Failure, Resource, Result, Setting, change},
+};
+
+pub struct Link<'a>(pub Symlink, pub Setting<'a>);
+
+impl Link<'_> {
+    fn owner(&self) -> Attributes<'_> {
+        Attributes::new(&self.0.user, &self.0.group, None)
+    }
+
+    fn is_in_place(&self, path: &Path) -> bool {
+        fs::read_link(path).is_ok_and(|target| target == self.0.target)
+    }
+}
+
+impl Resource for Link<'_> {
+    fn observe(&self, _: &Host) -> Result<Changes> {
+        let (Self(link, _), path) = (self, absolute(&self.0.name)?);
+        match look(path)? {
+            Some(found) if self.is_in_place(path) => Ok(self.owner().differences(Some(&found))),
+            Some(found) if !found.is_symlink() && !link.force && link.backupname.is_none() => Err(Failure::Failed(
+                format!("{} is not a link: add force: True or backupname to replace it", path.display()),
+            )),
+            _ => Ok(change("target", link.target.display().to_string())),
+        }
+    }
+
+    fn apply(&self, _: &Host, _: &Hands, found: Changes) -> Result<Changes> {
+        let (Self(link, setting), path) = (self, absolute(&self.0.name)?);
+        let directory = path.parent().unwrap_or(path);
+        self.owner().access(None)?;
+        if !self.is_in_place(path) {
+            self.owner().of_parents(link.mode, *setting).make_parent(path, link.makedirs)?;
+            match (look(path)?.filter(|found| !found.is_symlink()), &link.backupname) {
+                (Some(_), Some(backup)) => {
+                    let backup = directory.join(backup);
+                    if look(&backup)?.is_some() && !link.force {
+                        return Err(Failure::Failed(format!("{} exists: add force: True", backup.display())));
+                    }
+                    delete(&backup)?;
+                    fs::rename(path, &backup).context(format_args!("move {} aside", path.display()))?;
+                }
+                (Some(found), None) if found.is_dir() => drop(delete(path)?),
+                _ => {}
+            }
+            // Made beside it and renamed, so that the name never leads nowhere.
+            tempfile::Builder::new()
+                .prefix(".saltern-")
+                .make_in(directory, |draft| symlink(&link.target, draft))
+                .and_then(|draft| Ok(draft.persist(path)?))
+                .and_then(|()| File::open(directory)?.sync_all())
+                .context(format_args!("link {}", path.display()))?;
+        }
+        self.owner().enforce(path)?;
+        Ok(found)
+    }
+
+    fn remove(&self, _: &Host, _: &Hands) -> Result<Changes> {
+        let path = absolute(&self.0.name)?;
+        if self.is_in_place(path) { delete(path) } else { Ok(Changes::new()) }
+    }
+}

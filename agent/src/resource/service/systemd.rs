@@ -1,0 +1,253 @@
+//! One run's dealings with systemd. Questions and reloads are shared among its states, since every
+//! call of `systemctl` is a process and every reload holds up the whole manager.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+use saltern_model::{Plan, State, action::unit_name};
+
+use crate::resource::{Backoff, Failure, Result, Tools, lock};
+
+const PROPERTIES: &str = "--property=LoadState,ActiveState,SubState,Result,Job,NRestarts,NeedDaemonReload";
+const UNIT_DIRECTORIES: [&str; 5] = [
+    "/etc/systemd/system",
+    "/run/systemd/system",
+    "/lib/systemd/system",
+    "/usr/lib/systemd/system",
+    "/usr/local/lib/systemd/system",
+];
+
+/// A unit that has failed to start this often is not waited for, though systemd goes on trying.
+const FAILED_STARTS: u32 = 3;
+
+/// How long an answer is good for while the run changes nothing.
+const FRESH: Duration = Duration::from_secs(2);
+
+/// What `systemctl show` says of a unit.
+#[derive(Debug, Clone)]
+pub struct Status(String);
+
+impl Status {
+    pub fn get(&self, property: &str) -> &str {
+        self.0.lines().find_map(|line| line.strip_prefix(property)?.strip_prefix('=')).unwrap_or("")
+    }
+
+    pub fn is_running(&self) -> bool {
+        matches!(self.get("ActiveState"), "active" | "reloading" | "refreshing")
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        matches!(self.get("ActiveState"), "inactive" | "failed")
+    }
+
+    fn has_job(&self) -> bool {
+        !matches!(self.get("Job"), "" | "0")
+    }
+
+    fn restarts(&self) -> u32 {
+        self.get("NRestarts").parse().unwrap_or(0)
+    }
+}
+
+/// Answers by unit, each with the time at which it was asked for.
+type Answers = Mutex<BTreeMap<String, (Instant, String)>>;
+
+#[derive(Default)]
+struct Doubts {
+    last_change: Option<Instant>,
+    /// Since the last reload: a unit file changed.
+    files_changed: bool,
+    /// Since the last reload: a unit was enabled or disabled, which systemd wants a reload for,
+    /// though no start depends on it.
+    links_changed: bool,
+    /// This run has reloaded, and since then has done nothing that could alter a unit.
+    is_current: bool,
+}
+
+pub struct Systemd {
+    tools: Tools,
+    units: BTreeSet<String>,
+    statuses: Answers,
+    file_states: Answers,
+    starting: Mutex<BTreeSet<String>>,
+    doubts: Mutex<Doubts>,
+    reloading: Mutex<()>,
+}
+
+impl Systemd {
+    pub fn new(plan: &Plan, tools: Tools) -> Self {
+        let services = plan.states.iter().filter(|state| state.module == "service");
+        Self {
+            tools,
+            units: services.map(|state| unit_name(&state.name)).filter(|unit| is_unit(unit)).collect(),
+            statuses: Mutex::default(),
+            file_states: Mutex::default(),
+            starting: Mutex::default(),
+            doubts: Mutex::default(),
+            reloading: Mutex::default(),
+        }
+    }
+
+    /// To be told of each state that has applied something.
+    pub fn saw_change(&self, state: &State) {
+        let mut doubts = lock(&self.doubts);
+        doubts.last_change = Some(Instant::now());
+        doubts.files_changed |= UNIT_DIRECTORIES.iter().any(|directory| Path::new(&state.name).starts_with(directory));
+        doubts.is_current &= !matches!(state.module.as_str(), "cmd" | "pkg" | "archive");
+    }
+
+    pub fn status(&self, unit: &str) -> Result<Status> {
+        let (since, others) = self.horizon();
+        self.status_since(unit, since, &others)
+    }
+
+    /// What `systemctl is-enabled` says. `show` has it too, but only as of the last reload.
+    pub fn file_state(&self, unit: &str) -> Result<String> {
+        let (since, others) = self.horizon();
+        recall(&self.file_states, unit, since, &others, |units| {
+            let said = self.tools.ask("systemctl", ["is-enabled", "--"].iter().chain(units))?.stdout;
+            // For a unit without a file, older versions print nothing.
+            Ok(if said.is_empty() { "not-found" } else { &said }.lines().map(str::to_owned).collect())
+        })
+    }
+
+    pub fn control(&self, verb: &[&str], unit: &str) -> Result<()> {
+        self.tools.run("systemctl", verb.iter().chain(&["--", unit])).map(drop)
+    }
+
+    /// Enables, disables, masks or unmasks, and leaves the reload for later.
+    pub fn relink(&self, verb: &[&str], unit: &str) -> Result<()> {
+        self.control(&[verb, &["--no-reload"]].concat(), unit)?;
+        let mut doubts = lock(&self.doubts);
+        doubts.last_change = Some(Instant::now());
+        doubts.links_changed = true;
+        doubts.files_changed |= matches!(verb.first(), Some(&("mask" | "unmask")));
+        Ok(())
+    }
+
+    /// Returns once systemd knows the unit as it is on disk.
+    pub fn refresh(&self, status: &Status) -> Result<()> {
+        let is_suspect = status.get("NeedDaemonReload") == "yes" || status.get("LoadState") != "loaded";
+        self.reload_if(|doubts| doubts.files_changed || (is_suspect && !doubts.is_current))
+    }
+
+    /// Leaves systemd with no reload to ask for.
+    pub fn close(&self) {
+        if let Err(failure) = self.reload_if(|doubts| doubts.files_changed || doubts.links_changed) {
+            tracing::warn!(%failure, "systemd has not reloaded its units");
+        }
+    }
+
+    /// Starts or restarts a unit and waits until it runs, or plainly will not.
+    pub fn launch(&self, verb: &str, unit: &str, timeout: Duration) -> Result<()> {
+        // This clears the start limit and the count of restarts. It fails for a unit not yet loaded.
+        self.control(&["reset-failed"], unit).ok();
+        self.control(&[verb, "--no-block"], unit)?;
+        lock(&self.starting).insert(unit.into());
+        let started = self.await_start(unit, timeout);
+        lock(&self.starting).remove(unit);
+        started
+    }
+
+    fn await_start(&self, unit: &str, timeout: Duration) -> Result<()> {
+        let (began, mut backoff, mut before) = (Instant::now(), Backoff::up_to(150), u32::MAX);
+        loop {
+            let since = Instant::now();
+            backoff.pause();
+            let others = lock(&self.starting).clone();
+            let status = self.status_since(unit, since, &others)?;
+            before = before.min(status.restarts());
+            let failed_starts = status.restarts() - before + u32::from(status.get("SubState") == "auto-restart");
+            let why = if status.is_running() && !status.has_job() {
+                return Ok(());
+            } else if status.is_stopped() && !status.has_job() {
+                format!("did not stay running (result: {})", status.get("Result"))
+            } else if failed_starts >= FAILED_STARTS {
+                format!("failed to start {failed_starts} times")
+            } else if began.elapsed() >= timeout {
+                format!("was not ready after {} s ({})", timeout.as_secs(), status.get("SubState"))
+            } else {
+                continue;
+            };
+            return Err(self.failure(unit, &why));
+        }
+    }
+
+    /// A failure with the unit's last words.
+    pub fn failure(&self, unit: &str, why: &str) -> Failure {
+        let args = ["--no-pager", "--quiet", "--output=cat", "--lines=20", "--unit", unit];
+        let log = self.tools.run("journalctl", args).unwrap_or_else(|failure| failure.to_string());
+        Failure::Failed(format!("{unit} {why}. The end of `journalctl -u {unit}`:\n{log}"))
+    }
+
+    pub fn status_since(&self, unit: &str, since: Instant, others: &BTreeSet<String>) -> Result<Status> {
+        let ask = |units: &[&str]| {
+            let said = self.tools.run("systemctl", ["show", PROPERTIES, "--"].iter().chain(units))?;
+            Ok(said.split("\n\n").map(str::to_owned).collect())
+        };
+        let status = Status(recall(&self.statuses, unit, since, others, ask)?);
+        match status.get("ActiveState") {
+            "" => Err(Failure::Failed(format!("systemctl says nothing of {unit}: is systemd running?"))),
+            _ => Ok(status),
+        }
+    }
+
+    /// How recent an answer must be, and which other units to ask about in the same call: all of
+    /// the plan's, until it starts to change things.
+    fn horizon(&self) -> (Instant, BTreeSet<String>) {
+        let now = Instant::now();
+        let recently = now.checked_sub(FRESH).unwrap_or(now);
+        match lock(&self.doubts).last_change {
+            Some(change) => (change.max(recently), BTreeSet::new()),
+            None => (recently, self.units.clone()),
+        }
+    }
+
+    /// Those who come during a reload wait for it, and mostly find that it served them too.
+    fn reload_if(&self, is_needed: impl FnOnce(&Doubts) -> bool) -> Result<()> {
+        let _reloading = lock(&self.reloading);
+        let mut doubts = lock(&self.doubts);
+        if !is_needed(&doubts) {
+            return Ok(());
+        }
+        *doubts = Doubts { last_change: doubts.last_change, is_current: true, ..Doubts::default() };
+        drop(doubts);
+        let reloaded = self.tools.run("systemctl", ["daemon-reload"]).map(drop);
+        reloaded.inspect_err(|_| lock(&self.doubts).files_changed = true)
+    }
+}
+
+/// Whether systemctl would take this as one unit's name, and not as a pattern or a path.
+pub fn is_unit(name: &str) -> bool {
+    name.chars().all(|c| c.is_ascii_alphanumeric() || ":-_.@\\".contains(c))
+}
+
+/// A unit's answer from `since` or later, asking about `others` too if it has to ask.
+fn recall(
+    answers: &Answers,
+    unit: &str,
+    since: Instant,
+    others: &BTreeSet<String>,
+    ask: impl Fn(&[&str]) -> Result<Vec<String>>,
+) -> Result<String> {
+    let mut answers = lock(answers);
+    if let Some((_, answer)) = answers.get(unit).filter(|(asked, _)| *asked >= since) {
+        return Ok(answer.clone());
+    }
+    let asked = Instant::now();
+    let mut units = vec![unit];
+    units.extend(others.iter().map(String::as_str).filter(|other| *other != unit));
+    let mut said = ask(&units);
+    // One bad unit spoils a joint answer, and must not fail the others.
+    if units.len() > 1 && !said.as_ref().is_ok_and(|said| said.len() == units.len()) {
+        units.truncate(1);
+        said = ask(&units);
+    }
+    let said = said?;
+    answers.extend(units.iter().zip(&said).map(|(unit, answer)| (unit.to_string(), (asked, answer.clone()))));
+    Ok(said.into_iter().next().unwrap_or_default())
+}
