@@ -100,6 +100,12 @@ pub fn replace(
     fchown(draft.as_file(), access.uid, access.gid)?;
     draft.as_file().set_permissions(Permissions::from_mode(access.mode))?;
     draft.as_file().sync_all()?;
-    draft.persist(path)?;
-    File::open(directory)?.sync_all()
+    match draft.persist(path) {
+        // A file that is a mount point, as /etc/hosts is in a container, can only be written in place.
+        Err(refused) if refused.error.kind() == io::ErrorKind::ResourceBusy => {
+            fs::copy(refused.file.path(), path)?;
+            File::open(path)?.sync_all()
+        }
+        persisted => persisted.map_err(io::Error::from).and_then(|_| File::open(directory)?.sync_all()),
+    }
 }

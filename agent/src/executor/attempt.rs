@@ -66,13 +66,17 @@ impl<'a> Attempt<'a> {
     fn once(&self, action: &Action) -> End {
         let plain = Cmd::default();
         let shell = match action {
-            Action::CmdRun(cmd) | Action::CmdWait(cmd) | Action::CmdScript(cmd) | Action::CmdWaitScript(cmd) => cmd,
+            Action::CmdRun(cmd)
+            | Action::CmdWait(cmd)
+            | Action::CmdScript(cmd)
+            | Action::CmdWaitScript(cmd) => cmd,
             _ => &plain,
         };
         // As in Salt, a command that cannot be started counts as one that failed.
         let holds = |command: &String| resource::cmd::succeeds(command, shell, &self.run.shared.tools);
         let guards = &self.state.guards;
-        if !guards.creates.is_empty() && guards.creates.iter().all(|path| std::path::Path::new(path).exists()) {
+        if !guards.creates.is_empty() && guards.creates.iter().all(|path| std::path::Path::new(path).exists())
+        {
             return End::new(Outcome::Done, "not run: what it creates exists");
         }
         if !guards.onlyif.iter().all(holds) {
@@ -200,7 +204,9 @@ impl From<Failure> for End {
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::Failed(reason) | Failure::Missing(reason) => Self::new(Outcome::Failed, reason),
-            Failure::FailedAfter { reason, changes } => Self { changes: *changes, ..Self::new(Outcome::Failed, reason) },
+            Failure::FailedAfter { reason, changes } => {
+                Self { changes: *changes, ..Self::new(Outcome::Failed, reason) }
+            }
             Failure::NotYet { reason, patience } => {
                 let waited = humantime::format_duration(Duration::from_millis(patience.as_millis() as u64));
                 Self::new(Outcome::NotYet, format!("{reason} (waited {waited})"))

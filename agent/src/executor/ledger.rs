@@ -128,7 +128,9 @@ fn leaves_something(state: &State) -> bool {
 fn entry(state: &State) -> State {
     let content = match &state.content {
         Content::None => Content::None,
-        Content::Tree(files) => Content::Tree(files.keys().map(|name| (name.clone(), Body::default())).collect()),
+        Content::Tree(files) => {
+            Content::Tree(files.keys().map(|name| (name.clone(), Body::default())).collect())
+        }
         Content::File(_) | Content::Missing(_) => Content::File(Body::default()),
     };
     State {

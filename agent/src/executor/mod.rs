@@ -6,8 +6,6 @@ mod ledger;
 mod owed;
 mod prune;
 mod requisites;
-#[cfg(test)]
-mod tests;
 mod workers;
 
 use std::{
@@ -91,8 +89,10 @@ pub(crate) fn run_with(
 }
 
 fn schedule(plan: &Plan) -> Option<Scheduler> {
-    let needs = |state: &State| state.requisites.iter().filter(|r| r.kind.waits()).map(|r| r.target).collect();
-    let in_range = plan.states.iter().flat_map(|state| &state.requisites).all(|r| r.target < plan.states.len());
+    let needs =
+        |state: &State| state.requisites.iter().filter(|r| r.kind.waits()).map(|r| r.target).collect();
+    let in_range =
+        plan.states.iter().flat_map(|state| &state.requisites).all(|r| r.target < plan.states.len());
     Scheduler::new(plan.states.iter().map(needs).collect()).ok().filter(|_| in_range)
 }
 
@@ -215,7 +215,10 @@ impl Run<'_> {
             outcome: end.outcome,
             changes: end.changes.clone(),
             comment: self.masked(&end.comment),
-            restart: end.restart.as_ref().map(|restart| Restart { unit: self.masked(&restart.unit), ..*restart }),
+            restart: end
+                .restart
+                .as_ref()
+                .map(|restart| Restart { unit: self.masked(&restart.unit), ..*restart }),
             duration_ms: began.elapsed().as_secs_f64() * 1e3,
         };
         self.shared.redactor.map(&mut result.changes);

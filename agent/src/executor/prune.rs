@@ -45,8 +45,13 @@ impl Run<'_> {
             let changes = change("removed", old.name.as_str());
             return End { changes, ..End::new(Outcome::Pending, "no longer wanted: would be removed") };
         };
-        let setting =
-            Setting { state: old, plan: self.plan, shared: &self.shared, triggered: false, spare_gated: false };
+        let setting = Setting {
+            state: old,
+            plan: self.plan,
+            shared: &self.shared,
+            triggered: false,
+            spare_gated: false,
+        };
         let removed = Action::parse(old)
             .context("read the ledger's entry")
             .and_then(|action| resource::of(action, setting)?.remove(self.host, hands));

@@ -6,7 +6,9 @@ use super::{End, Run, attempt::Attempt};
 
 pub enum Verdict {
     /// `triggered`: something that it watches changed.
-    Go { triggered: bool },
+    Go {
+        triggered: bool,
+    },
     Stop(End),
 }
 
@@ -34,7 +36,9 @@ impl Run<'_> {
         let ends = |kind| -> Vec<(usize, End)> {
             let end = |target: usize| match self.ends[target].get() {
                 Some(end) => end.clone(),
-                None if matches!(kind, Watch | WatchAny | Onchanges | Prereq) => self.foresee(target, &askers),
+                None if matches!(kind, Watch | WatchAny | Onchanges | Prereq) => {
+                    self.foresee(target, &askers)
+                }
                 None => End::new(Outcome::Done, ""),
             };
             self.targets(step, kind).map(|target| (target, end(target))).collect()
@@ -46,8 +50,10 @@ impl Run<'_> {
         let [require, require_any, watch, watch_any, onchanges] =
             [Require, RequireAny, Watch, WatchAny, Onchanges].map(ends);
         let hopeless = [&require_any, &watch_any].into_iter().filter(|any| any.iter().all(failed));
-        let blockers = [&require, &watch, &onchanges].into_iter().chain(hopeless).flatten().filter(|e| failed(e));
-        let mut blockers: Vec<_> = blockers.map(|(target, _)| self.plan.states[*target].id.as_str()).collect();
+        let blockers =
+            [&require, &watch, &onchanges].into_iter().chain(hopeless).flatten().filter(|e| failed(e));
+        let mut blockers: Vec<_> =
+            blockers.map(|(target, _)| self.plan.states[*target].id.as_str()).collect();
         blockers.sort_unstable();
         blockers.dedup();
         if !blockers.is_empty() {

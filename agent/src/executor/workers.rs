@@ -23,7 +23,11 @@ pub fn drive(scheduler: Scheduler, step: &(dyn Fn(usize) + Sync)) {
     thread::scope(|scope| work(scope, &queue, step));
 }
 
-fn work<'scope>(scope: &'scope Scope<'scope, '_>, shared: &'scope Mutex<Queue>, step: &'scope (dyn Fn(usize) + Sync)) {
+fn work<'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    shared: &'scope Mutex<Queue>,
+    step: &'scope (dyn Fn(usize) + Sync),
+) {
     let mut queue = lock(shared);
     queue.is_help_coming = false;
     loop {

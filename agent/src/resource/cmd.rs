@@ -1,6 +1,13 @@
 //! `cmd.*`, and the shell commands of guards. A command is the operator's own text, run as it is.
 
-use std::{env, fs::Permissions, io::Write, os::unix::fs::{PermissionsExt, fchown}, path::Path, process::Command};
+use std::{
+    env,
+    fs::Permissions,
+    io::Write,
+    os::unix::fs::{PermissionsExt, fchown},
+    path::Path,
+    process::Command,
+};
 
 use nix::unistd::{User, geteuid};
 use saltern_model::{Changes, action::system::Cmd};
@@ -51,7 +58,11 @@ impl Resource for Shell<'_> {
                 let changed = state.remove("changed").unwrap_or_default();
                 let word = changed.as_str().map_or_else(|| changed.to_string(), str::to_lowercase);
                 changes.extend(state);
-                return Ok(if matches!(word.as_str(), "yes" | "true" | "1") { changes } else { Changes::new() });
+                return Ok(if matches!(word.as_str(), "yes" | "true" | "1") {
+                    changes
+                } else {
+                    Changes::new()
+                });
             }
         };
         Err(Failure::FailedAfter { reason, changes: changes.into() })
@@ -71,7 +82,8 @@ impl Shell<'_> {
     fn script(&self) -> Result<Output> {
         let cmd = &self.cmd;
         let split = |text: &str| {
-            shlex::split(text).ok_or_else(|| Failure::Failed("the script's arguments have an open quote".into()))
+            shlex::split(text)
+                .ok_or_else(|| Failure::Failed("the script's arguments have an open quote".into()))
         };
         // Without `args`, the name is the script followed by its arguments.
         let (named, rest) = cmd.name.split_once(' ').unwrap_or((&cmd.name, ""));
@@ -113,7 +125,9 @@ pub fn command(text: &str, cmd: &Cmd, tools: &Tools) -> Result<Command> {
         words.extend([format!("--reuid={}", user.uid), format!("--regid={gid}"), "--init-groups".into()]);
     }
     if let Some(umask) = cmd.umask {
-        words.extend(["/bin/sh", "-c", r#"umask "$0" && exec "$@""#, &format!("{:o}", umask.0)].map(String::from));
+        words.extend(
+            ["/bin/sh", "-c", r#"umask "$0" && exec "$@""#, &format!("{:o}", umask.0)].map(String::from),
+        );
     }
     let shell = cmd.shell.clone().or_else(|| env::var("SHELL").ok().filter(|shell| !shell.is_empty()));
     words.extend([shell.unwrap_or("/bin/sh".into()), "-c".into(), text.into()]);
@@ -122,7 +136,9 @@ pub fn command(text: &str, cmd: &Cmd, tools: &Tools) -> Result<Command> {
     command.args(&words[1..]);
     match &cmd.cwd {
         Some(cwd) if cwd.is_absolute() && cwd.is_dir() => command.current_dir(cwd),
-        Some(cwd) => return Err(Failure::Failed(format!("cwd {} is not a directory's full path", cwd.display()))),
+        Some(cwd) => {
+            return Err(Failure::Failed(format!("cwd {} is not a directory's full path", cwd.display())));
+        }
         None => {
             let home = user.as_ref().map(|user| user.dir.as_path()).filter(|home| home.join(".").is_dir());
             command.current_dir(home.unwrap_or(Path::new("/")))
@@ -134,7 +150,8 @@ pub fn command(text: &str, cmd: &Cmd, tools: &Tools) -> Result<Command> {
     command.envs(cmd.env.0.iter().cloned());
     if let Some(first) = &cmd.prepend_path {
         let given = cmd.env.0.iter().rfind(|(name, _)| name == "PATH").map(|(_, path)| path.clone());
-        command.env("PATH", format!("{first}:{}", given.or_else(|| env::var("PATH").ok()).unwrap_or_default()));
+        command
+            .env("PATH", format!("{first}:{}", given.or_else(|| env::var("PATH").ok()).unwrap_or_default()));
     }
     Ok(command)
 }

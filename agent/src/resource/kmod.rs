@@ -18,7 +18,8 @@ pub struct Modules<'a> {
 impl Modules<'_> {
     /// As the kernel spells them.
     fn names(&self) -> Result<Vec<String>> {
-        let names = if self.kmod.mods.is_empty() { std::slice::from_ref(&self.kmod.name) } else { &self.kmod.mods };
+        let names =
+            if self.kmod.mods.is_empty() { std::slice::from_ref(&self.kmod.name) } else { &self.kmod.mods };
         names.iter().map(|name| Ok(lines::word("a module's name", name)?.replace('-', "_"))).collect()
     }
 
@@ -41,7 +42,9 @@ impl Modules<'_> {
 
     fn load(&self, name: &str) -> Result<()> {
         self.tools.run("modprobe", [name]).map(drop).map_err(|failure| {
-            Failure::Failed(format!("the kernel lacks {name}: install its modules or boot another ({failure})"))
+            Failure::Failed(format!(
+                "the kernel lacks {name}: install its modules or boot another ({failure})"
+            ))
         })
     }
 }
@@ -49,7 +52,8 @@ impl Modules<'_> {
 /// Only built-in modules that have parameters show in `/sys/module`.
 fn is_built_in(name: &str) -> bool {
     let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
-    let list = fs::read_to_string(format!("/lib/modules/{}/modules.builtin", release.trim())).unwrap_or_default();
+    let list =
+        fs::read_to_string(format!("/lib/modules/{}/modules.builtin", release.trim())).unwrap_or_default();
     list.replace('-', "_").contains(&format!("/{name}.ko"))
 }
 

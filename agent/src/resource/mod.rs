@@ -1,9 +1,25 @@
 //! One module for each kind of resource. Each is observe, diff, apply.
 
+mod account;
+pub(crate) mod cmd;
+pub mod file;
+mod kmod;
+pub mod process;
+mod service;
+mod setting;
+mod source;
+mod sysctl;
+mod test;
+
 use std::{fmt, time::Duration};
 
-use saltern_model::Changes;
+use saltern_model::{Changes, action::Action, report::Restart};
+use serde_json::Value;
 
+pub use self::{
+    process::Tools,
+    setting::{Backoff, Setting, Shared, lock, seconds},
+};
 use crate::host::{Hands, Host};
 
 /// Why a resource is not as it should be.
@@ -12,6 +28,13 @@ pub enum Failure {
     /// The message gives the cause and, where there is one, the remedy.
     #[error("{0}")]
     Failed(String),
+    /// It failed, having made these changes.
+    #[error("{reason}")]
+    FailedAfter { reason: String, changes: Box<Changes> },
+    /// Something it needs is not there. An apply fails; a preview reports the state as pending if
+    /// an earlier one, which might provide it, is.
+    #[error("{0}")]
+    Missing(String),
     /// An apply tries again until `patience` runs out; a preview reports the state as pending.
     #[error("{reason}")]
     NotYet { reason: String, patience: Duration },
@@ -47,4 +70,68 @@ pub trait Resource: Send + Sync {
     fn note(&self, _host: &Host) -> Option<String> {
         None
     }
+
+    /// The running unit that these changes restart.
+    fn restart(&self, _changes: &Changes) -> Option<Restart> {
+        None
+    }
+}
+
+/// Changes of one entry.
+pub fn change(key: impl ToString, value: impl Into<Value>) -> Changes {
+    Changes::from_iter([(key.to_string(), value.into())])
+}
+
+/// The resource that carries out an action.
+pub fn of<'a>(action: Action, setting: Setting<'a>) -> Result<Box<dyn Resource + 'a>> {
+    use service::{Service, Wanted};
+    let (tools, triggered) = (&setting.shared.tools, setting.triggered);
+    let unit = |name: &str, running, enabled, masked| {
+        Service::new(name, Wanted { running, enabled, masked }, setting)
+    };
+    let shell = |cmd, is_script, is_due| cmd::Shell { cmd, setting, is_script, is_due };
+    let pretend = |succeeds, changes, comment| test::Pretence::new(succeeds, changes, comment, setting);
+    Ok(match action {
+        Action::FileManaged(file) => Box::new(file::managed::ManagedFile::new(file, setting, None)),
+        Action::FileDirectory(directory) => Box::new(file::directory::ManagedDirectory(directory, setting)),
+        Action::FileSymlink(link) => Box::new(file::symlink::Link(link, setting)),
+        Action::FileAbsent(file) => Box::new(file::path::Absent(file.name)),
+        Action::FileExists(file) => Box::new(file::path::Expected { path: file.name, exists: true }),
+        Action::FileMissing(file) => Box::new(file::path::Expected { path: file.name, exists: false }),
+        Action::FileTouch(touch) => Box::new(file::path::Touched(touch)),
+
+        Action::CmdRun(cmd) => Box::new(shell(cmd, false, true)),
+        Action::CmdWait(cmd) => Box::new(shell(cmd, false, triggered)),
+        Action::CmdScript(cmd) => Box::new(shell(cmd, true, true)),
+        Action::CmdWaitScript(cmd) => Box::new(shell(cmd, true, triggered)),
+        Action::ServiceRunning(service) => Box::new(Service::running(service, setting)?),
+        Action::ServiceDead(service) => Box::new(unit(&service.name, Some(false), service.enable, None)?),
+        Action::ServiceEnabled(service) => Box::new(unit(&service.name, None, Some(true), None)?),
+        Action::ServiceDisabled(service) => Box::new(unit(&service.name, None, Some(false), None)?),
+        Action::ServiceMasked(service) => Box::new(unit(&service.name, None, None, Some(true))?),
+        Action::ServiceUnmasked(service) => Box::new(unit(&service.name, None, None, Some(false))?),
+        Action::UserPresent(user) => Box::new(account::user::Present(user, tools)),
+        Action::UserAbsent(user) => Box::new(account::user::Absent(user, tools)),
+        Action::GroupPresent(group) => Box::new(account::group::Present(group, tools)),
+        Action::GroupAbsent(group) => Box::new(account::group::Absent(group.name, tools)),
+        Action::SysctlPresent(sysctl) => Box::new(sysctl::KernelSetting::new(sysctl)?),
+        Action::KmodPresent(kmod) => Box::new(kmod::Modules { kmod, present: true, tools }),
+        Action::KmodAbsent(kmod) => Box::new(kmod::Modules { kmod, present: false, tools }),
+
+        Action::TestNop(_) => Box::new(pretend(true, false, None)),
+        Action::TestSucceedWithoutChanges(test) => Box::new(pretend(true, false, test.comment)),
+        Action::TestSucceedWithChanges(test) => Box::new(pretend(true, true, test.comment)),
+        Action::TestFailWithoutChanges(test) => Box::new(pretend(false, false, test.comment)),
+        Action::TestFailWithChanges(test) => Box::new(pretend(false, true, test.comment)),
+        Action::TestConfigurable(test) => Box::new(pretend(test.result, test.changes, test.comment)),
+        Action::TestShowNotification(notice) => Box::new(pretend(true, false, Some(notice.text))),
+
+        _ => {
+            let state = setting.state;
+            return Err(Failure::Failed(format!(
+                "this agent cannot run {}.{}",
+                state.module, state.function
+            )));
+        }
+    })
 }

@@ -65,7 +65,8 @@ impl Tools {
 
     /// A command whose output does not depend on the locale.
     pub fn command(&self, program: &str) -> Result<Command> {
-        let path = self.find(program).ok_or_else(|| Failure::Missing(format!("{program} is not installed")))?;
+        let path =
+            self.find(program).ok_or_else(|| Failure::Missing(format!("{program} is not installed")))?;
         let mut command = Command::new(path);
         command.env("LC_ALL", "C");
         Ok(command)
@@ -85,7 +86,11 @@ impl Tools {
 pub fn succeed(command: &mut Command, input: Option<&str>) -> Result<String> {
     let output = capture(command, input, None)?;
     if output.code != 0 {
-        return Err(Failure::Failed(format!("{} failed with {}", command.get_program().display(), output.complaint())));
+        return Err(Failure::Failed(format!(
+            "{} failed with {}",
+            command.get_program().display(),
+            output.complaint()
+        )));
     }
     Ok(output.stdout)
 }

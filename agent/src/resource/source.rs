@@ -46,7 +46,9 @@ impl Source<'_> {
         let mut failure = Failure::Failed("no source is given".into());
         for place in self.places.unwrap_or_default() {
             if is_remote(place) && self.hash.is_none() && !self.skip_verify {
-                return Err(Failure::Failed("a source at a URL needs source_hash, or skip_verify: True".into()));
+                return Err(Failure::Failed(
+                    "a source at a URL needs source_hash, or skip_verify: True".into(),
+                ));
             }
             match open(place) {
                 Ok(mut file) => {
@@ -78,7 +80,9 @@ impl Source<'_> {
         } else {
             Checksum::parse(hash)
         };
-        found.map(Some).ok_or(Failure::Failed("source_hash must give a SHA-1, -256, -384 or -512 digest".into()))
+        found
+            .map(Some)
+            .ok_or(Failure::Failed("source_hash must give a SHA-1, -256, -384 or -512 digest".into()))
     }
 }
 
@@ -116,7 +120,11 @@ fn is_remote(place: &str) -> bool {
 
 /// A place without the credentials that a URL may hold.
 fn shown(place: &str) -> &str {
-    if is_remote(place) { place.split('?').next().and_then(|url| url.rsplit('@').next()).unwrap_or("") } else { place }
+    if is_remote(place) {
+        place.split('?').next().and_then(|url| url.rsplit('@').next()).unwrap_or("")
+    } else {
+        place
+    }
 }
 
 fn open(place: &str) -> Result<File> {

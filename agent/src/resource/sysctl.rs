@@ -8,7 +8,7 @@ use std::{
 
 use saltern_model::{
     Changes,
-    action::{system::Sysctl, sysctl_key},
+    action::{sysctl_key, system::Sysctl},
 };
 
 use super::{Context, Failure, Resource, Result, change, file::lines};
@@ -29,7 +29,9 @@ impl KernelSetting {
         let key = sysctl_key(lines::word("a sysctl's name", &sysctl.name)?);
         let parts: Vec<_> = key.split('.').map(|part| part.replace('/', ".")).collect();
         if key.contains(['=', '*']) || parts.iter().any(|part| part.trim_matches('.').is_empty()) {
-            return Err(Failure::Failed(format!("{key} is not a sysctl's name, such as net.ipv4.ip_forward")));
+            return Err(Failure::Failed(format!(
+                "{key} is not a sysctl's name, such as net.ipv4.ip_forward"
+            )));
         }
         let value = match lines::one_line("a sysctl's value", &sysctl.value)? {
             "True" => "1".into(),
@@ -42,9 +44,10 @@ impl KernelSetting {
 
     fn is_live(&self) -> Result<bool> {
         match fs::read_to_string(&self.live) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                Err(Failure::Missing(format!("this kernel has no sysctl {}: is its module loaded?", self.key)))
-            }
+            Err(error) if error.kind() == ErrorKind::NotFound => Err(Failure::Missing(format!(
+                "this kernel has no sysctl {}: is its module loaded?",
+                self.key
+            ))),
             read => Ok(squeeze(&read.context(format_args!("read {}", self.key))?) == self.value),
         }
     }

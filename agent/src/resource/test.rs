@@ -33,7 +33,11 @@ impl Resource for Pretence {
     }
 
     fn apply(&self, _: &Host, _: &Hands, found: Changes) -> Result<Changes> {
-        if self.succeeds { Ok(found) } else { Err(Failure::FailedAfter { reason: self.reason(), changes: found.into() }) }
+        if self.succeeds {
+            Ok(found)
+        } else {
+            Err(Failure::FailedAfter { reason: self.reason(), changes: found.into() })
+        }
     }
 
     fn note(&self, _: &Host) -> Option<String> {

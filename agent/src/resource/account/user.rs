@@ -27,7 +27,10 @@ impl Present<'_> {
         let Self(user, _) = self;
         let mut options = Vec::new();
         let fixed = |what: &str| {
-            Failure::Failed(format!("{} has another {what}: add allow_{what}_change: True to change it", user.name))
+            Failure::Failed(format!(
+                "{} has another {what}: add allow_{what}_change: True to change it",
+                user.name
+            ))
         };
         if let Some(uid) = user.uid.filter(|uid| found.is_none_or(|found| found.uid.as_raw() != *uid)) {
             if found.is_some() && !user.allow_uid_change {
@@ -35,7 +38,8 @@ impl Present<'_> {
             }
             options.push(("uid", uid.to_string()));
         }
-        if let Some(group) = user.gid.as_ref().filter(|g| found.is_none_or(|f| gid(g) != Ok(f.gid.as_raw()))) {
+        if let Some(group) = user.gid.as_ref().filter(|g| found.is_none_or(|f| gid(g) != Ok(f.gid.as_raw())))
+        {
             if found.is_some() && !user.allow_gid_change {
                 return Err(fixed("gid"));
             }
@@ -65,8 +69,10 @@ impl Present<'_> {
             return Ok(None);
         }
         let table = fs::read_to_string("/etc/group").context("read /etc/group")?;
-        let has_user = |line: &&str| line.rsplit(':').next().unwrap_or("").split(',').any(|name| name == user.name);
-        let has: BTreeSet<&str> = table.lines().filter(has_user).filter_map(|line| line.split(':').next()).collect();
+        let has_user =
+            |line: &&str| line.rsplit(':').next().unwrap_or("").split(',').any(|name| name == user.name);
+        let has: BTreeSet<&str> =
+            table.lines().filter(has_user).filter_map(|line| line.split(':').next()).collect();
         let optional = user.optional_groups.iter().filter(|name| matches!(find_group(name), Ok(Some(_))));
         let mut wanted: BTreeSet<&str> =
             user.groups.as_deref().unwrap_or_default().iter().chain(optional).map(|name| &**name).collect();
@@ -83,11 +89,16 @@ impl Present<'_> {
         let entry = shadow.lines().find_map(|line| line.strip_prefix(&user.name)?.strip_prefix(':'));
         let has = entry.and_then(|entry| entry.split(':').next()).unwrap_or("");
         let is_unset = has.trim_matches(['!', '*']).is_empty();
-        Ok((has != lines::one_line("a password", wanted)? && (user.enforce_password || is_unset)).then_some(wanted))
+        Ok((has != lines::one_line("a password", wanted)? && (user.enforce_password || is_unset))
+            .then_some(wanted))
     }
 
     fn home_to_make(&self) -> Option<&Path> {
-        self.0.home.as_deref().map(Path::new).filter(|home| self.0.createhome && home.is_absolute() && !home.exists())
+        self.0
+            .home
+            .as_deref()
+            .map(Path::new)
+            .filter(|home| self.0.createhome && home.is_absolute() && !home.exists())
     }
 
     fn add(&self, mut args: Vec<String>) -> Result<()> {
@@ -109,7 +120,9 @@ impl Resource for Present<'_> {
     fn observe(&self, _: &Host) -> Result<Changes> {
         let found = find_user(&self.0.name)?;
         let mut changes = if found.is_none() { change("user", "new") } else { Changes::new() };
-        changes.extend(self.options(found.as_ref())?.into_iter().map(|(key, value)| (key.into(), Value::from(value))));
+        changes.extend(
+            self.options(found.as_ref())?.into_iter().map(|(key, value)| (key.into(), Value::from(value))),
+        );
         changes.extend(self.password_to_set()?.map(|_| ("password".into(), MASK.into())));
         changes.extend(self.home_to_make().map(|home| ("home".into(), home.display().to_string().into())));
         Ok(changes)
@@ -120,7 +133,8 @@ impl Resource for Present<'_> {
         let found = find_user(&user.name)?;
         let options = self.options(found.as_ref())?;
         let spelt = |option| if option == "home" && found.is_none() { "home-dir" } else { option };
-        let mut args: Vec<_> = options.iter().map(|(option, value)| format!("--{}={value}", spelt(*option))).collect();
+        let mut args: Vec<_> =
+            options.iter().map(|(option, value)| format!("--{}={value}", spelt(*option))).collect();
         if !user.unique && options.iter().any(|(option, _)| *option == "uid") {
             args.push("--non-unique".into());
         }

@@ -45,10 +45,14 @@ impl<'a> Attributes<'a> {
         if let Some(user) = self.user.filter(|user| found.is_none_or(|f| account::uid(user) != Ok(f.uid()))) {
             changes.insert("user".into(), user.into());
         }
-        if let Some(group) = self.group.filter(|group| found.is_none_or(|f| account::gid(group) != Ok(f.gid()))) {
+        if let Some(group) =
+            self.group.filter(|group| found.is_none_or(|f| account::gid(group) != Ok(f.gid())))
+        {
             changes.insert("group".into(), group.into());
         }
-        if let Some(mode) = self.mode.filter(|mode| found.is_none_or(|f| !f.is_symlink() && f.mode() & 0o7777 != *mode)) {
+        if let Some(mode) =
+            self.mode.filter(|mode| found.is_none_or(|f| !f.is_symlink() && f.mode() & 0o7777 != *mode))
+        {
             changes.insert("mode".into(), format!("{mode:04o}").into());
         }
         changes
@@ -70,7 +74,8 @@ impl<'a> Attributes<'a> {
         };
         let access = self.access(Some(&found))?;
         if (access.uid, access.gid) != (Some(found.uid()), Some(found.gid())) {
-            lchown(path, access.uid, access.gid).context(format_args!("set the owner of {}", path.display()))?;
+            lchown(path, access.uid, access.gid)
+                .context(format_args!("set the owner of {}", path.display()))?;
         }
         // After the owner, since a change of owner clears the set-id bits.
         if !found.is_symlink() {
@@ -84,7 +89,10 @@ impl<'a> Attributes<'a> {
     /// shared by states that run side by side, so they take after none.
     pub fn of_parents(self, dir_mode: Option<Mode>, setting: Setting) -> Self {
         let searchable = |mode: u32| {
-            [0o700, 0o070, 0o007].iter().filter(|&class| mode & class != 0).fold(mode & 0o777, |m, c| m | (c & 0o111))
+            [0o700, 0o070, 0o007]
+                .iter()
+                .filter(|&class| mode & class != 0)
+                .fold(mode & 0o777, |m, c| m | (c & 0o111))
         };
         let dir_mode = dir_mode.map(|mode| mode.0);
         if setting.state.origin.builtin {
@@ -116,9 +124,10 @@ impl<'a> Attributes<'a> {
         match path.parent().filter(|parent| !parent.is_dir()) {
             None => Ok(()),
             Some(parent) if makedirs => self.make_dirs(parent),
-            Some(parent) => {
-                Err(Failure::Failed(format!("there is no directory {}: add makedirs: True", parent.display())))
-            }
+            Some(parent) => Err(Failure::Failed(format!(
+                "there is no directory {}: add makedirs: True",
+                parent.display()
+            ))),
         }
     }
 }

@@ -17,7 +17,8 @@ pub fn show(old: &[u8], new: &[u8], mode: Option<u32>, show_changes: bool, setti
     if old.len().max(new.len()) > LARGEST {
         return "withheld: the file is large".into();
     }
-    let (Ok(old), Ok(new), false) = (str::from_utf8(old), str::from_utf8(new), old.contains(&0) || new.contains(&0))
+    let (Ok(old), Ok(new), false) =
+        (str::from_utf8(old), str::from_utf8(new), old.contains(&0) || new.contains(&0))
     else {
         return "withheld: the file is binary".into();
     };

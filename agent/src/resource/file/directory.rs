@@ -36,7 +36,11 @@ impl ManagedDirectory<'_> {
     }
 
     fn strays(&self) -> Result<Vec<PathBuf>> {
-        if self.0.clean { strays(&self.0.name, Vec::new(), &self.0.exclude_pat, self.1) } else { Ok(Vec::new()) }
+        if self.0.clean {
+            strays(&self.0.name, Vec::new(), &self.0.exclude_pat, self.1)
+        } else {
+            Ok(Vec::new())
+        }
     }
 
     /// What `recurse` finds amiss below the directory.
@@ -81,7 +85,8 @@ impl Resource for ManagedDirectory<'_> {
         if self.0.recurse.contains(&Inherit::Silent) && !below.is_empty() {
             changes.insert("recursion".into(), format!("{} paths", below.len()).into());
         } else {
-            changes.extend(below.into_iter().map(|(path, _, amiss)| (path.display().to_string(), amiss.into())));
+            changes
+                .extend(below.into_iter().map(|(path, _, amiss)| (path.display().to_string(), amiss.into())));
         }
         changes.extend(removals(&self.strays()?));
         Ok(changes)
@@ -120,13 +125,19 @@ pub fn remove_if_empty(path: &Path) -> Result<Changes> {
 
 /// What `clean` removes: all but `kept`, what matches `excluded`, and the paths of the states that
 /// this one requires and of built-in ones.
-pub fn strays(root: &Path, mut kept: Vec<PathBuf>, excluded: &[String], setting: Setting) -> Result<Vec<PathBuf>> {
+pub fn strays(
+    root: &Path,
+    mut kept: Vec<PathBuf>,
+    excluded: &[String],
+    setting: Setting,
+) -> Result<Vec<PathBuf>> {
     let root = normal_path(root);
     if root.parent().is_none() {
         return Err(Failure::Failed("will not clean /".into()));
     }
     let (states, requisites) = (&setting.plan.states, &setting.state.requisites);
-    let required = requisites.iter().filter(|r| r.kind != RequisiteKind::After).filter_map(|r| states.get(r.target));
+    let required =
+        requisites.iter().filter(|r| r.kind != RequisiteKind::After).filter_map(|r| states.get(r.target));
     for state in required.chain(states.iter().filter(|state| state.origin.builtin)) {
         let key = state.args.get("key").and_then(|key| key.as_str()).filter(|_| state.module == "pki");
         let paths = [state.name.as_str()].into_iter().chain(key).map(|name| normal_path(Path::new(name)));
@@ -134,7 +145,8 @@ pub fn strays(root: &Path, mut kept: Vec<PathBuf>, excluded: &[String], setting:
     }
     let (found, excluded) = (walk(&root)?, Patterns::new(excluded)?);
     let paths = || found.iter().map(|(path, _)| path);
-    let spared: Vec<_> = paths().filter(|path| excluded.matches(path.strip_prefix(&root).unwrap_or(path))).collect();
+    let spared: Vec<_> =
+        paths().filter(|path| excluded.matches(path.strip_prefix(&root).unwrap_or(path))).collect();
     let is_kept = |path: &PathBuf| {
         kept.iter().any(|kept| kept.starts_with(path) || path.starts_with(kept))
             || spared.iter().any(|spared| spared.starts_with(path))
@@ -157,10 +169,17 @@ impl Patterns {
             None => {
                 let swaps = [(r"\*", ".*"), (r"\?", "."), (r"\[!", "[^"), (r"\[", "["), (r"\]", "]")];
                 let escaped = fancy_regex::escape(pattern).into_owned();
-                Regex::new(&format!("^{}$", swaps.iter().fold(escaped, |glob, (from, to)| glob.replace(from, to))))
+                Regex::new(&format!(
+                    "^{}$",
+                    swaps.iter().fold(escaped, |glob, (from, to)| glob.replace(from, to))
+                ))
             }
         };
-        patterns.iter().map(|pattern| compile(pattern).context("read a pattern")).collect::<Result<_>>().map(Self)
+        patterns
+            .iter()
+            .map(|pattern| compile(pattern).context("read a pattern"))
+            .collect::<Result<_>>()
+            .map(Self)
     }
 
     pub fn matches(&self, path: &Path) -> bool {

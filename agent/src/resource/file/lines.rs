@@ -66,7 +66,10 @@ pub fn put(lines: &mut Vec<String>, is_ours: impl Fn(&str) -> bool, line: Option
 
 /// Refuses text that would not stay one field of one line.
 pub fn word<'a>(what: &str, text: &'a str) -> Result<&'a str> {
-    if text.is_empty() || text.starts_with(['-', '#']) || text.contains(|c: char| c.is_whitespace() || c.is_control()) {
+    if text.is_empty()
+        || text.starts_with(['-', '#'])
+        || text.contains(|c: char| c.is_whitespace() || c.is_control())
+    {
         return Err(Failure::Failed(format!("{what} must be one word that does not begin with - or #")));
     }
     Ok(text)
@@ -74,7 +77,11 @@ pub fn word<'a>(what: &str, text: &'a str) -> Result<&'a str> {
 
 /// Refuses text that would not stay on one line.
 pub fn one_line<'a>(what: &str, text: &'a str) -> Result<&'a str> {
-    if text.contains(['\n', '\r', '\0']) { Err(Failure::Failed(format!("{what} must be one line"))) } else { Ok(text) }
+    if text.contains(['\n', '\r', '\0']) {
+        Err(Failure::Failed(format!("{what} must be one line")))
+    } else {
+        Ok(text)
+    }
 }
 
 fn edited(path: &Path, edit: impl FnOnce(&mut Vec<String>)) -> Result<Option<String>> {

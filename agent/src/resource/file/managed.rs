@@ -57,7 +57,8 @@ impl<'a> ManagedFile<'a> {
         let path = if file.follow_symlinks.unwrap_or(true) { resolve(name)? } else { name.to_owned() };
         let found = look(&path)?;
         if found.as_ref().is_some_and(|found| !found.is_file() && !found.is_symlink()) {
-            let remedy = if path == name { "move it away" } else { "add follow_symlinks: False to replace the link" };
+            let remedy =
+                if path == name { "move it away" } else { "add follow_symlinks: False to replace the link" };
             return Err(Failure::Failed(format!("{} is not a regular file: {remedy}", path.display())));
         }
         let old = found.clone().filter(Metadata::is_file);
@@ -74,7 +75,8 @@ impl<'a> ManagedFile<'a> {
             survey.body = self.wanted(Some(&old))?.filter(|new| **new != *old);
             if let Some(new) = &survey.body {
                 let modes = file.mode.map(|mode| mode.0).into_iter().chain(found.map(|found| found.mode()));
-                let shown = diff::show(&old, new, modes.reduce(|a, b| a & b), file.show_changes, self.setting);
+                let shown =
+                    diff::show(&old, new, modes.reduce(|a, b| a & b), file.show_changes, self.setting);
                 survey.changes.insert("diff".into(), shown.into());
             }
         }
@@ -84,7 +86,8 @@ impl<'a> ManagedFile<'a> {
 
     fn wanted(&self, old: Option<&[u8]>) -> Result<Option<Cow<'a, [u8]>>> {
         let Managed { source, source_hash, skip_verify, .. } = &self.file;
-        let source = Source { places: source.as_deref(), hash: source_hash.as_deref(), skip_verify: *skip_verify };
+        let source =
+            Source { places: source.as_deref(), hash: source_hash.as_deref(), skip_verify: *skip_verify };
         match self.body {
             Some(body) => Ok(Some(Cow::Borrowed(body))),
             None if old.is_some_and(|old| source.vouches_for(old)) => Ok(None),
@@ -95,13 +98,17 @@ impl<'a> ManagedFile<'a> {
     /// Lets `check_cmd` judge a draft, so that a refused file never replaces a good one.
     fn check(&self, body: &[u8]) -> Result<()> {
         for check in self.file.check_cmd.iter() {
-            let mut draft = tempfile::Builder::new().suffix(&self.file.tmp_ext).tempfile().context("write a draft")?;
+            let mut draft =
+                tempfile::Builder::new().suffix(&self.file.tmp_ext).tempfile().context("write a draft")?;
             draft.write_all(body).context("write a draft")?;
             let text = format!(r#"{} "$1""#, check.trim_end());
             let mut command = cmd::command(&text, &Cmd::default(), &self.setting.shared.tools)?;
             let output = capture(command.args([Path::new("check_cmd"), draft.path()]), None, None)?;
             if output.code != 0 {
-                return Err(Failure::Failed(format!("check_cmd refused the new content with {}", output.complaint())));
+                return Err(Failure::Failed(format!(
+                    "check_cmd refused the new content with {}",
+                    output.complaint()
+                )));
             }
         }
         Ok(())
@@ -118,7 +125,9 @@ impl Resource for ManagedFile<'_> {
         if let Some(body) = &survey.body {
             let access = attributes.access(survey.old.as_ref())?;
             self.check(body)?;
-            attributes.of_parents(self.file.dir_mode, self.setting).make_parent(&survey.path, self.file.makedirs)?;
+            attributes
+                .of_parents(self.file.dir_mode, self.setting)
+                .make_parent(&survey.path, self.file.makedirs)?;
             hands.write(&survey.path, body, access)?;
         } else {
             attributes.enforce(&survey.path)?;
@@ -129,7 +138,8 @@ impl Resource for ManagedFile<'_> {
     /// A file whose content was left to others stays, as does a directory that took its place.
     fn remove(&self, _: &Host, _: &Hands) -> Result<Changes> {
         let path = absolute(&self.file.name)?;
-        let is_ours = self.file.has_content && self.file.replace && look(path)?.is_some_and(|found| !found.is_dir());
+        let is_ours =
+            self.file.has_content && self.file.replace && look(path)?.is_some_and(|found| !found.is_dir());
         if is_ours { delete(path) } else { Ok(Changes::new()) }
     }
 }

@@ -69,7 +69,9 @@ pub fn walk(directory: &Path) -> Result<Vec<(PathBuf, Metadata)>> {
 pub fn delete(path: &Path) -> Result<Changes> {
     let removed = match look(path)? {
         None => return Ok(Changes::new()),
-        Some(_) if normal_path(path).parent().is_none() => return Err(Failure::Failed("will not remove /".into())),
+        Some(_) if normal_path(path).parent().is_none() => {
+            return Err(Failure::Failed("will not remove /".into()));
+        }
         Some(metadata) if metadata.is_dir() => fs::remove_dir_all(path),
         Some(_) => fs::remove_file(path),
     };

@@ -65,7 +65,9 @@ impl Resource for Touched {
         let (Self(touch), path) = (self, absolute(&self.0.name)?);
         Attributes::default().make_parent(path, touch.makedirs)?;
         let time = |given: Option<u32>| {
-            given.map_or_else(SystemTime::now, |since| SystemTime::UNIX_EPOCH + Duration::from_secs(since.into()))
+            given.map_or_else(SystemTime::now, |since| {
+                SystemTime::UNIX_EPOCH + Duration::from_secs(since.into())
+            })
         };
         let times = FileTimes::new().set_accessed(time(touch.atime)).set_modified(time(touch.mtime));
         let file = if path.exists() { File::open(path) } else { File::create(path) };

@@ -31,9 +31,12 @@ impl Resource for Link<'_> {
         let (Self(link, _), path) = (self, absolute(&self.0.name)?);
         match look(path)? {
             Some(found) if self.is_in_place(path) => Ok(self.owner().differences(Some(&found))),
-            Some(found) if !found.is_symlink() && !link.force && link.backupname.is_none() => Err(Failure::Failed(
-                format!("{} is not a link: add force: True or backupname to replace it", path.display()),
-            )),
+            Some(found) if !found.is_symlink() && !link.force && link.backupname.is_none() => {
+                Err(Failure::Failed(format!(
+                    "{} is not a link: add force: True or backupname to replace it",
+                    path.display()
+                )))
+            }
             _ => Ok(change("target", link.target.display().to_string())),
         }
     }

@@ -61,8 +61,11 @@ impl<'a> Service<'a> {
     /// A static or generated unit can be neither enabled nor disabled, so it is right either way.
     fn enable_step(&self, file_state: &str) -> Option<&'static str> {
         match self.wanted.enabled? {
-            true => (!matches!(file_state, "enabled" | "static" | "alias" | "indirect" | "generated" | "transient"))
-                .then_some("enable"),
+            true => (!matches!(
+                file_state,
+                "enabled" | "static" | "alias" | "indirect" | "generated" | "transient"
+            ))
+            .then_some("enable"),
             false => (file_state == "enabled").then_some("disable"),
         }
     }
@@ -85,14 +88,20 @@ impl<'a> Service<'a> {
         // A unit can be masked both for good and until the next boot.
         for _ in 0..2 {
             match self.mask_step(&file_state) {
-                Some("unmask") if file_state == "masked-runtime" => systemd.relink(&["unmask", "--runtime"], unit)?,
+                Some("unmask") if file_state == "masked-runtime" => {
+                    systemd.relink(&["unmask", "--runtime"], unit)?
+                }
                 Some(verb) => systemd.relink(&[verb], unit)?,
                 None => break,
             }
             file_state = systemd.file_state(unit)?;
         }
-        if file_state.starts_with("masked") && [self.wanted.running, self.wanted.enabled].contains(&Some(true)) {
-            return Err(Failure::Failed(format!("{unit} is masked: unmask it, or give service.running unmask: True")));
+        if file_state.starts_with("masked")
+            && [self.wanted.running, self.wanted.enabled].contains(&Some(true))
+        {
+            return Err(Failure::Failed(format!(
+                "{unit} is masked: unmask it, or give service.running unmask: True"
+            )));
         }
         self.enable_step(&file_state).map_or(Ok(()), |verb| systemd.relink(&[verb], unit))
     }
@@ -100,7 +109,9 @@ impl<'a> Service<'a> {
     fn launch(&self, step: &str) -> Result<()> {
         let (systemd, unit) = (self.systemd(), &self.unit);
         if step == "reload" {
-            systemd.control(&["reload"], unit).map_err(|why| systemd.failure(unit, &format!("did not reload: {why}")))?;
+            systemd
+                .control(&["reload"], unit)
+                .map_err(|why| systemd.failure(unit, &format!("did not reload: {why}")))?;
         } else {
             // A unit that is still starting has read the old files, so a change restarts it too.
             let verb = if self.setting.triggered { "restart" } else { "start" };
@@ -134,7 +145,8 @@ impl Resource for Service<'_> {
             systemd.control(&["stop"], unit)?;
         }
         let is_spared = self.setting.spare_gated && self.restart(&found).is_some_and(|restart| restart.gated);
-        let step = ["start", "restart", "reload"].into_iter().find(|step| found.contains_key(*step) && !is_spared);
+        let step =
+            ["start", "restart", "reload"].into_iter().find(|step| found.contains_key(*step) && !is_spared);
         // Asked before enabling, after which systemd says of every unit that it needs a reload.
         let status = step.map(|_| systemd.status(unit)).transpose()?;
         self.relink()?;
@@ -148,7 +160,8 @@ impl Resource for Service<'_> {
     fn remove(&self, host: &Host, hands: &Hands) -> Result<Changes> {
         let undo = |wanted: Option<bool>| wanted.filter(|wanted| *wanted).map(|_| false);
         let Wanted { running, enabled, masked } = self.wanted;
-        let wanted = Wanted { running: undo(running), enabled: undo(enabled).or(undo(running)), masked: undo(masked) };
+        let wanted =
+            Wanted { running: undo(running), enabled: undo(enabled).or(undo(running)), masked: undo(masked) };
         let opposite = Self::new(&self.unit, wanted, self.setting)?;
         let changes = opposite.apply(host, hands, opposite.observe(host)?)?;
         // Otherwise a unit that failed stays listed after its file has gone.
@@ -157,6 +170,8 @@ impl Resource for Service<'_> {
     }
 
     fn restart(&self, changes: &Changes) -> Option<Restart> {
-        changes.contains_key("restart").then(|| Restart { unit: self.how.name.clone(), gated: self.how.gated })
+        changes
+            .contains_key("restart")
+            .then(|| Restart { unit: self.how.name.clone(), gated: self.how.gated })
     }
 }

@@ -96,7 +96,8 @@ impl Systemd {
     pub fn saw_change(&self, state: &State) {
         let mut doubts = lock(&self.doubts);
         doubts.last_change = Some(Instant::now());
-        doubts.files_changed |= UNIT_DIRECTORIES.iter().any(|directory| Path::new(&state.name).starts_with(directory));
+        doubts.files_changed |=
+            UNIT_DIRECTORIES.iter().any(|directory| Path::new(&state.name).starts_with(directory));
         doubts.is_current &= !matches!(state.module.as_str(), "cmd" | "pkg" | "archive");
     }
 
@@ -161,7 +162,8 @@ impl Systemd {
             let others = lock(&self.starting).clone();
             let status = self.status_since(unit, since, &others)?;
             before = before.min(status.restarts());
-            let failed_starts = status.restarts() - before + u32::from(status.get("SubState") == "auto-restart");
+            let failed_starts =
+                status.restarts() - before + u32::from(status.get("SubState") == "auto-restart");
             let why = if status.is_running() && !status.has_job() {
                 return Ok(());
             } else if status.is_stopped() && !status.has_job() {
