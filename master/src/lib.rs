@@ -1,1 +1,3 @@
 //! The master: store, certificate authority, enrollment and orchestration.
+
+pub mod dns;
