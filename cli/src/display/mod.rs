@@ -1,3 +1,4 @@
 //! Results as people read them.
 
 pub mod report;
+pub mod yaml;

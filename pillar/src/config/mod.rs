@@ -9,6 +9,7 @@ mod problem;
 mod protected;
 mod read;
 mod resolved;
+mod schema;
 mod secrets;
 mod settings;
 mod site;
@@ -25,6 +26,7 @@ use serde_json::{Map, Value};
 pub use self::{
     problem::{Fault, Problem, Problems},
     read::{Parsed, parse},
+    schema::schema,
 };
 
 #[derive(Debug, Clone, PartialEq)]

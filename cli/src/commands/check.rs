@@ -1,0 +1,72 @@
+//! `saltern check`: validates a `cluster.yaml` offline.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use saltern_pillar::config::{self, Parsed};
+use serde_json::json;
+
+use crate::{
+    display::yaml,
+    output::{self, Out},
+};
+
+const DEFAULT_FILE: &str = "/etc/saltern/cluster.yaml";
+
+/// Validates a cluster.yaml offline, and prints it with defaults filled in and every range resolved.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  saltern check cluster.yaml\n  saltern check --schema > cluster.schema.json"
+)]
+pub struct Args {
+    /// A cluster.yaml, or a MetalK8s bootstrap.yaml [default: /etc/saltern/cluster.yaml]
+    file: Option<PathBuf>,
+    /// Print the JSON Schema of cluster.yaml instead
+    #[arg(long, conflicts_with = "file")]
+    schema: bool,
+    /// How to print the result
+    #[arg(long, value_enum, default_value_t)]
+    out: Out,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if args.schema {
+        output::json(&config::schema())?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let path = args.file.as_deref().unwrap_or(Path::new(DEFAULT_FILE));
+    let text = match fs::read_to_string(path) {
+        Ok(text) => text,
+        Err(error) if error.kind() == io::ErrorKind::NotFound && args.file.is_none() => {
+            output::remark(format_args!("note: there is no {DEFAULT_FILE}, so these are the defaults"));
+            String::new()
+        }
+        Err(error) => {
+            let remedy = match error.kind() {
+                io::ErrorKind::InvalidData => "save it as UTF-8",
+                _ => "check the path, and that you may read it",
+            };
+            return Err(output::usage(format_args!("cannot read {}: {error}: {remedy}", path.display())));
+        }
+    };
+    match config::parse(&path.display().to_string(), &text) {
+        Ok(Parsed { config, notes }) => {
+            match args.out {
+                Out::Json => output::json(&config.resolved())?,
+                Out::Text => output::say(yaml::document(&config.resolved())),
+            }
+            notes.iter().for_each(|note| output::remark(format_args!("note: {note}")));
+            Ok(ExitCode::SUCCESS)
+        }
+        Err(problems) => {
+            match args.out {
+                Out::Json => output::json(&json!({"problems": problems}))?,
+                Out::Text => problems.0.iter().for_each(output::complain),
+            }
+            Ok(ExitCode::from(2))
+        }
+    }
+}
