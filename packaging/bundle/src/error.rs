@@ -3,7 +3,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use saltern_model::bundle::FORMAT;
+use saltern_model::{Digest, bundle::FORMAT};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -21,6 +21,17 @@ pub enum Error {
     Incomplete { path: PathBuf, names: Vec<String> },
     #[error("{path} is damaged: the checksum is wrong for {}; copy or build it again", names.join(", "))]
     Damaged { path: PathBuf, names: Vec<String> },
+    /// The recipe cannot be followed as it stands. The message gives the cause and the remedy.
+    #[error("{0}")]
+    Recipe(String),
+    #[error("cannot download {url}: {cause}. Check the version, `proxies` and the network, or use --mirror")]
+    Download { url: String, cause: String },
+    #[error("{url} has SHA-256 {found}, but {published} was published: check the mirror or proxy")]
+    Checksum { url: String, found: Digest, published: Digest },
+    #[error("{program} failed: {said}\nTo build without it, use --from upstream or --from folder")]
+    Tool { program: String, said: String },
+    #[error("cannot bundle {path}: {reason}")]
+    Unfit { path: PathBuf, reason: String },
 }
 
 /// Names the action and its path in an I/O error.

@@ -1,0 +1,100 @@
+//! Writes a bundle. The same files give the same bytes, whoever packs them and whenever.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::{self, BufWriter, Read, Seek, Write},
+    path::{Path, PathBuf},
+    thread,
+};
+
+use saltern_model::{
+    Digest, Hasher,
+    bundle::{Blob, Manifest},
+};
+
+use crate::{BLOBS, MANIFEST};
+
+/// Higher levels save a tenth of the size for several times the wait.
+const ZSTD_LEVEL: i32 = 3;
+
+/// Holds packed blobs until the manifest, which comes before them, is known.
+pub struct Writer {
+    scratch: PathBuf,
+    blobs: BTreeMap<Digest, File>,
+}
+
+impl Writer {
+    /// `scratch` must be on the filesystem that the bundle will be on.
+    pub fn new(scratch: &Path) -> Self {
+        Self { scratch: scratch.to_owned(), blobs: BTreeMap::new() }
+    }
+
+    pub fn pack(&mut self, mut content: impl Read) -> io::Result<Blob> {
+        let mut encoder = zstd::Encoder::new(Tally::new(tempfile::tempfile_in(&self.scratch)?), ZSTD_LEVEL)?;
+        // From one worker up, zstd's output does not depend on their number.
+        encoder.multithread(thread::available_parallelism().map_or(1, |cores| cores.get().min(8) as u32))?;
+        let mut plain = Tally::new(encoder);
+        io::copy(&mut content, &mut plain)?;
+        let (encoder, digest, size) = plain.finish();
+        let (file, packed, packed_size) = encoder.finish()?.finish();
+        self.blobs.insert(packed, file);
+        Ok(Blob { packed, packed_size, digest, size })
+    }
+
+    /// Puts the bundle at `path`, whole or not at all.
+    pub fn finish(self, manifest: &Manifest, path: &Path) -> io::Result<()> {
+        let draft = self.scratch.join("bundle.tar");
+        let mut tar = tar::Builder::new(BufWriter::with_capacity(1 << 20, File::create(&draft)?));
+        let text = serde_json::to_vec_pretty(manifest)?;
+        tar.append_data(&mut header(text.len() as u64, 0o644), MANIFEST, text.as_slice())?;
+        for (digest, mut blob) in self.blobs {
+            blob.rewind()?;
+            tar.append_data(&mut header(blob.metadata()?.len(), 0o644), format!("{BLOBS}{digest}"), blob)?;
+        }
+        tar.into_inner()?.into_inner()?.sync_all()?;
+        fs::rename(draft, path)
+    }
+}
+
+/// A file's header, with neither a time nor an owner.
+pub fn header(size: u64, mode: u32) -> tar::Header {
+    let mut header = tar::Header::new_ustar();
+    header.set_entry_type(tar::EntryType::Regular);
+    header.set_size(size);
+    header.set_mode(mode);
+    header.set_mtime(0);
+    header.set_uid(0);
+    header.set_gid(0);
+    header
+}
+
+/// Hashes and counts what passes through it.
+pub struct Tally<W> {
+    inner: W,
+    hasher: Hasher,
+    size: u64,
+}
+
+impl<W> Tally<W> {
+    pub fn new(inner: W) -> Self {
+        Self { inner, hasher: Hasher::default(), size: 0 }
+    }
+
+    pub fn finish(self) -> (W, Digest, u64) {
+        (self.inner, self.hasher.finish(), self.size)
+    }
+}
+
+impl<W: Write> Write for Tally<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.inner.write(bytes)?;
+        self.hasher.update(&bytes[..written]);
+        self.size += written as u64;
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.inner.flush()
+    }
+}
