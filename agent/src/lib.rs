@@ -1,5 +1,6 @@
 //! The agent: facts, the executor and every kind of resource.
 
+pub mod blobs;
 pub mod executor;
 pub mod facts;
 pub mod host;

@@ -1,8 +1,10 @@
 //! One module for each kind of resource. Each is observe, diff, apply.
 
 mod account;
+mod bundle;
 pub(crate) mod cmd;
 pub mod file;
+mod image;
 mod kmod;
 pub mod process;
 mod service;

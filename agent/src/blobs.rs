@@ -1,0 +1,208 @@
+//! The node's cache of packed blobs, from which it repairs itself with the master down.
+//!
+//! A file here may be unfinished or damaged. Nothing trusts one: it is hashed at every use.
+
+use std::{
+    collections::BTreeSet,
+    fs::{self, File},
+    io::{self, BufReader, Seek, Write},
+    path::PathBuf,
+};
+
+use saltern_model::{Digest, Hasher, Plan, bundle::Blob};
+
+use crate::{
+    host::{Hands, Host},
+    resource::{Context, Failure, Result},
+};
+
+const CHUNK: usize = 1 << 18;
+
+fn directory(host: &Host) -> PathBuf {
+    host.state_dir.join("blobs")
+}
+
+/// A cached blob that has just matched its digest.
+pub struct Verified {
+    file: File,
+    size: u64,
+}
+
+impl Verified {
+    /// The packed digest vouches for the content, so that is not hashed as well.
+    pub fn unpack(self, sink: &mut impl Write) -> io::Result<()> {
+        let content = zstd::Decoder::new(self.file)?;
+        match io::copy(&mut BufReader::with_capacity(CHUNK, content), sink)? {
+            size if size == self.size => Ok(()),
+            size => Err(io::Error::other(format!("it unpacks to {size} bytes, not {}", self.size))),
+        }
+    }
+}
+
+/// Gets a blob from the cache, fetching what the cache lacks of it. `name` is for messages.
+pub fn obtain(host: &Host, hands: &Hands, name: &str, blob: &Blob) -> Result<Verified> {
+    hands.make_dirs(&directory(host))?;
+    let path = directory(host).join(blob.packed.to_string());
+    let caching = format!("cache {name} as {}", path.display());
+    let mut file = File::options().read(true).append(true).create(true).open(&path).context(&caching)?;
+    // Two states may want the same blob at once.
+    file.lock().context(&caching)?;
+
+    for _attempt in 0..2 {
+        let held = file.metadata().context(&caching)?.len();
+        if held < blob.packed_size {
+            hands.supplier.fetch(blob, held, &mut file).map_err(|failure| match failure {
+                Failure::Failed(cause) => Failure::Failed(format!("cannot fetch {name}: {cause}")),
+                not_yet => not_yet,
+            })?;
+        }
+        if digest_of(&file).context(&caching)? == blob.packed {
+            file.rewind().and_then(|()| file.unlock()).context(&caching)?;
+            return Ok(Verified { file, size: blob.size });
+        }
+        file.set_len(0).context(&caching)?;
+    }
+    Err(Failure::Failed(format!(
+        "{name} arrived damaged from the master (blob {}): check its bundle with `saltern bundle verify`",
+        blob.packed.short()
+    )))
+}
+
+/// Hashes a file from its start.
+pub fn digest_of(mut file: &File) -> io::Result<Digest> {
+    let mut hasher = Hasher::default();
+    file.rewind()?;
+    io::copy(&mut BufReader::with_capacity(CHUNK, file), &mut hasher)?;
+    Ok(hasher.finish())
+}
+
+/// Drops the cached blobs that the plan does not name.
+pub fn sweep(host: &Host, _hands: &Hands, plan: &Plan) -> Result<()> {
+    let named =
+        plan.states.iter().filter_map(|state| state.args.get("blob")?["packed"].as_str()?.parse().ok());
+    let wanted: BTreeSet<Digest> = named.collect();
+    let directory = directory(host);
+    let sweeping = format!("clear old blobs from {}", directory.display());
+    let entries = match fs::read_dir(&directory) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        entries => entries.context(&sweeping)?,
+    };
+    for entry in entries {
+        let entry = entry.context(&sweeping)?;
+        if entry.file_name().to_string_lossy().parse().is_ok_and(|digest| !wanted.contains(&digest)) {
+            fs::remove_file(entry.path()).context(&sweeping)?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use std::{
+        collections::VecDeque,
+        sync::{Arc, Mutex},
+    };
+
+    use saltern_model::State;
+    use serde_json::json;
+
+    use super::*;
+    use crate::host::{NoMaster, Supplier};
+
+    pub const CONTENT: &[u8] = b"the bytes of a program, or of an image";
+
+    pub enum Mishap {
+        CutAfter(usize),
+        Damage,
+    }
+
+    /// A master with one blob, whose next transfers go wrong as listed.
+    pub struct Master {
+        packed: Vec<u8>,
+        mishaps: Mutex<VecDeque<Mishap>>,
+        offsets: Mutex<Vec<u64>>,
+    }
+
+    impl Supplier for Master {
+        fn fetch(&self, _: &Blob, offset: u64, sink: &mut dyn Write) -> Result<()> {
+            self.offsets.lock().unwrap().push(offset);
+            let rest = &self.packed[offset as usize..];
+            match self.mishaps.lock().unwrap().pop_front() {
+                None => sink.write_all(rest).context("send"),
+                Some(Mishap::Damage) => sink.write_all(&vec![0; rest.len()]).context("send"),
+                Some(Mishap::CutAfter(length)) => {
+                    sink.write_all(&rest[..length]).unwrap();
+                    Err(Failure::Failed("the connection was lost".into()))
+                }
+            }
+        }
+
+        fn sign(&self, profile: &str, key: &[u8]) -> Result<String> {
+            NoMaster.sign(profile, key)
+        }
+    }
+
+    pub struct Node {
+        pub root: tempfile::TempDir,
+        pub host: Host,
+        pub hands: Hands,
+        pub blob: Blob,
+        master: Arc<Master>,
+    }
+
+    impl Node {
+        pub fn new(mishaps: impl Into<VecDeque<Mishap>>) -> Self {
+            let packed = zstd::encode_all(CONTENT, 0).unwrap();
+            let blob = Blob {
+                packed: Digest::of(&packed),
+                packed_size: packed.len() as u64,
+                digest: Digest::of(CONTENT),
+                size: CONTENT.len() as u64,
+            };
+            let master =
+                Arc::new(Master { packed, mishaps: mishaps.into().into(), offsets: Mutex::default() });
+            let root = tempfile::tempdir().unwrap();
+            let host = Host { state_dir: root.path().join("state"), node: None, peers: Arc::default() };
+            Self { root, host, hands: Hands { supplier: master.clone() }, blob, master }
+        }
+
+        fn content(&self) -> Result<Vec<u8>> {
+            let mut content = Vec::new();
+            obtain(&self.host, &self.hands, "kubelet", &self.blob)?.unpack(&mut content).unwrap();
+            Ok(content)
+        }
+
+        fn offsets(&self) -> Vec<u64> {
+            self.master.offsets.lock().unwrap().clone()
+        }
+    }
+
+    #[test]
+    fn a_transfer_resumes_where_it_broke_off_and_is_not_repeated() {
+        let node = Node::new([Mishap::CutAfter(9)]);
+        assert_eq!(node.content().unwrap_err().to_string(), "cannot fetch kubelet: the connection was lost");
+        assert_eq!(node.content().unwrap(), CONTENT);
+        assert_eq!(node.content().unwrap(), CONTENT);
+        assert_eq!(node.offsets(), [0, 9]);
+    }
+
+    #[test]
+    fn a_damaged_blob_is_fetched_once_more_and_then_refused_by_name() {
+        assert_eq!(Node::new([Mishap::Damage]).content().unwrap(), CONTENT);
+        let node = Node::new([Mishap::Damage, Mishap::Damage]);
+        assert!(node.content().unwrap_err().to_string().starts_with("kubelet arrived damaged"));
+        assert_eq!(node.offsets(), [0, 0]);
+    }
+
+    #[test]
+    fn a_sweep_keeps_what_the_plan_names() {
+        let node = Node::new([]);
+        let args = json!({"blob": node.blob}).as_object().unwrap().clone();
+        let naming = Plan { states: vec![State { args, ..State::default() }], ..Plan::default() };
+        for (plan, left) in [(naming, 1), (Plan::default(), 0)] {
+            node.content().unwrap();
+            sweep(&node.host, &node.hands, &plan).unwrap();
+            assert_eq!(fs::read_dir(directory(&node.host)).unwrap().count(), left);
+        }
+    }
+}
