@@ -1,5 +1,6 @@
 //! One module for each command.
 
+pub mod bundle;
 mod check;
 
 use std::process::ExitCode;
@@ -7,11 +8,14 @@ use std::process::ExitCode;
 #[derive(clap::Subcommand)]
 pub enum Command {
     Check(check::Args),
+    /// Builds, shows or verifies a bundle of Kubernetes binaries and images
+    Bundle(bundle::Args),
 }
 
 impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Bundle(args) => bundle::run(args),
             Self::Check(args) => check::run(args),
         }
     }

@@ -1,0 +1,219 @@
+//! `saltern bundle`: builds, shows and verifies the file that holds every binary and image.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::ExitCode,
+    thread,
+};
+
+use anyhow::anyhow;
+use indicatif::HumanBytes;
+use saltern_bundle::{Arch, Bundle, Error, Proxies, Recipe, Source, Url, Version};
+use saltern_model::bundle::BINARIES;
+use saltern_pillar::config::{self, Config};
+use serde_json::json;
+
+use crate::output::{self, Out, remark, say, usage};
+
+const DEFAULT_FILE: &str = "saltern-bundle.tar";
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  saltern bundle build -o saltern-bundle.tar")]
+pub struct Args {
+    #[command(subcommand)]
+    verb: Verb,
+}
+
+#[derive(clap::Subcommand)]
+enum Verb {
+    /// Gathers every binary and image of one Kubernetes version into one file
+    #[command(after_help = "Examples:\n  saltern bundle build --kubernetes 1.34.3 --arch arm64\n  \
+        saltern bundle build --mirror https://mirror.example/files --image app.tar\n  \
+        saltern bundle build --dir ./binaries")]
+    Build(Box<Build>),
+    /// Lists what a bundle holds, and what it needs of a host
+    #[command(after_help = "Example:\n  saltern bundle show saltern-bundle.tar")]
+    Show(Inspect),
+    /// Checks every part of a bundle against its checksum
+    #[command(after_help = "Example:\n  saltern bundle verify saltern-bundle.tar")]
+    Verify(Inspect),
+}
+
+#[derive(clap::Args)]
+struct Build {
+    /// Where the binaries come from [default: upstream, or packages where micromamba is on PATH]
+    #[arg(long, value_name = "SOURCE")]
+    from: Option<Origin>,
+    /// The folder that holds the binaries
+    #[arg(long, conflicts_with_all = ["mirror", "debian_suite"])]
+    dir: Option<PathBuf>,
+    /// A server that has each release at URL/HOST/PATH; with packages, a Debian archive
+    #[arg(long, value_name = "URL")]
+    mirror: Option<String>,
+    /// With packages, the Debian release that containerd, runc and etcd come from [default: trixie]
+    #[arg(long, value_name = "SUITE")]
+    debian_suite: Option<String>,
+    /// [default: the config's, or 1.34.3]
+    #[arg(long, value_name = "VERSION")]
+    kubernetes: Option<Version>,
+    /// amd64 or arm64
+    #[arg(long, default_value_t = Arch::HOST)]
+    arch: Arch,
+    /// An OCI archive of one more image for every node; may be repeated
+    #[arg(long = "image", value_name = "ARCHIVE")]
+    images: Vec<PathBuf>,
+    /// A cluster.yaml, for its Kubernetes version and its proxies
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The file to write
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_FILE)]
+    output: PathBuf,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Origin {
+    /// The projects' own releases
+    Upstream,
+    /// conda-forge and Debian, through micromamba and apt
+    Packages,
+    /// The folder that --dir names
+    Folder,
+}
+
+#[derive(clap::Args)]
+struct Inspect {
+    /// The bundle
+    #[arg(default_value = DEFAULT_FILE)]
+    file: PathBuf,
+    /// The form of the output
+    #[arg(long, value_enum, default_value_t)]
+    out: Out,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    match args.verb {
+        Verb::Build(options) => {
+            let bundle = build(&options.recipe()?, &options.output)?;
+            say(format_args!("Wrote {}", headline(&bundle)));
+        }
+        Verb::Show(Inspect { file, out }) => match (Bundle::open(&file)?, out) {
+            (bundle, Out::Json) => output::json(&json!({"id": bundle.id(), "manifest": bundle.manifest()}))?,
+            (bundle, Out::Text) => show(&bundle),
+        },
+        Verb::Verify(Inspect { file, out }) => {
+            let verdict = Bundle::open(&file).and_then(|bundle| bundle.verify().map(|()| bundle));
+            match out {
+                Out::Text => say(format_args!("Intact: {}", headline(&verdict?))),
+                Out::Json => {
+                    let error = verdict.as_ref().err().map(Error::to_string);
+                    output::json(&json!({"intact": verdict.is_ok(), "error": error}))?;
+                    return Ok(output::exit(verdict.is_ok()));
+                }
+            }
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Builds the bundle that `saltern bundle build --config` would, for this machine's architecture.
+pub fn build_default(config: &Config, out: &Path) -> anyhow::Result<()> {
+    build(&default_recipe(Some(config))?, out).map(drop)
+}
+
+fn default_recipe(config: Option<&Config>) -> anyhow::Result<Recipe> {
+    let version = config.and_then(|config| config.kubernetes.version.as_deref());
+    let config::Proxies { http, https, no_proxy } = config.map(|c| c.proxies.clone()).unwrap_or_default();
+    Ok(Recipe {
+        source: match saltern_bundle::packages_are_at_hand() {
+            true => Source::Packages { suite: None, mirror: None },
+            false => Source::Upstream { mirror: None },
+        },
+        kubernetes: version.map(str::parse).transpose().map_err(usage)?,
+        arch: Arch::HOST,
+        images: Vec::new(),
+        proxies: Proxies { http, https, no_proxy }.or_environment(),
+    })
+}
+
+impl Build {
+    fn recipe(&self) -> anyhow::Result<Recipe> {
+        let source = self.source()?;
+        let config = self.config.as_deref().map(read_config).transpose()?;
+        let default = default_recipe(config.as_ref())?;
+        Ok(Recipe {
+            source: source.unwrap_or(default.source),
+            kubernetes: self.kubernetes.or(default.kubernetes),
+            arch: self.arch,
+            images: self.images.clone(),
+            proxies: default.proxies,
+        })
+    }
+
+    /// The source that `--from` names or another option implies.
+    fn source(&self) -> anyhow::Result<Option<Source>> {
+        let mirror = self.mirror.as_deref().map(parse_mirror).transpose()?;
+        Ok(Some(match (self.from, self.dir.clone(), self.debian_suite.clone()) {
+            (None, None, None) if mirror.is_none() => return Ok(None),
+            (None | Some(Origin::Upstream), None, None) => Source::Upstream { mirror },
+            (None | Some(Origin::Packages), None, suite) => Source::Packages { suite, mirror },
+            (None | Some(Origin::Folder), Some(folder), _) => Source::Folder(folder),
+            (Some(Origin::Folder), None, _) => return Err(usage("--from folder needs --dir")),
+            (Some(_), Some(_), _) => return Err(usage("--dir goes only with --from folder")),
+            (Some(_), None, Some(_)) => return Err(usage("--debian-suite goes only with --from packages")),
+        }))
+    }
+}
+
+/// Not left to clap, whose message would repeat a password.
+fn parse_mirror(text: &str) -> anyhow::Result<Url> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or_else(|| usage("--mirror takes a URL that begins with http:// or https://"))
+}
+
+fn read_config(path: &Path) -> anyhow::Result<Config> {
+    let name = path.display().to_string();
+    let text =
+        fs::read_to_string(path).map_err(|error| usage(format_args!("cannot read {name}: {error}")))?;
+    Ok(config::parse(&name, &text).map_err(usage)?.config)
+}
+
+/// On a thread of its own, as the builder blocks and the caller may be inside an async runtime.
+fn build(recipe: &Recipe, out: &Path) -> anyhow::Result<Bundle> {
+    let work = || saltern_bundle::build(recipe, out, &|step| remark(step));
+    match thread::scope(|scope| scope.spawn(work).join()).map_err(|_| anyhow!("the builder crashed"))? {
+        Err(Error::Recipe(message)) => Err(usage(message)),
+        built => Ok(built?),
+    }
+}
+
+fn headline(bundle: &Bundle) -> String {
+    let manifest = bundle.manifest();
+    let size = HumanBytes(manifest.blobs().map(|(_, blob)| blob.packed_size).sum());
+    let (path, id) = (bundle.path().display(), bundle.id().short());
+    format!("{path} (Kubernetes {}, {}, {size}, id {id})", manifest.kubernetes(), manifest.arch)
+}
+
+fn show(bundle: &Bundle) {
+    let manifest = bundle.manifest();
+    let binaries = BINARIES.into_iter().filter_map(|(name, project)| {
+        Some((format!("{name} {}", manifest.versions.get(project)?), manifest.binaries.get(name)?))
+    });
+    let images = manifest.images.values().map(|image| (image.reference.clone(), &image.blob));
+    let parts: Vec<_> = binaries.chain(images).collect();
+    let width = parts.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
+
+    say(format_args!("{}\n\n{:width$}  {:>10}  SHA-256", headline(bundle), "PART", "SIZE"));
+    for (name, blob) in parts {
+        say(format_args!(
+            "{name:width$}  {:>10}  {}",
+            HumanBytes(blob.size).to_string(),
+            blob.digest.short()
+        ));
+    }
+    let glibc = (!manifest.glibc.is_empty()).then(|| format!("glibc {} or later", manifest.glibc));
+    let needs: Vec<_> = glibc.into_iter().chain(manifest.libraries.iter().cloned()).collect();
+    if !needs.is_empty() {
+        say(format_args!("\nNodes need {}", needs.join(", ")));
+    }
+}
