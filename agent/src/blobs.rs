@@ -53,7 +53,7 @@ pub fn obtain(host: &Host, hands: &Hands, name: &str, blob: &Blob) -> Result<Ver
         if held < blob.packed_size {
             hands.supplier.fetch(blob, held, &mut file).map_err(|failure| match failure {
                 Failure::Failed(cause) => Failure::Failed(format!("cannot fetch {name}: {cause}")),
-                not_yet => not_yet,
+                other => other,
             })?;
         }
         if digest_of(&file).context(&caching)? == blob.packed {

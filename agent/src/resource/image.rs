@@ -8,9 +8,8 @@ use std::{
 };
 
 use saltern_model::{Changes, action::cluster::ImagePresent};
-use serde_json::json;
 
-use super::{Context, Failure, Resource, Result};
+use super::{Context, Failure, Resource, Result, change};
 use crate::{
     blobs::{self, Verified},
     host::{Hands, Host},
@@ -29,8 +28,8 @@ impl Resource for ImagePresent {
             format!(r#"name=={:?},labels."{ARCHIVE}"=="{digest}",labels."{PINNED}"==pinned"#, self.name);
         // `check` lists only images whose content is complete and unpacked.
         let ready = ctr(self, &["images", "check", "--quiet", &filter], None)?;
-        let missing = !ready.lines().any(|line| line == self.name);
-        Ok(missing.then(|| ("imported".into(), json!(self.name))).into_iter().collect())
+        let is_ready = ready.lines().any(|line| line == self.name);
+        Ok(if is_ready { Changes::new() } else { change("imported", self.name.as_str()) })
     }
 
     fn apply(&self, host: &Host, hands: &Hands, found: Changes) -> Result<Changes> {
@@ -45,9 +44,7 @@ impl Resource for ImagePresent {
     /// Takes away the name, and the pin with it. The kubelet collects the rest once no pod uses it.
     fn remove(&self, _host: &Host, _hands: &Hands) -> Result<Changes> {
         match ctr(self, &["images", "remove", &self.name], None) {
-            Ok(removed) if !removed.trim().is_empty() => {
-                Ok(Changes::from_iter([("removed".into(), json!(self.name))]))
-            }
+            Ok(removed) if !removed.trim().is_empty() => Ok(change("removed", self.name.as_str())),
             Ok(_) | Err(Failure::NotYet { .. }) => Ok(Changes::new()),
             Err(failure) => Err(failure),
         }

@@ -120,6 +120,9 @@ pub fn of<'a>(action: Action, setting: Setting<'a>) -> Result<Box<dyn Resource +
         Action::KmodPresent(kmod) => Box::new(kmod::Modules { kmod, present: true, tools }),
         Action::KmodAbsent(kmod) => Box::new(kmod::Modules { kmod, present: false, tools }),
 
+        Action::BundleInstalled(binary) => Box::new(binary),
+        Action::ImagePresent(image) => Box::new(image),
+
         Action::TestNop(_) => Box::new(pretend(true, false, None)),
         Action::TestSucceedWithoutChanges(test) => Box::new(pretend(true, false, test.comment)),
         Action::TestSucceedWithChanges(test) => Box::new(pretend(true, true, test.comment)),
