@@ -13,14 +13,14 @@ use super::{
 
 pub struct Log<'a> {
     file: &'a str,
-    text: &'a str,
+    lines: Vec<&'a str>,
     pub problems: RefCell<Vec<Problem>>,
     pub notes: RefCell<Vec<Problem>>,
 }
 
 impl<'a> Log<'a> {
     pub fn new(file: &'a str, text: &'a str) -> Self {
-        Self { file, text, problems: RefCell::default(), notes: RefCell::default() }
+        Self { file, lines: text.lines().collect(), problems: RefCell::default(), notes: RefCell::default() }
     }
 }
 
@@ -58,7 +58,7 @@ impl<'a> Field<'a> {
 
     /// The line as it stands in the file, comment included. Never to be shown: it may hold a secret.
     pub fn source_line(&self) -> &str {
-        self.log.text.lines().nth(self.line.saturating_sub(1)).unwrap_or_default()
+        self.log.lines.get(self.line.saturating_sub(1)).unwrap_or(&"")
     }
 
     pub fn is_absent(&self) -> bool {

@@ -12,11 +12,11 @@ const OLDEST_MINOR: u32 = 33;
 
 pub fn choice(text: &str, choices: &[&'static str]) -> Result<&'static str, Fault> {
     choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(text)).ok_or_else(|| {
-        let guess = closest(text, choices.iter().copied()).map(|meant| format!("did you mean {meant}? "));
-        Fault::new(
-            "is not known here",
-            format!("{}choose from {}", guess.unwrap_or_default(), choices.join(", ")),
-        )
+        let remedy = match closest(text, choices.iter().copied()) {
+            Some(meant) => format!("did you mean {meant}?"),
+            None => format!("choose from {}", choices.join(", ")),
+        };
+        Fault::new("is not known here", remedy)
     })
 }
 

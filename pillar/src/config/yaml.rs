@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::Fault;
 
+const NO_BREAK_SPACE: char = '\u{a0}';
 const MAX_DEPTH: usize = 48;
 /// Aliases multiply: a few lines of them can stand for more nodes than memory holds.
 const MAX_NODES: usize = 1_000_000;
@@ -66,6 +67,21 @@ pub fn typed(text: &str) -> Value {
 type Error = (usize, Fault);
 
 pub fn load(text: &str) -> Result<Node, Error> {
+    // The parser stumbles over a no-break space some lines later, and never names it.
+    let tree = document(text);
+    let upto = tree.as_ref().err().map_or(0, |(line, _)| *line);
+    let is_misplaced = |line: &str| !line.trim_start().starts_with('#') && line.contains(NO_BREAK_SPACE);
+    match text.lines().take(upto).position(is_misplaced) {
+        Some(index) => Err((index + 1, no_break_space())),
+        None => tree,
+    }
+}
+
+fn no_break_space() -> Fault {
+    Fault::new("this line has a no-break space, as text from a web page does", "type its spaces again")
+}
+
+fn document(text: &str) -> Result<Node, Error> {
     let parser = Parser::new_from_str(text.trim_start_matches('\u{feff}'));
     let mut loader = Loader { parser, anchors: BTreeMap::new(), copied: 0 };
     let mut root = Node { line: 1, kind: Kind::Null };
@@ -115,6 +131,9 @@ impl<'a> Loader<'a> {
             Event::Scalar(_, _, _, Some(tag)) if !(tag.is_yaml_core_schema() && tag.suffix == "str") => {
                 return refuse("a value that starts with ! is a YAML tag", "put the value in quotes");
             }
+            Event::Scalar(text, ScalarStyle::Plain, ..) if text.contains(":\u{a0}") => {
+                return Err((line, no_break_space()));
+            }
             Event::Scalar(text, style, anchor, tag) => {
                 let plain = style == ScalarStyle::Plain && tag.is_none();
                 let null = plain && matches!(&*text, "" | "~" | "null" | "Null" | "NULL");
@@ -156,6 +175,9 @@ impl<'a> Loader<'a> {
         loop {
             let (key, line) = match self.next()? {
                 (Event::MappingEnd, _) => break,
+                (Event::Scalar(key, ..), line) if key.contains(NO_BREAK_SPACE) => {
+                    return Err((line, no_break_space()));
+                }
                 (Event::Scalar(key, ..), line) => (key.into_owned(), line),
                 (_, line) => {
                     let remedy = "write it as a plain word; fill in any {{ template }} that is left";
