@@ -39,7 +39,7 @@ pub fn read(field: &Field) -> (Kubernetes, NodeSettings) {
     };
     let plain = |field: &Field, rules| component(&field.section(["extraArgs"])[0], &[rules]);
     let audit_rules = if audit.is_some() { protected::AUDIT } else { &[] };
-    let kubernetes = Kubernetes {
+    let mut kubernetes = Kubernetes {
         version: version.parse(syntax::version),
         cluster_domain: domain.parse(syntax::dns_name).unwrap_or_else(|| "cluster.local".into()),
         api_server: component(&api_args, &[protected::API_SERVER, audit_rules]),
@@ -55,6 +55,7 @@ pub fn read(field: &Field) -> (Kubernetes, NodeSettings) {
         extra_files,
     };
     check_authorization(&api_args, &kubernetes.api_server);
+    keep_node_restriction(&api_args, &mut kubernetes.api_server);
     let mut base = NodeSettings::default();
     settings::read_kubelet(&kubelet, &mut base);
     (kubernetes, base)
@@ -103,6 +104,24 @@ fn check_authorization(args: &Field, api_server: &Component) {
             "the cluster's security depends on Node and RBAC",
             "keep both and leave out AlwaysAllow, as in Node,RBAC,Webhook",
         );
+    }
+}
+
+/// An operator's list of admission plugins replaces saltern's, and without this one any kubelet may edit
+/// any node.
+fn keep_node_restriction(args: &Field, api_server: &mut Component) {
+    const PLUGIN: &str = "NodeRestriction";
+    let names_it =
+        |values: &Vec<String>| values.iter().flat_map(|value| value.split(',')).any(|name| name == PLUGIN);
+    if api_server.extra_args.get("disable-admission-plugins").is_some_and(names_it) {
+        args.get("disable-admission-plugins")
+            .fail(format!("the cluster's security depends on {PLUGIN}"), "take it off this list");
+    }
+    if let Some(values) =
+        api_server.extra_args.get_mut("enable-admission-plugins").filter(|values| !names_it(values))
+    {
+        values.push(PLUGIN.into());
+        *values = vec![values.join(",")];
     }
 }
 

@@ -47,13 +47,14 @@ impl Chooser<'_> {
             });
         }
         let primary = config.networks.primary_family();
-        if entry.roles.contains(&Role::ControlPlane)
+        // The API server and etcd each advertise one address, which all their peers must be able to reach.
+        let serving = [Role::ControlPlane, Role::Etcd].into_iter().find(|role| entry.roles.contains(role));
+        if let Some(role) = serving
             && in_family(&chosen, primary).is_none()
             && !plane.is_empty()
         {
-            let need = format!(
-                "a control-plane node needs an {primary} address, the family of the first service range"
-            );
+            let need =
+                format!("the {role} role needs an {primary} address, the family of the first service range");
             let remedy =
                 "give it one, or before bootstrap set networks.pods and networks.services to its family";
             return Err(self.lacks(&plane, primary, &need, remedy));
