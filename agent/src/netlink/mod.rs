@@ -3,6 +3,7 @@
 mod address;
 mod link;
 mod neighbour;
+pub mod nft;
 mod route;
 
 use std::{io, net::IpAddr};

@@ -6,10 +6,12 @@ pub(crate) mod cmd;
 pub mod file;
 mod image;
 mod kmod;
+mod network;
 pub mod process;
 mod service;
 mod setting;
 mod source;
+mod swap;
 mod sysctl;
 mod test;
 
@@ -122,6 +124,12 @@ pub fn of<'a>(action: Action, setting: Setting<'a>) -> Result<Box<dyn Resource +
 
         Action::BundleInstalled(binary) => Box::new(binary),
         Action::ImagePresent(image) => Box::new(image),
+        Action::SwapOff(swap) => Box::new(swap),
+        Action::NetworkAddress(address) => Box::new(address),
+        Action::NetworkRoutes(routes) => Box::new(routes),
+        Action::NetworkBackends(backends) => Box::new(backends),
+        Action::NetworkApiName(name) => Box::new(name),
+        Action::NetworkFirewall(firewall) => Box::new(firewall),
 
         Action::TestNop(_) => Box::new(pretend(true, false, None)),
         Action::TestSucceedWithoutChanges(test) => Box::new(pretend(true, false, test.comment)),

@@ -2,6 +2,7 @@
 
 pub mod bundle;
 mod check;
+pub mod proxy;
 
 use std::process::ExitCode;
 
@@ -10,6 +11,7 @@ pub enum Command {
     Check(check::Args),
     /// Builds, shows or verifies a bundle of Kubernetes binaries and images
     Bundle(bundle::Args),
+    Proxy(proxy::Args),
 }
 
 impl Command {
@@ -17,6 +19,7 @@ impl Command {
         match self {
             Self::Bundle(args) => bundle::run(args),
             Self::Check(args) => check::run(args),
+            Self::Proxy(args) => proxy::run(args),
         }
     }
 }

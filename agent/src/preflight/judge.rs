@@ -1,0 +1,186 @@
+//! The checks of the network, of what is installed already, and of the machine's means.
+
+use std::time::{Duration, SystemTime};
+
+use ipnet::IpNet;
+use saltern_model::{Cni, Role, ports};
+
+use super::{Expectation, Snapshot, snapshot::Port, version, when};
+use crate::netlink::{Link, Route};
+
+type Verdict = Vec<(String, String)>;
+
+pub fn routes(machine: &Snapshot, expected: &Expectation) -> Verdict {
+    if let Some(error) = &machine.routes_error {
+        return when(
+            true,
+            format!("cannot read the routing table: {error}"),
+            "run this where netlink is allowed",
+        );
+    }
+    let clashes = |range: &IpNet, (route, link): &(Route, Link)| {
+        // VPNs and IPv6 routers spell a default route as a few vast ones.
+        let is_default = route.to.prefix_len() <= 3;
+        // Sites null-route their whole block, so that its unused parts do not loop.
+        let covers = route.to.contains(range) && route.link != 0;
+        let of_other_cni =
+            expected.cni == Cni::None && (link.serves_pods() || !machine.cni_configs.is_empty());
+        let inside = range.contains(&route.to) && !of_other_cni;
+        (covers || inside)
+            && !(is_default || route.is_ours() || link.is_ours() || of_other_cni && route.to == *range)
+    };
+    let ranges = [("pods", &expected.pods), ("services", &expected.services)];
+    let ranges = ranges.into_iter().flat_map(|(key, ranges)| ranges.iter().map(move |range| (key, range)));
+    ranges
+        .filter_map(|(key, range)| {
+            let (route, link) = machine.routes.iter().find(|pair| clashes(range, pair))?;
+            let on = if link.name.is_empty() { String::new() } else { format!(" on {}", link.name) };
+            Some((
+                format!("networks.{key} {range} overlaps this host's route {route}{on}"),
+                format!("set networks.{key} in cluster.yaml to a range that the site does not use, or remove the route"),
+            ))
+        })
+        .collect()
+}
+
+pub fn ports(machine: &Snapshot, _: &Expectation) -> Verdict {
+    let held = machine.listeners.iter().filter_map(|(Port { protocol, number, user }, holder)| {
+        let holder = match holder {
+            Some(process) if process.ours => return None,
+            Some(process) => process.to_string(),
+            // The kernel's own socket, which VXLAN devices share.
+            None if *number == ports::VXLAN => return None,
+            None => "an unknown process".into(),
+        };
+        let protocol = protocol.to_uppercase();
+        let problem = format!("{protocol} port {number}, which {user} needs, is held by {holder}");
+        Some((problem, "stop that program, or move it to another port".into()))
+    });
+    held.collect()
+}
+
+pub fn peers(machine: &Snapshot, _: &Expectation) -> Verdict {
+    let explain = |(peer, error): &(std::net::SocketAddr, String)| {
+        let remedy = format!(
+            "check that the node is up, and that no firewall on the way drops TCP port {}",
+            peer.port()
+        );
+        (format!("cannot reach {peer}: {error}"), remedy)
+    };
+    machine.unreachable.iter().map(explain).collect()
+}
+
+pub fn accept_ra(machine: &Snapshot, expected: &Expectation) -> Verdict {
+    let forwards = expected.pods.iter().any(|range| range.addr().is_ipv6());
+    let explain = |link| {
+        (
+            format!(
+                "{link} would lose its IPv6 default route: a kernel that forwards ignores router advertisements"
+            ),
+            format!("set net/ipv6/conf/{link}/accept_ra = 2 in /etc/sysctl.d, and run sysctl --system"),
+        )
+    };
+    machine.advertised_links.iter().filter(|_| forwards).map(explain).collect()
+}
+
+pub fn runtime(machine: &Snapshot, _: &Expectation) -> Verdict {
+    let rivals = machine.rivals.iter().map(|rival| {
+        (
+            format!("{rival}, and is not saltern's"),
+            "stop and uninstall it: saltern brings its own runtime and kubelet".into(),
+        )
+    });
+    let drop_ins = machine.kubeadm_drop_ins.iter().map(|path| {
+        (
+            format!("{} would override the kubelet's unit", path.display()),
+            "uninstall kubeadm, or remove the file".into(),
+        )
+    });
+    rivals.chain(drop_ins).collect()
+}
+
+pub fn cni_config(machine: &Snapshot, expected: &Expectation) -> Verdict {
+    let remedy = "move the file away, or set networks.cni: none to keep that CNI";
+    let configs = machine.cni_configs.iter().filter(|_| expected.cni != Cni::None);
+    configs
+        .map(|path| (format!("{} configures another pod network", path.display()), remedy.into()))
+        .collect()
+}
+
+pub fn etcd_data(machine: &Snapshot, _: &Expectation) -> Verdict {
+    let remedy = "move the folder aside, or choose another data directory in cluster.yaml";
+    let explain = |folder| (format!("{folder} holds etcd data that saltern did not make"), remedy.into());
+    machine.etcd_data.iter().map(explain).collect()
+}
+
+pub fn tools(machine: &Snapshot, _: &Expectation) -> Verdict {
+    let mut verdict = when(!machine.systemd, "systemd is not running", "use a host that boots with systemd");
+    verdict.extend(machine.missing_tools.iter().map(|&tool| {
+        let package = if tool == "nft" { "nftables" } else { "util-linux (mount on Debian)" };
+        (format!("{tool} is not installed"), format!("install the package {package}"))
+    }));
+    if let Some(found) = machine.nft_version.as_ref().filter(|found| version(found) < vec![1, 0, 1]) {
+        verdict
+            .push((format!("nft is version {found}, and kube-proxy needs 1.0.1"), "upgrade nftables".into()));
+    }
+    verdict
+}
+
+pub fn libraries(machine: &Snapshot, expected: &Expectation) -> Verdict {
+    let found = machine.glibc.as_deref();
+    let mut verdict = when(
+        version(found.unwrap_or_default()) < version(&expected.glibc),
+        format!("the bundle needs glibc {}, and this host has {}", expected.glibc, found.unwrap_or("none")),
+        "upgrade the host, or build the bundle from the upstream releases",
+    );
+    verdict.extend(machine.missing_libraries.iter().map(|library| {
+        (
+            format!("the bundle needs {library}, which this host lacks"),
+            "install the package that provides it".into(),
+        )
+    }));
+    verdict
+}
+
+pub fn disk(machine: &Snapshot, _: &Expectation) -> Verdict {
+    let needed = if machine.installed { 512 } else { 2048 };
+    let faults = machine.disks.iter().filter_map(|disk| {
+        let (fault, remedy) = if disk.read_only {
+            ("is read-only".into(), "mount it writable")
+        } else if disk.noexec {
+            ("does not let programs run".into(), "mount it without noexec")
+        } else if disk.free_mib < needed {
+            (
+                format!("has {} MiB free, and a node needs {needed}", disk.free_mib),
+                "free some space, or grow it",
+            )
+        } else {
+            return None;
+        };
+        Some((format!("the file system for {} {fault}", disk.path), remedy.into()))
+    });
+    faults.collect()
+}
+
+pub fn memory(machine: &Snapshot, expected: &Expectation) -> Verdict {
+    // What machines sold as 2 GB and as 512 MB have left once the kernel has had its share.
+    let (needed, kind) = if expected.roles.contains(&Role::ControlPlane) {
+        (1700, "a control-plane node")
+    } else {
+        (400, "a node")
+    };
+    let problem = format!("this host has {} MiB of memory, and {kind} needs {needed}", machine.memory_mib);
+    when(machine.memory_mib < needed, problem, "give it more memory")
+}
+
+pub fn clock(machine: &Snapshot, _: &Expectation) -> Verdict {
+    const YEAR: u64 = 31_556_952;
+    // From 2025, before saltern was written, to 2070.
+    let plausible = Duration::from_secs(55 * YEAR)..Duration::from_secs(100 * YEAR);
+    let shown = humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + machine.since_1970);
+    when(
+        !plausible.contains(&machine.since_1970),
+        format!("the clock says {shown}, so certificates would be valid at the wrong time"),
+        "set the clock, and keep it right with NTP",
+    )
+}

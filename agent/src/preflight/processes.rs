@@ -1,0 +1,103 @@
+//! What runs on this machine, and which of it is saltern's.
+
+use std::{
+    fmt, fs,
+    path::{Path, PathBuf},
+};
+
+use super::entries;
+use crate::facts::read;
+
+pub const HOME: &str = "/opt/saltern";
+const HEADER: &str = "# Managed by saltern.";
+const UNITS: &str = "/etc/systemd/system";
+/// Programs and units that would fight saltern's over the same sockets, folders and rules.
+const RIVALS: [&str; 11] = [
+    "containerd",
+    "docker",
+    "dockerd",
+    "crio",
+    "kubelet",
+    "kube-proxy",
+    "k3s",
+    "k3s-server",
+    "k3s-agent",
+    "rke2",
+    "k0s",
+];
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Process {
+    pub id: i32,
+    pub parent: i32,
+    /// At most 15 bytes of it.
+    pub name: String,
+    /// Empty where it is not ours to see.
+    pub program: PathBuf,
+    /// It is saltern, or was installed by it.
+    pub ours: bool,
+}
+
+impl Process {
+    /// None once it has ended, reaped or not.
+    pub fn with_id(id: i32) -> Option<Self> {
+        let stat = read(format!("/proc/{id}/stat"));
+        // The name is in brackets and may hold anything, brackets included.
+        let (name, rest) = stat.split_once('(')?.1.rsplit_once(')')?;
+        let mut fields = rest.split_whitespace();
+        fields.next().filter(|&state| state != "Z")?;
+        let program = fs::read_link(format!("/proc/{id}/exe")).unwrap_or_default();
+        let home = fs::canonicalize(HOME).unwrap_or_else(|_| HOME.into());
+        let is_saltern =
+            program.file_name().is_some_and(|file| file.to_string_lossy().starts_with("saltern"));
+        let ours = is_saltern || program.starts_with(home);
+        Some(Self { id, parent: fields.next()?.parse().ok()?, name: name.into(), program, ours })
+    }
+
+    pub fn all() -> Vec<Self> {
+        let ids = entries("/proc").into_iter().filter_map(|path| path.file_name()?.to_str()?.parse().ok());
+        ids.filter_map(Self::with_id).collect()
+    }
+
+    /// This process, its parent, and so on up.
+    pub fn lineage() -> impl Iterator<Item = Self> {
+        std::iter::successors(Self::with_id(std::process::id() as i32), |child| Self::with_id(child.parent))
+    }
+
+    pub fn has_socket(&self, inode: &str) -> bool {
+        let socket = PathBuf::from(format!("socket:[{inode}]"));
+        entries(format!("/proc/{}/fd", self.id))
+            .iter()
+            .any(|fd| fs::read_link(fd).is_ok_and(|open| open == socket))
+    }
+
+    fn is_contained(&self) -> bool {
+        fs::read_link(format!("/proc/{}/ns/pid", self.id)).ok() != fs::read_link("/proc/self/ns/pid").ok()
+    }
+}
+
+impl fmt::Display for Process {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} (process {})", self.name.escape_debug(), self.id)
+    }
+}
+
+pub fn is_enabled(unit: &str) -> bool {
+    Path::new(UNITS).join("multi-user.target.wants").join(unit).exists()
+}
+
+/// Each container runtime or kubelet that is not saltern's and runs, or would at the next boot.
+pub fn rivals(processes: &[Process]) -> Vec<String> {
+    let rival = |name: &str| {
+        let runs = |process: &&Process| process.name == name && !process.ours && !process.is_contained();
+        if let Some(process) = processes.iter().find(runs) {
+            return Some(format!("{process} is running"));
+        }
+        let unit = format!("{name}.service");
+        // Empty if there is none, or if it is masked.
+        let local = read(Path::new(UNITS).join(&unit));
+        let is_foreign = if local.is_empty() { is_enabled(&unit) } else { !local.starts_with(HEADER) };
+        is_foreign.then(|| format!("{unit} is set up"))
+    };
+    RIVALS.into_iter().filter_map(rival).collect()
+}

@@ -1,0 +1,251 @@
+//! All that preflight looks at, gathered once so that judging it is pure.
+
+use std::{
+    collections::BTreeSet,
+    fs, io,
+    net::{SocketAddr, TcpStream},
+    path::{Path, PathBuf},
+    thread,
+    time::{Duration, SystemTime},
+};
+
+use nix::sys::statvfs::{FsFlags, statvfs};
+use saltern_model::{Cni, Role, ports};
+
+use super::{
+    Expectation, entries,
+    kernel::Kernel,
+    obstacles::Obstacles,
+    processes::{self, HOME, Process},
+};
+use crate::{
+    facts::{self, read},
+    netlink::{Link, Netlink, Route},
+    tool,
+};
+
+#[derive(Debug, Default)]
+pub struct Snapshot {
+    /// Each with the link that it leaves by.
+    pub routes: Vec<(Route, Link)>,
+    pub routes_error: Option<String>,
+    /// Links whose default route comes from advertisements that a forwarding kernel would ignore.
+    pub advertised_links: Vec<String>,
+    /// Of the ports that this node needs, those that are in use.
+    pub listeners: Vec<(Port, Option<Process>)>,
+    pub unreachable: Vec<(SocketAddr, String)>,
+    pub rivals: Vec<String>,
+    /// Not saltern's, like the two below.
+    pub kubeadm_drop_ins: Vec<PathBuf>,
+    pub cni_configs: Vec<PathBuf>,
+    pub etcd_data: Vec<String>,
+    pub obstacles: Obstacles,
+    pub systemd: bool,
+    pub missing_tools: Vec<&'static str>,
+    pub nft_version: Option<String>,
+    pub missing_libraries: Vec<String>,
+    pub glibc: Option<String>,
+    pub kernel: Kernel,
+    pub disks: Vec<Disk>,
+    /// saltern's binaries already take up their share of the disk.
+    pub installed: bool,
+    pub memory_mib: u64,
+    pub since_1970: Duration,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Port {
+    pub protocol: &'static str,
+    pub number: u16,
+    pub user: &'static str,
+}
+
+#[derive(Debug, Default)]
+pub struct Disk {
+    pub path: String,
+    pub free_mib: u64,
+    pub read_only: bool,
+    pub noexec: bool,
+}
+
+impl Snapshot {
+    pub fn take(expected: &Expectation) -> Self {
+        thread::scope(|scope| {
+            let knocks: Vec<_> = expected.peers.iter().map(|peer| scope.spawn(|| knock(*peer))).collect();
+            let local = Self::local(expected);
+            Self { unreachable: knocks.into_iter().filter_map(|knock| knock.join().ok()?).collect(), ..local }
+        })
+    }
+
+    fn local(expected: &Expectation) -> Self {
+        let processes = Process::all();
+        let (routes, routes_error) =
+            routes().map_or_else(|error| (Vec::new(), Some(error.to_string())), |all| (all, None));
+        let swapoff = (read("/proc/swaps").lines().count() > 1).then_some("swapoff");
+        let tools = ["nft", "mount", "umount"].into_iter().chain(swapoff);
+        let second_word = |tool, argument| {
+            Some(
+                tool::run(tool, [argument])
+                    .ok()?
+                    .split_whitespace()
+                    .nth(1)?
+                    .trim_start_matches('v')
+                    .to_owned(),
+            )
+        };
+        let is_foreign_etcd =
+            |folder: &Path| folder.join("member").is_dir() && !folder.join("saltern-member").exists();
+        Self {
+            advertised_links: routes
+                .iter()
+                .filter(|pair| is_fragile(pair))
+                .map(|(_, link)| link.name.clone())
+                .collect(),
+            routes,
+            routes_error,
+            listeners: listeners(expected, &processes),
+            unreachable: Vec::new(),
+            rivals: processes::rivals(&processes),
+            kubeadm_drop_ins: ["/etc", "/usr/lib"]
+                .map(|root| PathBuf::from(format!("{root}/systemd/system/kubelet.service.d/10-kubeadm.conf")))
+                .into_iter()
+                .filter(|path| path.exists())
+                .collect(),
+            cni_configs: entries("/etc/cni/net.d").into_iter().filter(|path| is_foreign_cni(path)).collect(),
+            etcd_data: expected
+                .data_dirs
+                .iter()
+                .filter(|folder| is_foreign_etcd(folder.as_ref()))
+                .cloned()
+                .collect(),
+            obstacles: Obstacles::find(&processes),
+            systemd: Path::new("/run/systemd/system").is_dir(),
+            missing_tools: tools.filter(|name| tool::find(name).is_none()).collect(),
+            nft_version: second_word("nft", "--version"),
+            missing_libraries: missing_libraries(&expected.libraries),
+            glibc: second_word("getconf", "GNU_LIBC_VERSION"),
+            kernel: Kernel::find(),
+            disks: disks(expected),
+            installed: !entries(HOME).is_empty(),
+            memory_mib: facts::memory_mib(),
+            since_1970: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+        }
+    }
+}
+
+/// A refusal shows that the way is clear: the peer's server may simply not have started yet.
+fn knock(peer: SocketAddr) -> Option<(SocketAddr, String)> {
+    let error = TcpStream::connect_timeout(&peer, Duration::from_millis(750)).err()?;
+    (error.kind() != io::ErrorKind::ConnectionRefused).then(|| (peer, error.to_string()))
+}
+
+fn routes() -> io::Result<Vec<(Route, Link)>> {
+    let netlink = Netlink::open()?;
+    let links = netlink.links()?;
+    let link_of =
+        |route: &Route| links.iter().find(|link| link.index == route.link).cloned().unwrap_or_default();
+    Ok(netlink.routes()?.into_iter().map(|route| (route, link_of(&route))).collect())
+}
+
+fn is_fragile((route, link): &(Route, Link)) -> bool {
+    const FROM_ADVERTISEMENT: u8 = 9;
+    route.protocol == FROM_ADVERTISEMENT
+        && route.to.prefix_len() == 0
+        && read(format!("/proc/sys/net/ipv6/conf/{}/accept_ra", link.name)).trim() == "1"
+}
+
+fn is_foreign_cni(path: &Path) -> bool {
+    let is_config =
+        path.extension().is_some_and(|kind| kind == "conf" || kind == "conflist" || kind == "json");
+    is_config && !path.ends_with("10-saltern.conflist")
+}
+
+fn needed_ports(expected: &Expectation) -> impl Iterator<Item = Port> {
+    let has = |role| expected.roles.contains(&role);
+    // Another CNI may stand in for kube-proxy, on its ports.
+    let own_network = expected.cni != Cni::None;
+    [
+        (true, "tcp", ports::API_PROXY, "saltern-proxy"),
+        (true, "tcp", ports::KUBELET, "the kubelet"),
+        (true, "tcp", 10248, "the kubelet"),
+        (own_network, "tcp", 10249, "kube-proxy"),
+        (own_network, "tcp", 10256, "kube-proxy"),
+        (expected.cni == Cni::Vxlan, "udp", ports::VXLAN, "the pod network"),
+        (has(Role::Master), "udp", ports::MASTER, "saltern's master"),
+        (has(Role::ControlPlane), "tcp", ports::API, "the API server"),
+        (has(Role::ControlPlane), "tcp", 10257, "the controller manager"),
+        (has(Role::ControlPlane), "tcp", 10259, "the scheduler"),
+        (has(Role::Etcd), "tcp", ports::ETCD_CLIENT, "etcd"),
+        (has(Role::Etcd), "tcp", ports::ETCD_PEER, "etcd"),
+    ]
+    .into_iter()
+    .filter_map(|(needed, protocol, number, user)| needed.then_some(Port { protocol, number, user }))
+}
+
+fn listeners(expected: &Expectation, processes: &[Process]) -> Vec<(Port, Option<Process>)> {
+    let table = |protocol| read(format!("/proc/net/{protocol}")) + &read(format!("/proc/net/{protocol}6"));
+    let (tcp, udp) = (table("tcp"), table("udp"));
+    // Ours come first: on a node that is set up, that spares reading every process's descriptors.
+    let (ours, others): (Vec<_>, Vec<_>) = processes.iter().partition(|process| process.ours);
+    let mut found = Vec::new();
+    for port in needed_ports(expected) {
+        for inode in listening(if port.protocol == "tcp" { &tcp } else { &udp }, port.number) {
+            found.push((
+                port,
+                ours.iter().chain(&others).copied().find(|process| process.has_socket(inode)).cloned(),
+            ));
+        }
+    }
+    found.dedup();
+    found
+}
+
+/// The inodes of the sockets in a `/proc/net` table that wait for others on `port`.
+pub fn listening(table: &str, port: u16) -> Vec<&str> {
+    const LISTENING: &str = "0A";
+    const UNCONNECTED: &str = "07";
+    let suffix = format!(":{port:04X}");
+    let rows =
+        table.lines().filter(|row| row.contains(&suffix)).map(|row| Vec::from_iter(row.split_whitespace()));
+    rows.filter_map(|row| match row[..] {
+        [_, local, _, LISTENING | UNCONNECTED, _, _, _, _, _, inode, ..] if local.ends_with(&suffix) => {
+            Some(inode)
+        }
+        _ => None,
+    })
+    .collect()
+}
+
+fn missing_libraries(needed: &BTreeSet<String>) -> Vec<String> {
+    let cache = tool::run("ldconfig", ["-p"]).unwrap_or_default();
+    let cached: BTreeSet<_> = cache.lines().filter_map(|line| line.split_whitespace().next()).collect();
+    // The loader also looks here, whatever its cache says.
+    let multiarch = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
+    let folders = ["/lib64", "/usr/lib64", "/lib", "/usr/lib", &multiarch];
+    let is_there = |name: &str| {
+        cached.contains(name) || folders.iter().any(|folder| Path::new(folder).join(name).exists())
+    };
+    needed.iter().filter(|name| !is_there(name)).cloned().collect()
+}
+
+/// One for each file system, under the first folder that will be on it.
+fn disks(expected: &Expectation) -> Vec<Disk> {
+    use std::os::unix::fs::MetadataExt;
+    let mut devices = BTreeSet::new();
+    let describe = |path: &str| {
+        let (existing, metadata) =
+            Path::new(path).ancestors().find_map(|at| Some((at, fs::metadata(at).ok()?)))?;
+        let status = statvfs(existing).ok().filter(|_| devices.insert(metadata.dev()))?;
+        Some(Disk {
+            path: path.into(),
+            free_mib: status.blocks_available().saturating_mul(status.fragment_size()) >> 20,
+            read_only: status.flags().contains(FsFlags::ST_RDONLY),
+            noexec: path == HOME && status.flags().contains(FsFlags::ST_NOEXEC),
+        })
+    };
+    [HOME, "/var/lib/saltern"]
+        .into_iter()
+        .chain(expected.data_dirs.iter().map(String::as_str))
+        .filter_map(describe)
+        .collect()
+}

@@ -1,0 +1,73 @@
+use std::{net::SocketAddr, path::Path};
+
+use saltern_model::{Changes, Family, action::cluster::NetworkBackends, ports};
+
+use super::{control_planes, delete, has_family, not_yet, own, read_or_empty, record_lines, write};
+use crate::{
+    host::{Hands, Host},
+    proxy::LOCAL_API,
+    resource::{Resource, Result},
+};
+
+impl Resource for NetworkBackends {
+    fn observe(&self, host: &Host) -> Result<Changes> {
+        let mut changes = Changes::new();
+        record_lines(
+            &mut changes,
+            "backends",
+            &read_or_empty(Path::new(&self.name))?,
+            wanted(host)?.as_bytes(),
+        );
+        Ok(changes)
+    }
+
+    fn apply(&self, host: &Host, hands: &Hands, found: Changes) -> Result<Changes> {
+        write(hands, Path::new(&self.name), &wanted(host)?).map(|()| found)
+    }
+
+    fn remove(&self, _: &Host, _: &Hands) -> Result<Changes> {
+        let mut changes = Changes::new();
+        delete(Path::new(&self.name), &mut changes).map(|()| changes)
+    }
+}
+
+/// One line for each API server: its address, then the name of its node.
+fn wanted(host: &Host) -> Result<String> {
+    let own = own(host)?;
+    let lines = control_planes(host).filter_map(|(name, peer)| {
+        let address = if host.node.as_ref() == Some(name) {
+            LOCAL_API
+        } else {
+            let shared = peer.addresses.iter().find(|&&address| has_family(own, Family::of(address)))?;
+            SocketAddr::new(*shared, ports::API)
+        };
+        Some(format!("{address} {name}\n"))
+    });
+    Some(lines.collect::<String>())
+        .filter(|text| !text.is_empty())
+        .ok_or_else(|| not_yet("no control-plane node has an address of a family that this node has".into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::sample, *};
+
+    #[test]
+    fn the_own_server_is_on_loopback_and_the_others_in_a_shared_family() {
+        let host = sample::host(&[
+            ["cp1", "control-plane", "2001:db8::1", ""],
+            ["cp2", "control-plane", "192.0.2.2 2001:db8::2", ""],
+            ["w1", "worker", "2001:db8::3", ""],
+        ]);
+        let folder = tempfile::tempdir().unwrap();
+        let state = NetworkBackends { name: folder.path().join("new/backends").display().to_string() };
+        state.apply(&host, &sample::hands(), state.observe(&host).unwrap()).unwrap();
+        let written = std::fs::read_to_string(&state.name).unwrap();
+        assert_eq!(written, "127.0.0.1:6443 cp1\n[2001:db8::2]:6443 cp2\n");
+        assert!(state.observe(&host).unwrap().is_empty());
+
+        let before_the_table = Host { peers: Default::default(), ..host.clone() };
+        assert!(matches!(state.observe(&before_the_table), Err(crate::resource::Failure::NotYet { .. })));
+        assert_eq!(state.remove(&host, &sample::hands()).unwrap().len(), 1);
+    }
+}

@@ -1,0 +1,82 @@
+use std::path::{Path, PathBuf};
+
+use saltern_model::{Changes, Digest, action::cluster::NetworkFirewall};
+
+use super::{
+    delete, own, read_or_empty, record_lines,
+    ruleset::{CLEAR, Ruleset},
+    write,
+};
+use crate::{
+    facts::has_ipv6,
+    host::{Hands, Host},
+    netlink::nft,
+    preflight::ssh,
+    resource::{Context, Resource, Result},
+};
+
+const TABLE: &str = "inet saltern";
+
+impl Resource for NetworkFirewall {
+    fn observe(&self, host: &Host) -> Result<Changes> {
+        let wanted = render(self, host)?;
+        let mut changes = Changes::new();
+        record_lines(&mut changes, "file", &read_or_empty(Path::new(&self.name))?, wanted.as_bytes());
+        let receipt = read_or_empty(&receipt(host))?;
+        match (live()?, receipt.strip_prefix(heading(&wanted).as_bytes())) {
+            (None, _) => drop(changes.insert("table".into(), "created".into())),
+            (Some(_), None) => drop(changes.insert("table".into(), "replaced".into())),
+            (Some(live), Some(loaded)) => record_lines(&mut changes, "table", live.as_bytes(), loaded),
+        }
+        Ok(changes)
+    }
+
+    fn apply(&self, host: &Host, hands: &Hands, found: Changes) -> Result<Changes> {
+        let wanted = render(self, host)?;
+        // Loaded first, so that rules the kernel refuses never reach the file for the next boot.
+        nft::load(&wanted).context(format_args!("load the nftables table {TABLE}"))?;
+        let loaded = live()?.unwrap_or_default();
+        write(hands, Path::new(&self.name), &wanted)?;
+        write(hands, &receipt(host), &(heading(&wanted) + &loaded))?;
+        Ok(found)
+    }
+
+    fn remove(&self, host: &Host, _: &Hands) -> Result<Changes> {
+        let mut changes = Changes::new();
+        delete(Path::new(&self.name), &mut changes)?;
+        if live()?.is_some() {
+            nft::load(CLEAR).context(format_args!("delete the nftables table {TABLE}"))?;
+            changes.insert("table".into(), "removed".into());
+        }
+        delete(&receipt(host), &mut Changes::new()).map(|()| changes)
+    }
+
+    fn note(&self, _: &Host) -> Option<String> {
+        let ranges = self.api.iter().chain(&self.ssh).flatten().filter(|range| range.addr().is_ipv6());
+        let ranges: std::collections::BTreeSet<_> = ranges.map(ToString::to_string).collect();
+        (!ranges.is_empty() && !has_ipv6())
+            .then(|| format!("left out {}: this host has no IPv6", Vec::from_iter(ranges).join(", ")))
+    }
+}
+
+fn render(state: &NetworkFirewall, host: &Host) -> Result<String> {
+    // Filtering before the peers are known would shut them out.
+    if state.api.is_some() || state.ssh.is_some() {
+        own(host)?;
+    }
+    Ok(Ruleset { state, peers: &host.peers, ssh_ports: &ssh::ports(), ipv6: has_ipv6() }.to_string())
+}
+
+/// Each version of nft prints rules its own way. So the live table is compared with what nft printed
+/// just after the load, which this file keeps under a heading that names what was loaded.
+fn receipt(host: &Host) -> PathBuf {
+    host.state_dir.join("firewall.loaded")
+}
+
+fn heading(ruleset: &str) -> String {
+    format!("# {}\n", Digest::of(ruleset))
+}
+
+fn live() -> Result<Option<String>> {
+    nft::list(TABLE).context(format_args!("list the nftables table {TABLE}"))
+}
