@@ -134,8 +134,8 @@ pub struct NetworkBackends {
     pub name: String,
 }
 
-/// `network.api_name`: `name` resolves through `/etc/hosts` to the VIPs or, without any, to the
-/// control-plane nodes. It follows the table of peers.
+/// `network.api_name`: `name` resolves through `/etc/hosts` to the VIP of each family or, without
+/// one, to the control-plane nodes. It follows the table of peers.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct NetworkApiName {

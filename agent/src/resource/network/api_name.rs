@@ -42,9 +42,9 @@ fn addresses(state: &NetworkApiName, host: &Host) -> Result<Vec<IpAddr>> {
     }
     let own = own(host)?;
     let mut addresses = state.vips.clone();
-    if addresses.is_empty() {
-        addresses.extend(control_planes(host).flat_map(|(_, peer)| &peer.addresses));
-    }
+    let has_vip = |address: &IpAddr| state.vips.iter().any(|vip| vip.is_ipv4() == address.is_ipv4());
+    let nodes = control_planes(host).flat_map(|(_, peer)| &peer.addresses);
+    addresses.extend(nodes.filter(|address| !has_vip(address)));
     let usable = |address: &IpAddr| has_family(own, Family::of(*address));
     if addresses.iter().any(usable) {
         addresses.retain(usable);
@@ -125,6 +125,7 @@ mod tests {
         };
         assert_eq!(resolve("api", ""), Ok(sample::list("192.0.2.1")));
         assert_eq!(resolve("api", "192.0.2.10"), Ok(sample::list("192.0.2.10")));
+        assert_eq!(resolve("api", "2001:db8::10"), Ok(sample::list("192.0.2.1")));
         assert!(resolve("api\n192.0.2.66 bank", "").is_err());
     }
 }
