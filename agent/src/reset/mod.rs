@@ -20,6 +20,8 @@ use crate::{
 
 const RUNTIME_STATE: &str = "/run/containerd";
 const CNI_STATE: &str = "/var/lib/cni";
+/// Where host-local keeps its leases: as saltern sets it up, and by default.
+const LEASES: [&str; 2] = ["/run/cni/networks", "/var/lib/cni/networks"];
 const TABLES: [&str; 4] = ["ip kube-proxy", "ip6 kube-proxy", "ip cni_hostport", "ip6 cni_hostport"];
 
 /// Call it once the units are stopped. It does all that it can, and returns what it could not.
@@ -31,7 +33,7 @@ pub fn clear_runtime(kubelet_dir: &Path, containerd_dir: &Path) -> Vec<String> {
     let network = network_name();
     let mut problems = pods::end(rival.is_none());
     problems.extend(remove_bridge().err().map(|error| format!("cannot remove {BRIDGE}: {error}")));
-    problems.extend(remove_tree(&Path::new(CNI_STATE).join("networks").join(&network)));
+    problems.extend(LEASES.iter().filter_map(|folder| remove_tree(&Path::new(folder).join(&network))));
     problems.extend(forget_results(&network));
     if let Some(rival) = rival {
         problems.push(format!(
