@@ -61,10 +61,9 @@ impl Resource for NetworkFirewall {
 
 fn render(state: &NetworkFirewall, host: &Host) -> Result<String> {
     // Filtering before the peers are known would shut them out.
-    if state.api.is_some() || state.ssh.is_some() {
-        own(host)?;
-    }
-    Ok(Ruleset { state, peers: &host.peers, ssh_ports: &ssh::ports(), ipv6: has_ipv6() }.to_string())
+    let filters = state.api.is_some() || state.ssh.is_some();
+    let own = if filters { &own(host)?.addresses[..] } else { &[] };
+    Ok(Ruleset { state, peers: &host.peers, own, ssh_ports: &ssh::ports(), ipv6: has_ipv6() }.to_string())
 }
 
 /// Each version of nft prints rules its own way. So the live table is compared with what nft printed

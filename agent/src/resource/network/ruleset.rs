@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fmt, net::IpAddr};
 
 use ipnet::IpNet;
-use saltern_model::{Peers, action::cluster::NetworkFirewall, ports};
+use saltern_model::{Peers, Role, action::cluster::NetworkFirewall, ports};
 
 /// Declaring the table first lets the deletion pass where there is none. nft commits a file as a whole.
 pub const CLEAR: &str = "table inet saltern\ndelete table inet saltern\n";
@@ -11,6 +11,8 @@ pub const CLEAR: &str = "table inet saltern\ndelete table inet saltern\n";
 pub struct Ruleset<'a> {
     pub state: &'a NetworkFirewall,
     pub peers: &'a Peers,
+    /// This node's pinned addresses.
+    pub own: &'a [IpAddr],
     pub ssh_ports: &'a BTreeSet<u16>,
     pub ipv6: bool,
 }
@@ -70,6 +72,29 @@ impl Ruleset<'_> {
         )
     }
 
+    /// API servers know a node by its pinned address. Left to itself, the kernel may send from another:
+    /// the first of the subnet, or an IPv6 privacy address.
+    fn pin_source(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let servers = self.peers.values().filter(|peer| peer.roles.contains(&Role::ControlPlane));
+        let servers: Vec<_> =
+            servers.flat_map(|peer| &peer.addresses).filter(|at| !self.own.contains(at)).collect();
+        let rule = |&own: &IpAddr| {
+            let protocol = keyword(own);
+            let servers = servers.iter().filter(|&&&server| keyword(server) == protocol);
+            let servers = servers.map(ToString::to_string).collect::<Vec<_>>().join(", ");
+            (self.has(own) && !servers.is_empty()).then(|| {
+                format!("{protocol} daddr {{ {servers} }} tcp dport {} snat {protocol} to {own}", ports::API)
+            })
+        };
+        let rules: Vec<_> = self.own.iter().filter_map(rule).collect();
+        if self.state.api.is_none() || rules.is_empty() {
+            return Ok(());
+        }
+        // Ahead of every masquerade, kube-proxy's too.
+        let hook = "type nat hook postrouting priority srcnat - 1; policy accept;".into();
+        chain(f, "to_api", [hook].into_iter().chain(rules))
+    }
+
     fn masquerade(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let pods = self.usable(&self.state.pods);
         if !self.state.masquerade || pods.is_empty() {
@@ -92,6 +117,7 @@ impl fmt::Display for Ruleset<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         writeln!(f, "# Managed by saltern.\n{CLEAR}table inet saltern {{")?;
         self.filter(f)?;
+        self.pin_source(f)?;
         self.masquerade(f)?;
         writeln!(f, "}}")
     }
@@ -123,8 +149,10 @@ mod tests {
             pods: sample::list("10.233.0.0/16"),
             masquerade: true,
         };
-        let host = sample::host(&[["a", "", "192.0.2.1", ""], ["b", "", "192.0.2.2 2001:db8::2", ""]]);
-        Ruleset { state: &state, peers: &host.peers, ssh_ports: &[22, 2222].into(), ipv6 }.to_string()
+        let host =
+            sample::host(&[["a", "", "192.0.2.1", ""], ["b", "control-plane", "192.0.2.2 2001:db8::2", ""]]);
+        let own = &sample::list("192.0.2.1");
+        Ruleset { state: &state, peers: &host.peers, own, ssh_ports: &[22, 2222].into(), ipv6 }.to_string()
     }
 
     #[test]
@@ -133,6 +161,7 @@ mod tests {
         let api = "jump cluster\n\t\tip saddr 10.0.0.0/8 accept\n\t\tip6 saddr ::/0 accept\n\t\tcounter drop";
         assert!(text.contains(api), "{text}");
         assert!(text.contains("chain access_ssh {\n\t\tjump cluster\n\t\tcounter drop"), "{text}");
+        assert!(text.contains("ip daddr { 192.0.2.2 } tcp dport 6443 snat ip to 192.0.2.1"), "{text}");
         assert!(text.contains("tcp dport { 22, 2222 } jump access_ssh"), "{text}");
     }
 
