@@ -122,6 +122,9 @@ impl<'a> Attempt<'a> {
     }
 
     fn converge(&self, resource: &dyn Resource, hands: &Hands) -> End {
+        if let Err(failure) = resource.prepare(hands) {
+            return failure.into();
+        }
         let (began, mut backoff, mut said) = (Instant::now(), Backoff::up_to(500), String::new());
         let mut first_found = None;
         let applied = loop {

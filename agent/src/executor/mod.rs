@@ -6,6 +6,8 @@ mod ledger;
 mod owed;
 mod prune;
 mod requisites;
+#[cfg(test)]
+mod tests;
 mod workers;
 
 use std::{

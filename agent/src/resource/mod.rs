@@ -1,12 +1,18 @@
 //! One module for each kind of resource. Each is observe, diff, apply.
 
 mod account;
+mod archive;
 mod bundle;
 pub(crate) mod cmd;
 pub mod file;
+#[cfg(test)]
+pub(crate) mod fixture;
+mod hosts;
 mod image;
 mod kmod;
+mod mount;
 mod network;
+mod pkg;
 pub mod process;
 mod service;
 mod setting;
@@ -14,6 +20,8 @@ mod source;
 mod swap;
 mod sysctl;
 mod test;
+#[cfg(test)]
+mod tests;
 
 use std::{fmt, time::Duration};
 
@@ -59,6 +67,11 @@ impl<T, E: fmt::Display> Context<T> for std::result::Result<T, E> {
 
 /// The methods block; the executor runs them on threads of its own.
 pub trait Resource: Send + Sync {
+    /// Brings up to date what `observe` compares with, such as lists of packages. Not in a preview.
+    fn prepare(&self, _hands: &Hands) -> Result<()> {
+        Ok(())
+    }
+
     /// What applying would change. One comparison serves preview and repair, and it cannot write.
     fn observe(&self, host: &Host) -> Result<Changes>;
 
@@ -88,6 +101,9 @@ pub fn change(key: impl ToString, value: impl Into<Value>) -> Changes {
 
 /// The resource that carries out an action.
 pub fn of<'a>(action: Action, setting: Setting<'a>) -> Result<Box<dyn Resource + 'a>> {
+    use account::ssh_auth::AuthorizedKeys;
+    use file::edit::{CommentIn, CommentOut, Edited};
+    use pkg::{Goal, Packages};
     use service::{Service, Wanted};
     let (tools, triggered) = (&setting.shared.tools, setting.triggered);
     let unit = |name: &str, running, enabled, masked| {
@@ -103,6 +119,18 @@ pub fn of<'a>(action: Action, setting: Setting<'a>) -> Result<Box<dyn Resource +
         Action::FileExists(file) => Box::new(file::path::Expected { path: file.name, exists: true }),
         Action::FileMissing(file) => Box::new(file::path::Expected { path: file.name, exists: false }),
         Action::FileTouch(touch) => Box::new(file::path::Touched(touch)),
+        Action::FileRecurse(tree) => Box::new(file::recurse::Tree::new(tree, setting)?),
+        Action::FileCopy(copy) => Box::new(file::copy::Duplicate(copy, setting)),
+        Action::FileRename(rename) => Box::new(file::copy::Moved(rename)),
+        Action::FileAppend(edit) => Box::new(Edited(edit, setting)),
+        Action::FilePrepend(edit) => Box::new(Edited(edit, setting)),
+        Action::FileReplace(edit) => Box::new(Edited(edit, setting)),
+        Action::FileBlockreplace(edit) => Box::new(Edited(edit, setting)),
+        Action::FileLine(edit) => Box::new(Edited(edit, setting)),
+        Action::FileKeyvalue(edit) => Box::new(Edited(edit, setting)),
+        Action::FileComment(edit) => Box::new(Edited(CommentOut(edit), setting)),
+        Action::FileUncomment(edit) => Box::new(Edited(CommentIn(edit), setting)),
+        Action::ArchiveExtracted(archive) => Box::new(archive::Extraction(archive, setting)),
 
         Action::CmdRun(cmd) => Box::new(shell(cmd, false, true)),
         Action::CmdWait(cmd) => Box::new(shell(cmd, false, triggered)),
@@ -118,6 +146,16 @@ pub fn of<'a>(action: Action, setting: Setting<'a>) -> Result<Box<dyn Resource +
         Action::UserAbsent(user) => Box::new(account::user::Absent(user, tools)),
         Action::GroupPresent(group) => Box::new(account::group::Present(group, tools)),
         Action::GroupAbsent(group) => Box::new(account::group::Absent(group.name, tools)),
+        Action::PkgInstalled(pkg) => Box::new(Packages::new(pkg, Goal::Installed, setting)?),
+        Action::PkgLatest(pkg) => Box::new(Packages::new(pkg, Goal::Latest, setting)?),
+        Action::PkgRemoved(pkg) => Box::new(Packages::new(pkg, Goal::Removed, setting)?),
+        Action::PkgPurged(pkg) => Box::new(Packages::new(pkg, Goal::Purged, setting)?),
+        Action::SshAuthPresent(auth) => Box::new(AuthorizedKeys { auth, present: true, setting }),
+        Action::SshAuthAbsent(auth) => Box::new(AuthorizedKeys { auth, present: false, setting }),
+        Action::MountMounted(mount) => Box::new(mount::Mount(mount, tools)),
+        Action::MountUnmounted(mount) => Box::new(mount::Unmount(mount, tools)),
+        Action::HostPresent(entry) => Box::new(hosts::Hosts { entry, present: true }),
+        Action::HostAbsent(entry) => Box::new(hosts::Hosts { entry, present: false }),
         Action::SysctlPresent(sysctl) => Box::new(sysctl::KernelSetting::new(sysctl)?),
         Action::KmodPresent(kmod) => Box::new(kmod::Modules { kmod, present: true, tools }),
         Action::KmodAbsent(kmod) => Box::new(kmod::Modules { kmod, present: false, tools }),

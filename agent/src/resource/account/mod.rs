@@ -1,6 +1,7 @@
 //! Users and groups.
 
 pub mod group;
+pub mod ssh_auth;
 pub mod user;
 
 use std::sync::{Mutex, MutexGuard};

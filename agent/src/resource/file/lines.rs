@@ -84,7 +84,8 @@ pub fn one_line<'a>(what: &str, text: &'a str) -> Result<&'a str> {
     }
 }
 
-fn edited(path: &Path, edit: impl FnOnce(&mut Vec<String>)) -> Result<Option<String>> {
+/// The text after `edit`, if that changes it.
+pub fn edited(path: &Path, edit: impl FnOnce(&mut Vec<String>)) -> Result<Option<String>> {
     let old: Vec<_> = read(path)?.unwrap_or_default().lines().map(str::to_owned).collect();
     let mut new = old.clone();
     edit(&mut new);

@@ -1,11 +1,14 @@
 //! `file.*`, and what other resources need to keep files.
 
 pub mod attributes;
+pub mod copy;
 mod diff;
 pub mod directory;
+pub mod edit;
 pub mod lines;
 pub mod managed;
 pub mod path;
+pub mod recurse;
 pub mod symlink;
 
 use std::{

@@ -1,0 +1,280 @@
+use std::{
+    collections::HashSet,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Mutex,
+    thread,
+};
+
+use saltern_model::{
+    Outcome::{self, Blocked, Done, Failed, Pending},
+    Plan, Report, Secret, State,
+    plan::{RequisiteKind::*, Retry},
+    report::Progress,
+};
+use serde_json::json;
+
+use super::Options;
+use crate::resource::fixture::{Build, Machine, plan, state};
+
+const PRUNE: Options = Options { prune: true, spare_gated: false, only: None };
+
+fn test(function: &str, name: &str) -> State {
+    state(&format!("test.{function}"), name, json!({}))
+}
+
+/// A state's outcome, and whether it has changes.
+fn end(report: &Report, id: &str) -> (Outcome, bool) {
+    let result =
+        report.results.iter().find(|result| result.id == id).unwrap_or_else(|| panic!("{id}: {report:#?}"));
+    (result.outcome, !result.changes.is_empty())
+}
+
+/// A config file, and a gated service that reacts to it.
+fn service_plan(machine: &Machine, text: &str, kind: saltern_model::plan::RequisiteKind) -> Plan {
+    plan([
+        state("file.managed", &machine.path("conf"), json!({})).holding(text),
+        state("service.running", "web", json!({"gated": true})).with(kind, 0).with(After, 0),
+    ])
+}
+
+#[test]
+fn requisites_decide_what_runs() {
+    let acts = |name| test("succeed_with_changes", name);
+    let plan = plan([
+        test("fail_without_changes", "broken"),
+        acts("changed"),
+        test("nop", "still"),
+        acts("requires").with(Require, 0),
+        acts("follows").with(Watch, 3),
+        acts("after").with(After, 0),
+        acts("any").with(RequireAny, 0).with(RequireAny, 2),
+        acts("on a change").with(Onchanges, 1).with(Onchanges, 2),
+        acts("on none").with(Onchanges, 2),
+        acts("rescue").with(Onfail, 0).with(Onfail, 2),
+        acts("not all failed").with(OnfailAll, 0).with(OnfailAll, 2),
+        test("nop", "watcher").with(WatchAny, 0).with(WatchAny, 1),
+        test("nop", "ear").with(Listen, 1),
+    ]);
+    let report = Machine::new().apply(&plan);
+    for id in ["requires", "follows"] {
+        assert_eq!(end(&report, id), (Blocked, false));
+    }
+    for id in ["after", "any", "on a change", "rescue", "watcher", "listener_ear"] {
+        assert_eq!(end(&report, id), (Done, true), "{id}");
+    }
+    for id in ["on none", "not all failed", "ear"] {
+        assert_eq!(end(&report, id), (Done, false), "{id}");
+    }
+    assert_eq!(report.results.last().unwrap().key, "test_|-listener_ear_|-ear_|-mod_watch");
+
+    let preview = Machine::new().preview(&plan);
+    assert_eq!([end(&preview, "on a change"), end(&preview, "rescue")], [(Pending, true), (Done, false)]);
+}
+
+#[test]
+fn a_prereq_runs_only_ahead_of_a_change_and_its_failure_stops_the_change() {
+    let machine = Machine::new();
+    let around = |first, text| {
+        let file = state("file.managed", &machine.path("file"), json!({})).holding(text);
+        machine.apply(&plan([test(first, "drain").with(Prereq, 1), file.with(Require, 0)]))
+    };
+    assert_eq!(end(&around("succeed_with_changes", "one"), "drain"), (Done, true));
+    assert_eq!(end(&around("succeed_with_changes", "one"), "drain"), (Done, false));
+    assert_eq!(end(&around("fail_without_changes", "two"), "drain"), (Failed, false));
+    assert_eq!(machine.read("file").unwrap(), "one");
+}
+
+#[test]
+fn guards_checks_retries_and_failhard() {
+    let machine = Machine::new();
+    let mut states =
+        ["unless", "onlyif", "creates", "checked"].map(|name| test("succeed_with_changes", name)).to_vec();
+    states[0].guards.unless = vec!["true".into()];
+    states[1].guards.onlyif = vec!["true".into(), "false".into()];
+    states[2].guards.creates = vec![machine.path("bin")];
+    states[3].guards.check_cmd = vec!["false".into()];
+    let flaky =
+        state("cmd.run", "echo >> tries; test $(wc -l < tries) = 2", json!({"cwd": machine.path("")}));
+    let retry = Some(Retry { attempts: 5, interval: 0.0, splay: 0.0, until: true });
+    states.push(State { id: "flaky".into(), retry, ..flaky });
+    let report = machine.apply(&plan(states));
+    let ends = ["unless", "onlyif", "creates", "checked", "flaky"].map(|id| end(&report, id));
+    assert_eq!(ends, [(Done, false), (Done, false), (Done, false), (Failed, true), (Done, true)]);
+    assert_eq!(machine.read("tries").unwrap(), "\n\n");
+
+    let fatal = State { failhard: true, ..test("fail_without_changes", "fatal") };
+    assert_eq!(machine.apply(&plan([fatal, test("nop", "later").with(After, 0)])).results.len(), 1);
+}
+
+#[test]
+fn states_that_wait_starve_no_other_and_a_chain_takes_no_thread() {
+    let machine = Machine::new();
+    let args = json!({"cwd": machine.path(""), "timeout": 60});
+    let waiters = (0..20)
+        .map(|n| state("cmd.run", &format!("until [ -e go ]; do sleep 0.05; done # {n}"), args.clone()));
+    assert!(
+        machine
+            .apply(&plan(waiters.chain([state("file.touch", &machine.path("go"), json!({}))])))
+            .succeeded()
+    );
+
+    let chain =
+        plan([test("nop", "first")].into_iter().chain((0..50).map(|n| test("nop", "next").with(After, n))));
+    let threads = Mutex::new(HashSet::new());
+    machine.run(&chain, false, Options::default(), &|_| {
+        _ = threads.lock().unwrap().insert(thread::current().id())
+    });
+    assert_eq!(threads.into_inner().unwrap(), HashSet::from([thread::current().id()]));
+}
+
+#[test]
+fn a_plan_with_a_cycle_or_a_stray_requisite_runs_nothing() {
+    for broken in [test("nop", "a").with(Require, 0), test("nop", "a").with(Listen, 9)] {
+        let report = Machine::new().apply(&plan([broken]));
+        assert_eq!((report.results.len(), end(&report, "plan")), (1, (Failed, false)));
+    }
+}
+
+#[test]
+fn a_restart_stays_owed_across_a_crash_between_the_change_and_the_restart() {
+    for kind in [Watch, Listen] {
+        let machine = Machine::new();
+        machine.apply(&service_plan(&machine, "one", Require));
+        let changed = service_plan(&machine, "two", kind);
+        let crash = |event| assert!(!matches!(event, Progress::Finished(_)), "the agent dies here");
+        catch_unwind(AssertUnwindSafe(|| machine.run(&changed, false, Options::default(), &crash)))
+            .unwrap_err();
+        assert_eq!((machine.read("conf").unwrap().as_str(), machine.calls("restart")), ("two", 0));
+
+        assert_eq!(machine.preview(&changed).restarts().count(), 1);
+        assert_eq!(machine.apply(&changed).restarts().count(), 1);
+        assert_eq!(machine.apply(&changed).changed().count(), 0);
+        assert_eq!(machine.calls("restart"), 1);
+    }
+}
+
+#[test]
+fn a_change_that_was_refused_owes_no_restart() {
+    let machine = Machine::new();
+    let good = service_plan(&machine, "good", Watch);
+    machine.apply(&good);
+    let mut bad = service_plan(&machine, "bad", Watch);
+    bad.states[0].args.insert("check_cmd".into(), "grep -q good".into());
+    assert!(!machine.apply(&bad).succeeded());
+    assert_eq!(machine.apply(&good).changed().count(), 0);
+}
+
+#[test]
+fn a_gated_unit_is_started_when_spared_but_not_restarted() {
+    let machine = Machine::new();
+    let spare = |text| {
+        let options = Options { spare_gated: true, ..Options::default() };
+        machine.run(&service_plan(&machine, text, Watch), false, options, &|_| {})
+    };
+    assert_eq!(end(&spare("one"), "web"), (Done, true));
+    let launches = machine.calls("restart");
+    for report in [spare("two"), spare("two")] {
+        assert_eq!(end(&report, "web"), (Pending, true));
+        assert!(report.restarts().all(|restart| restart.gated) && report.restarts().count() == 1);
+    }
+    assert_eq!(machine.calls("restart"), launches);
+    machine.apply(&service_plan(&machine, "two", Watch));
+    assert_eq!(machine.calls("restart"), launches + 1);
+}
+
+#[test]
+fn only_runs_the_chosen_states_and_the_services_that_watch_them() {
+    let machine = Machine::new();
+    let mut plan = service_plan(&machine, "one", Watch);
+    plan.states.push(test("fail_without_changes", "unrelated"));
+    plan.states[1] = plan.states[1].clone().with(Require, 2);
+    let options = Options { only: Some(|state| state.module == "file"), ..Options::default() };
+    let report = machine.run(&plan, false, options, &|_| {});
+    assert_eq!((report.results.len(), end(&report, "web")), (2, (Done, true)));
+}
+
+#[test]
+fn units_share_their_reloads_and_questions() {
+    let machine = Machine::new();
+    let plan = plan((0..8).map(|n| state("service.running", &format!("unit{n}"), json!({"enable": true}))));
+    assert!(machine.apply(&plan).succeeded());
+    assert!((1..=2).contains(&machine.calls("daemon-reload")));
+    machine.write("bin/calls", "");
+    assert_eq!(machine.apply(&plan).changed().count(), 0);
+    assert!(machine.calls("") <= 4, "{:?}", machine.read("bin/calls"));
+}
+
+#[test]
+fn a_unit_that_keeps_crashing_fails_early_with_its_log() {
+    let machine = Machine::new();
+    machine.write("bin/web.service.crashes", "");
+    let report = machine.apply(&plan([state("service.running", "web", json!({}))]));
+    let comment = &report.results[0].comment;
+    assert!(comment.contains("failed to start 3 times") && comment.contains("the last words"), "{comment}");
+}
+
+#[test]
+fn no_secret_leaves_a_run_not_even_an_old_one() {
+    let machine = Machine::new();
+    let replace = |name, args| {
+        machine.write(name, "old-secret");
+        state("file.managed", &machine.path(name), args).holding("new")
+    };
+    let mut plan = plan([
+        replace("known", json!({})).holding("hunter2"),
+        replace("private", json!({"mode": 600})).builtin(),
+        replace("quiet", json!({"show_changes": false})),
+        state("cmd.run", "echo hunter2; false", json!({})),
+        state("cmd.run", "echo hunter3; false", json!({})),
+        test("nop", "blocked").with(Require, 3),
+    ]);
+    plan.secrets = vec![Secret::new("hunter2"), Secret::new("hunter3")];
+    for is_preview in [true, false] {
+        let events = Mutex::new(Vec::new());
+        let report =
+            machine.run(&plan, is_preview, Options::default(), &|event| events.lock().unwrap().push(event));
+        let emitted = format!("{report:?} {events:?} {:?}", machine.read("state/ledger.json"));
+        assert!(!emitted.contains("hunter") && !emitted.contains("old-secret"), "{emitted}");
+        assert_eq!(report.to_salt().as_object().unwrap().len(), 6);
+    }
+}
+
+#[test]
+fn what_built_in_states_made_goes_once_no_plan_wants_it() {
+    let machine = Machine::new();
+    let file = |name| state("file.managed", &machine.path(name), json!({"makedirs": true})).holding("body");
+    let directory = |name| state("file.directory", &machine.path(name), json!({})).builtin();
+    let made = plan([
+        state("service.running", "web", json!({"enable": true})).builtin(),
+        file("empty/unit").builtin().with(After, 0),
+        directory("empty").with(After, 1),
+        file("full/operators"),
+        directory("full"),
+        file("adopted").builtin(),
+    ]);
+    assert!(machine.run(&made, false, PRUNE, &|_| {}).succeeded());
+    assert!(!machine.read("state/ledger.json").unwrap().contains("body"));
+
+    let before = machine.snapshot();
+    machine.apply(&plan([]));
+    machine.run(&plan([test("fail_without_changes", "broken")]), false, PRUNE, &|_| {});
+    let preview = machine.run(&plan([file("adopted")]), true, PRUNE, &|_| {});
+    assert!(machine.snapshot() == before && preview.changed().count() == 4, "{preview:#?}");
+
+    let report = machine.run(&plan([file("adopted")]), false, PRUNE, &|_| {});
+    let removed: Vec<_> = report.changed().map(|result| result.name.clone()).collect();
+    assert_eq!(removed, ["web".into(), machine.path("empty/unit"), machine.path("empty")]);
+    assert_eq!([machine.calls("stop"), machine.calls("disable")], [1, 1]);
+    assert!(machine.run(&plan([]), false, PRUNE, &|_| {}).results.is_empty());
+    assert!(machine.read("adopted").and(machine.read("full/operators")).is_some());
+}
+
+#[test]
+fn a_ledger_that_cannot_be_read_stops_pruning_alone_and_is_kept() {
+    let machine = Machine::new();
+    let newer = r#"{"version": 2, "states": []}"#;
+    machine.write("state/ledger.json", newer);
+    let file = state("file.managed", &machine.path("file"), json!({})).holding("body").builtin();
+    assert_eq!(end(&machine.run(&plan([file]), false, PRUNE, &|_| {}), "ledger"), (Failed, false));
+    assert_eq!([machine.read("file").unwrap(), machine.read("state/ledger.json").unwrap()], ["body", newer]);
+}

@@ -1,0 +1,134 @@
+//! `file.recurse`.
+
+use std::{
+    collections::BTreeSet,
+    path::{Component, Path, PathBuf},
+};
+
+use saltern_model::{
+    Changes,
+    action::{
+        file::{Managed, Recurse},
+        normal_path,
+    },
+    plan::Content,
+};
+use serde_json::json;
+
+use super::{
+    absolute,
+    attributes::Attributes,
+    delete,
+    directory::{Patterns, removals, remove_if_empty, strays},
+    managed::ManagedFile,
+    resolve,
+};
+use crate::{
+    host::{Hands, Host},
+    resource::{Failure, Resource, Result, Setting},
+};
+
+pub struct Tree<'a> {
+    tree: Recurse,
+    root: PathBuf,
+    /// Each before those below it.
+    directories: BTreeSet<PathBuf>,
+    files: Vec<(PathBuf, ManagedFile<'a>)>,
+    setting: Setting<'a>,
+}
+
+impl<'a> Tree<'a> {
+    pub fn new(tree: Recurse, setting: Setting<'a>) -> Result<Self> {
+        let bodies = match &setting.state.content {
+            Content::Tree(bodies) => bodies,
+            Content::Missing(reason) => return Err(Failure::Failed(reason.clone())),
+            _ => return Err(Failure::Failed("file.recurse needs a salt:// directory as its source".into())),
+        };
+        let root = normal_path(absolute(&tree.name)?);
+        let (included, excluded) = (Patterns::new(&tree.include_pat)?, Patterns::new(&tree.exclude_pat)?);
+        let (mut directories, mut files) = (BTreeSet::from([root.clone()]), Vec::new());
+        for (name, body) in bodies {
+            let name = Path::new(name);
+            if !name.components().all(|component| matches!(component, Component::Normal(_))) {
+                return Err(Failure::Failed(format!("{} would leave the directory", name.display())));
+            }
+            let is_too_deep = tree.maxdepth.is_some_and(|max| name.components().skip(1).count() > max);
+            if is_too_deep
+                || excluded.matches(name)
+                || !(tree.include_pat.is_empty() || included.matches(name))
+            {
+                continue;
+            }
+            let path = root.join(name);
+            directories
+                .extend(path.ancestors().skip(1).take_while(|above| *above != root).map(PathBuf::from));
+            let file = Managed {
+                name: path.clone(),
+                user: tree.user.clone(),
+                group: tree.group.clone(),
+                mode: tree.file_mode,
+                replace: tree.replace,
+                show_changes: tree.show_changes,
+                has_content: true,
+                ..Managed::default()
+            };
+            files.push((path, ManagedFile::new(file, setting, Some(&body.0))));
+        }
+        Ok(Self { tree, root, directories, files, setting })
+    }
+
+    fn of_directories(&self) -> Attributes<'_> {
+        Attributes::new(&self.tree.user, &self.tree.group, self.tree.dir_mode)
+    }
+
+    fn strays(&self) -> Result<Vec<PathBuf>> {
+        if !self.tree.clean || !self.root.is_dir() {
+            return Ok(Vec::new());
+        }
+        let kept = self.files.iter().map(|(path, _)| path.clone()).collect();
+        strays(&self.root, kept, &self.tree.exclude_pat, self.setting)
+    }
+}
+
+impl Resource for Tree<'_> {
+    fn observe(&self, host: &Host) -> Result<Changes> {
+        let mut changes = removals(&self.strays()?);
+        for directory in &self.directories {
+            let amiss = match directory.metadata() {
+                Ok(found) if found.is_dir() => self.of_directories().differences(Some(&found)).into(),
+                _ => json!({"directory": "new"}),
+            };
+            changes.insert(directory.display().to_string(), amiss);
+        }
+        for (path, file) in &self.files {
+            changes.insert(path.display().to_string(), file.observe(host)?.into());
+        }
+        changes.retain(|_, amiss| *amiss != json!({}));
+        Ok(changes)
+    }
+
+    fn apply(&self, host: &Host, hands: &Hands, found: Changes) -> Result<Changes> {
+        let attributes = self.of_directories();
+        attributes.of_parents(self.tree.dir_mode, self.setting).make_parent(&self.root, true)?;
+        for directory in &self.directories {
+            attributes.make_dirs(directory)?;
+            attributes.enforce(&resolve(directory)?)?;
+        }
+        for (_, file) in &self.files {
+            file.apply(host, hands, Changes::new())?;
+        }
+        self.strays()?.iter().try_for_each(|stray| delete(stray).map(drop))?;
+        Ok(found)
+    }
+
+    fn remove(&self, host: &Host, hands: &Hands) -> Result<Changes> {
+        let mut removed = Vec::new();
+        for (path, file) in &self.files {
+            removed.extend(file.remove(host, hands)?.iter().map(|_| path.clone()));
+        }
+        for directory in self.directories.iter().rev() {
+            removed.extend(remove_if_empty(directory)?.iter().map(|_| directory.clone()));
+        }
+        Ok(removals(&removed))
+    }
+}

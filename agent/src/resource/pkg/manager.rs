@@ -1,0 +1,156 @@
+//! What apt and dnf are asked and told.
+
+use saltern_model::action::{Package, system::Pkg};
+
+use crate::resource::{Failure, Result, Tools, process::succeed};
+
+#[derive(Clone, Copy)]
+pub enum Manager<'a> {
+    Apt(&'a Tools),
+    Dnf(&'a Tools),
+}
+
+#[derive(Default, PartialEq)]
+pub struct Installed {
+    pub version: Option<String>,
+    /// Removed, with its configuration files left.
+    pub has_remains: bool,
+    pub is_held: bool,
+}
+
+impl<'a> Manager<'a> {
+    pub fn find(tools: &'a Tools) -> Result<Self> {
+        match (tools.find("apt-get"), tools.find("dnf")) {
+            (Some(_), _) => Ok(Self::Apt(tools)),
+            (None, Some(_)) => Ok(Self::Dnf(tools)),
+            (None, None) => {
+                Err(Failure::Failed("pkg states need apt or dnf, and this host has neither".into()))
+            }
+        }
+    }
+
+    pub fn installed(self, name: &str) -> Result<Installed> {
+        let output = match self {
+            Self::Apt(tools) => {
+                tools.ask("dpkg-query", ["--show", "--showformat=${Status} ${Version}\n", name])?
+            }
+            Self::Dnf(tools) => {
+                tools.ask("rpm", ["--query", "--queryformat=install ok installed %{EVR}\n", name])?
+            }
+        };
+        if output.code > 1 {
+            return Err(Failure::Failed(format!("cannot look up {name}: {}", output.complaint())));
+        }
+        let line = output.stdout.lines().last().filter(|_| output.code == 0).unwrap_or("");
+        Ok(match line.split(' ').collect::<Vec<_>>()[..] {
+            [selection, _, "installed" | "triggers-awaited" | "triggers-pending", version] => {
+                Installed { version: Some(version.into()), has_remains: false, is_held: selection == "hold" }
+            }
+            [_, _, status, ..] => {
+                Installed { has_remains: status != "not-installed", ..Installed::default() }
+            }
+            _ => Installed::default(),
+        })
+    }
+
+    /// By the lists as they are, which it does not refresh.
+    pub fn has_upgrade(self, name: &str, version: &str, how: &Pkg) -> Result<bool> {
+        match self {
+            Self::Apt(tools) => {
+                let mut command = tools.command("apt-cache")?;
+                command.args(["-oDir::Cache::pkgcache=", "-oDir::Cache::srcpkgcache=", "policy", name]);
+                let policy = succeed(command.args(self.repository(how)), None)?;
+                let candidate = policy.lines().find_map(|line| line.trim().strip_prefix("Candidate: "));
+                Ok(candidate.is_some_and(|candidate| candidate != version && candidate != "(none)"))
+            }
+            Self::Dnf(tools) => {
+                let args = ["--quiet", "--cacheonly", "check-update", name].map(String::from);
+                Ok(tools.ask("dnf", self.repository(how).into_iter().chain(args))?.code == 100)
+            }
+        }
+    }
+
+    pub fn refresh(self) -> Result<()> {
+        self.tell(match self {
+            Self::Apt(_) => vec!["update".into()],
+            Self::Dnf(_) => vec!["makecache".into(), "--refresh".into()],
+        })
+    }
+
+    pub fn install(self, packages: &[&Package], how: &Pkg) -> Result<()> {
+        let (joint, flags) = match self {
+            Self::Apt(_) => (
+                '=',
+                [
+                    (true, "-oDPkg::Options::=--force-confold"),
+                    (true, "-oDPkg::Options::=--force-confdef"),
+                    (packages.iter().any(|package| package.version.is_some()), "--allow-downgrades"),
+                    (how.hold.is_some(), "--allow-change-held-packages"),
+                    (!how.install_recommends, "--no-install-recommends"),
+                    (how.skip_verify, "--allow-unauthenticated"),
+                ]
+                .to_vec(),
+            ),
+            Self::Dnf(_) => (
+                '-',
+                [
+                    (true, "--best"),
+                    (!how.install_recommends, "--setopt=install_weak_deps=False"),
+                    (how.skip_verify, "--nogpgcheck"),
+                ]
+                .to_vec(),
+            ),
+        };
+        let mut args = vec!["install".to_owned()];
+        args.extend(flags.iter().filter(|(applies, _)| *applies).map(|(_, flag)| flag.to_string()));
+        args.extend(self.repository(how));
+        args.extend(packages.iter().map(|Package { name, version }| match version {
+            Some(version) => format!("{name}{joint}{version}"),
+            None => name.clone(),
+        }));
+        self.tell(args)
+    }
+
+    /// To the latest version. dnf's `install` leaves an installed package as it is.
+    pub fn upgrade(self, packages: &[&Package], how: &Pkg) -> Result<()> {
+        let names = packages.iter().map(|package| package.name.clone());
+        match self {
+            Self::Apt(_) => self.install(packages, how),
+            Self::Dnf(_) => {
+                self.tell(["upgrade".into()].into_iter().chain(self.repository(how)).chain(names).collect())
+            }
+        }
+    }
+
+    pub fn remove(self, packages: &[&Package], purge: bool) -> Result<()> {
+        let verb = if purge && matches!(self, Self::Apt(_)) { "purge" } else { "remove" };
+        self.tell(
+            [verb.into()].into_iter().chain(packages.iter().map(|package| package.name.clone())).collect(),
+        )
+    }
+
+    pub fn hold(self, name: &str, hold: bool) -> Result<()> {
+        match self {
+            Self::Apt(tools) => tools.run("apt-mark", [if hold { "hold" } else { "unhold" }, name]).map(drop),
+            Self::Dnf(_) => Err(Failure::Failed("hold works only with apt: give a version instead".into())),
+        }
+    }
+
+    fn repository(self, how: &Pkg) -> Option<String> {
+        how.fromrepo.as_ref().map(|repository| match self {
+            Self::Apt(_) => format!("--target-release={repository}"),
+            Self::Dnf(_) => format!("--repo={repository}"),
+        })
+    }
+
+    fn tell(self, args: Vec<String>) -> Result<()> {
+        let (tools, program, flags) = match self {
+            Self::Apt(tools) => (tools, "apt-get", ["--yes", "-oDPkg::Lock::Timeout=120"]),
+            Self::Dnf(tools) => (tools, "dnf", ["--assumeyes", "--quiet"]),
+        };
+        let mut command = tools.command(program)?;
+        // needrestart would restart services by itself, past the health gates.
+        command.env("DEBIAN_FRONTEND", "noninteractive").env("NEEDRESTART_SUSPEND", "1");
+        succeed(command.args(flags).args(args), None).map(drop)
+    }
+}

@@ -1,0 +1,293 @@
+//! The contract that every resource keeps. Those that need root keep it in `tests/journeys/resources.sh`.
+
+use std::{
+    fs,
+    io::{Read, Write},
+    net::TcpListener,
+    os::unix::fs::{MetadataExt, symlink},
+    path::Path,
+};
+
+use nix::unistd::geteuid;
+use saltern_model::{
+    Digest, Outcome, State,
+    plan::{Body, Content},
+};
+use serde_json::{Value, json};
+
+use super::fixture::{Build, Machine, plan, state};
+
+const KEY: &str = "AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA";
+
+/// A preview writes nothing, an apply converges, and a second apply is empty.
+fn keeps_the_contract(machine: &Machine, state: State) {
+    let (plan, before) = (plan([state]), machine.snapshot());
+    let preview = machine.preview(&plan);
+    assert_eq!(preview.results[0].outcome, Outcome::Pending, "{preview:#?}");
+    assert!(machine.snapshot() == before, "the preview wrote: {preview:#?}");
+
+    let first = machine.apply(&plan);
+    assert!(first.succeeded() && first.changed().count() == 1, "{first:#?}");
+    let after = machine.snapshot();
+    assert!(after != before, "the apply wrote nothing: {first:#?}");
+
+    for again in [machine.preview(&plan), machine.apply(&plan)] {
+        assert!(again.succeeded() && again.changed().count() == 0, "{again:#?}");
+    }
+    assert!(machine.snapshot() == after, "the second apply wrote: {first:#?}");
+}
+
+fn fails(machine: &Machine, state: State, reason: &str) {
+    let report = machine.apply(&plan([state]));
+    assert!(report.failures().any(|result| result.comment.contains(reason)), "{report:#?}");
+}
+
+/// Members are files, or links where the text begins with `->`. Names go in unchecked.
+fn tar(members: &[(&str, &str)]) -> Vec<u8> {
+    let mut builder =
+        tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
+    for (name, mut text) in members.iter().copied() {
+        let mut header = tar::Header::new_gnu();
+        header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
+        if let Some(target) = text.strip_prefix("->") {
+            header.set_entry_type(tar::EntryType::Symlink);
+            header.set_link_name(target).unwrap();
+            text = "";
+        }
+        header.set_mode(0o755);
+        header.set_size(text.len() as u64);
+        header.set_cksum();
+        builder.append(&header, text.as_bytes()).unwrap();
+    }
+    builder.into_inner().unwrap().finish().unwrap()
+}
+
+#[test]
+fn files_keep_the_contract() {
+    let machine = Machine::new();
+    let file = |function, name, args: Value| state(function, &machine.path(name), args);
+    machine.write("tree/stray", "");
+    let tree =
+        Content::Tree([("a/b".into(), Body("b".into())), ("skipped.tmp".into(), Body::default())].into());
+    for state in [
+        file("file.managed", "etc/conf", json!({"makedirs": true, "mode": 640})).holding("a=1\n"),
+        file("file.managed", "etc/conf", json!({"mode": 600})),
+        file("file.append", "etc/conf", json!({"text": "b=1"})),
+        file("file.prepend", "etc/conf", json!({"text": "top"})),
+        file("file.replace", "etc/conf", json!({"pattern": "^a=1", "repl": "a=2"})),
+        file("file.keyvalue", "etc/conf", json!({"key": "b", "value": 2})),
+        file("file.comment", "etc/conf", json!({"regex": "^[ab]="})),
+        file("file.uncomment", "etc/conf", json!({"regex": "^a="})),
+        file("file.line", "etc/conf", json!({"mode": "delete", "match": "top"})),
+        file(
+            "file.blockreplace",
+            "etc/conf",
+            json!({"marker_start": "<", "marker_end": ">", "content": "c", "append_if_not_found": true}),
+        ),
+        file("file.copy", "copy", json!({"source": machine.path("etc")})),
+        file("file.rename", "moved/etc", json!({"source": machine.path("copy"), "makedirs": true})),
+        file("file.directory", "moved", json!({"recurse": "mode", "mode": 750, "file_mode": 440})),
+        file("file.symlink", "link", json!({"target": "etc"})),
+        file("file.symlink", "link", json!({"target": "moved"})),
+        file("file.touch", "touched", json!({"mtime": 1000})),
+        file("file.copy", "touched", json!({"source": machine.path("etc/conf"), "force": true})),
+        file("file.absent", "link/", json!({})),
+        State {
+            content: tree,
+            ..file("file.recurse", "tree", json!({"clean": true, "exclude_pat": "*.tmp"}))
+        },
+    ] {
+        keeps_the_contract(&machine, state);
+    }
+    assert_eq!(machine.read("moved/etc/conf").unwrap(), "a=2\n#b=2\n<\nc\n>\n");
+    assert_eq!(fs::metadata(machine.path("moved/etc/conf")).unwrap().mode() & 0o777, 0o440);
+    assert_eq!(
+        ["tree/a/b", "tree/stray", "tree/skipped.tmp"].map(|name| machine.read(name)),
+        [Some("b".into()), None, None]
+    );
+}
+
+#[test]
+fn the_tables_of_the_system_keep_the_contract() {
+    let machine = Machine::new();
+    machine.write("hosts", "192.0.2.9 db old # by hand\n");
+    let [hosts, keys, fstab, sysctl] =
+        ["hosts", "keys", "fstab", "sysctl.conf"].map(|name| machine.path(name));
+    let user = geteuid().as_raw();
+    for state in [
+        state(
+            "host.present",
+            "db",
+            json!({"ip": ["192.0.2.1", "2001:db8::1"], "clean": true, "config": hosts}),
+        ),
+        state("host.absent", "db", json!({"ip": "192.0.2.1", "config": hosts})),
+        state("ssh_auth.present", &format!("ssh-ed25519 {KEY} me"), json!({"user": user, "config": keys})),
+        state("ssh_auth.absent", KEY, json!({"user": user, "config": keys})),
+        state(
+            "ssh_auth.present",
+            KEY,
+            json!({"user": user, "config": keys, "enc": "ssh-ed25519", "options": ["no-pty"]}),
+        ),
+        state(
+            "mount.mounted",
+            "/no/such one",
+            json!({"device": "none", "fstype": "tmpfs", "mount": false, "config": fstab}),
+        ),
+        state(
+            "mount.mounted",
+            "/no/other",
+            json!({"device": "none", "fstype": "tmpfs", "mount": false, "config": fstab}),
+        ),
+        state("mount.unmounted", "/no/other/", json!({"persist": true, "config": fstab})),
+        // It cannot be written, and is right already.
+        state("sysctl.present", "kernel.ostype", json!({"value": "Linux", "config": sysctl})),
+        state("service.running", "web", json!({"enable": true})),
+        state("service.disabled", "web", json!({})),
+        state("service.enabled", "web", json!({})),
+        state("service.dead", "web", json!({})),
+    ] {
+        keeps_the_contract(&machine, state);
+    }
+    assert_eq!(machine.read("hosts").unwrap(), "192.0.2.9\told # by hand\n2001:db8::1\tdb\n");
+    assert_eq!(machine.read("keys").unwrap(), format!("no-pty ssh-ed25519 {KEY}\n"));
+    assert_eq!(machine.read("fstab").unwrap(), "none\t/no/such\\040one\ttmpfs\tdefaults\t0\t0\n");
+    assert_eq!(machine.read("sysctl.conf").unwrap(), "kernel.ostype = Linux\n");
+    fails(
+        &machine,
+        state("host.present", "a\n192.0.2.2 b", json!({"ip": "::1", "config": hosts})),
+        "one word",
+    );
+    fails(&machine, state("service.running", "*", json!({})), "not the name of a unit");
+}
+
+#[test]
+fn packages_keep_the_contract_against_a_stand_in_for_dnf() {
+    let machine = Machine::new();
+    machine.program("rpm", r#"[ -e "$3.rpm" ] && echo "install ok installed $(cat "$3.rpm")""#);
+    machine.program(
+        "dnf",
+        r#"for last; do :; done
+        case $3 in
+        install) echo 1.0-1 > "${last%-1.0}.rpm" ;;
+        upgrade) echo 2.0-1 > "$last.rpm" ;;
+        remove) rm "$last.rpm" ;;
+        check-update) grep -q ^2 "$last.rpm" || exit 100 ;;
+        esac"#,
+    );
+    keeps_the_contract(&machine, state("pkg.installed", "tools", json!({"pkgs": [{"jq": "1.0"}]})));
+    keeps_the_contract(&machine, state("pkg.latest", "jq", json!({})));
+    keeps_the_contract(&machine, state("pkg.purged", "jq", json!({})));
+    fails(&machine, state("pkg.installed", "--nogpgcheck", json!({})), "must be a package's name");
+}
+
+#[test]
+fn archives_keep_the_contract_and_stay_in_their_directory() {
+    let machine = Machine::new();
+    let extract = |name, bytes, mut args: Value| {
+        machine.write("archive", bytes);
+        args["source"] = machine.path("archive").into();
+        state("archive.extracted", &machine.path(name), args)
+    };
+    let kit = || tar(&[("kit/bin/run", "run"), ("kit/link", "->bin/run")]);
+    keeps_the_contract(&machine, extract("whole", kit(), json!({})));
+    let stripping = json!({"options": "--strip-components=1", "enforce_toplevel": false});
+    keeps_the_contract(&machine, extract("stripped", kit(), stripping));
+    let mut zip = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    zip.start_file("kit/run", zip::write::SimpleFileOptions::default()).unwrap();
+    zip.write_all(b"run").unwrap();
+    keeps_the_contract(&machine, extract("zipped", zip.finish().unwrap().into_inner(), json!({})));
+    for name in ["whole/kit/link", "stripped/bin/run", "zipped/kit/run"] {
+        assert_eq!(machine.read(name).unwrap(), "run");
+    }
+
+    fails(&machine, extract("bad", tar(&[("../out", "x")]), json!({})), "would leave");
+    fails(
+        &machine,
+        extract("bad", tar(&[("a/up", "->../.."), ("a/up/out", "x")]), json!({})),
+        "through the link",
+    );
+    fails(&machine, extract("bad", kit(), json!({"source_hash": Digest::of("other")})), "does not match");
+    assert_eq!(machine.read("out"), None);
+}
+
+#[test]
+fn a_file_at_a_url_is_fetched_only_while_its_hash_differs() {
+    let (machine, server) = (Machine::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let url = format!("http://{}/file", server.local_addr().unwrap());
+    std::thread::spawn(move || {
+        // The preview, and the apply's two looks.
+        for mut client in server.incoming().flatten().take(3) {
+            assert!(client.read(&mut [0; 4096]).unwrap() > 0);
+            client.write_all(b"HTTP/1.0 200 OK\r\n\r\nbody").unwrap();
+        }
+    });
+    let fetch = |args| state("file.managed", &machine.path("file"), args);
+    fails(&machine, fetch(json!({"source": url})), "needs source_hash");
+    keeps_the_contract(
+        &machine,
+        fetch(json!({"source": url, "source_hash": format!("sha256={}", Digest::of("body"))})),
+    );
+}
+
+#[test]
+fn a_link_in_a_built_in_files_place_is_replaced_and_never_written_through() {
+    let machine = Machine::new();
+    machine.write("target", "kept");
+    symlink("target", machine.path("unit")).unwrap();
+    keeps_the_contract(
+        &machine,
+        state("file.managed", &machine.path("unit"), json!({})).holding("new").builtin(),
+    );
+    assert!(!Path::new(&machine.path("unit")).is_symlink());
+    assert_eq!(machine.read("target").unwrap(), "kept");
+
+    nix::unistd::mkfifo(machine.path("pipe").as_str(), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    symlink("pipe", machine.path("special")).unwrap();
+    fails(
+        &machine,
+        state("file.managed", &machine.path("special"), json!({})).holding("new"),
+        "follow_symlinks",
+    );
+}
+
+#[test]
+fn an_owner_or_a_parent_that_is_not_there_yet_is_pending_in_a_preview() {
+    let machine = Machine::new();
+    let file = state("file.managed", &machine.path("not/yet"), json!({"user": "saltern-no-such-user"}));
+    assert_eq!(machine.preview(&plan([file.clone()])).results[0].outcome, Outcome::Pending);
+    fails(&machine, file, "there is no user");
+}
+
+#[test]
+fn a_copy_never_replaces_its_own_source() {
+    let machine = Machine::new();
+    machine.write("dir/file", "kept");
+    let args = json!({"source": machine.path("dir/file"), "force": true});
+    fails(&machine, state("file.copy", &machine.path("dir"), args), "overlap");
+    assert_eq!(machine.read("dir/file").unwrap(), "kept");
+}
+
+#[test]
+fn commands_take_their_arguments() {
+    let machine = Machine::new();
+    let run = |state| machine.apply(&plan([state])).results.remove(0);
+    let cmd = |text, args| run(state("cmd.run", text, args));
+
+    let args = json!({"stdin": "in", "env": {"A": 1}, "umask": 27, "cwd": "/", "success_retcodes": [3], "shell": "/bin/sh"});
+    let result = cmd("echo $(cat) $A $(umask) $PWD; exit 3", args);
+    assert_eq!((result.outcome, &result.changes["stdout"]), (Outcome::Done, &json!("in 1 0027 /")));
+    assert!(cmd("echo; echo changed=no", json!({"stateful": true})).changes.is_empty());
+    assert_eq!(
+        cmd("echo \"changed=yes comment='a b'\"", json!({"stateful": true})).changes["comment"],
+        "a b"
+    );
+    assert!(cmd("sleep 600 & wait", json!({"timeout": 0.1})).comment.contains("timeout"));
+
+    let flood = cmd("yes line | head -c 5000000; echo last", json!({}));
+    let kept = flood.changes["stdout"].as_str().unwrap();
+    assert!(kept.len() < 300_000 && kept.ends_with("line\nlast"));
+
+    let script =
+        state("cmd.script", "script", json!({"args": "'a; b' c"})).holding("#!/bin/sh\necho \"$1|$2\"\n");
+    assert_eq!(run(script).changes["stdout"], "a; b|c");
+}
