@@ -18,6 +18,7 @@ use crate::output::{self, Out, remark, say, usage};
 
 const DEFAULT_FILE: &str = "saltern-bundle.tar";
 
+/// Builds, shows or verifies a bundle of Kubernetes binaries and images.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  saltern bundle build -o saltern-bundle.tar")]
 pub struct Args {

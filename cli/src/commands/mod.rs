@@ -9,7 +9,6 @@ use std::process::ExitCode;
 #[derive(clap::Subcommand)]
 pub enum Command {
     Check(check::Args),
-    /// Builds, shows or verifies a bundle of Kubernetes binaries and images
     Bundle(bundle::Args),
     Proxy(proxy::Args),
 }

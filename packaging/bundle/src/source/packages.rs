@@ -88,7 +88,7 @@ fn create_environment(job: &Job, prefix: &Path) -> Result<()> {
         Arch::Arm64 => "linux-aarch64",
     };
     let mut micromamba = Command::new("micromamba");
-    micromamba.args(["create", "--quiet", "--yes", "--override-channels", "--channel", "conda-forge"]);
+    micromamba.args(["create", "--yes", "--override-channels", "--channel", "conda-forge"]);
     micromamba.args(["--platform", platform, "--prefix"]).arg(prefix).arg("coredns");
     micromamba
         .args(["server", "node", "client"].map(|part| format!("kubernetes-{part}=={}", job.kubernetes())));
