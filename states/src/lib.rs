@@ -1,1 +1,28 @@
 //! The state language: Jinja and SLS, compiled to a plan.
+//!
+//! A [`Compiler`] renders a node's top file and the SLS files that it lists (`jinja`), reads them
+//! as YAML (`data`), and turns their declarations into states with edges between them (`sls`).
+//! Apart from [`Tree::load`], nothing here touches the machine.
+
+mod compiler;
+mod data;
+mod dot;
+mod error;
+mod files;
+mod glob;
+mod grains;
+mod jinja;
+mod pillar;
+mod sls;
+mod target;
+mod top;
+mod tree;
+
+pub use compiler::{Compiler, Node, Sources};
+pub use data::{block_yaml as to_yaml, parse_argument};
+pub use dot::dot;
+pub use error::Error;
+pub use grains::grains;
+pub use pillar::Pillar;
+pub use target::{Subject, Target};
+pub use tree::Tree;

@@ -1,0 +1,116 @@
+use std::{sync::Arc, thread};
+
+use saltern_model::{Plan, Secret};
+use serde_json::Value;
+
+use crate::{
+    Pillar, Subject, Tree,
+    error::{Error, Result},
+    files::{BUILTIN_TOP, Files, TOP},
+    jinja::{Engine, Secrets},
+    pillar,
+    sls::{self, Reach, Renderers},
+    top::{Listed, Top},
+};
+
+/// Enough for the deepest recursion that the limits allow, whichever thread asks for a plan.
+const STACK_BYTES: usize = 64 << 20;
+
+#[derive(Debug, Clone, Default)]
+pub struct Sources {
+    /// Whether the built-in tree stands beside `states`.
+    pub builtin: bool,
+    pub states: Tree,
+    pub pillar: Tree,
+}
+
+/// All that is known of a node before anything is rendered for it.
+#[derive(Clone, Default)]
+pub struct Node {
+    pub id: String,
+    pub grains: Value,
+    /// Goes under the reserved pillar key `saltern`.
+    pub builtin: Option<Value>,
+    pub secrets: Vec<Secret>,
+    /// Pillar from the command line, which beats the files. Null for none.
+    pub overrides: Value,
+    /// Facts are untrusted there, so the pillar's top file sees no grain but `id`.
+    pub on_master: bool,
+    /// Every node's id and grains, for `mine.get`.
+    pub mine: Arc<Vec<(String, Value)>>,
+}
+
+/// Compiles one pair of trees for any number of nodes. A template is parsed when first used, once.
+pub struct Compiler {
+    states: Engine,
+    pillar: Engine,
+}
+
+impl Compiler {
+    pub fn new(sources: Sources) -> Self {
+        let builtin = if sources.builtin { Files::embedded() } else { Tree::default() };
+        Self::with_builtin(builtin, sources)
+    }
+
+    pub(crate) fn with_builtin(builtin: Tree, sources: Sources) -> Self {
+        Self {
+            states: Engine::new(Files::new(builtin, sources.states)),
+            pillar: Engine::new(Files::new(Tree::default(), sources.pillar)).discreet(),
+        }
+    }
+
+    pub fn pillar(&self, node: &Node) -> Result<Pillar> {
+        let secrets = Secrets::new(&node.secrets);
+        let data = guarded(&secrets, || pillar::compile(&self.pillar, node, &secrets))?;
+        Ok(Pillar { data, secrets: secrets.list() })
+    }
+
+    /// The plan from the top files' entries for this node.
+    pub fn highstate(&self, node: &Node, pillar: &Pillar) -> Result<Plan> {
+        let subject = Subject { id: &node.id, grains: &node.grains, pillar: &pillar.data };
+        self.plan(node, pillar, Reach::Node, |renderers| listed(renderers, |top| top.matching(&subject)))
+    }
+
+    /// The plan from these SLS and what they include.
+    pub fn apply(&self, node: &Node, pillar: &Pillar, sls: &[String]) -> Result<Plan> {
+        self.plan(node, pillar, Reach::Node, |_| Ok(sls.iter().map(|name| Listed::named(name)).collect()))
+    }
+
+    /// The cluster-wide plan, from the top files' `cluster:` lists.
+    pub fn cluster(&self, node: &Node, pillar: &Pillar) -> Result<Plan> {
+        self.plan(node, pillar, Reach::Cluster, |renderers| listed(renderers, |top| top.cluster))
+    }
+
+    fn plan(
+        &self,
+        node: &Node,
+        pillar: &Pillar,
+        reach: Reach,
+        roots: impl FnOnce(&Renderers) -> Result<Vec<Listed>> + Send,
+    ) -> Result<Plan> {
+        let secrets = Secrets::new(node.secrets.iter().chain(&pillar.secrets));
+        let states = guarded(&secrets, || {
+            let renderers = Renderers::new(&self.states, node, &pillar.data, &secrets);
+            sls::compile(&renderers, &roots(&renderers)?, reach)
+        })?;
+        Ok(Plan { states, secrets: secrets.list() })
+    }
+}
+
+fn listed(renderers: &Renderers, choose: impl Fn(Top) -> Vec<Listed>) -> Result<Vec<Listed>> {
+    let mut listed = Vec::new();
+    for path in [BUILTIN_TOP, TOP] {
+        listed.extend(choose(Top::read(renderers.for_file(path), path)?));
+    }
+    Ok(listed)
+}
+
+/// Runs a compilation on a stack of known size, and masks secrets in its error.
+fn guarded<T: Send>(secrets: &Secrets, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let outcome = thread::scope(|scope| {
+        let worker = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        let worker = worker.map_err(|error| Error::new(format!("cannot start the compiler: {error}")))?;
+        worker.join().unwrap_or_else(|_| Err(Error::new("the compiler crashed: please report this as a bug")))
+    });
+    outcome.map_err(|error| error.redacted(&secrets.redactor()))
+}

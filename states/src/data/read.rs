@@ -1,0 +1,217 @@
+use std::collections::{HashMap, HashSet};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use saltern_model::Secret;
+use saphyr_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
+use serde_json::Value;
+
+use super::{Dialect, Item, Shape, python_text, scalar};
+
+pub const MAX_DEPTH: usize = 100;
+pub const MAX_ITEMS: usize = 1_000_000;
+/// An alias copies text too: this many bytes count as one more item.
+const BYTES_PER_ITEM: usize = 64;
+
+/// Why text is not YAML.
+#[derive(Debug)]
+pub struct Fault {
+    pub line: usize,
+    reason: String,
+    /// The text at fault, kept apart since it may be secret.
+    quote: Option<String>,
+}
+
+impl Fault {
+    fn new(line: usize, reason: impl Into<String>) -> Self {
+        Self { line, reason: reason.into(), quote: None }
+    }
+
+    pub fn describe(&self, discreet: bool) -> String {
+        match &self.quote {
+            Some(quote) if !discreet => format!("bad YAML at `{quote}`: {}", self.reason),
+            _ => format!("bad YAML: {}", self.reason),
+        }
+    }
+}
+
+pub struct Stream {
+    pub documents: Vec<Item>,
+    /// What was tagged `!secret`.
+    pub secrets: Vec<Secret>,
+}
+
+impl Stream {
+    /// The one document, or null if there is none.
+    pub fn single(self) -> Result<Item, Fault> {
+        let mut documents = self.documents.into_iter().filter(|document| !document.is_null());
+        match (documents.next(), documents.next()) {
+            (_, Some(second)) => {
+                Err(Fault::new(second.line, "a second document begins; remove the `---` before it"))
+            }
+            (first, None) => Ok(first.unwrap_or(Shape::Scalar(Value::Null).into())),
+        }
+    }
+}
+
+pub fn read(text: &str, dialect: Dialect) -> Result<Stream, Fault> {
+    let parser = Parser::new_from_str(text);
+    let mut reader = Reader { parser, dialect, anchors: HashMap::new(), items: 0, secrets: Vec::new() };
+    let mut documents = Vec::new();
+    loop {
+        match reader.next()? {
+            (Event::StreamEnd, _) => return Ok(Stream { documents, secrets: reader.secrets }),
+            (Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd, _) => {}
+            (event, line) => documents.push(reader.item(event, line, 0)?),
+        }
+    }
+}
+
+struct Reader<'a> {
+    parser: Parser<'a, StrInput<'a>>,
+    dialect: Dialect,
+    anchors: HashMap<usize, Item>,
+    items: usize,
+    secrets: Vec<Secret>,
+}
+
+impl<'a> Reader<'a> {
+    fn next(&mut self) -> Result<(Event<'a>, usize), Fault> {
+        match self.parser.next_event() {
+            Some(Ok((event, span))) => Ok((event, span.start.line())),
+            Some(Err(error)) => Err(Fault::new(error.marker().line(), error.info())),
+            None => Ok((Event::StreamEnd, 0)),
+        }
+    }
+
+    fn item(&mut self, event: Event<'a>, line: usize, depth: usize) -> Result<Item, Fault> {
+        self.count(line, depth, 1)?;
+        let (shape, anchor, tag) = match event {
+            Event::Alias(anchor) => {
+                let item =
+                    self.anchors.get(&anchor).ok_or(Fault::new(line, "an alias is inside its own anchor"))?;
+                let (item, (height, size)) = (item.clone(), measure(item));
+                return self.count(line, depth + height, size).map(|()| item);
+            }
+            Event::Scalar(text, style, anchor, tag) => {
+                let value = self.scalar(&text, style, tag.as_deref());
+                let value = value.ok_or(Fault::new(line, "the value does not suit its tag"))?;
+                (Shape::Scalar(value), anchor, tag)
+            }
+            Event::SequenceStart(anchor, tag) => {
+                let mut items = Vec::new();
+                loop {
+                    match self.next()? {
+                        (Event::SequenceEnd, _) => break (Shape::List(items), anchor, tag),
+                        (event, line) => items.push(self.item(event, line, depth + 1)?),
+                    }
+                }
+            }
+            Event::MappingStart(anchor, tag) => (Shape::Map(self.entries(depth + 1)?), anchor, tag),
+            _ => return Err(Fault::new(line, "a value is missing")),
+        };
+        let item = Item { line, shape };
+        match tag {
+            Some(tag) if is_secret(&tag) => self.keep_secret(&item),
+            Some(tag) if !tag.is_yaml_core_schema() => {
+                let reason = "the only tag is !secret; quote a value that begins with `!`";
+                return Err(Fault { quote: Some(tag.to_string()), ..Fault::new(line, reason) });
+            }
+            _ => {}
+        }
+        if anchor != 0 {
+            self.anchors.insert(anchor, item.clone());
+        }
+        Ok(item)
+    }
+
+    fn count(&mut self, line: usize, depth: usize, items: usize) -> Result<(), Fault> {
+        self.items += items;
+        if depth > MAX_DEPTH {
+            return Err(Fault::new(line, format!("it is nested more than {MAX_DEPTH} deep")));
+        }
+        if self.items > MAX_ITEMS {
+            return Err(Fault::new(
+                line,
+                format!("it has more than {MAX_ITEMS} values once aliases are expanded"),
+            ));
+        }
+        Ok(())
+    }
+
+    fn scalar(&self, text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Option<Value> {
+        let resolved = || scalar::resolve(text, self.dialect);
+        match tag.map(|tag| tag.suffix.as_str()) {
+            Some("str") => Some(text.into()),
+            Some("int") => Some(resolved()).filter(Value::is_number),
+            Some("bool") => Some(resolved()).filter(Value::is_boolean),
+            Some("float") => text.parse::<f64>().ok().map(Value::from),
+            Some("binary") => {
+                let bytes = BASE64_STANDARD.decode(text.split_whitespace().collect::<String>()).ok()?;
+                String::from_utf8(bytes).ok().map(Value::from)
+            }
+            _ if style != ScalarStyle::Plain => Some(text.into()),
+            // A password such as 0123 or `no` must come out as it was typed.
+            Some("secret") if !text.is_empty() && python_text(&resolved()) != text => Some(text.into()),
+            _ => Some(resolved()),
+        }
+    }
+
+    fn entries(&mut self, depth: usize) -> Result<Vec<(Item, Item)>, Fault> {
+        let (mut entries, mut merged, mut keys) = (Vec::new(), Vec::new(), HashSet::new());
+        loop {
+            let (event, line) = self.next()?;
+            let merges = match &event {
+                Event::MappingEnd => break,
+                event => matches!(event, Event::Scalar(text, ScalarStyle::Plain, ..) if text == "<<"),
+            };
+            let key = self.item(event, line, depth)?;
+            let (event, value_line) = self.next()?;
+            let value = self.item(event, value_line, depth)?;
+            if merges {
+                for source in value.list().unwrap_or(std::slice::from_ref(&value)) {
+                    merged.extend_from_slice(source.map().ok_or(Fault::new(line, "`<<` takes maps"))?);
+                }
+            } else if !matches!(key.shape, Shape::Scalar(_)) {
+                return Err(Fault::new(
+                    line,
+                    "a key is a list or a map; quote a value that begins with `{` or `[`",
+                ));
+            } else if keys.insert(key.key()) {
+                entries.push((key, value));
+            } else {
+                let reason = "the same key is earlier in this map; rename or remove one";
+                return Err(Fault { quote: Some(key.key()), ..Fault::new(line, reason) });
+            }
+        }
+        // A map's own keys beat merged ones, and an earlier source beats a later one.
+        merged.retain(|(key, _)| keys.insert(key.key()));
+        merged.extend(entries);
+        Ok(merged)
+    }
+
+    fn keep_secret(&mut self, item: &Item) {
+        match &item.shape {
+            Shape::Scalar(Value::Null | Value::Bool(_)) => {}
+            Shape::Scalar(value) => self.secrets.push(Secret::new(python_text(value))),
+            Shape::List(items) => items.iter().for_each(|item| self.keep_secret(item)),
+            Shape::Map(entries) => entries.iter().for_each(|(_, value)| self.keep_secret(value)),
+        }
+    }
+}
+
+fn is_secret(tag: &Tag) -> bool {
+    tag.handle == "!" && tag.suffix == "secret"
+}
+
+/// How deep an item is, and how many items it counts for.
+fn measure(item: &Item) -> (usize, usize) {
+    let add = |(height, size): (usize, usize), child: &Item| {
+        let (child_height, child_size) = measure(child);
+        (height.max(child_height + 1), size + child_size)
+    };
+    match &item.shape {
+        Shape::Scalar(value) => (0, 1 + value.as_str().map_or(0, str::len) / BYTES_PER_ITEM),
+        Shape::List(items) => items.iter().fold((0, 1), add),
+        Shape::Map(entries) => entries.iter().flat_map(|(key, value)| [key, value]).fold((0, 1), add),
+    }
+}

@@ -1,0 +1,195 @@
+//! Jinja as Salt's formulas use it. All that minijinja does differently is made up for here.
+
+mod args;
+mod collections;
+mod document;
+mod encodings;
+mod filters;
+mod functions;
+mod lookup;
+mod merge;
+mod methods;
+mod network;
+mod patterns;
+mod rewrite;
+mod scope;
+mod strings;
+mod syntax;
+mod values;
+
+use std::sync::Arc;
+
+pub use document::{Document, Rendered};
+use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior};
+use scope::Scope;
+pub use scope::Secrets;
+use serde_json::{Map, Value as Json};
+
+use crate::{
+    Node,
+    data::{Dialect, Item},
+    error::{Error, Place, Result},
+    files::Files,
+    tree::MAX_FILE_BYTES,
+};
+
+/// Roughly, the instructions that one file may run, with all that it imports.
+const FUEL: u64 = 5_000_000;
+
+/// The templates of one tree.
+pub struct Engine {
+    environment: Environment<'static>,
+    files: Arc<Files>,
+    discreet: bool,
+}
+
+impl Engine {
+    pub fn new(files: Files) -> Self {
+        let files = Arc::new(files);
+        let mut environment = Environment::new();
+        environment.set_undefined_behavior(UndefinedBehavior::Strict);
+        environment.set_auto_escape_callback(|_| AutoEscape::None);
+        environment.set_auto_reload(false);
+        environment.set_debug(true);
+        environment.set_fuel(Some(FUEL));
+        environment.set_unknown_method_callback(methods::call);
+        environment.set_formatter(values::print);
+        environment.set_path_join_callback(|name, parent| syntax::join(name, parent).into());
+        environment.set_loader({
+            let files = files.clone();
+            move |path| {
+                let text = crate::files::clean(path).and_then(|path| files.text(&path));
+                Ok(text.map_err(args::located)?.map(|text| rewrite::rewrite(&text)))
+            }
+        });
+        syntax::register(&mut environment);
+        filters::register(&mut environment);
+        Self { environment, files, discreet: false }
+    }
+
+    /// Keeps the files' own words out of errors.
+    pub fn discreet(self) -> Self {
+        Self { discreet: true, ..self }
+    }
+
+    pub fn files(&self) -> &Files {
+        &self.files
+    }
+
+    pub fn renderer(&self, node: &Node, pillar: &Json, secrets: &Secrets) -> Renderer<'_> {
+        Renderer { engine: self, scope: Arc::new(Scope::new(self, node, pillar, secrets)) }
+    }
+}
+
+/// Renders templates for one node. They share one copy of its pillar, which they may change.
+pub struct Renderer<'a> {
+    engine: &'a Engine,
+    scope: Arc<Scope>,
+}
+
+impl Renderer<'_> {
+    pub fn files(&self) -> &Files {
+        self.engine.files()
+    }
+
+    /// Renders an SLS or a top file and reads it as YAML.
+    pub fn sls(&self, sls: &str, path: &str, context: &Map<String, Json>) -> Result<Document> {
+        let rendered = if self.uses_jinja(path)? {
+            self.file(sls, path, context)?
+        } else {
+            Rendered::verbatim(path, self.files().text(path)?.unwrap_or_default())
+        };
+        let stream = rendered.read(Dialect::Salt, self.scope.discreet, &self.scope.secrets)?;
+        let root = stream.single().map_err(|fault| rendered.fault(&fault, self.scope.discreet))?;
+        Ok(Document { root, rendered })
+    }
+
+    /// Reads the documents of a Kubernetes manifest.
+    pub fn manifest(&self, rendered: &Rendered) -> Result<Vec<Json>> {
+        let stream = rendered.read(Dialect::Manifest, false, &self.scope.secrets)?;
+        Ok(stream.documents.iter().map(Item::to_json).collect())
+    }
+
+    /// A first line such as `#!yaml` chooses the renderers.
+    fn uses_jinja(&self, path: &str) -> Result<bool> {
+        let bytes = self.files().bytes(path)?.unwrap_or_default();
+        let first = String::from_utf8_lossy(bytes.split(|byte| *byte == b'\n').next().unwrap_or_default());
+        let Some(pipe) = first.trim_start_matches('\u{feff}').strip_prefix("#!") else { return Ok(true) };
+        match pipe.split('|').map(str::trim).collect::<Vec<_>>()[..] {
+            ["jinja", "yaml" | "json"] | ["yaml_jinja" | "json_jinja"] => Ok(true),
+            ["yaml" | "json"] => Ok(false),
+            [program, ..] if program.starts_with('/') => Ok(true),
+            _ => {
+                Err(Place { file: path.into(), line: 1 }.error("the only renderers are jinja, yaml and json"))
+            }
+        }
+    }
+
+    pub fn file(&self, sls: &str, path: &str, context: &Map<String, Json>) -> Result<Rendered> {
+        let render = || {
+            let template = self.engine.environment.get_template(path)?;
+            let (text, spans) = template.render_with_spans(self.variables(sls, path, context))?;
+            Ok(Rendered::new(path, with_final_newline(text, template.source()), spans))
+        };
+        let rendered = render().map_err(|error| self.explain(&error))?;
+        if rendered.text.len() as u64 > MAX_FILE_BYTES {
+            return Err(
+                Place::file(path).error(format!("it renders to more than {} MiB", MAX_FILE_BYTES >> 20))
+            );
+        }
+        Ok(rendered)
+    }
+
+    /// Renders text that a state in the file `path` gave as an argument.
+    pub fn inline(&self, sls: &str, path: &str, text: &str, context: &Map<String, Json>) -> Result<String> {
+        let (name, variables) = (format!("{path} (inline template)"), self.variables(sls, path, context));
+        let rendered = self.engine.environment.render_named_str(&name, &rewrite::rewrite(text), variables);
+        Ok(with_final_newline(rendered.map_err(|error| self.explain(&error))?, text))
+    }
+
+    fn variables(&self, sls: &str, path: &str, context: &Map<String, Json>) -> minijinja::Value {
+        let context = context.iter().map(|(name, value)| (name.as_str().into(), values::from_json(value)));
+        self.scope.variables(sls, path, context)
+    }
+
+    /// minijinja wraps an error once for each import that it passes through.
+    fn explain(&self, outermost: &minijinja::Error) -> Error {
+        let (mut places, mut error) = (Vec::new(), Error::new(""));
+        let mut next: Option<&(dyn std::error::Error + 'static)> = Some(outermost);
+        while let Some(cause) = next {
+            if let Some(cause) = cause.downcast_ref::<minijinja::Error>() {
+                let line = cause.line().unwrap_or_default() as u32;
+                places.extend(cause.name().map(|file| Place { file: file.into(), line }));
+                error = Error::new(self.describe(cause));
+            } else if let Some(cause) = cause.downcast_ref::<Error>() {
+                error = cause.clone();
+            }
+            next = cause.source();
+        }
+        places.iter().rev().fold(error, Error::via)
+    }
+
+    fn describe(&self, error: &minijinja::Error) -> String {
+        match (error.kind(), error.detail()) {
+            (ErrorKind::OutOfFuel, _) => {
+                format!("the template ran for more than {FUEL} steps: look for a runaway loop")
+            }
+            (_, Some(detail)) if detail.starts_with("recursion limit") => {
+                "macros or imports are nested too deeply: look for one that calls itself without end".into()
+            }
+            (kind, Some(_)) if self.scope.discreet => {
+                format!("{kind} in the template (a pillar file is never quoted, since it may hold secrets)")
+            }
+            (ErrorKind::UndefinedError, Some(detail)) => {
+                format!("{}: define it, or give it a `| default(...)`", rewrite::as_written(detail))
+            }
+            (kind, Some(detail)) => format!("{kind}: {}", rewrite::as_written(detail)),
+            (kind, None) => kind.to_string(),
+        }
+    }
+}
+
+/// Jinja drops a template's last newline, and Salt puts one back.
+fn with_final_newline(rendered: String, source: &str) -> String {
+    if source.ends_with('\n') { rendered + "\n" } else { rendered }
+}

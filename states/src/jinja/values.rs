@@ -1,0 +1,273 @@
+//! Lists and maps that change in place and are shared by reference, as Python's are.
+
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use indexmap::IndexMap;
+use minijinja::{
+    Output, State, Value,
+    value::{Enumerator, Object, ObjectRepr, Tuple, ValueKind},
+};
+use serde_json::Value as Json;
+
+use super::args::{Result, refuse};
+use crate::data::{self, Item, MAX_DEPTH, MAX_ITEMS, Shape};
+
+#[derive(Debug)]
+pub struct Shared<T>(RwLock<T>);
+
+impl<T> Shared<T> {
+    pub fn read(&self) -> RwLockReadGuard<'_, T> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn write(&self) -> RwLockWriteGuard<'_, T> {
+        self.0.write().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub type List = Shared<Vec<Value>>;
+
+#[derive(Debug)]
+pub struct Dict {
+    pub entries: Shared<IndexMap<Value, Value>>,
+    /// It came from pillar or an SLS, where Salt keeps ordered maps: `| yaml` sorts only the others.
+    ordered: bool,
+}
+
+impl Object for List {
+    fn repr(self: &Arc<Self>) -> ObjectRepr {
+        ObjectRepr::Seq
+    }
+
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        self.read().get(key.as_usize()?).cloned()
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        Enumerator::Values(self.read().clone())
+    }
+
+    fn enumerator_len(self: &Arc<Self>) -> Option<usize> {
+        Some(self.read().len())
+    }
+}
+
+impl Dict {
+    /// Pillar travels as JSON, whose keys are text, so a number finds its digits too.
+    pub fn position(&self, key: &Value) -> Option<usize> {
+        let entries = self.entries.read();
+        let as_text = || (self.ordered && key.is_integer()).then(|| Value::from(key.to_string()));
+        entries.get_index_of(key).or_else(|| entries.get_index_of(&as_text()?))
+    }
+
+    pub fn get(&self, key: &Value) -> Option<Value> {
+        self.position(key).map(|index| self.entries.read()[index].clone())
+    }
+}
+
+impl Object for Dict {
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        self.get(key)
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        Enumerator::Values(self.entries.read().keys().cloned().collect())
+    }
+
+    fn enumerator_len(self: &Arc<Self>) -> Option<usize> {
+        Some(self.entries.read().len())
+    }
+}
+
+pub fn list<T: Into<Value>>(items: impl IntoIterator<Item = T>) -> Value {
+    Value::from_object(Shared(RwLock::new(items.into_iter().map(Into::into).collect::<Vec<Value>>())))
+}
+
+pub fn tuple<T: Into<Value>>(items: impl IntoIterator<Item = T>) -> Value {
+    Tuple::new(items.into_iter().map(Into::into).collect()).into()
+}
+
+pub fn dict(entries: impl IntoIterator<Item = (Value, Value)>) -> Value {
+    dict_with(entries, false)
+}
+
+fn dict_with(entries: impl IntoIterator<Item = (Value, Value)>, ordered: bool) -> Value {
+    Value::from_object(Dict { entries: Shared(RwLock::new(entries.into_iter().collect())), ordered })
+}
+
+pub fn is_list(value: &Value) -> bool {
+    matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable)
+}
+
+pub fn is_map(value: &Value) -> bool {
+    value.kind() == ValueKind::Map
+}
+
+pub fn pairs(value: &Value) -> Result<Vec<(Value, Value)>> {
+    let entries = value.as_object().filter(|_| is_map(value)).and_then(|map| map.try_iter_pairs());
+    entries.map(Iterator::collect).ok_or_else(|| refuse(format!("expected a map, not {}", value.kind())))
+}
+
+pub fn get(map: &Value, key: &Value) -> Option<Value> {
+    map.as_object()?.get_value(key)
+}
+
+/// minijinja's own lists, from slices, sums and filters, become ones that can change.
+pub fn own(value: Value) -> Value {
+    let is_foreign = is_list(&value) && !value.is_tuple() && value.downcast_object_ref::<List>().is_none();
+    match is_foreign.then(|| value.try_iter()) {
+        Some(Ok(items)) => list(items),
+        _ => value,
+    }
+}
+
+/// Sets a key of a map.
+pub fn insert(map: &Value, key: Value, value: Value) -> Result<()> {
+    let dict = map
+        .downcast_object_ref::<Dict>()
+        .ok_or_else(|| refuse(format!("cannot set a key of {}", map.kind())))?;
+    if key.as_object().is_some() && !key.is_tuple() {
+        return Err(refuse("a list or a map cannot be a key"));
+    }
+    let (key, value) = (admit(map, key)?, admit(map, value)?);
+    match dict.position(&key) {
+        Some(index) => dict.entries.write()[index] = value,
+        None => drop(dict.entries.write().insert(key, value)),
+    }
+    Ok(())
+}
+
+/// Readies a value to go into a container. Printing one that held itself would never end.
+pub fn admit(container: &Value, value: Value) -> Result<Value> {
+    let mut budget = Budget::default();
+    budget.walk(&value, 0, &|inner| match minijinja::tests::is_sameas(inner, container) {
+        true if inner.as_object().is_some() => Err(refuse("a list or a map cannot be put inside itself")),
+        _ => Ok(()),
+    })?;
+    Ok(own(value))
+}
+
+/// Prints a value, unless there is something undefined inside it.
+pub fn print(out: &mut Output, state: &mut State, value: &Value) -> Result<()> {
+    if value.as_object().is_some() {
+        Budget::default()
+            .walk(value, 0, &|inner| if inner.is_undefined() { Err(undefined()) } else { Ok(()) })?;
+    }
+    minijinja::escape_formatter(out, state, value)
+}
+
+fn undefined() -> minijinja::Error {
+    refuse("a value inside this list or map is undefined: define it, or give it a `| default(...)`")
+}
+
+/// Bounds a walk over a value, whose parts may be shared many times over.
+#[derive(Default)]
+struct Budget {
+    spent: usize,
+}
+
+impl Budget {
+    fn spend(&mut self, depth: usize) -> Result<()> {
+        self.spent += 1;
+        if depth > MAX_DEPTH || self.spent > MAX_ITEMS {
+            return Err(refuse(format!(
+                "a value is nested more than {MAX_DEPTH} deep or has over {MAX_ITEMS} items"
+            )));
+        }
+        Ok(())
+    }
+
+    fn walk(&mut self, value: &Value, depth: usize, check: &dyn Fn(&Value) -> Result<()>) -> Result<()> {
+        self.spend(depth)?;
+        check(value)?;
+        if let Some(dict) = value.downcast_object_ref::<Dict>() {
+            dict.entries.read().values().try_for_each(|inner| self.walk(inner, depth + 1, check))
+        } else if is_list(value) {
+            value.try_iter()?.try_for_each(|inner| self.walk(&inner, depth + 1, check))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn copy(&mut self, value: &Value, depth: usize) -> Result<Value> {
+        self.spend(depth)?;
+        if let Some(dict) = value.downcast_object_ref::<Dict>() {
+            let entries =
+                pairs(value)?.into_iter().map(|(key, inner)| Ok((key, self.copy(&inner, depth + 1)?)));
+            Ok(dict_with(entries.collect::<Result<Vec<_>>>()?, dict.ordered))
+        } else if is_list(value) && !value.is_tuple() {
+            Ok(list(value.try_iter()?.map(|inner| self.copy(&inner, depth + 1)).collect::<Result<Vec<_>>>()?))
+        } else {
+            Ok(value.clone())
+        }
+    }
+
+    fn item(&mut self, value: &Value, depth: usize, sort: bool) -> Result<Item> {
+        self.spend(depth)?;
+        let shape = match value.kind() {
+            ValueKind::Undefined => return Err(undefined()),
+            ValueKind::None => Shape::Scalar(Json::Null),
+            ValueKind::Bool => Shape::Scalar(value.is_true().into()),
+            ValueKind::Number if value.is_integer() => {
+                let number = serde_json::Number::from_i128(value.clone().try_into()?);
+                Shape::Scalar(number.ok_or_else(|| refuse("a number needs more than 64 bits"))?.into())
+            }
+            ValueKind::Number => Shape::Scalar(f64::try_from(value.clone())?.into()),
+            ValueKind::Seq | ValueKind::Iterable => Shape::List(
+                value.try_iter()?.map(|inner| self.item(&inner, depth + 1, sort)).collect::<Result<_>>()?,
+            ),
+            ValueKind::Map => {
+                let mut entries = Vec::new();
+                for (key, inner) in pairs(value)? {
+                    entries.push((self.item(&key, depth + 1, sort)?, self.item(&inner, depth + 1, sort)?));
+                }
+                if sort && !value.downcast_object_ref::<Dict>().is_some_and(|dict| dict.ordered) {
+                    data::sort_keys(&mut entries);
+                }
+                Shape::Map(entries)
+            }
+            _ => Shape::Scalar(value.to_string().into()),
+        };
+        Ok(shape.into())
+    }
+}
+
+pub fn deep_copy(value: &Value) -> Result<Value> {
+    Budget::default().copy(value, 0)
+}
+
+pub fn shallow_copy(map: &Value) -> Result<Value> {
+    Ok(dict_with(pairs(map)?, map.downcast_object_ref::<Dict>().is_some_and(|dict| dict.ordered)))
+}
+
+pub fn to_item(value: &Value) -> Result<Item> {
+    Budget::default().item(value, 0, false)
+}
+
+/// As [`to_item`], with keys in the order in which Salt writes them as YAML.
+pub fn to_yaml_item(value: &Value) -> Result<Item> {
+    Budget::default().item(value, 0, true)
+}
+
+pub fn from_item(item: &Item) -> Value {
+    match &item.shape {
+        Shape::Scalar(value) => from_json(value),
+        Shape::List(items) => list(items.iter().map(from_item)),
+        Shape::Map(entries) => dict(entries.iter().map(|(key, value)| (from_item(key), from_item(value)))),
+    }
+}
+
+pub fn from_json(value: &Json) -> Value {
+    match value {
+        Json::Null => ().into(),
+        Json::Bool(flag) => (*flag).into(),
+        Json::Number(number) => match (number.as_i64(), number.as_u64()) {
+            (Some(signed), _) => signed.into(),
+            (_, Some(unsigned)) => unsigned.into(),
+            _ => number.as_f64().into(),
+        },
+        Json::String(text) => text.into(),
+        Json::Array(items) => list(items.iter().map(from_json)),
+        Json::Object(map) => dict_with(map.iter().map(|(key, value)| (key.into(), from_json(value))), true),
+    }
+}

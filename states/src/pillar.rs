@@ -1,0 +1,141 @@
+//! A node's pillar: the built-in part, the operator's files, then the command line.
+
+use std::collections::HashSet;
+
+use saltern_model::Secret;
+use serde_json::{Map, Value, json};
+
+use crate::{
+    Node, Subject,
+    data::{Item, merge},
+    error::{Error, Result},
+    files::TOP,
+    jinja::{Document, Engine, Renderer, Secrets},
+    sls::{MAX_INCLUDE_DEPTH, absolute_name},
+    top::{Listed, Top},
+};
+
+const RESERVED: &str = "saltern";
+const IS_RESERVED: &str =
+    "the pillar key `saltern` is built in: change it in cluster.yaml, or use another key";
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Pillar {
+    pub data: Value,
+    /// The node's own, and the values tagged `!secret`.
+    pub secrets: Vec<Secret>,
+}
+
+impl std::fmt::Debug for Pillar {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let mut data = self.data.clone();
+        saltern_model::Redactor::new(&self.secrets).value(&mut data);
+        write!(f, "Pillar({data})")
+    }
+}
+
+pub(crate) fn compile(engine: &Engine, node: &Node, secrets: &Secrets) -> Result<Value> {
+    let overrides = match &node.overrides {
+        Value::Null => json!({}),
+        Value::Object(map) if node.builtin.is_some() && map.contains_key(RESERVED) => {
+            return Err(Error::new(IS_RESERVED));
+        }
+        Value::Object(_) => node.overrides.clone(),
+        _ => return Err(Error::new("pillar= takes a map, such as pillar='{\"key\": \"value\"}'")),
+    };
+    let mut data = node.builtin.as_ref().map_or(json!({}), |builtin| json!({RESERVED: builtin}));
+    if engine.files().has(TOP) {
+        let mut given = data.clone();
+        merge(&mut given, overrides.clone());
+        merge(&mut data, from_files(engine, node, &given, secrets).map_err(|error| error.under("pillar"))?);
+    }
+    merge(&mut data, overrides);
+    Ok(data)
+}
+
+/// Templates see `given` as their pillar, so that no file depends on the order of the others.
+fn from_files(engine: &Engine, node: &Node, given: &Value, secrets: &Secrets) -> Result<Value> {
+    let held_by_master = Node { id: node.id.clone(), grains: json!({"id": node.id}), ..Node::default() };
+    let trusted = if node.on_master { &held_by_master } else { node };
+    let top = Top::read(&engine.renderer(trusted, given, secrets), TOP)?;
+    if let Some(entry) = top.entries.iter().find(|entry| node.on_master && entry.target.needs_facts()) {
+        return Err(entry.place.error(
+            "a node chooses its own grains and addresses, so they cannot choose its pillar: \
+             match on its name, or on a role with R@",
+        ));
+    }
+    let mut loader = Loader {
+        renderer: engine.renderer(node, given, secrets),
+        reserved: node.builtin.is_some(),
+        open: Vec::new(),
+        seen: HashSet::new(),
+    };
+    let (mut data, mut named) = (json!({}), HashSet::new());
+    for listed in top.matching(&Subject { id: &node.id, grains: &trusted.grains, pillar: given }) {
+        for name in engine.files().expand(&listed.name) {
+            let skipped = listed.optional && !engine.files().sls_names().contains(&name);
+            if !skipped && named.insert(name.clone()) {
+                loader.seen.clear();
+                merge(&mut data, listed.blame(loader.load(&name, &Map::new(), true))?);
+            }
+        }
+    }
+    Ok(data)
+}
+
+struct Loader<'a> {
+    renderer: Renderer<'a>,
+    reserved: bool,
+    open: Vec<String>,
+    /// The plain includes made for one entry of the top file. Each is made once.
+    seen: HashSet<String>,
+}
+
+impl Loader<'_> {
+    /// `at_root` is false for a file that is included under a key.
+    fn load(&mut self, name: &str, defaults: &Map<String, Value>, at_root: bool) -> Result<Value> {
+        let repeated = at_root && defaults.is_empty() && !self.seen.insert(name.to_owned());
+        if repeated || self.open.iter().any(|open| open == name) {
+            return Ok(json!({}));
+        }
+        if self.open.len() >= MAX_INCLUDE_DEPTH {
+            return Err(Error::new(format!("includes are nested more than {MAX_INCLUDE_DEPTH} deep")));
+        }
+        let path = self.renderer.files().sls_path(name)?;
+        let document = self.renderer.sls(name, &path, defaults)?;
+        let (mut data, mut own) = (json!({}), Map::new());
+        self.open.push(name.to_owned());
+        for (key, value) in document.map(&document.root, "a pillar file is a map of keys and values")? {
+            match key.key().as_str() {
+                "include" => {
+                    for item in document.list(value, "`include` is a list of SLS")? {
+                        merge(&mut data, self.include(&document, &path, item, at_root)?);
+                    }
+                }
+                RESERVED if self.reserved && at_root => return Err(document.place(key).error(IS_RESERVED)),
+                key => drop(own.insert(key.to_owned(), value.to_json())),
+            }
+        }
+        self.open.pop();
+        merge(&mut data, own.into());
+        Ok(data)
+    }
+
+    /// An include is a name, or a name with `defaults` for its template and a `key` to go under.
+    fn include(&mut self, document: &Document, path: &str, item: &Item, at_root: bool) -> Result<Value> {
+        let (listed, options) = match item.map() {
+            Some([(name, options)]) => (Listed::at(document, name)?, options.to_json()),
+            _ => (Listed::at(document, item)?, Value::Null),
+        };
+        let keys: Vec<&str> = options["key"].as_str().map(|key| key.split(':').collect()).unwrap_or_default();
+        if self.reserved && at_root && keys.first() == Some(&RESERVED) {
+            return Err(document.place(item).error(IS_RESERVED));
+        }
+        let defaults = options["defaults"].as_object().cloned().unwrap_or_default();
+        let mut data = json!({});
+        for name in self.renderer.files().expand(&listed.blame(absolute_name(&listed.name, path))?) {
+            merge(&mut data, listed.blame(self.load(&name, &defaults, at_root && keys.is_empty()))?);
+        }
+        Ok(keys.iter().rev().fold(data, |inner, key| Value::from_iter([(*key, inner)])))
+    }
+}

@@ -1,0 +1,362 @@
+//! Makes a state's content from `salt://` sources, templates, pillar and datasets.
+
+use std::collections::BTreeMap;
+
+use saltern_model::{
+    State,
+    plan::{Body, Content},
+};
+use serde_json::{Map, Value, json};
+
+use super::{Renderers, lower::take};
+use crate::{
+    data::{self, python_text},
+    error::{Error, Result},
+    files::salt_path,
+    jinja::Rendered,
+};
+
+const CONTENTS: [&str; 4] = ["source", "contents", "contents_pillar", "contents_grains"];
+const DATASETS: [&str; 2] = ["dataset", "dataset_pillar"];
+
+/// `path` is the SLS file that declares the state.
+pub fn fill(renderers: &Renderers, state: &mut State, path: &str) -> Result<()> {
+    let function = format!("{}.{}", state.module, state.function);
+    let make: fn(&mut Maker) -> Result<Content> = match function.as_str() {
+        "file.managed" => |maker| maker.managed(),
+        "file.serialize" => |maker| maker.serialize(),
+        "file.recurse" => |maker| maker.recurse(),
+        "file.append" | "file.prepend" => |maker| maker.addition("text"),
+        "file.blockreplace" => |maker| maker.addition("content"),
+        "cmd.script" | "cmd.wait_script" => |maker| maker.script(),
+        "archive.extracted" | "ssh_auth.present" | "ssh_auth.absent" => |maker| maker.source(),
+        "kubernetes.applied" => |maker| maker.objects(),
+        _ => return Ok(()),
+    };
+    let variables = variables(state)?;
+    state.content = make(&mut Maker { renderers, state, path, variables })?;
+    Ok(())
+}
+
+/// The variables of the state's templates, or none if it uses no template.
+fn variables(state: &mut State) -> Result<Option<Map<String, Value>>> {
+    let mut variables = json!({"name": state.name});
+    for key in ["source", "user", "group", "mode"] {
+        variables[key] = state.args.get(key).cloned().unwrap_or_default();
+    }
+    for key in ["defaults", "context"] {
+        match take(&mut state.args, key) {
+            Some(map @ Value::Object(_)) => data::merge(&mut variables, map),
+            Some(_) => {
+                return Err(Error::new(format!(
+                    "`{key}` is a map: indent its keys four spaces past the dash"
+                )));
+            }
+            None => {}
+        }
+    }
+    match (take(&mut state.args, "template"), variables) {
+        (None | Some(Value::Bool(false)), _) => Ok(None),
+        (Some(engine), Value::Object(variables)) if engine == "jinja" => Ok(Some(variables)),
+        _ => Err(Error::new("the only `template` is jinja")),
+    }
+}
+
+struct Maker<'a, 'e> {
+    renderers: &'a Renderers<'e>,
+    state: &'a mut State,
+    path: &'a str,
+    variables: Option<Map<String, Value>>,
+}
+
+enum Source {
+    /// None was given, or it is on the node and is back among the arguments.
+    Elsewhere,
+    InTree(String),
+    Missing(String),
+}
+
+impl Maker<'_, '_> {
+    fn take(&mut self, key: &str) -> Option<Value> {
+        take(&mut self.state.args, key)
+    }
+
+    /// Which of the keys is given. The null ones are dropped.
+    fn one_of<'k>(&mut self, keys: &[&'k str]) -> Result<Option<&'k str>> {
+        self.state.args.retain(|key, value| !(value.is_null() && keys.contains(&key.as_str())));
+        let mut given = keys.iter().copied().filter(|key| self.state.args.contains_key(*key));
+        match (given.next(), given.next()) {
+            (Some(first), Some(second)) => Err(Error::new(format!(
+                "state `{}` has both `{first}` and `{second}`: remove one, or set it to null in `extend`",
+                self.state.id
+            ))),
+            (only, _) => Ok(only),
+        }
+    }
+
+    fn render(&self, path: &str) -> Result<Option<Rendered>> {
+        let render = |variables| self.renderers.for_file(path).file(&self.state.origin.sls, path, variables);
+        self.variables.as_ref().map(render).transpose()
+    }
+
+    fn body(&self, path: &str) -> Result<Body> {
+        Ok(Body(match self.render(path)? {
+            Some(rendered) => rendered.text.into_bytes(),
+            None => self.renderers.files().bytes(path)?.unwrap_or_default().to_vec(),
+        }))
+    }
+
+    fn inline(&self, text: String) -> Result<String> {
+        let Some(variables) = &self.variables else { return Ok(text) };
+        self.renderers.for_file(self.path).inline(&self.state.origin.sls, self.path, &text, variables)
+    }
+
+    /// Chooses the first source for which `exists` holds. Whether one on the node exists cannot be
+    /// known here, so those before it win.
+    fn locate(&mut self, exists: impl Fn(&str) -> Result<bool>) -> Result<Source> {
+        let Some(given) = self.take("source") else { return Ok(Source::Elsewhere) };
+        let (mut on_node, mut missing) = (Vec::new(), Vec::new());
+        for address in addresses(&given)? {
+            match salt_path(address).transpose()? {
+                None => on_node.push(address),
+                Some(path) if !exists(&path)? => missing.push(address),
+                Some(_) if !on_node.is_empty() => break,
+                Some(path) => {
+                    self.state.args.shift_remove("source_hash");
+                    return Ok(Source::InTree(path));
+                }
+            }
+        }
+        if on_node.is_empty() {
+            return Ok(Source::Missing(format!("the state tree has no {}", missing.join(" or "))));
+        }
+        if self.variables.is_some() {
+            return Err(Error::new(
+                "a template is rendered away from the node: put it in the tree and use salt://",
+            ));
+        }
+        self.state
+            .args
+            .insert("source".into(), if given.is_array() { on_node.into() } else { given.clone() });
+        Ok(Source::Elsewhere)
+    }
+
+    fn locate_file(&mut self) -> Result<Source> {
+        let files = self.renderers.files();
+        self.locate(|path| Ok(files.bytes(path)?.is_some()))
+    }
+
+    fn source(&mut self) -> Result<Content> {
+        Ok(match self.locate_file()? {
+            Source::Elsewhere => Content::None,
+            Source::InTree(path) => Content::File(self.body(&path)?),
+            Source::Missing(reason) => Content::Missing(reason),
+        })
+    }
+
+    /// The value that an argument such as `contents_pillar` names, or why there is none.
+    fn look_up(&self, argument: &str, path: &Value, delimiter: &str) -> Result<Value, String> {
+        let (kind, data) = match argument {
+            "contents_grains" => ("grain", &self.renderers.node.grains),
+            _ => ("pillar key", self.renderers.pillar),
+        };
+        let path = python_text(path);
+        let found = path
+            .split(delimiter)
+            .try_fold(data, |data, key| data.get(key).or_else(|| data.get(key.parse::<usize>().ok()?)));
+        found.filter(|found| !found.is_null()).cloned().ok_or_else(|| format!("there is no {kind} {path}"))
+    }
+
+    fn managed(&mut self) -> Result<Content> {
+        let newline = self.take("contents_newline").is_none_or(|flag| flag != false);
+        let delimiter =
+            self.take("contents_delimiter").map_or(":".into(), |delimiter| python_text(&delimiter));
+        let allow_empty = self.take("allow_empty").is_none_or(|flag| flag != false);
+        let Some(argument) = self.one_of(&CONTENTS)?.filter(|argument| *argument != "source") else {
+            return self.source();
+        };
+        let mut lines = as_list(self.take(argument).unwrap_or_default());
+        if argument != "contents" {
+            match lines
+                .iter()
+                .map(|path| self.look_up(argument, path, &delimiter))
+                .collect::<Result<Vec<_>, _>>()
+            {
+                Ok(found) => lines = found.into_iter().flat_map(as_list).collect(),
+                Err(reason) => return Ok(Content::Missing(reason)),
+            }
+        }
+        if lines.iter().any(|line| line.is_object() || line.is_array()) {
+            return Err(Error::new(format!(
+                "`{argument}` must give text or a list of lines: quote text that holds `: `, or use file.serialize"
+            )));
+        }
+        let mut text = String::new();
+        for line in &lines {
+            if !text.is_empty() && !text.ends_with('\n') {
+                text.push('\n');
+            }
+            text += &python_text(line);
+            if lines.len() > 1 && *line == "" {
+                text.push('\n');
+            }
+        }
+        if text.is_empty() && !allow_empty {
+            return Ok(Content::Missing(format!("`{argument}` is empty, and `allow_empty` is false")));
+        }
+        if newline && !text.is_empty() && !text.ends_with('\n') {
+            text.push('\n');
+        }
+        Ok(Content::File(Body(self.inline(text)?.into_bytes())))
+    }
+
+    fn dataset(&mut self, argument: &str) -> Result<Value, String> {
+        let given = self.take(argument).unwrap_or_default();
+        if argument == "dataset" { Ok(given) } else { self.look_up(argument, &given, ":") }
+    }
+
+    fn serialize(&mut self) -> Result<Content> {
+        let format = [self.take("serializer"), self.take("formatter")].into_iter().flatten().next();
+        let format = format.map_or("yaml".into(), |format| python_text(&format));
+        let argument = self
+            .one_of(&DATASETS)?
+            .ok_or(Error::new("file.serialize needs `dataset` or `dataset_pillar`"))?;
+        Ok(match self.dataset(argument) {
+            Ok(dataset) => {
+                Content::File(Body(data::serialize(&format, &dataset).map_err(Error::new)?.into_bytes()))
+            }
+            Err(reason) => Content::Missing(reason),
+        })
+    }
+
+    fn recurse(&mut self) -> Result<Content> {
+        let files = self.renderers.files();
+        let under = |folder: &str| {
+            let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
+            files.paths().filter_map(move |path| Some((path, path.strip_prefix(&prefix)?)))
+        };
+        match self.locate(|folder| files.bytes(folder).map(|_| under(folder).next().is_some()))? {
+            Source::Elsewhere => Err(Error::new("file.recurse needs a salt:// folder as its `source`")),
+            Source::Missing(reason) => Ok(Content::Missing(reason)),
+            Source::InTree(folder) => {
+                let tree = under(&folder).map(|(path, relative)| Ok((relative.to_owned(), self.body(path)?)));
+                Ok(Content::Tree(tree.collect::<Result<BTreeMap<_, _>>>()?))
+            }
+        }
+    }
+
+    /// For states that add text to a file: the argument `key`, or one source, or several joined.
+    fn addition(&mut self, key: &str) -> Result<Content> {
+        self.take("source_hashes");
+        if let Some(sources) = self.take("sources") {
+            let mut joined = Vec::new();
+            for address in addresses(&sources)? {
+                let path = salt_path(address).ok_or(Error::new("`sources` takes salt:// files only"))??;
+                if self.renderers.files().bytes(&path)?.is_none() {
+                    return Ok(Content::Missing(format!("the state tree has no {address}")));
+                }
+                joined.extend(joined.last().is_some_and(|last| *last != b'\n').then_some(b'\n'));
+                joined.extend(self.body(&path)?.0);
+            }
+            return Ok(Content::File(Body(joined)));
+        }
+        if let Some(text) = self.take(key) {
+            let render = |line| match line {
+                Value::String(line) => self.inline(line).map(Value::from),
+                other => Ok(other),
+            };
+            let text = match text {
+                Value::Array(lines) => lines.into_iter().map(render).collect(),
+                line => render(line),
+            }?;
+            self.state.args.insert(key.into(), text);
+        }
+        self.source()
+    }
+
+    /// A script's name may be its address, with its arguments after it.
+    fn script(&mut self) -> Result<Content> {
+        let State { name, args, .. } = &mut *self.state;
+        if name.starts_with("salt://") && args.get("source").is_none_or(Value::is_null) {
+            args.insert("source".into(), name.split_whitespace().next().into());
+        }
+        self.source()
+    }
+
+    /// Whatever is missing is an error here: objects left out of the plan would be pruned.
+    fn objects(&mut self) -> Result<Content> {
+        let argument =
+            self.one_of(&["source", "contents", "contents_pillar", "dataset", "dataset_pillar", "objects"])?;
+        let renderer = self.renderers.for_file(self.path);
+        let documents = match argument {
+            None => return Err(Error::new("kubernetes.applied needs `source`, `contents` or `dataset`")),
+            Some("objects") => as_list(self.take("objects").unwrap_or_default()),
+            Some(argument @ ("dataset" | "dataset_pillar")) => {
+                vec![self.dataset(argument).map_err(Error::new)?]
+            }
+            Some("source") => match self.locate_file()? {
+                Source::InTree(path) => {
+                    let verbatim = || {
+                        Ok(Rendered::verbatim(&path, self.renderers.files().text(&path)?.unwrap_or_default()))
+                    };
+                    renderer.manifest(&self.render(&path)?.map_or_else(verbatim, Ok)?)?
+                }
+                Source::Missing(reason) => return Err(Error::new(reason)),
+                Source::Elsewhere => return Err(Error::new("a manifest's `source` is a salt:// file")),
+            },
+            Some(argument) => {
+                let given = self.take(argument).unwrap_or_default();
+                match if argument == "contents" { Ok(given) } else { self.look_up(argument, &given, ":") } {
+                    Ok(Value::String(text)) => {
+                        renderer.manifest(&Rendered::verbatim(argument, self.inline(text)?))?
+                    }
+                    other => vec![other.map_err(Error::new)?],
+                }
+            }
+        };
+        let mut objects = Vec::new();
+        documents.into_iter().try_for_each(|document| add_objects(document, &mut objects))?;
+        self.state.args.insert("objects".into(), objects.into());
+        Ok(Content::None)
+    }
+}
+
+fn add_objects(mut document: Value, objects: &mut Vec<Value>) -> Result<()> {
+    if document["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) && document["items"].is_array() {
+        document = document["items"].take();
+    }
+    match document {
+        Value::Null => {}
+        Value::Array(items) => items.into_iter().try_for_each(|item| add_objects(item, objects))?,
+        object => {
+            let fields = ["/apiVersion", "/kind", "/metadata/name"];
+            if let Some(field) =
+                fields.iter().find(|field| !object.pointer(field).is_some_and(Value::is_string))
+            {
+                let field = field[1..].replace('/', ".");
+                return Err(Error::new(format!(
+                    "object {} of the manifest needs `{field}`, as text",
+                    objects.len() + 1
+                )));
+            }
+            objects.push(object);
+        }
+    }
+    Ok(())
+}
+
+fn as_list(value: Value) -> Vec<Value> {
+    match value {
+        Value::Array(items) => items,
+        one => vec![one],
+    }
+}
+
+/// An item of a list of sources may be a map from the address to its hash.
+fn addresses(sources: &Value) -> Result<Vec<&str>> {
+    let items = sources.as_array().map_or(std::slice::from_ref(sources), Vec::as_slice).iter();
+    let addresses =
+        items.map(|item| item.as_str().or_else(|| item.as_object()?.keys().next().map(String::as_str)));
+    let addresses = addresses.collect::<Option<Vec<_>>>().filter(|addresses| !addresses.is_empty());
+    addresses.ok_or(Error::new("`source` is an address or a list of addresses"))
+}

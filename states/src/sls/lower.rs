@@ -1,0 +1,205 @@
+//! One state for each name of a declaration, with the arguments common to all states taken out.
+
+use std::rc::Rc;
+
+use saltern_model::{
+    State,
+    plan::{Origin, Retry},
+};
+use serde_json::{Map, Value};
+
+use super::{
+    MAX_STATES,
+    declare::{Arguments, Declaration, File},
+    load::Loaded,
+    requisites::Link,
+};
+use crate::{
+    data::python_text,
+    error::{Error, Place, Result},
+};
+
+/// Salt numbers the states that have no `order` from here.
+const FIRST_DEFINED: i64 = 10_000;
+const LAST: i64 = i64::MAX / 2;
+
+/// Salt accepts these on any state. They steer parts of its runtime that do not exist here.
+const IGNORED: &[&str] = &[
+    "aggregate",
+    "fire_event",
+    "parallel",
+    "reload_grains",
+    "reload_modules",
+    "reload_pillar",
+    "saltenv",
+    "output_loglevel",
+];
+
+/// A state on its way into a plan.
+pub struct Step {
+    pub state: State,
+    pub links: Vec<Link>,
+    pub file: Rc<File>,
+    /// It waits for the ordered step before it.
+    pub ordered: bool,
+    extended_at: Option<Place>,
+}
+
+impl Step {
+    pub fn place(&self) -> Place {
+        Place { file: self.state.origin.file.clone(), line: self.state.origin.line }
+    }
+
+    pub fn error(&self, message: impl Into<String>) -> Error {
+        let extended =
+            self.extended_at.as_ref().map(|place| format!(" (extended at {place})")).unwrap_or_default();
+        self.blame(Error::new(format!("state `{}`{extended}: {}", self.state.id, message.into())))
+    }
+
+    pub fn blame(&self, error: Error) -> Error {
+        self.file.blame(error.via(&self.place()))
+    }
+}
+
+/// The steps, sorted by their `order` and then by their definition.
+pub fn lower(loaded: &Loaded) -> Result<Vec<Step>> {
+    let mut ranked = Vec::new();
+    let mut defined = FIRST_DEFINED;
+    for declaration in &loaded.declarations {
+        let common = Arguments { names: None, ..declaration.arguments.clone() };
+        let unnamed = [(declaration.id.clone(), Arguments::default())];
+        let has_names = declaration.arguments.names.is_some();
+        for (position, (name, own)) in
+            declaration.arguments.names.as_deref().unwrap_or(&unnamed).iter().enumerate()
+        {
+            let mut arguments = common.clone();
+            if has_names {
+                arguments.values.shift_remove("name");
+            }
+            arguments.extend(own.clone());
+            let mut step = step(declaration, name, arguments)?;
+            let order = take_order(&mut step)?;
+            step.ordered |= order.is_some();
+            let State { module, name, function, .. } = &step.state;
+            // Steps that are not ordered come first, so that a plan lists the built-in ones first.
+            let order = order.unwrap_or(if step.ordered { defined } else { i64::MIN + ranked.len() as i64 });
+            ranked.push((
+                (order, position + usize::from(has_names), format!("{module}{name}{function}")),
+                step,
+            ));
+            if ranked.len() > MAX_STATES {
+                return Err(declaration
+                    .place
+                    .error(format!("there are more than {MAX_STATES} states for one node")));
+            }
+        }
+        defined += i64::from(declaration.file.ordered);
+    }
+    ranked.sort_by(|a, b| a.0.cmp(&b.0));
+    Ok(ranked.into_iter().map(|(_, step)| step).collect())
+}
+
+fn step(declaration: &Declaration, name: &str, arguments: Arguments) -> Result<Step> {
+    let Declaration { id, module, function, place, file, extended_at, .. } = declaration.clone();
+    let origin = Origin { sls: file.sls.clone(), file: place.file, line: place.line, builtin: file.builtin };
+    let function = function.unwrap_or_default();
+    let state = State {
+        id,
+        module,
+        function,
+        name: name.to_owned(),
+        args: arguments.values,
+        origin,
+        ..State::default()
+    };
+    let mut step = Step { state, links: arguments.links, ordered: file.ordered, file, extended_at };
+    if step.state.function.is_empty() {
+        return Err(
+            step.error(format!("`{}` names no function: write it as module.function", step.state.module))
+        );
+    }
+    match step.state.args.shift_remove("name") {
+        None => {}
+        Some(Value::Null) => return Err(step.error("`name` is empty")),
+        Some(Value::Array(_) | Value::Object(_)) => {
+            return Err(
+                step.error("`name` is one string: quote it if it holds `: `, or use `names` for a list")
+            );
+        }
+        Some(Value::Bool(flag)) => step.state.name = flag.to_string(),
+        Some(name) => step.state.name = python_text(&name),
+    }
+    step.state.args.retain(|key, _| !IGNORED.contains(&key.as_str()));
+    Ok(step)
+}
+
+/// Removes an argument. One that is null counts as not given.
+pub fn take(args: &mut Map<String, Value>, key: &str) -> Option<Value> {
+    args.shift_remove(key).filter(|value| !value.is_null())
+}
+
+fn take_order(step: &mut Step) -> Result<Option<i64>> {
+    let Some(order) = take(&mut step.state.args, "order") else { return Ok(None) };
+    match (order.as_str(), order.as_i64()) {
+        (Some("first"), _) => Ok(Some(0)),
+        (Some("last"), _) => Ok(Some(LAST)),
+        (_, Some(number)) => Ok(Some(if number < 0 { LAST + number } else { number })),
+        _ => Err(step.error("`order` is `first`, `last` or a whole number")),
+    }
+}
+
+pub fn take_guards(step: &mut Step) -> Result<()> {
+    guards(&mut step.state).map_err(|reason| step.error(reason))
+}
+
+fn guards(state: &mut State) -> Result<(), String> {
+    let State { args, guards, module, function, .. } = state;
+    guards.unless = strings(args, "unless")?;
+    guards.onlyif = strings(args, "onlyif")?;
+    guards.creates = strings(args, "creates")?;
+    if !(module == "file" && matches!(function.as_str(), "managed" | "serialize")) {
+        guards.check_cmd = strings(args, "check_cmd")?;
+    }
+    state.failhard = take(args, "failhard")
+        .map_or(Some(false), |flag| flag.as_bool())
+        .ok_or("`failhard` is true or false")?;
+    state.retry = take(args, "retry").filter(|retry| *retry != false).map(retry).transpose()?;
+    Ok(())
+}
+
+fn strings(args: &mut Map<String, Value>, key: &str) -> Result<Vec<String>, String> {
+    let string = |value| match value {
+        Value::String(text) => Ok(text),
+        // An unquoted `true` or `false` is also the command of that name.
+        Value::Bool(_) | Value::Number(_) => Ok(value.to_string()),
+        _ => Err(format!("`{key}` takes a string or a list of strings; it cannot call a Salt function")),
+    };
+    match take(args, key) {
+        Some(Value::Array(items)) => items.into_iter().map(string).collect(),
+        one => one.into_iter().map(string).collect(),
+    }
+}
+
+fn retry(settings: Value) -> Result<Retry, String> {
+    const RULE: &str =
+        "`retry` is true, or a map of `attempts`, `interval` and `splay` (seconds, up to a day) and `until`";
+    let mut retry = Retry { attempts: 2, interval: 30.0, splay: 0.0, until: true };
+    let settings = match settings {
+        Value::Bool(_) => Map::new(),
+        Value::Object(settings) => settings,
+        _ => return Err(RULE.into()),
+    };
+    for (key, value) in settings {
+        let seconds = value.as_f64().filter(|seconds| (0.0..=86_400.0).contains(seconds)).ok_or(RULE);
+        match key.as_str() {
+            "attempts" => {
+                retry.attempts = value.as_u64().and_then(|count| count.max(1).try_into().ok()).ok_or(RULE)?
+            }
+            "interval" => retry.interval = seconds?,
+            "splay" => retry.splay = seconds?,
+            "until" => retry.until = value.as_bool().ok_or(RULE)?,
+            _ => return Err(RULE.into()),
+        }
+    }
+    Ok(retry)
+}

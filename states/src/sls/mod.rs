@@ -1,0 +1,106 @@
+//! From SLS files to the states of a plan.
+
+mod content;
+mod declare;
+mod load;
+mod lower;
+mod order;
+mod requisites;
+
+use std::{
+    cell::OnceCell,
+    collections::{BTreeMap, HashSet},
+};
+
+pub use load::{MAX_INCLUDE_DEPTH, absolute_name};
+use saltern_model::{State, action::Action};
+use serde_json::Value;
+
+use self::lower::Step;
+use crate::{
+    Node,
+    error::Result,
+    files::Files,
+    jinja::{Engine, Renderer, Secrets},
+    top::Listed,
+};
+
+const MAX_STATES: usize = 50_000;
+
+/// Whom a plan is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    Node,
+    Cluster,
+}
+
+/// Built-in templates have a copy of the pillar to themselves, which an operator's cannot change.
+pub struct Renderers<'a> {
+    engine: &'a Engine,
+    node: &'a Node,
+    pillar: &'a Value,
+    secrets: &'a Secrets,
+    builtin: OnceCell<Renderer<'a>>,
+    own: OnceCell<Renderer<'a>>,
+}
+
+impl<'a> Renderers<'a> {
+    pub fn new(engine: &'a Engine, node: &'a Node, pillar: &'a Value, secrets: &'a Secrets) -> Self {
+        Self { engine, node, pillar, secrets, builtin: OnceCell::new(), own: OnceCell::new() }
+    }
+
+    pub fn files(&self) -> &'a Files {
+        self.engine.files()
+    }
+
+    pub fn for_file(&self, path: &str) -> &Renderer<'a> {
+        let renderer = if self.files().is_builtin(path) { &self.builtin } else { &self.own };
+        renderer.get_or_init(|| self.engine.renderer(self.node, self.pillar, self.secrets))
+    }
+}
+
+pub fn compile(renderers: &Renderers, roots: &[Listed], reach: Reach) -> Result<Vec<State>> {
+    let loaded = load::load(renderers, roots)?;
+    let mut steps = lower::lower(&loaded)?;
+    requisites::resolve(&mut steps, &loaded)?;
+    for step in &mut steps {
+        check_reach(step, reach)?;
+        lower::take_guards(step)?;
+        content::fill(renderers, &mut step.state, &step.file.path).map_err(|error| step.blame(error))?;
+    }
+    check_arguments_and_owners(&steps)?;
+    order::arrange(steps)
+}
+
+fn check_reach(step: &Step, reach: Reach) -> Result<()> {
+    let sls = &step.state.origin.sls;
+    match (reach, step.state.module == "kubernetes") {
+        (Reach::Node, true) => Err(step.error(format!(
+            "Kubernetes objects belong to the cluster, not to a node: list `{sls}` under `cluster:` in top.sls"
+        ))),
+        (Reach::Cluster, false) => Err(step.error(
+            "an SLS under `cluster:` in top.sls holds only kubernetes.applied states: move this one to an SLS under `base:`",
+        )),
+        _ => Ok(()),
+    }
+}
+
+fn check_arguments_and_owners(steps: &[Step]) -> Result<()> {
+    let (mut owners, mut keys) = (BTreeMap::new(), HashSet::new());
+    for (index, step) in steps.iter().enumerate() {
+        let action = Action::parse(&step.state).map_err(|invalid| step.error(invalid.0))?;
+        if !keys.insert(step.state.key()) {
+            return Err(step.error(format!("`{}` is in `names` twice", step.state.name)));
+        }
+        for claim in action.claims() {
+            if let Some(owner) = owners.insert(claim.clone(), index).filter(|owner| *owner != index) {
+                let State { id, origin, .. } = &steps[owner].state;
+                return Err(step.error(format!(
+                    "{claim} is already managed by `{id}` at {origin}: \
+                     keep one of them, and change it with `extend` or drop it with `exclude`"
+                )));
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,211 @@
+//! Finds the states that requisites name, and turns the `_in` forms round.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use saltern_model::{
+    State,
+    plan::{Requisite, RequisiteKind},
+};
+
+use super::{declare::Declaration, load::Loaded, lower::Step};
+use crate::{
+    data::{Item, python_text},
+    error::{Error, Place, Result, hint},
+    glob,
+    jinja::Document,
+};
+
+/// `use` is the one without a kind: it copies arguments, and orders nothing.
+const KEYWORDS: &[(&str, Option<RequisiteKind>)] = &[
+    ("require", Some(RequisiteKind::Require)),
+    ("require_any", Some(RequisiteKind::RequireAny)),
+    ("watch", Some(RequisiteKind::Watch)),
+    ("watch_any", Some(RequisiteKind::WatchAny)),
+    ("onchanges", Some(RequisiteKind::Onchanges)),
+    ("onchanges_any", Some(RequisiteKind::Onchanges)),
+    ("onfail", Some(RequisiteKind::Onfail)),
+    ("onfail_any", Some(RequisiteKind::Onfail)),
+    ("onfail_all", Some(RequisiteKind::OnfailAll)),
+    ("prereq", Some(RequisiteKind::Prereq)),
+    ("listen", Some(RequisiteKind::Listen)),
+    ("use", None),
+];
+
+/// One item of a requisite, as it is written.
+#[derive(Clone)]
+pub struct Link {
+    kind: Option<RequisiteKind>,
+    /// An `_in` form: the target gets the requisite.
+    inward: bool,
+    /// A module, `id` for any module, or `sls`.
+    among: String,
+    pattern: String,
+    place: Place,
+}
+
+/// The links of an argument, if it is a requisite.
+pub fn read(document: &Document, key: &str, value: &Item) -> Result<Option<Vec<Link>>> {
+    let (keyword, inward) = key.strip_suffix("_in").map_or((key, false), |keyword| (keyword, true));
+    let Some(&(_, kind)) = KEYWORDS.iter().find(|(known, _)| *known == keyword) else { return Ok(None) };
+    let mut links = Vec::new();
+    for item in value.list().unwrap_or(std::slice::from_ref(value)) {
+        let place = document.place(item);
+        let (among, pattern) = match item.map() {
+            Some([(module, pattern)]) => (module.key(), pattern.name()),
+            _ => ("id".into(), item.name()),
+        };
+        let pattern = pattern.ok_or_else(|| {
+            place.error(format!("an item of `{key}` is `module: ID`, `sls: NAME` or an ID"))
+        })?;
+        let among = among.split('.').next().unwrap_or_default().to_owned();
+        links.push(Link { kind, inward, among, pattern, place });
+    }
+    Ok(Some(links))
+}
+
+pub fn resolve(steps: &mut [Step], loaded: &Loaded) -> Result<()> {
+    let (index, mut edges, mut uses) = (Index::new(steps, loaded), Vec::new(), Vec::new());
+    for (own, step) in steps.iter().enumerate() {
+        for link in &step.links {
+            for other in index.targets(own, link).map_err(|error| step.file.blame(error))? {
+                let (holder, target) = if link.inward { (other, own) } else { (own, other) };
+                match link.kind {
+                    Some(kind) => edges.push((link.inward, holder, Requisite { kind, target })),
+                    None => uses.push((holder, steps[target].state.args.clone())),
+                }
+                if link.kind == Some(RequisiteKind::Prereq) {
+                    edges.push((true, target, Requisite { kind: RequisiteKind::Require, target: holder }));
+                }
+            }
+        }
+    }
+    // A state's own requisites are pulled in before those that other states gave it.
+    edges.sort_by_key(|(given, ..)| *given);
+    let mut seen = HashSet::new();
+    for (_, holder, requisite) in edges {
+        if seen.insert((holder, requisite.target, requisite.kind as u8)) {
+            steps[holder].state.requisites.push(requisite);
+        }
+    }
+    for (user, args) in uses {
+        for (key, value) in args {
+            steps[user].state.args.entry(key).or_insert(value);
+        }
+    }
+    Ok(())
+}
+
+struct Index<'a> {
+    steps: &'a [Step],
+    loaded: &'a Loaded,
+    by_id_or_name: HashMap<&'a str, BTreeSet<usize>>,
+}
+
+impl<'a> Index<'a> {
+    fn new(steps: &'a [Step], loaded: &'a Loaded) -> Self {
+        let mut by_id_or_name = HashMap::<_, BTreeSet<_>>::new();
+        for (index, Step { state, .. }) in steps.iter().enumerate() {
+            for key in [&state.id, &state.name] {
+                by_id_or_name.entry(key.as_str()).or_default().insert(index);
+            }
+        }
+        Self { steps, loaded, by_id_or_name }
+    }
+
+    fn all(&self, wanted: impl Fn(&Step) -> bool) -> Vec<usize> {
+        (0..self.steps.len()).filter(|index| wanted(&self.steps[*index])).collect()
+    }
+
+    fn targets(&self, own: usize, link: &Link) -> Result<Vec<usize>> {
+        let Link { among, pattern, .. } = link;
+        let in_module = |state: &State| among == "id" || *among == state.module;
+        let mut found = if among == "sls" {
+            self.of_sls(pattern)
+        } else {
+            let exact = self.by_id_or_name.get(pattern.as_str()).into_iter().flatten().copied();
+            exact.filter(|index| in_module(&self.steps[*index].state)).collect()
+        };
+        let is_exact = !found.is_empty() && among != "sls";
+        if found.is_empty() && glob::is_pattern(pattern) {
+            let fits =
+                |state: &State| glob::matches(pattern, &state.id) || glob::matches(pattern, &state.name);
+            found = self.all(|step| in_module(&step.state) && fits(&step.state));
+        }
+        if found.is_empty() {
+            return self.excuse(own, link).map(|()| found);
+        }
+        // A state that names only itself is left to be reported as a cycle.
+        if !is_exact || found.len() > 1 {
+            found.retain(|index| *index != own);
+        }
+        Ok(found)
+    }
+
+    /// An SLS stands for its own states and, unless it is ordered by requisites alone, for those it
+    /// brought in. One without any stands for all that it includes.
+    fn of_sls(&self, pattern: &str) -> Vec<usize> {
+        let found = self.all(|step| {
+            glob::matches(pattern, &step.file.sls)
+                || step.file.lineage().any(|file| file.ordered && file.sls == pattern)
+        });
+        if !found.is_empty() {
+            return found;
+        }
+        let (mut reached, mut pending) = (HashSet::new(), vec![pattern]);
+        while let Some(sls) = pending.pop() {
+            let included = self.loaded.includes.get(sls).into_iter().flatten().map(String::as_str);
+            pending.extend(included.filter(|sls| reached.insert(*sls)));
+        }
+        self.all(|step| reached.contains(step.file.sls.as_str()))
+    }
+
+    /// Decides whether a link may match nothing.
+    fn excuse(&self, own: usize, link: &Link) -> Result<(), Error> {
+        let Link { among, pattern, place, .. } = link;
+        let is_meant = |declaration: &Declaration| match among.as_str() {
+            "sls" => glob::matches(pattern, &declaration.file.sls),
+            _ => {
+                let name = declaration.arguments.values.get("name").map(python_text);
+                name.iter().chain([&declaration.id]).any(|key| key == pattern || glob::matches(pattern, key))
+            }
+        };
+        if self.loaded.excluded.iter().any(is_meant) {
+            // An operator cannot edit built-in requisites, so those give way; but a state that lost
+            // its trigger would run every time.
+            let is_trigger = !link.inward
+                && matches!(
+                    link.kind,
+                    Some(RequisiteKind::Onchanges | RequisiteKind::Onfail | RequisiteKind::OnfailAll)
+                );
+            if self.steps[own].file.builtin && !is_trigger {
+                return Ok(());
+            }
+            let id = &self.steps[own].state.id;
+            return Err(
+                place.error(format!("`{id}` needs `{pattern}`, which is excluded: exclude both, or neither"))
+            );
+        }
+        if among == "sls" {
+            if self.loaded.includes.contains_key(pattern) {
+                return Ok(());
+            }
+            return Err(
+                place.error(format!("the SLS `{pattern}` is not loaded for this node: add it to `include`"))
+            );
+        }
+        if self
+            .loaded
+            .declarations
+            .iter()
+            .any(|found| found.id == *pattern && found.arguments.names.as_ref().is_some_and(Vec::is_empty))
+        {
+            return Ok(());
+        }
+        let hint = match self.by_id_or_name.get(pattern.as_str()).and_then(BTreeSet::first) {
+            Some(index) => format!(": did you mean `{}: {pattern}`?", self.steps[*index].state.module),
+            None => hint(pattern, self.steps.iter().map(|step| step.state.id.as_str())),
+        };
+        let remedy = if hint.is_empty() { ": include the SLS that declares it" } else { &hint };
+        Err(place.error(format!("no state on this node matches `{among}: {pattern}`{remedy}")))
+    }
+}
