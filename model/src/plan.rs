@@ -132,8 +132,9 @@ pub enum RequisiteKind {
     RequireAny,
     Watch,
     WatchAny,
-    /// `onchanges` and `onchanges_any`, which mean the same.
     Onchanges,
+    /// As `Onchanges`, but one target's change outweighs another's failure.
+    OnchangesAny,
     /// `onfail` and `onfail_any`, which mean the same.
     Onfail,
     OnfailAll,

@@ -21,7 +21,7 @@ pub fn dot(plan: &Plan) -> String {
                 RequisiteKind::RequireAny => " [label=require_any]",
                 RequisiteKind::Watch => " [label=watch]",
                 RequisiteKind::WatchAny => " [label=watch_any]",
-                RequisiteKind::Onchanges => " [label=onchanges]",
+                RequisiteKind::Onchanges | RequisiteKind::OnchangesAny => " [label=onchanges]",
                 RequisiteKind::Onfail => " [label=onfail]",
                 RequisiteKind::OnfailAll => " [label=onfail_all]",
                 RequisiteKind::Prereq => " [label=prereq, style=dashed, constraint=false]",

@@ -125,27 +125,16 @@ impl<'a> Attempt<'a> {
         if let Err(failure) = resource.prepare(hands) {
             return failure.into();
         }
-        let (began, mut backoff, mut said) = (Instant::now(), Backoff::up_to(500), String::new());
         let mut first_found = None;
-        let applied = loop {
-            let applied = resource.observe(self.run.host).and_then(|found| {
-                if found.is_empty() {
-                    return Ok(found);
-                }
-                first_found.get_or_insert_with(|| found.clone());
-                self.apply(resource, hands, found)
-            });
-            match applied {
-                Err(Failure::NotYet { reason, patience }) if began.elapsed() < patience => {
-                    if reason != said {
-                        self.waiting(&reason);
-                        said = reason;
-                    }
-                    backoff.pause();
-                }
-                ended => break ended,
+        let mend = || {
+            let found = resource.observe(self.run.host)?;
+            if found.is_empty() {
+                return Ok(found);
             }
+            first_found.get_or_insert_with(|| found.clone());
+            self.apply(resource, hands, found)
         };
+        let applied = persevere(mend, |reason| self.waiting(reason));
 
         let is_untouched = || match &applied {
             Ok(changes) => changes.is_empty(),
@@ -203,6 +192,23 @@ impl<'a> Attempt<'a> {
     }
 }
 
+/// Tries again for as long as the answer is "not yet" and its patience lasts.
+fn persevere<T>(mut work: impl FnMut() -> Result<T>, mut waiting: impl FnMut(&str)) -> Result<T> {
+    let (began, mut backoff, mut said) = (Instant::now(), Backoff::up_to(250), String::new());
+    loop {
+        match work() {
+            Err(Failure::NotYet { reason, patience }) if began.elapsed() < patience => {
+                if reason != said {
+                    waiting(&reason);
+                    said = reason;
+                }
+                backoff.pause();
+            }
+            ended => return ended,
+        }
+    }
+}
+
 impl From<Failure> for End {
     fn from(failure: Failure) -> Self {
         match failure {
@@ -215,5 +221,25 @@ impl From<Failure> for End {
                 Self::new(Outcome::NotYet, format!("{reason} (waited {waited})"))
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn not_yet(reason: &str, milliseconds: u64) -> Result<()> {
+        Err(Failure::NotYet { reason: reason.into(), patience: Duration::from_millis(milliseconds) })
+    }
+
+    #[test]
+    fn not_yet_is_polled_until_it_passes_or_its_patience_ends() {
+        let mut answers = ["a", "a", "b"].map(|reason| not_yet(reason, 60_000)).into_iter();
+        let mut said = String::new();
+        assert_eq!(persevere(|| answers.next().unwrap_or(Ok(())), |reason| said.push_str(reason)), Ok(()));
+        assert_eq!(said, "ab");
+
+        let failure = persevere(|| not_yet("never", 60), |_| {}).unwrap_err();
+        assert_eq!(End::from(failure).outcome, Outcome::NotYet);
     }
 }

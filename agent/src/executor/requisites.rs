@@ -36,7 +36,7 @@ impl Run<'_> {
         let ends = |kind| -> Vec<(usize, End)> {
             let end = |target: usize| match self.ends[target].get() {
                 Some(end) => end.clone(),
-                None if matches!(kind, Watch | WatchAny | Onchanges | Prereq) => {
+                None if matches!(kind, Watch | WatchAny | Onchanges | OnchangesAny | Prereq) => {
                     self.foresee(target, &askers)
                 }
                 None => End::new(Outcome::Done, ""),
@@ -47,9 +47,10 @@ impl Run<'_> {
         let changed = |(_, end): &(usize, End)| end.changed(is_preview);
         let skip = |why| Verdict::Stop(End::new(Outcome::Done, format!("not run: {why}")));
 
-        let [require, require_any, watch, watch_any, onchanges] =
-            [Require, RequireAny, Watch, WatchAny, Onchanges].map(ends);
+        let [require, require_any, watch, watch_any, onchanges, onchanges_any] =
+            [Require, RequireAny, Watch, WatchAny, Onchanges, OnchangesAny].map(ends);
         let hopeless = [&require_any, &watch_any].into_iter().filter(|any| any.iter().all(failed));
+        let hopeless = hopeless.chain(Some(&onchanges_any).filter(|any| !any.iter().any(changed)));
         let blockers =
             [&require, &watch, &onchanges].into_iter().chain(hopeless).flatten().filter(|e| failed(e));
         let mut blockers: Vec<_> =
@@ -68,7 +69,7 @@ impl Run<'_> {
         if !(onfail.is_empty() || onfail.iter().any(failed)) || !onfail_all.iter().all(failed) {
             return skip("its onfail requisites did not fail");
         }
-        if !onchanges.is_empty() && !onchanges.iter().any(changed) {
+        if [&onchanges, &onchanges_any].iter().any(|ends| !ends.is_empty() && !ends.iter().any(changed)) {
             return skip("its onchanges requisites did not change");
         }
 

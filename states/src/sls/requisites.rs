@@ -22,7 +22,7 @@ const KEYWORDS: &[(&str, Option<RequisiteKind>)] = &[
     ("watch", Some(RequisiteKind::Watch)),
     ("watch_any", Some(RequisiteKind::WatchAny)),
     ("onchanges", Some(RequisiteKind::Onchanges)),
-    ("onchanges_any", Some(RequisiteKind::Onchanges)),
+    ("onchanges_any", Some(RequisiteKind::OnchangesAny)),
     ("onfail", Some(RequisiteKind::Onfail)),
     ("onfail_any", Some(RequisiteKind::Onfail)),
     ("onfail_all", Some(RequisiteKind::OnfailAll)),
@@ -175,7 +175,12 @@ impl<'a> Index<'a> {
             let is_trigger = !link.inward
                 && matches!(
                     link.kind,
-                    Some(RequisiteKind::Onchanges | RequisiteKind::Onfail | RequisiteKind::OnfailAll)
+                    Some(
+                        RequisiteKind::Onchanges
+                            | RequisiteKind::OnchangesAny
+                            | RequisiteKind::Onfail
+                            | RequisiteKind::OnfailAll
+                    )
                 );
             if self.steps[own].file.builtin && !is_trigger {
                 return Ok(());
