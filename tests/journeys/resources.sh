@@ -63,7 +63,7 @@ is_all_present() {
   says 50000 on cp1 sysctl net.ipv4.ip_local_port_range
   same built_in "$(on cp1 cat /etc/modules-load.d/saltern.conf)"
   says tmpfs on cp1 findmnt '/opt/scratch space'
-  says 192.0.2.99 on cp1 getent hosts db.example
+  says 192.0.2.99 on cp1 getent --service files hosts db.example
   says 1.0 on cp1 dpkg-query --show tiny
   on cp1 systemctl is-active idle
   on cp1 systemctl is-enabled idle
