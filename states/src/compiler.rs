@@ -114,3 +114,53 @@ fn guarded<T: Send>(secrets: &Secrets, work: impl FnOnce() -> Result<T> + Send) 
     });
     outcome.map_err(|error| error.redacted(&secrets.redactor()))
 }
+
+#[cfg(test)]
+mod tests {
+    use saltern_model::plan::{Body, Content};
+    use serde_json::json;
+
+    use super::*;
+
+    /// A highstate with a small built-in tree, and these files in the operator's.
+    fn highstate(own: &[(&str, &str)]) -> Result<Plan> {
+        let unit = "ordering: requisites\n\
+            config:\n  file.managed:\n    - name: /a\n    - source: salt://saltern/a\n    - template: jinja\n\
+            unit:\n  service.running:\n    - watch: [config]\n";
+        let builtin = [
+            (BUILTIN_TOP, "base: {'R@worker': [saltern.unit]}"),
+            ("saltern/unit/init.sls", unit),
+            ("saltern/a", "{{ pillar.saltern.roles }}"),
+        ];
+        let states = [("top.sls", "base: {'*': [own]}")].iter().chain(own).copied().collect();
+        let compiler =
+            Compiler::with_builtin(builtin.into_iter().collect(), Sources { states, ..Sources::default() });
+        let node = Node { builtin: Some(json!({"roles": ["worker"]})), ..Node::default() };
+        compiler.highstate(&node, &compiler.pillar(&node)?)
+    }
+
+    #[test]
+    fn an_operators_tree_adds_to_the_built_in_one_and_cannot_change_its_pillar() {
+        let own =
+            "{% do pillar.saltern.roles.clear() %}\nmine: test.nop\nextend: {config: {file: [mode: 600]}}";
+        let states = highstate(&[("own.sls", own)]).unwrap().states;
+        let origins: Vec<_> = states.iter().map(|state| (state.id.as_str(), state.origin.builtin)).collect();
+        assert_eq!(origins, [("config", true), ("unit", true), ("mine", false)]);
+        assert_eq!(states[0].content, Content::File(Body("['worker']".into())));
+        assert_eq!(states[0].args["mode"], 600);
+    }
+
+    #[test]
+    fn built_in_requisites_give_way_to_an_exclude() {
+        let states = highstate(&[("own.sls", "exclude: [id: config]\n/a: file.absent")]).unwrap().states;
+        assert_eq!((states.len(), states[0].id.as_str(), states[0].requisites.len()), (2, "unit", 0));
+    }
+
+    #[test]
+    fn a_built_in_file_cannot_be_shadowed() {
+        for path in ["saltern/a", "saltern/unit/init.sls", "saltern/unit.sls"] {
+            let message = highstate(&[("own.sls", ""), (path, "")]).unwrap_err().to_string();
+            assert!(message.contains(path) && message.contains("`extend` or `exclude`"), "{message}");
+        }
+    }
+}

@@ -1,6 +1,7 @@
 //! Data as text: YAML read the way Salt reads it, and YAML and JSON written the way Python does.
 
 mod read;
+mod reindent;
 mod scalar;
 mod write;
 

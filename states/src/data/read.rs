@@ -5,7 +5,7 @@ use saltern_model::Secret;
 use saphyr_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 use serde_json::Value;
 
-use super::{Dialect, Item, Shape, python_text, scalar};
+use super::{Dialect, Item, Shape, python_text, reindent::reindent, scalar};
 
 pub const MAX_DEPTH: usize = 100;
 pub const MAX_ITEMS: usize = 1_000_000;
@@ -54,6 +54,15 @@ impl Stream {
 }
 
 pub fn read(text: &str, dialect: Dialect) -> Result<Stream, Fault> {
+    read_strictly(text, dialect).or_else(|fault| match reindent(text) {
+        indented if indented.len() == text.len() => Err(fault),
+        // A bracket that is never closed takes in the rest: the first fault is then the nearer.
+        indented => read_strictly(&indented, dialect)
+            .map_err(|later| if later.line >= text.lines().count() { fault } else { later }),
+    })
+}
+
+fn read_strictly(text: &str, dialect: Dialect) -> Result<Stream, Fault> {
     let parser = Parser::new_from_str(text);
     let mut reader = Reader { parser, dialect, anchors: HashMap::new(), items: 0, secrets: Vec::new() };
     let mut documents = Vec::new();

@@ -82,6 +82,7 @@ const FILTERS: &[(&str, Callable)] = &[
     ("sort", sort),
     ("dictsort", dictsort),
     ("truncate", truncate),
+    ("wordwrap", wordwrap),
     ("center", |_, args| Ok(strings::pad(&args[0].to_string(), "center", &args[1..])?.into())),
     ("wordcount", |_, args| Ok(args[0].to_string().split_whitespace().count().into())),
 ];
@@ -228,6 +229,23 @@ fn truncate(_: &mut State, args: &[Value]) -> Result<Value> {
     let kept =
         kept.rsplit_once(' ').filter(|_| !mid_word.is_true()).map_or(kept.as_str(), |(words, _)| words);
     Ok(format!("{kept}{end}").into())
+}
+
+/// Breaks lines between words only.
+fn wordwrap(_: &mut State, args: &[Value]) -> Result<Value> {
+    let [text, limit, _, separator] = bind(args, ["s", "width", "break_long_words", "wrapstring"])?;
+    let (limit, mut lines) = (width(&limit, 79)?, Vec::new());
+    for paragraph in text.text()?.lines() {
+        let mut line = String::new();
+        for word in paragraph.split_whitespace() {
+            if !line.is_empty() && line.chars().count() + word.chars().count() >= limit {
+                lines.push(std::mem::take(&mut line));
+            }
+            line.extend([if line.is_empty() { "" } else { " " }, word]);
+        }
+        lines.push(line);
+    }
+    Ok(lines.join(separator.text_or("\n")?).into())
 }
 
 /// Unlike `file.join`, it goes on through a part that begins with a slash.

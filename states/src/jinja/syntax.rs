@@ -5,7 +5,7 @@ use std::sync::Arc;
 use minijinja::{
     Environment, State, Value,
     formatting::{FormatStyle, format},
-    value::{Kwargs, Object, ObjectRepr},
+    value::{Kwargs, Object, ObjectRepr, ValueKind},
 };
 
 use super::{
@@ -57,8 +57,10 @@ fn percent(state: &mut State, left: Value, right: Value) -> Result<Value> {
         state.format(operand.clone())?;
     }
     if let Some(template) = left.as_str() {
-        return format(FormatStyle::Printf, template, &operands).map(Value::from);
+        return printf(template, operands);
     }
+    let [left, right] = [left, right]
+        .map(|side| if side.kind() == ValueKind::Bool { i64::from(side.is_true()).into() } else { side });
     if !right.is_true() {
         return Err(refuse("division by zero"));
     }
@@ -71,6 +73,28 @@ fn percent(state: &mut State, left: Value, right: Value) -> Result<Value> {
     }
     let (left, right) = (f64::try_from(left)?, f64::try_from(right)?);
     Ok((left - right * (left / right).floor()).into())
+}
+
+/// Python's `%` also has `%r`, and lets `%d` take a float.
+fn printf(template: &str, mut operands: Vec<Value>) -> Result<Value> {
+    let (mut plain, mut rest, mut remaining) = (String::new(), template, operands.iter_mut());
+    while let Some((text, spec)) = rest.split_once('%') {
+        let (options, after) =
+            spec.split_at(spec.find(|found| !"#0123456789-+ .".contains(found)).unwrap_or(spec.len()));
+        let mut after = after.chars();
+        let mut conversion = after.next();
+        match (conversion, conversion.filter(|found| !"%(".contains(*found)).and_then(|_| remaining.next())) {
+            (Some('r'), Some(operand)) => (*operand, conversion) = (format!("{operand:?}").into(), Some('s')),
+            (Some('d' | 'i'), Some(operand)) if operand.is_number() && !operand.is_integer() => {
+                *operand = (f64::try_from(operand.clone())? as i64).into();
+            }
+            _ => {}
+        }
+        plain.extend([text, "%", options]);
+        plain.extend(conversion);
+        rest = after.as_str();
+    }
+    format(FormatStyle::Printf, &(plain + rest), &operands).map(Value::from)
 }
 
 /// A macro that takes its surplus arguments as `varargs` or `kwargs`.

@@ -1,0 +1,74 @@
+use saltern_model::{Redactor, Secret};
+
+use super::*;
+
+fn on_master() -> Node {
+    Node { builtin: Some(json!({"roles": ["worker"]})), on_master: true, ..node() }
+}
+
+fn pillar_error(files: Files) -> String {
+    compiler(&[], files).pillar(&on_master()).unwrap_err().to_string()
+}
+
+#[test]
+fn tagged_values_are_secret_however_a_template_encodes_them() {
+    let pillar = "db: !secret {password: \"it's 100%\", pin: 902817}\ncode: !secret 0123\nplain: visible\n";
+    let template = "{{ ('ada:' ~ pillar.db.password) | base64_encode }} {{ pillar.db.password | quote }} \
+        {{ pillar.db.password | systemd_quote }} {{ pillar.db.pin }} {{ pillar.code }} {{ pillar.plain | base64_encode }}";
+    let main = "/a:\n  file.managed:\n    - source: salt://a\n    - template: jinja\n";
+    let compiler = compiler(&[("main.sls", main), ("a", template)], &[FOR_ALL, ("main.sls", pillar)]);
+    assert_eq!(compiler.pillar(&node()).unwrap().data["code"], "0123");
+    let plan = apply(&compiler, &node()).unwrap();
+    let mut shown = text(&plan.states[0]).to_owned();
+    Redactor::new(&plan.secrets).text(&mut shown);
+    assert_eq!(shown, "<secret> '<secret>' \"<secret>\" <secret> <secret> dmlzaWJsZQ==");
+}
+
+#[test]
+fn errors_quote_neither_a_secret_nor_a_pillar_file() {
+    for source in [
+        "a: hunter2: b",
+        "a: !hunter2",
+        "a: x{{ hunter2 }}",
+        "hunter2: 1\nhunter2: 2",
+        "a: {{ 1 | hunter2 }}",
+        "a: *hunter2",
+        "{% hunter2 %}",
+    ] {
+        let message = pillar_error(&[FOR_ALL, ("main.sls", source)]);
+        assert!(message.starts_with("pillar/main.sls:") && !message.contains("hunter2"), "{message}");
+    }
+    let node = Node { secrets: vec![Secret::new("hunter2")], overrides: json!({"a": "hunter2"}), ..node() };
+    let message =
+        apply(&compiler(&[("main.sls", "{{ raise(pillar.a) }}")], &[]), &node).unwrap_err().to_string();
+    assert_eq!(message, "main.sls:1: <secret>");
+}
+
+#[test]
+fn the_built_in_key_cannot_be_replaced() {
+    for source in
+        ["saltern: null", "saltern: {roles: [master]}", "include: [{other: {key: 'saltern:roles'}}]"]
+    {
+        assert_says(&pillar_error(&[FOR_ALL, ("main.sls", source)]), &["pillar/main.sls:1", "built in"]);
+    }
+    assert!(compiler(&[], &[]).pillar(&Node { overrides: json!({"saltern": null}), ..on_master() }).is_err());
+}
+
+#[test]
+fn on_a_master_facts_choose_no_pillar() {
+    let data = ("main.sls", "key: value");
+    for target in ["G@os_family:Debian", "w* and not P@os:x", "S@10.0.0.0/8"] {
+        let top = format!("base:\n  '{target}': [main]\n");
+        assert_says(&pillar_error(&[("top.sls", &top), data]), &["pillar/top.sls:2", "R@"]);
+    }
+    let pillar = |top| compiler(&[], &[("top.sls", top), data]).pillar(&on_master()).unwrap().data;
+    assert_eq!(pillar("base: {'R@worker and G@id:w1': [main]}")["key"], "value");
+    assert!(pillar("{% if grains.get('os_family') %}base: {'*': [main]}{% endif %}")["key"].is_null());
+}
+
+#[test]
+fn an_include_takes_defaults_and_a_key() {
+    let main = "include:\n  - .user: {defaults: {shell: zsh}, key: 'users:ada'}\n";
+    let compiler = compiler(&[], &[FOR_ALL, ("main.sls", main), ("user.sls", "shell: {{ shell }}")]);
+    assert_eq!(compiler.pillar(&node()).unwrap().data, json!({"users": {"ada": {"shell": "zsh"}}}));
+}

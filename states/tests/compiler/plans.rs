@@ -1,0 +1,99 @@
+use super::*;
+
+/// Each state as `id: kind target, ...`.
+fn edges(plan: &Plan) -> Vec<String> {
+    let line = |state: &State| {
+        let edges =
+            state.requisites.iter().map(|edge| format!("{:?} {}", edge.kind, plan.states[edge.target].id));
+        format!("{}: {}", state.id, edges.collect::<Vec<_>>().join(", "))
+    };
+    plan.states.iter().map(line).collect()
+}
+
+#[test]
+fn definition_order_becomes_edges_and_a_requisite_pulls_a_state_earlier() {
+    let plan =
+        plan(&[("main.sls", "a: test.nop\nb:\n  test.nop:\n    - require: [d]\nc: test.nop\nd: test.nop\n")]);
+    assert_eq!(edges(&plan), ["a: ", "d: After a", "b: Require d", "c: After b"]);
+    assert_says(
+        &saltern_states::dot(&plan),
+        &["s0 [label=\"a\\ntest.nop\"]", "s0 -> s1 [style=dotted]", "s1 -> s2;"],
+    );
+}
+
+#[test]
+fn ordered_states_do_not_wait_for_unordered_ones() {
+    let plan = plan(&[
+        ("main.sls", "include: [free]\na: test.nop\nb:\n  test.nop:\n    - watch_in: [x]\n"),
+        ("free.sls", "ordering: requisites\nx: test.nop\nz: test.nop\n"),
+    ]);
+    assert_eq!(edges(&plan), ["z: ", "a: ", "b: After a", "x: Watch b"]);
+}
+
+#[test]
+fn a_prereq_waits_for_what_its_target_needs() {
+    let main = "ordering: requisites\ndrain:\n  test.nop:\n    - prereq: [deploy]\n\
+        deploy:\n  test.nop:\n    - require: [fetch]\nfetch: test.nop\n";
+    let wanted = ["fetch: ", "drain: Prereq deploy, After fetch", "deploy: Require fetch, Require drain"];
+    assert_eq!(edges(&plan(&[("main.sls", main)])), wanted);
+}
+
+#[test]
+fn an_sls_that_only_includes_stands_for_what_it_includes() {
+    let plan = plan(&[
+        (
+            "main.sls",
+            "include: [part, role]\nordering: requisites\na:\n  test.nop:\n    - require: [sls: role]\n",
+        ),
+        ("role.sls", "include: [part]"),
+        ("part.sls", "part: test.nop"),
+    ]);
+    assert_eq!(edges(&plan), ["part: ", "a: Require part"]);
+}
+
+#[test]
+fn use_copies_arguments_and_null_removes_one() {
+    let main = "/a:\n  file.managed:\n    - user: ada\n    - source: salt://a\n\
+        /b:\n  file.managed:\n    - use: [file: /a]\n    - source: null\n    - contents: [one, '', two]\n";
+    let plan = plan(&[("main.sls", main)]);
+    assert!(matches!(plan.states[0].content, Content::Missing(_)));
+    assert_eq!((json!(plan.states[1].args), text(&plan.states[1])), (json!({"user": "ada"}), "one\n\ntwo\n"));
+}
+
+#[test]
+fn files_saved_on_windows_give_the_same_plan() {
+    let main = "/a:\n  file.managed:\n    - contents: |\n        {{ 'one' }}\n        two\n";
+    assert_eq!(
+        plan(&[("main.sls", &format!("\u{feff}{}", main.replace('\n', "\r\n")))]),
+        plan(&[("main.sls", main)])
+    );
+}
+
+#[test]
+fn a_dataset_is_written_as_toml() {
+    let main = "/a:\n  file.serialize:\n    - serializer: toml\n    - dataset: {plugins: {a.b: {debug: true}}, version: 3}\n";
+    assert_eq!(
+        text(&plan(&[("main.sls", main)]).states[0]),
+        "version = 3\n\n[plugins.\"a.b\"]\ndebug = true\n"
+    );
+}
+
+#[test]
+fn the_cluster_plan_holds_the_objects_of_manifests() {
+    let main = "add-on:\n  kubernetes.applied:\n    - source: salt://a.yaml\n    - template: jinja\n    - context: {app: b}\n";
+    let manifest = "---\napiVersion: v1\nkind: A\nmetadata: {name: a}\nmode: 0644\n---\n# Nothing.\n---\n\
+        {\"kind\": \"List\", \"items\": [{\"apiVersion\": \"v1\", \"kind\": \"B\", \"metadata\": {\"name\": \"{{ app }}\"}}]}\n";
+    let cluster = |files: Files| compiler(files, &[]).cluster(&node(), &Default::default());
+    let top = ("top.sls", "cluster: [main]");
+    let objects = json!([
+        {"apiVersion": "v1", "kind": "A", "metadata": {"name": "a"}, "mode": 420},
+        {"apiVersion": "v1", "kind": "B", "metadata": {"name": "b"}},
+    ]);
+    let plan = cluster(&[top, ("main.sls", main), ("a.yaml", manifest)]).unwrap();
+    assert_eq!(json!(plan.states[0].args), json!({"objects": objects}));
+    assert_says(&cluster(&[top, ("main.sls", main)]).unwrap_err().to_string(), &["has no salt://a.yaml"]);
+    assert_says(
+        &cluster(&[top, ("main.sls", "a: test.nop")]).unwrap_err().to_string(),
+        &["only kubernetes.applied"],
+    );
+}
