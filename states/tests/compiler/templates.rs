@@ -1,6 +1,6 @@
 use super::*;
 
-const LIBRARY: &str = "{% set where = tplfile ~ ' ' ~ tpldir %}{% macro show() %}{{ tpldir }}{% endmacro %}\
+const LIBRARY: &str = "{% set where = tplfile ~ '|' ~ tpldir ~ '|' ~ tpldot %}{% macro show() %}{{ tpldir }}{% endmacro %}\
     {% from './set.jinja' import v %}";
 
 fn render(template: &str) -> String {
@@ -36,11 +36,11 @@ fn an_import_has_its_own_location_unless_it_takes_the_context() {
     let uses = "{{ where }} {{ show() }} {{ v }} {{ tpldir }}";
     assert_eq!(
         render(&format!("{{% from '../lib/a.jinja' import where, show, v %}}{uses}")),
-        "lib/a.jinja lib lib 2 app"
+        "lib/a.jinja|lib|lib lib 2 app"
     );
     assert_eq!(
         render(&format!("{{% from 'lib/a.jinja' import where, show, v with context %}}{uses}")),
-        "app/a app app 2 app"
+        "app/a|app|app app 2 app"
     );
 }
 
