@@ -26,8 +26,13 @@ pub fn fill(renderers: &Renderers, state: &mut State, path: &str) -> Result<()> 
         "file.managed" => |maker| maker.managed(),
         "file.serialize" => |maker| maker.serialize(),
         "file.recurse" => |maker| maker.recurse(),
-        "file.append" | "file.prepend" => |maker| maker.addition("text"),
-        "file.blockreplace" => |maker| maker.addition("content"),
+        "file.append" | "file.prepend" | "file.blockreplace" => {
+            // These render their sources in the tree unless they are told not to.
+            if state.args.get("source").is_none_or(|source| source.to_string().contains("salt://")) {
+                state.args.entry("template").or_insert("jinja".into());
+            }
+            |maker| maker.addition()
+        }
         "cmd.script" | "cmd.wait_script" => |maker| maker.script(),
         "archive.extracted" | "ssh_auth.present" | "ssh_auth.absent" => |maker| maker.source(),
         "kubernetes.applied" => |maker| maker.objects(),
@@ -123,6 +128,11 @@ impl Maker<'_, '_> {
                 Some(_) if !on_node.is_empty() => break,
                 Some(path) => {
                     self.state.args.shift_remove("source_hash");
+                    if let Some(variables) =
+                        self.variables.as_mut().filter(|variables| variables["source"] == given)
+                    {
+                        variables["source"] = address.into();
+                    }
                     return Ok(Source::InTree(path));
                 }
             }
@@ -191,21 +201,13 @@ impl Maker<'_, '_> {
                 "`{argument}` must give text or a list of lines: quote text that holds `: `, or use file.serialize"
             )));
         }
-        let mut text = String::new();
-        for line in &lines {
-            if !text.is_empty() && !text.ends_with('\n') {
-                text.push('\n');
-            }
-            text += &python_text(line);
-            if lines.len() > 1 && *line == "" {
-                text.push('\n');
-            }
-        }
+        let lines = lines.iter().map(python_text).filter(|line| !line.is_empty());
+        let mut text = lines.reduce(|text, line| with_newline(text) + &line).unwrap_or_default();
         if text.is_empty() && !allow_empty {
             return Ok(Content::Missing(format!("`{argument}` is empty, and `allow_empty` is false")));
         }
-        if newline && !text.is_empty() && !text.ends_with('\n') {
-            text.push('\n');
+        if newline {
+            text = with_newline(text);
         }
         Ok(Content::File(Body(self.inline(text)?.into_bytes())))
     }
@@ -245,8 +247,8 @@ impl Maker<'_, '_> {
         }
     }
 
-    /// For states that add text to a file: the argument `key`, or one source, or several joined.
-    fn addition(&mut self, key: &str) -> Result<Content> {
+    /// For states that add text to a file: one source, or several joined.
+    fn addition(&mut self) -> Result<Content> {
         self.take("source_hashes");
         if let Some(sources) = self.take("sources") {
             let mut joined = Vec::new();
@@ -259,17 +261,6 @@ impl Maker<'_, '_> {
                 joined.extend(self.body(&path)?.0);
             }
             return Ok(Content::File(Body(joined)));
-        }
-        if let Some(text) = self.take(key) {
-            let render = |line| match line {
-                Value::String(line) => self.inline(line).map(Value::from),
-                other => Ok(other),
-            };
-            let text = match text {
-                Value::Array(lines) => lines.into_iter().map(render).collect(),
-                line => render(line),
-            }?;
-            self.state.args.insert(key.into(), text);
         }
         self.source()
     }
@@ -343,6 +334,10 @@ fn add_objects(mut document: Value, objects: &mut Vec<Value>) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn with_newline(text: String) -> String {
+    if text.is_empty() || text.ends_with('\n') { text } else { text + "\n" }
 }
 
 fn as_list(value: Value) -> Vec<Value> {

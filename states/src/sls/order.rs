@@ -1,5 +1,7 @@
 //! Turns the order of definition into edges, and sorts the states by their edges.
 
+use std::collections::HashSet;
+
 use saltern_model::{
     State,
     graph::{Cycle, Scheduler},
@@ -10,20 +12,14 @@ use super::lower::Step;
 use crate::error::Result;
 
 pub fn arrange(mut steps: Vec<Step>) -> Result<Vec<State>> {
-    schedule(&steps)?;
     wait_as_prereq_targets_do(&mut steps);
-    let sequence = salt_sequence(&steps);
-    for pair in sequence.windows(2) {
+    let ordered: Vec<_> =
+        sequence(&steps, &salt_priorities(&steps))?.into_iter().filter(|step| steps[*step].ordered).collect();
+    for pair in ordered.windows(2) {
         add_after(&mut steps[pair[1]], pair[0]);
     }
 
-    let mut scheduler = schedule(&steps)?;
-    let (mut positions, mut count) = (vec![0; steps.len()], 0);
-    while let Some(step) = scheduler.take_ready() {
-        scheduler.finish(step);
-        positions[step] = count;
-        count += 1;
-    }
+    let positions = positions(&sequence(&steps, &Vec::from_iter(0..steps.len()))?);
     let mut states = vec![State::default(); steps.len()];
     for (Step { mut state, .. }, position) in steps.into_iter().zip(&positions) {
         state.requisites.iter_mut().for_each(|requisite| requisite.target = positions[requisite.target]);
@@ -42,13 +38,40 @@ fn add_after(step: &mut Step, target: usize) {
     }
 }
 
-fn schedule(steps: &[Step]) -> Result<Scheduler> {
-    Scheduler::new(steps.iter().map(|step| needs(step).collect()).collect()).map_err(|Cycle(ring)| {
-        let name = |step: &usize| format!("`{}` ({})", steps[*step].state.id, steps[*step].state.origin);
-        let ring_text: Vec<_> = ring.iter().chain(ring.first()).map(name).collect();
-        steps[ring[0]]
-            .error(format!("requisites form a cycle; remove one: {}", ring_text.join(" waits for ")))
-    })
+/// The steps, best first. As in Salt, a step ranks with the first ordered step that needs it directly.
+fn salt_priorities(steps: &[Step]) -> Vec<usize> {
+    let mut ranks = Vec::from_iter(0..steps.len());
+    for (index, step) in steps.iter().enumerate().filter(|(_, step)| step.ordered) {
+        needs(step).for_each(|need| ranks[need] = ranks[need].min(index));
+    }
+    let mut priorities = Vec::from_iter(0..steps.len());
+    priorities.sort_by_key(|step| ranks[*step]);
+    priorities
+}
+
+/// The order of a run that always takes, of the steps that are ready, the first in `priorities`.
+fn sequence(steps: &[Step], priorities: &[usize]) -> Result<Vec<usize>> {
+    let positions = positions(priorities);
+    let graph = priorities.iter().map(|step| needs(&steps[*step]).map(|need| positions[need]).collect());
+    let mut scheduler = Scheduler::new(graph.collect()).map_err(|Cycle(ring)| {
+        let ring: Vec<_> = ring.iter().chain(ring.first()).map(|at| &steps[priorities[*at]]).collect();
+        let names: Vec<_> =
+            ring.iter().map(|step| format!("`{}` ({})", step.state.id, step.state.origin)).collect();
+        ring[0].error(format!("requisites form a cycle; remove one: {}", names.join(" waits for ")))
+    })?;
+    let mut sequence = Vec::new();
+    while let Some(at) = scheduler.take_ready() {
+        scheduler.finish(at);
+        sequence.push(priorities[at]);
+    }
+    Ok(sequence)
+}
+
+/// For each step, where it stands in a list of them all.
+fn positions(list: &[usize]) -> Vec<usize> {
+    let mut positions = vec![0; list.len()];
+    list.iter().enumerate().for_each(|(position, step)| positions[*step] = position);
+    positions
 }
 
 /// Whether a prereq's target would change is known only once the target's own needs are met.
@@ -62,7 +85,7 @@ fn wait_as_prereq_targets_do(steps: &mut [Step]) {
         for target in prereqs(&steps[step]) {
             for need in needs(&steps[target]).collect::<Vec<_>>() {
                 let is_fellow = prereqs(&steps[need]).contains(&target);
-                if !is_fellow && !pull(steps, [need]).contains(&step) {
+                if !is_fellow && !reaches(steps, need, step) {
                     add_after(&mut steps[step], need);
                 }
             }
@@ -70,29 +93,11 @@ fn wait_as_prereq_targets_do(steps: &mut [Step]) {
     }
 }
 
-/// The ordered steps as Salt would run them: each in its turn, unless a requisite pulled it earlier.
-fn salt_sequence(steps: &[Step]) -> Vec<usize> {
-    let is_ordered = |step: &usize| steps[*step].ordered;
-    pull(steps, (0..steps.len()).filter(is_ordered)).into_iter().filter(is_ordered).collect()
-}
-
-/// The roots with all that they wait for, each after its needs. The steps have no cycle.
-fn pull(steps: &[Step], roots: impl IntoIterator<Item = usize>) -> Vec<usize> {
-    let (mut seen, mut sequence) = (vec![false; steps.len()], Vec::new());
-    for root in roots {
-        if std::mem::replace(&mut seen[root], true) {
-            continue;
-        }
-        let mut open = vec![(root, needs(&steps[root]))];
-        while let Some((step, remaining)) = open.last_mut() {
-            if let Some(need) = remaining.find(|need| !seen[*need]) {
-                seen[need] = true;
-                open.push((need, needs(&steps[need])));
-            } else {
-                sequence.push(*step);
-                open.pop();
-            }
-        }
+/// Whether `from` is `to`, or waits for it however indirectly.
+fn reaches(steps: &[Step], from: usize, to: usize) -> bool {
+    let (mut seen, mut pending) = (HashSet::from([from]), vec![from]);
+    while let Some(step) = pending.pop() {
+        pending.extend(needs(&steps[step]).filter(|need| seen.insert(*need)));
     }
-    sequence
+    seen.contains(&to)
 }

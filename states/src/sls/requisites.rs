@@ -70,19 +70,17 @@ pub fn resolve(steps: &mut [Step], loaded: &Loaded) -> Result<()> {
             for other in index.targets(own, link).map_err(|error| step.file.blame(error))? {
                 let (holder, target) = if link.inward { (other, own) } else { (own, other) };
                 match link.kind {
-                    Some(kind) => edges.push((link.inward, holder, Requisite { kind, target })),
+                    Some(kind) => edges.push((holder, Requisite { kind, target })),
                     None => uses.push((holder, steps[target].state.args.clone())),
                 }
                 if link.kind == Some(RequisiteKind::Prereq) {
-                    edges.push((true, target, Requisite { kind: RequisiteKind::Require, target: holder }));
+                    edges.push((target, Requisite { kind: RequisiteKind::Require, target: holder }));
                 }
             }
         }
     }
-    // A state's own requisites are pulled in before those that other states gave it.
-    edges.sort_by_key(|(given, ..)| *given);
     let mut seen = HashSet::new();
-    for (_, holder, requisite) in edges {
+    for (holder, requisite) in edges {
         if seen.insert((holder, requisite.target, requisite.kind as u8)) {
             steps[holder].state.requisites.push(requisite);
         }

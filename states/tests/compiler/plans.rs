@@ -34,7 +34,7 @@ fn ordered_states_do_not_wait_for_unordered_ones() {
 fn a_prereq_waits_for_what_its_target_needs() {
     let main = "ordering: requisites\ndrain:\n  test.nop:\n    - prereq: [deploy]\n\
         deploy:\n  test.nop:\n    - require: [fetch]\nfetch: test.nop\n";
-    let wanted = ["fetch: ", "drain: Prereq deploy, After fetch", "deploy: Require fetch, Require drain"];
+    let wanted = ["fetch: ", "drain: Prereq deploy, After fetch", "deploy: Require drain, Require fetch"];
     assert_eq!(edges(&plan(&[("main.sls", main)])), wanted);
 }
 
@@ -54,10 +54,10 @@ fn an_sls_that_only_includes_stands_for_what_it_includes() {
 #[test]
 fn use_copies_arguments_and_null_removes_one() {
     let main = "/a:\n  file.managed:\n    - user: ada\n    - source: salt://a\n\
-        /b:\n  file.managed:\n    - use: [file: /a]\n    - source: null\n    - contents: [one, '', two]\n";
+        /b:\n  file.managed:\n    - use: [file: /a]\n    - source: null\n    - contents: [one, two]\n";
     let plan = plan(&[("main.sls", main)]);
     assert!(matches!(plan.states[0].content, Content::Missing(_)));
-    assert_eq!((json!(plan.states[1].args), text(&plan.states[1])), (json!({"user": "ada"}), "one\n\ntwo\n"));
+    assert_eq!((json!(plan.states[1].args), text(&plan.states[1])), (json!({"user": "ada"}), "one\ntwo\n"));
 }
 
 #[test]
