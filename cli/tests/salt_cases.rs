@@ -1,4 +1,4 @@
-//! Runs `saltern call` on the cases in `salt-cases/`, whose results were recorded from Salt 3008.4.
+//! Runs `saltern call` on the cases in `salt-cases/`, whose results were recorded from Salt 3008.
 //!
 //! `NAME.toml` gives the command lines (`steps`; `!` marks one meant to fail) and the files of the
 //! state tree, the pillar tree and a scratch folder, which `@TMP@` stands for. `NAME.json` holds,
