@@ -1,0 +1,15 @@
+# Roles come from the master's inventory, never from the cluster.
+base:
+  '*':
+    - saltern.roles.node
+  'R@master':
+    - saltern.roles.master
+  'R@etcd':
+    - saltern.roles.etcd
+  'R@control-plane':
+    - saltern.roles.control-plane
+
+cluster:
+  - saltern.objects.access
+  - saltern.objects.coredns
+  - saltern.objects.removed

@@ -41,6 +41,17 @@ pub struct Profile {
     pub client: bool,
 }
 
+impl Profile {
+    pub fn client(name: &str, issuer: Issuer, common_name: &str, group: &str) -> Self {
+        let (name, common_name, group) = (name.into(), common_name.into(), group.into());
+        Self { name, issuer, common_name, group, dns_names: vec![], addresses: vec![], server: false, client: true }
+    }
+
+    pub fn server(name: &str, issuer: Issuer, common_name: &str, dns_names: Vec<String>, addresses: Vec<IpAddr>) -> Self {
+        Self { dns_names, addresses, server: true, client: false, ..Self::client(name, issuer, common_name, "") }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Issuer {
@@ -97,6 +108,15 @@ pub struct EtcdData {
     /// Tells this membership from the node's earlier ones.
     pub membership: String,
     pub user: String,
+}
+
+/// `port.listening`: the unit `unit`, which cannot tell systemd that it is ready, listens at `name`.
+/// It only waits.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PortListening {
+    pub name: std::net::SocketAddr,
+    pub unit: String,
 }
 
 /// `swap.off`: no swap is in use, and none comes back at boot.

@@ -1,1 +1,0 @@
-//! One node's pillar.

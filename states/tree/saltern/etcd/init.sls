@@ -1,0 +1,57 @@
+{%- from 'saltern/states.jinja' import s, account, binary, certificate, command, directory, running, unit with context %}
+ordering: requisites
+
+include:
+  - saltern.etcd.trust
+
+{{ account('etcd') }}
+{{ directory(s.bundle.binaries.etcd.directory) }}
+{{ binary('etcd', 'etcd') }}
+{{ command('etcdctl') }}
+{{ certificate('etcd-server', '/etc/kubernetes/pki/etcd/server', 'etcd', 'etcd') }}
+{{ certificate('etcd-peer', '/etc/kubernetes/pki/etcd/peer', 'etcd', 'etcd') }}
+{{ certificate('etcd-healthcheck-client', '/etc/kubernetes/pki/etcd/healthcheck-client', 'root') }}
+
+etcd's data is this member's:
+  etcd.data:
+    - name: {{ s.node.data_dirs.etcd | json }}
+    - phase: {{ s.etcd.phase }}
+    - membership: {{ s.etcd.membership | json }}
+    - user: etcd
+    - require:
+      - The user etcd exists
+
+# etcd reads this only when it has no data, so a change restarts nothing. Only the founder is
+# ever told "new": any other member that has lost its data refuses to start.
+etcd knows how to begin:
+  file.managed:
+    - name: /etc/kubernetes/etcd.env
+    - contents:
+      - {{ ('ETCD_INITIAL_CLUSTER=' ~ s.etcd.initial_cluster) | json }}
+      - ETCD_INITIAL_CLUSTER_STATE={{ 'new' if s.etcd.phase == 'founder' else 'existing' }}
+      - ETCD_INITIAL_CLUSTER_TOKEN={{ s.etcd.membership }}
+    - user: root
+    - mode: '0644'
+    - require:
+      - file: /etc/kubernetes
+
+{{ unit('etcd', 'etcd/etcd.service') }}
+
+{%- if s.etcd.phase == 'outside' %}
+
+# Not until the master has added this node as a learner.
+etcd runs:
+  service.dead:
+    - name: etcd
+    - enable: False
+{%- else %}
+{{ running('etcd', gated=true) }}
+    {%- if s.etcd.phase == 'learner' %}
+    - timeout: 30
+    {%- endif %}
+    - require:
+      - etcd's data is this member's
+      - etcd knows how to begin
+    - watch:
+      - file: /etc/kubernetes/pki/etcd/ca.crt
+{%- endif %}

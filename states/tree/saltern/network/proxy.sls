@@ -1,0 +1,47 @@
+{%- from 'saltern/states.jinja' import s, account, certificate, running, unit with context %}
+{%- set holds_vip = 'vip' in s.certificates %}
+ordering: requisites
+
+{{ account('saltern-proxy') }}
+
+The proxy knows the API servers:
+  network.backends:
+    - name: /etc/saltern/api-servers.json
+    - require:
+      - file: /etc/saltern
+
+{%- if holds_vip %}
+# The proxy rereads the certificate by itself.
+{{ certificate('vip', '/etc/kubernetes/pki/vip', 'saltern-proxy') }}
+    - require_in:
+      - saltern-proxy runs
+{%- endif %}
+
+saltern-proxy is configured:
+  file.serialize:
+    - name: /etc/saltern/proxy.json
+    - serializer: json
+    - dataset:
+        backends: /etc/saltern/api-servers.json
+        ca: /etc/kubernetes/pki/ca.crt
+        {%- if holds_vip %}
+        vip:
+          addresses: {{ s.api.vips | json }}
+          node: {{ s.name | json }}
+          certificate: /etc/kubernetes/pki/vip.crt
+          key: /etc/kubernetes/pki/vip.key
+        {%- endif %}
+    - user: root
+    - mode: '0644'
+    - require:
+      - file: /etc/saltern
+
+{{ unit('saltern-proxy', 'network/saltern-proxy.service') }}
+
+{{ running('saltern-proxy') }}
+    - require:
+      - The user saltern-proxy exists
+      - The proxy knows the API servers
+    - watch:
+      - saltern-proxy is configured
+      - file: /etc/kubernetes/pki/ca.crt

@@ -1,0 +1,115 @@
+{%- set s = pillar.saltern -%}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: coredns, namespace: kube-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: 'saltern:coredns'}
+rules:
+  - {apiGroups: [''], resources: [endpoints, namespaces, pods, services], verbs: [list, watch]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: 'saltern:coredns'}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: 'saltern:coredns'}
+subjects:
+  - {kind: ServiceAccount, name: coredns, namespace: kube-system}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: coredns, namespace: kube-system}
+data:
+  Corefile: |
+    .:1053 {
+        errors
+        health {
+            lameduck 5s
+        }
+        ready
+        kubernetes {{ s.cluster.domain }} in-addr.arpa ip6.arpa {
+            fallthrough in-addr.arpa ip6.arpa
+        }
+        {%- if s.node.nameservers %}
+        forward . {{ s.node.nameservers | join(' ') }}
+        {%- endif %}
+        cache 30 {
+            denial 9984 5
+        }
+        prometheus :9153
+        reload
+        loadbalance
+    }
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: kube-dns
+  namespace: kube-system
+  labels: {k8s-app: kube-dns, kubernetes.io/name: CoreDNS}
+spec:
+  clusterIP: {{ s.cluster.dns_address | json }}
+  selector: {k8s-app: kube-dns}
+  ports:
+    - {name: dns, port: 53, targetPort: 1053, protocol: UDP}
+    - {name: dns-tcp, port: 53, targetPort: 1053, protocol: TCP}
+    - {name: metrics, port: 9153, protocol: TCP}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: coredns
+  namespace: kube-system
+  labels: {k8s-app: kube-dns}
+spec:
+  replicas: {{ 1 if s.fleet.size < 2 else 2 + s.fleet.size // 100 }}
+  selector:
+    matchLabels: {k8s-app: kube-dns}
+  template:
+    metadata:
+      labels: {k8s-app: kube-dns}
+    spec:
+      serviceAccountName: coredns
+      priorityClassName: system-cluster-critical
+      dnsPolicy: Default
+      affinity:
+        podAntiAffinity:
+          # One to a node. The hash lets a new version start beside the old one.
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - topologyKey: kubernetes.io/hostname
+              matchLabelKeys: [pod-template-hash]
+              labelSelector:
+                matchLabels: {k8s-app: kube-dns}
+      # Every taint that saltern sets, but not all there are: a drained or dead node must still repel it.
+      tolerations:
+        {%- for key in s.fleet.taint_keys %}
+        - {key: {{ key | json }}, operator: Exists}
+        {%- endfor %}
+      containers:
+        - name: coredns
+          image: {{ s.bundle.images.coredns.reference | json }}
+          imagePullPolicy: Never
+          args: [-conf, /etc/coredns/Corefile]
+          resources:
+            requests: {cpu: 100m, memory: 70Mi}
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+          readinessProbe:
+            httpGet: {path: /ready, port: 8181}
+            periodSeconds: 1
+            timeoutSeconds: 3
+          livenessProbe:
+            httpGet: {path: /health, port: 8080}
+            initialDelaySeconds: 30
+            timeoutSeconds: 5
+          volumeMounts:
+            - {name: config, mountPath: /etc/coredns, readOnly: true}
+      volumes:
+        - name: config
+          configMap: {name: coredns}

@@ -1,0 +1,9 @@
+ordering: requisites
+
+{%- if pillar.saltern.fleet.barred %}
+
+Removed machines cannot come back:
+  kubernetes.applied:
+    - source: salt://saltern/objects/removed.yaml
+    - template: jinja
+{%- endif %}

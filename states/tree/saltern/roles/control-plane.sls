@@ -1,0 +1,7 @@
+ordering: requisites
+
+include:
+  - saltern.apiserver
+  - saltern.controller-manager
+  - saltern.scheduler
+  - saltern.kubectl

@@ -1,0 +1,4 @@
+ordering: requisites
+
+include:
+  - saltern.self.master

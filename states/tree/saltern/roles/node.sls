@@ -1,0 +1,11 @@
+# Every node is a Kubernetes Node. What sets a worker apart is that it is not tainted.
+ordering: requisites
+
+include:
+  - saltern.host
+  - saltern.self.agent
+  - saltern.network
+  - saltern.network.proxy
+  - saltern.runtime
+  - saltern.kubelet
+  - saltern.kube-proxy

@@ -1,0 +1,70 @@
+{%- from 'saltern/states.jinja' import s, binary, command, configuration, directory, running, unit with context %}
+{%- set binaries = s.bundle.binaries %}
+ordering: requisites
+
+{%- for path in ['/etc/containerd', binaries.containerd.directory, binaries.runc.directory] %}
+{{ directory(path) }}
+{%- endfor %}
+
+{{ binary('containerd', 'containerd') }}
+{{ binary('containerd-shim-runc-v2') }}
+{{ binary('runc') }}
+{{ command('ctr') }}
+
+# Version 2 of the file is the one that both containerd 1.7 and 2.x read.
+{%- load_yaml as defaults %}
+version: 2
+root: {{ s.node.data_dirs.containerd | json }}
+plugins:
+  io.containerd.grpc.v1.cri:
+    sandbox_image: {{ s.bundle.images.pause.reference | json }}
+    cni: {bin_dir: /opt/cni/bin, conf_dir: /etc/cni/net.d}
+    registry: {config_path: /etc/containerd/certs.d}
+    containerd:
+      runtimes:
+        runc:
+          runtime_type: io.containerd.runc.v2
+          options: {SystemdCgroup: true, BinaryName: {{ binaries.runc.path | json }}}
+{%- endload %}
+{{ configuration('containerd', '/etc/containerd/config.toml', defaults, 'toml') }}
+
+{%- if s.proxy_environment %}
+
+containerd pulls through the proxy:
+  file.managed:
+    - name: /etc/containerd/proxy.env
+    - contents:
+      {%- for variable, value in s.proxy_environment.items() %}
+      - {{ (variable ~ '=' ~ value | json) | json }}
+      {%- endfor %}
+    - user: root
+    - mode: '0600'
+    - require:
+      - file: /etc/containerd
+    - watch_in:
+      - containerd runs
+{%- endif %}
+
+{{ unit('containerd', 'runtime/containerd.service') }}
+
+{{ running('containerd') }}
+    - require:
+      - containerd-shim-runc-v2 is installed
+      - runc is installed
+      - The kernel has overlayfs
+      {%- if s.networks.cni != 'none' %}
+      # Found at start, the pod network makes the node Ready at once.
+      - Pods get their addresses
+      {%- endif %}
+
+{%- for name, image in s.bundle.images.items() %}
+
+{{ ('The image ' ~ name ~ ' is present') | json }}:
+  image.present:
+    - name: {{ image.reference | json }}
+    - blob: {{ image.blob | json }}
+    - ctr: {{ binaries.ctr.path | json }}
+    - require:
+      - containerd runs
+      - ctr is installed
+{%- endfor %}

@@ -1,0 +1,166 @@
+//! What master and agent say to each other. Each exchange has a stream of its own: one request or
+//! order, then one or more [`Reply`] frames. No request names a node: TLS says who is asking.
+//!
+//! Within a version, fields and variants may be added but never changed or removed.
+
+use std::net::{IpAddr, SocketAddr};
+
+use ipnet::IpNet;
+use saltern_model::{
+    Digest, Expectation, Facts, Generation, NodeName, Peers, Plan, Report, report::Progress,
+};
+use serde::{Deserialize, Serialize};
+
+pub const VERSION: u32 = 1;
+pub const ALPN: &[u8] = b"saltern/1";
+
+/// The profile under which a node renews the certificate that it shows the master.
+pub const IDENTITY_PROFILE: &str = "identity";
+
+pub type Reply<T> = Result<T, Refusal>;
+
+/// Why something was not done, with the remedy.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub message: String,
+    /// The fault is in what was typed or configured.
+    #[serde(default)]
+    pub usage: bool,
+}
+
+impl Refusal {
+    pub fn new(message: impl ToString) -> Self {
+        Self { message: message.to_string(), usage: false }
+    }
+
+    pub fn usage(message: impl ToString) -> Self {
+        Self { message: message.to_string(), usage: true }
+    }
+}
+
+/// From a node to the master.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// The one request open to strangers. Answered by an [`Admission`].
+    Enroll(Application),
+    /// Makes this the connection that orders come on. Answered by a [`PeerUpdate`] now and on each change.
+    Hello { facts: Facts, version: String, kept: Option<Generation> },
+    /// Starts this node's join, or finds it running. Answered by that job's events.
+    Join,
+    /// Answered by a certificate in PEM.
+    Sign { profile: String, public_key: Vec<u8> },
+    /// Answered by the number of bytes that follow, unframed.
+    Blob { packed: Digest, offset: u64 },
+    /// What the node found or did on its own. Answered by nothing but the acknowledgement.
+    Tell(OwnRun),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Application {
+    /// Absent: the node asks to be accepted by an operator.
+    pub proof: Option<Proof>,
+    /// Absent: the token's, or else the host's.
+    pub name: Option<NodeName>,
+    pub facts: Facts,
+    /// DER (SPKI).
+    pub public_key: Vec<u8>,
+    /// The node's time, in seconds since 1970.
+    pub clock: i64,
+    /// Only asks what the node would be, for preflight. It uses nothing up.
+    pub trial: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Proof {
+    pub id: String,
+    pub secret: [u8; 16],
+}
+
+impl std::fmt::Debug for Proof {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "token {}", self.id)
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Admission {
+    /// The answer to a trial.
+    Possible { name: NodeName, expectation: Box<Expectation>, ssh: Option<Vec<IpNet>> },
+    /// An operator has yet to accept the node.
+    Waiting { name: NodeName },
+    Granted { name: NodeName, certificate: String },
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PeerUpdate {
+    /// Rises with each change while one master runs.
+    pub serial: u64,
+    /// `changed` is the whole table.
+    pub whole: bool,
+    pub changed: Peers,
+    pub removed: Vec<NodeName>,
+}
+
+/// A drift check or a repair that no job asked for.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct OwnRun {
+    pub generation: Generation,
+    /// Seconds since 1970.
+    pub at: i64,
+    pub preview: bool,
+    /// Only the results that changed something, would, or failed.
+    pub report: Report,
+}
+
+/// From the master to a node.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Order {
+    /// Answered by [`Facts`].
+    Facts,
+    /// Answered by [`Running`] frames. It starts once the node has the table of peers `peers`.
+    Run { plan: Plan, mode: Mode, peers: u64 },
+    /// Keeps a released plan without running it.
+    Keep { plan: Plan, generation: Generation },
+    /// Answered by [`CommandOutput`].
+    Command { command: String, timeout_seconds: u64 },
+    /// Answered by the addresses of `name`, from `server` or else from the host's resolver.
+    Resolve { name: String, server: Option<SocketAddr>, ipv6: bool },
+}
+
+pub type Resolved = Vec<IpAddr>;
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    /// Writes nothing and keeps nothing.
+    Preview(Scope),
+    /// Keeps the plan as this generation, then applies it.
+    Apply(Scope, Generation),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    Everything,
+    /// Certificates, and the services that use them.
+    Certificates,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Running {
+    Progress(Progress),
+    Done(Report),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct CommandOutput {
+    pub retcode: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
