@@ -1,3 +1,117 @@
 //! The master: store, certificate authority, enrollment and orchestration.
 
 pub mod dns;
+pub mod admin;
+mod agents;
+mod bundles;
+mod enroll;
+mod error;
+mod etcd;
+mod job;
+mod kube;
+mod ledger;
+mod locks;
+mod pki;
+mod render;
+mod server;
+mod status;
+mod store;
+mod tokens;
+mod work;
+
+use std::{
+    fs::DirBuilder,
+    net::SocketAddr,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+pub use error::Error;
+use error::{Context, Result};
+pub use render::{Renderer, Rendering};
+use store::{Sqlite, Store, Write};
+pub use store::FORMAT as STORE_FORMAT;
+
+/// Where a master keeps and finds things.
+#[derive(Debug, Clone)]
+pub struct Settings {
+    /// The store and the bundles.
+    pub state_dir: PathBuf,
+    /// Holds the operator's `states/` and `pillar/` trees.
+    pub config_dir: PathBuf,
+    pub admin_socket: PathBuf,
+    pub listen: SocketAddr,
+}
+
+/// What every task of a running master shares.
+struct Master {
+    settings: Settings,
+    ledger: ledger::Ledger,
+    bundles: bundles::Bundles,
+    agents: agents::Agents,
+    jobs: job::Jobs,
+    locks: locks::Locks,
+}
+
+pub fn store_path(state_dir: &Path) -> PathBuf {
+    state_dir.join("store.db")
+}
+
+/// Makes a new cluster's store, with all its keys, or nothing. This is the only place where they
+/// are made: a running master opens a store and never creates one.
+pub fn initialize(state_dir: &Path) -> Result<()> {
+    let created = DirBuilder::new().recursive(true).mode(0o700).create(state_dir);
+    created.context(format_args!("create {}", state_dir.display()))?;
+    let keys = Write::put(ledger::KEYS, &pki::Keys::generate()?);
+    Sqlite::create(&store_path(state_dir), &[keys, Write::put(ledger::META, &ledger::Meta::default())])
+}
+
+/// A master that has opened its store and its sockets.
+pub struct Listening {
+    master: Arc<Master>,
+    endpoint: quinn::Endpoint,
+    admin: tokio::net::UnixListener,
+}
+
+impl Listening {
+    pub fn open(mut settings: Settings) -> Result<Self> {
+        let store: Arc<dyn Store> = Arc::new(Sqlite::open(&store_path(&settings.state_dir))?);
+        let ledger = ledger::Ledger::load(store.clone())?;
+        // The port is bound first: it is what keeps a second master from taking the admin socket.
+        let endpoint = server::listen(settings.listen, &ledger.read().keys)?;
+        settings.listen = endpoint.local_addr().context("read the master's own address")?;
+        let admin = admin::listen(&settings.admin_socket)?;
+        let master = Master {
+            bundles: bundles::Bundles::new(settings.state_dir.join("bundles")),
+            agents: Default::default(),
+            jobs: job::Jobs::load(store)?,
+            locks: Default::default(),
+            ledger,
+            settings,
+        };
+        Ok(Self { master: Arc::new(master), endpoint, admin })
+    }
+
+    /// Serves until `stop` completes. Jobs that are cut short are finished by running them again.
+    pub async fn serve(self, stop: impl Future<Output = ()>) {
+        tokio::select! {
+            () = server::serve(self.master.clone(), &self.endpoint) => {}
+            () = admin::serve(self.master.clone(), self.admin) => {}
+            () = work::upkeep::run(self.master.clone()) => {}
+            () = stop => {}
+        }
+        self.endpoint.close(0u32.into(), b"the master is stopping");
+        let _ = tokio::time::timeout(std::time::Duration::from_secs(1), self.endpoint.wait_idle()).await;
+    }
+}
+
+/// Locks a mutex whose data stays sound even if a holder panicked.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// Runs work that takes a while without holding up the tasks on this thread.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.context("finish a task")?
+}

@@ -173,3 +173,30 @@ pub struct Retry {
     /// The result that ends the tries.
     pub until: bool,
 }
+
+impl Plan {
+    /// The plan as it may be shown: without its secrets, wherever they stand.
+    pub fn masked(mut self) -> Self {
+        let redactor = crate::Redactor::new(&std::mem::take(&mut self.secrets));
+        let mask_body = |body: &mut Body| {
+            let mut text = String::from_utf8_lossy(&body.0).into_owned();
+            if redactor.finds(&text) {
+                redactor.text(&mut text);
+                body.0 = text.into_bytes();
+            }
+        };
+        for state in &mut self.states {
+            let Guards { unless, onlyif, creates, check_cmd } = &mut state.guards;
+            let guards = [unless, onlyif, creates, check_cmd].into_iter().flatten();
+            guards.chain([&mut state.id, &mut state.name]).for_each(|text| redactor.text(text));
+            redactor.map(&mut state.args);
+            match &mut state.content {
+                Content::File(body) => mask_body(body),
+                Content::Tree(files) => files.values_mut().for_each(mask_body),
+                Content::Missing(reason) => redactor.text(reason),
+                Content::None => {}
+            }
+        }
+        self
+    }
+}

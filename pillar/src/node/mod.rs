@@ -12,7 +12,7 @@ use std::{
 
 use ipnet::IpNet;
 use saltern_model::{
-    Cni, Digest, Facts, Family, NodeName, Role, Secret,
+    Cni, Digest, Expectation, Facts, Family, NodeName, Role, Roles, Secret,
     action::cluster::EtcdPhase,
     bundle::{BINARIES, Manifest},
     ports,
@@ -128,6 +128,22 @@ impl Fleet {
 
 pub fn settings<'a>(config: &'a Config, name: &NodeName) -> &'a NodeSettings {
     config.nodes.get(name).map_or(&config.node_defaults, |node| &node.settings)
+}
+
+/// What preflight is to check a machine against, before it becomes this node.
+pub fn expectation(config: &Config, name: &NodeName, roles: Roles, manifest: &Manifest) -> Expectation {
+    let dirs = settings(config, name).data_dirs.clone();
+    let etcd = roles.contains(&Role::Etcd).then_some(dirs.etcd);
+    Expectation {
+        roles,
+        pods: config.networks.pods.clone(),
+        services: config.networks.services.clone(),
+        cni: config.networks.cni,
+        libraries: manifest.libraries.clone(),
+        glibc: manifest.glibc.clone(),
+        data_dirs: etcd.into_iter().chain([dirs.containerd, dirs.kubelet]).collect(),
+        peers: Vec::new(),
+    }
 }
 
 fn role_key(role: Role) -> String {

@@ -1,0 +1,89 @@
+//! The master's own copies of bundles.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+};
+
+use saltern_bundle::Bundle;
+use saltern_model::Digest;
+
+use crate::{
+    error::{Context, Result, fail},
+    ledger::Meta,
+    lock,
+};
+
+pub struct Bundles {
+    directory: PathBuf,
+    open: Mutex<BTreeMap<Digest, Arc<Bundle>>>,
+}
+
+impl Bundles {
+    pub fn new(directory: PathBuf) -> Self {
+        Self { directory, open: Mutex::default() }
+    }
+
+    /// Takes a verified copy, unless there is a sound one already. This blocks.
+    pub fn import(&self, source: &Path) -> Result<Arc<Bundle>> {
+        let bundle = Bundle::open(source)?;
+        if let Some(held) = self.get(bundle.id()).ok().filter(|held| held.verify().is_ok()) {
+            return Ok(held);
+        }
+        let copy = || -> io::Result<_> {
+            fs::create_dir_all(&self.directory)?;
+            let mut draft = tempfile::NamedTempFile::new_in(&self.directory)?;
+            io::copy(&mut File::open(source)?, draft.as_file_mut())?;
+            draft.as_file().sync_all()?;
+            Ok(draft)
+        };
+        let (draft, verdict) = std::thread::scope(|scope| {
+            let verifying = scope.spawn(|| bundle.verify());
+            (copy(), verifying.join())
+        });
+        verdict.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        let doing = || format!("copy the bundle into {}", self.directory.display());
+        draft.context(doing())?.persist(self.path(bundle.id())).context(doing())?;
+        File::open(&self.directory).and_then(|directory| directory.sync_all()).context(doing())?;
+        lock(&self.open).remove(&bundle.id());
+        self.get(bundle.id())
+    }
+
+    pub fn get(&self, id: Digest) -> Result<Arc<Bundle>> {
+        let mut open = lock(&self.open);
+        if let Some(bundle) = open.get(&id) {
+            return Ok(bundle.clone());
+        }
+        let bundle = Arc::new(Bundle::open(&self.path(id))?);
+        open.insert(id, bundle.clone());
+        Ok(bundle)
+    }
+
+    /// The bundle in use for nodes of one architecture.
+    pub fn current(&self, meta: &Meta, arch: &str) -> Result<Arc<Bundle>> {
+        let Some(id) = meta.bundles.get(arch) else {
+            fail!(
+                "the master has no bundle for {arch}: make one with `saltern bundle build --arch {arch}` \
+                 and give it to `saltern apply --bundle`"
+            );
+        };
+        self.get(*id)
+    }
+
+    /// A handle at the start of a blob, and its length. A released plan may name any bundle's.
+    pub fn blob(&self, packed: &Digest) -> Result<(File, u64)> {
+        let files = fs::read_dir(&self.directory).context(format_args!("read {}", self.directory.display()))?;
+        let ids = files.filter_map(|file| file.ok()?.path().file_stem()?.to_str()?.parse().ok());
+        match ids.filter_map(|id| self.get(id).ok()).find_map(|bundle| bundle.blob(packed)) {
+            Some(found) => Ok(found),
+            None => fail!("the master has lost the bundle with blob {}: give it to `saltern apply --bundle`", packed.short()),
+        }
+    }
+
+    fn path(&self, id: Digest) -> PathBuf {
+        self.directory.join(format!("{id}.tar"))
+    }
+}

@@ -1,0 +1,130 @@
+//! From the operator's trees and a node's built-in pillar to its plan.
+
+use std::{path::Path, sync::Arc};
+
+use saltern_model::{Facts, NodeName, Plan, Redactor, Secret};
+use saltern_pillar::{
+    config::Config,
+    inventory::Entry,
+    node::{self, Fleet, Inputs},
+};
+use saltern_states::{Compiler, Node, Sources, Tree, grains};
+use serde_json::{Value, json};
+
+use crate::{
+    Master, blocking,
+    error::{Result, fail},
+    ledger::{Release, State},
+};
+
+/// The trees as they were when a job began.
+#[derive(Clone)]
+pub struct Renderer {
+    compiler: Arc<Compiler>,
+    mine: Arc<Vec<(String, Value)>>,
+}
+
+/// One node's inputs, copied out of the ledger so that rendering holds no lock.
+pub struct Rendering {
+    compiler: Arc<Compiler>,
+    builtin: node::Pillar,
+    node: Node,
+}
+
+impl Renderer {
+    /// Reads `states/` and `pillar/` under `config_dir`. `nodes` is what `mine.get` sees.
+    pub fn load<'a>(config_dir: &Path, nodes: impl Iterator<Item = (&'a NodeName, &'a Facts)>) -> Result<Self> {
+        let (states, pillar) = (Tree::load(&config_dir.join("states"))?, Tree::load(&config_dir.join("pillar"))?);
+        // The built-in tree never reads the mine, so without trees of the operator's it is not worth making.
+        let is_read = states != Tree::default() || pillar != Tree::default();
+        let mine = nodes.take_while(|_| is_read).map(|(name, facts)| (name.to_string(), grains(name.as_str(), facts)));
+        let mine = Arc::new(mine.collect());
+        Ok(Self { compiler: Arc::new(Compiler::new(Sources { builtin: true, states, pillar })), mine })
+    }
+
+    pub fn prepare(&self, inputs: Inputs) -> Rendering {
+        let builtin = node::Pillar::new(inputs);
+        let node = Node {
+            id: inputs.name.to_string(),
+            grains: grains(inputs.name.as_str(), inputs.facts),
+            builtin: Some(builtin.to_value()),
+            secrets: builtin.secrets(inputs.config),
+            on_master: true,
+            mine: self.mine.clone(),
+            ..Node::default()
+        };
+        Rendering { compiler: self.compiler.clone(), builtin, node }
+    }
+
+    pub(crate) fn of(master: &Master) -> Result<Self> {
+        let state = master.ledger.read();
+        Self::load(&master.settings.config_dir, state.records.iter().map(|(name, record)| (name, &record.facts)))
+    }
+
+    /// A node as the ledger has it.
+    pub(crate) fn current(&self, master: &Master, name: &NodeName) -> Result<Rendering> {
+        let state = master.ledger.read();
+        let (entry, record) = state.node(name)?;
+        self.supposing(master, &state, &state.config, name, entry, &record.facts)
+    }
+
+    /// A node as it would be with this config, entry and facts.
+    pub(crate) fn supposing(
+        &self,
+        master: &Master,
+        state: &State,
+        config: &Config,
+        name: &NodeName,
+        entry: &Entry,
+        facts: &Facts,
+    ) -> Result<Rendering> {
+        let bundle = master.bundles.current(&state.meta, &facts.arch)?;
+        let (inventory, manifest) = (&state.inventory, bundle.manifest());
+        Ok(self.prepare(Inputs { config, inventory, keys: &state.keys.for_pillar()?, manifest, name, entry, facts }))
+    }
+
+    /// The cluster-wide plan, which is rendered with the pillar of the master's node.
+    pub(crate) async fn cluster(&self, master: &Master, proposed: Option<&Config>) -> Result<Plan> {
+        let rendering = {
+            let state = master.ledger.read();
+            let config = proposed.unwrap_or(&state.config);
+            let Some(name) = &state.meta.first_node else { fail!("bootstrap has not begun") };
+            let (entry, record) = state.node(name)?;
+            let mut rendering = self.supposing(master, &state, config, name, entry, &record.facts)?;
+            let fleet = Fleet::new(config, &state.inventory, state.meta.barred.keys().copied().collect());
+            rendering.node.builtin.get_or_insert_default()["fleet"] = json!(fleet);
+            rendering
+        };
+        blocking(move || Ok(rendering.compiler.cluster(&rendering.node, &rendering.compiler.pillar(&rendering.node)?)?)).await
+    }
+}
+
+impl Rendering {
+    pub fn grains(&self) -> &Value {
+        &self.node.grains
+    }
+
+    /// The whole pillar, and the secrets in it.
+    pub fn pillar(&self) -> Result<(Value, Vec<Secret>)> {
+        let pillar = self.compiler.pillar(&self.node)?;
+        Ok((pillar.data, [pillar.secrets, self.node.secrets.clone()].concat()))
+    }
+
+    pub fn masked_pillar(&self) -> Result<Value> {
+        let (mut data, secrets) = self.pillar()?;
+        Redactor::new(&secrets).value(&mut data);
+        Ok(data)
+    }
+
+    pub fn plan(&self) -> Result<Plan> {
+        Ok(self.compiler.highstate(&self.node, &self.compiler.pillar(&self.node)?)?)
+    }
+
+    pub fn masked_plan(&self) -> Result<Plan> {
+        Ok(self.plan()?.masked())
+    }
+
+    pub(crate) async fn release(self) -> Result<Release> {
+        blocking(move || Ok(Release { plan: self.plan()?, profiles: self.builtin.certificates })).await
+    }
+}

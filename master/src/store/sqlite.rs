@@ -1,0 +1,143 @@
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+    sync::Mutex,
+};
+
+use rusqlite::{Connection, OpenFlags, OptionalExtension};
+
+use super::{Store, Write};
+use crate::{
+    Error,
+    error::{Context, Result},
+    lock,
+};
+
+/// Migration `n` takes a store from format `n` to `n + 1`. Append; never edit one.
+const MIGRATIONS: &[&str] = &["CREATE TABLE documents (key TEXT PRIMARY KEY, value BLOB NOT NULL) STRICT"];
+
+pub const FORMAT: u32 = MIGRATIONS.len() as u32;
+
+pub struct Sqlite {
+    path: PathBuf,
+    connection: Mutex<Connection>,
+}
+
+impl Sqlite {
+    /// The file appears whole, with `first` in it, or not at all. An existing one is never replaced.
+    pub fn create(path: &Path, first: &[Write]) -> Result<()> {
+        let directory = path.parent().unwrap_or(Path::new("."));
+        let doing = || format!("create {}", path.display());
+        let draft = tempfile::NamedTempFile::new_in(directory).context(doing())?;
+        let mut connection = Connection::open(draft.path()).context(doing())?;
+        migrate(&mut connection, 0).and_then(|()| commit(&mut connection, first)).context(doing())?;
+        drop(connection);
+        draft.persist_noclobber(path).context(doing())?;
+        File::open(directory).and_then(|directory| directory.sync_all()).context(doing())
+    }
+
+    pub fn open(path: &Path) -> Result<Self> {
+        let unusable = |cause: String| Error::Store { path: path.into(), cause };
+        let broken = |error: rusqlite::Error| unusable(error.to_string());
+        let mut connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE).map_err(broken)?;
+        let format: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(broken)?;
+        if format == 0 {
+            return Err(unusable("it is empty, or not saltern's".into()));
+        }
+        if format > FORMAT {
+            return Err(Error::Failed(format!(
+                "the store {} has format {format}, and this saltern knows only up to {FORMAT}: install a newer one",
+                path.display()
+            )));
+        }
+        let verdict: String = connection.pragma_query_value(None, "quick_check", |row| row.get(0)).map_err(broken)?;
+        if verdict != "ok" {
+            return Err(unusable(verdict));
+        }
+        connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL").map_err(broken)?;
+        migrate(&mut connection, format).map_err(broken)?;
+        Ok(Self { path: path.into(), connection: Mutex::new(connection) })
+    }
+
+    fn with<T>(&self, doing: &str, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
+        work(&mut lock(&self.connection))
+            .map_err(|error| Error::Failed(format!("cannot {doing} {}: {error}", self.path.display())))
+    }
+}
+
+impl Store for Sqlite {
+    fn get(&self, key: &str) -> Result<Option<Vec<u8>>> {
+        self.with("read", |db| db.query_row("SELECT value FROM documents WHERE key = ?", [key], |row| row.get(0)).optional())
+    }
+
+    fn list(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>> {
+        self.with("read", |db| {
+            db.prepare("SELECT key, value FROM documents WHERE key >= ?1 AND key < ?1 || char(127) ORDER BY key")?
+                .query_map([prefix], |row| Ok((row.get(0)?, row.get(1)?)))?
+                .collect()
+        })
+    }
+
+    fn commit(&self, writes: &[Write]) -> Result<()> {
+        self.with("write", |db| commit(db, writes))
+    }
+}
+
+fn migrate(connection: &mut Connection, from: u32) -> rusqlite::Result<()> {
+    for (format, migration) in (1..).zip(MIGRATIONS).skip(from as usize) {
+        let transaction = connection.transaction()?;
+        transaction.execute_batch(migration)?;
+        transaction.pragma_update(None, "user_version", format)?;
+        transaction.commit()?;
+    }
+    Ok(())
+}
+
+fn commit(connection: &mut Connection, writes: &[Write]) -> rusqlite::Result<()> {
+    let transaction = connection.transaction()?;
+    for Write { key, value } in writes {
+        match value {
+            Some(value) => transaction.execute("INSERT OR REPLACE INTO documents VALUES (?, ?)", (key, value))?,
+            None => transaction.execute("DELETE FROM documents WHERE key = ?", [key])?,
+        };
+    }
+    transaction.commit()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn created() -> (tempfile::TempDir, PathBuf) {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("store.db");
+        Sqlite::create(&path, &[Write::put("node/a", &1), Write::put("nodes", &2)]).unwrap();
+        (directory, path)
+    }
+
+    #[test]
+    fn documents_outlive_the_process_and_a_store_is_never_made_twice() {
+        let (_directory, path) = created();
+        Sqlite::open(&path).unwrap().commit(&[Write::put("node/b", &3), Write::delete("node/a")]).unwrap();
+        assert!(Sqlite::create(&path, &[]).is_err());
+        assert_eq!(Sqlite::open(&path).unwrap().list("node/").unwrap(), [("node/b".into(), b"3".to_vec())]);
+    }
+
+    #[test]
+    fn a_truncated_or_missing_store_is_an_error_and_never_a_fresh_one() {
+        let (_directory, path) = created();
+        for length in [5000, 100, 0] {
+            File::options().write(true).open(&path).unwrap().set_len(length).unwrap();
+            assert!(matches!(Sqlite::open(&path), Err(Error::Store { .. })), "{length}");
+        }
+        std::fs::remove_file(&path).unwrap();
+        assert!(Sqlite::open(&path).is_err() && !path.exists());
+    }
+
+    #[test]
+    fn a_newer_format_is_refused() {
+        let (_directory, path) = created();
+        Connection::open(&path).unwrap().pragma_update(None, "user_version", FORMAT + 1).unwrap();
+        assert!(Sqlite::open(&path).err().unwrap().to_string().contains("install a newer one"));
+    }
+}
