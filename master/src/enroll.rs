@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Error, Master,
     error::{Result, fail, refuse},
-    ledger::{Record, State, Writer, wanted_roles},
+    ledger::{Record, State, Writer},
     store::Write,
     tokens,
 };
@@ -54,7 +54,7 @@ pub fn apply(master: &Master, application: &Application, from: SocketAddr) -> Re
     // A join that was cut off comes back with the key that it enrolled, and needs no second use.
     if let Some(name) = ledger.holder_of(key).cloned() {
         let roles = ledger.node(&name)?.0.roles.clone();
-        return if *trial { possible(master, &ledger, name, roles, facts) } else { grant(&ledger, name, public_key) };
+        return if *trial { possible(master, &ledger, name, roles, application) } else { grant(&ledger, name, public_key) };
     }
 
     let token = proof.as_ref().map(|proof| tokens::check(master, proof)).transpose()?;
@@ -66,7 +66,7 @@ pub fn apply(master: &Master, application: &Application, from: SocketAddr) -> Re
     }
     let entry = admissible(&ledger, &name, &granted, facts, terms.is_some_and(|terms| terms.replace))?;
     if *trial {
-        return possible(master, &ledger, name, entry.roles, facts);
+        return possible(master, &ledger, name, entry.roles, application);
     }
     let Some(token) = token else {
         let applicant = Applicant { name: name.clone(), fingerprint: key, from, asked_at: now(), facts: facts.clone() };
@@ -141,12 +141,12 @@ fn choose_name(application: &Application, of_token: Option<&NodeName>) -> Result
 
 /// A token that names no node cannot gain roles by taking a name that the config lists with more.
 fn check_claim(state: &State, name: &NodeName, granted: &Roles) -> Result<()> {
-    let wanted = wanted_roles(&state.config, name, granted);
+    let wanted = state.config.roles(name, granted);
     if wanted.difference(granted).any(|role| *role != Role::Worker) {
         fail!(
             "cluster.yaml lists {name} with the roles {}, which this token does not grant: \
              get one with `saltern token create --name {name}`",
-            Role::list(&wanted)
+            Role::list(wanted)
         );
     }
     Ok(())
@@ -182,7 +182,7 @@ fn admissible(state: &State, name: &NodeName, granted: &Roles, facts: &Facts, re
         let blank = Entry { pod_cidrs: former.pod_cidrs.clone(), etcd, ..Default::default() };
         inventory.to_mut().nodes.insert(name.clone(), blank);
     }
-    let roles = wanted_roles(&state.config, name, &granted);
+    let roles = state.config.roles(name, &granted).clone();
     if roles.contains(&Role::Master) && state.meta.first_node.as_ref() != Some(name) {
         fail!("a cluster has one master, the host that ran bootstrap: take `master` from {name} in cluster.yaml");
     }
@@ -226,15 +226,16 @@ pub fn identity(state: &State, name: &NodeName, public_key: &[u8]) -> Result<Str
     state.keys.sign(&profile, public_key, state.config.certificate_lifetime)
 }
 
-fn possible(master: &Master, state: &State, name: NodeName, roles: Roles, facts: &Facts) -> Result<Admission> {
-    let bundle = master.bundles.current(&state.meta, &facts.arch)?;
+fn possible(master: &Master, state: &State, name: NodeName, roles: Roles, application: &Application) -> Result<Admission> {
+    let bundle = master.bundles.current(&state.meta, &application.facts.arch)?;
     let mut expectation = node::expectation(&state.config, &name, roles, bundle.manifest());
     // A peer that is down is no fault of the newcomer's.
     let up = state.inventory.nodes.iter().filter(|(other, entry)| {
         **other != name && master.agents.is_serving(state, other) && node::serves_api(&state.inventory, entry)
     });
     expectation.peers.extend(up.filter_map(|(_, entry)| Some(SocketAddr::new(*entry.addresses.first()?, ports::KUBELET))));
-    Ok(Admission::Possible { name, expectation: Box::new(expectation), ssh: state.config.access.ssh.clone() })
+    let known = state.holder_of(Digest::of(&application.public_key)).is_some();
+    Ok(Admission::Possible { name, known, expectation: Box::new(expectation), ssh: state.config.access.ssh.clone() })
 }
 
 #[cfg(test)]

@@ -8,12 +8,12 @@ use std::{
 };
 
 use ipnet::IpNet;
-use saltern_model::{Digest, Facts, Generation, NodeName, Peer, Plan, Role, Roles, action::cluster::Profile};
+use saltern_model::{Digest, Facts, Generation, NodeName, Peer, Plan, Role, action::cluster::Profile};
 use saltern_pillar::{
     config::{self, Config},
     inventory::{Entry, Inventory},
 };
-use saltern_wire::protocol::PeerUpdate;
+use saltern_wire::protocol::{IDENTITY_PROFILE, PeerUpdate};
 use serde::{Deserialize, Serialize};
 use tokio::sync::broadcast;
 
@@ -188,11 +188,6 @@ impl State {
     }
 }
 
-/// The roles that a node is meant to have under `config`.
-pub fn wanted_roles(config: &Config, name: &NodeName, granted: &Roles) -> Roles {
-    config.nodes.get(name).and_then(|node| node.roles.clone()).unwrap_or_else(|| granted.clone())
-}
-
 /// Sole access to the ledger, so that a decision and its record are one step.
 pub struct Writer<'a> {
     ledger: &'a Ledger,
@@ -282,7 +277,8 @@ impl Writer<'_> {
             None => 1,
         };
         let generation = Generation { epoch: self.meta.epoch, serial };
-        let (entry, record) = (entry.clone(), Record { released: Some((generation, digest)), ..record.clone() });
+        let (entry, mut record) = (entry.clone(), Record { released: Some((generation, digest)), ..record.clone() });
+        record.issued.retain(|issued| issued.profile == IDENTITY_PROFILE || release.profiles.contains_key(&issued.profile));
         self.put_node(name, entry, record, vec![write])?;
         Ok(generation)
     }

@@ -8,7 +8,7 @@ use std::{
 use saltern_model::NodeName;
 use tokio::sync::OwnedMutexGuard;
 
-use crate::{job::Step, lock};
+use crate::{job::{Job, Step}, lock};
 
 #[derive(Default)]
 pub struct Locks {
@@ -37,18 +37,22 @@ pub struct Lock {
 pub type Held = OwnedMutexGuard<()>;
 
 impl Lock {
+    pub fn try_take(&self, job: &Job) -> Option<Held> {
+        let held = self.mutex.clone().try_lock_owned().ok()?;
+        *lock(&self.holder) = job.label();
+        Some(held)
+    }
+
     /// Takes the lock for a step, which shows whom it waits for meanwhile.
     pub async fn take(&self, step: &Step) -> Held {
-        let held = match self.mutex.clone().try_lock_owned() {
-            Ok(held) => held,
-            Err(_) => {
-                step.waiting(lock(&self.holder).clone());
-                let held = self.mutex.clone().lock_owned().await;
-                step.resume();
-                held
-            }
-        };
+        if let Some(held) = self.try_take(&step.job) {
+            return held;
+        }
+        let holder = lock(&self.holder).clone();
+        step.waiting(format!("its turn, after {holder}"));
+        let held = self.mutex.clone().lock_owned().await;
         *lock(&self.holder) = step.job.label();
+        step.resume();
         held
     }
 }

@@ -50,6 +50,11 @@ pub struct State {
 }
 
 impl State {
+    /// Stands for work that no SLS file declares, so that its result has the usual shape.
+    pub fn implied(module: &str, function: &str, id: &str) -> Self {
+        Self { id: id.into(), name: id.into(), module: module.into(), function: function.into(), ..Self::default() }
+    }
+
     /// The key of this state's result, in Salt's shape.
     pub fn key(&self) -> String {
         format!("{}_|-{}_|-{}_|-{}", self.module, self.id, self.name, self.function)

@@ -87,8 +87,8 @@ impl std::fmt::Debug for Proof {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Admission {
-    /// The answer to a trial.
-    Possible { name: NodeName, expectation: Box<Expectation>, ssh: Option<Vec<IpNet>> },
+    /// The answer to a trial. `known` says that this key is enrolled already.
+    Possible { name: NodeName, known: bool, expectation: Box<Expectation>, ssh: Option<Vec<IpNet>> },
     /// An operator has yet to accept the node.
     Waiting { name: NodeName },
     Granted { name: NodeName, certificate: String },

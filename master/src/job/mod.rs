@@ -9,7 +9,6 @@ use std::{
 };
 
 pub use graph::{Graph, Step};
-use saltern_model::Outcome;
 use saltern_wire::job::{self, Event, Status};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -196,8 +195,7 @@ impl Job {
 fn worth_keeping(event: &Event) -> Option<Event> {
     match event {
         Event::Report { of, report } => {
-            let notable = report.results.iter().filter(|result| result.outcome != Outcome::Done || !result.changes.is_empty());
-            let report = saltern_model::Report { results: notable.cloned().collect() };
+            let report = report.notable();
             (!report.results.is_empty()).then(|| Event::Report { of: of.clone(), report })
         }
         Event::Output { .. } | Event::Note(_) => Some(event.clone()),

@@ -1,0 +1,103 @@
+//! The admin socket: how the command line talks to the master. It is for the master's own user alone.
+//!
+//! A connection carries one [`Call`], answered as each [`Request`] says.
+
+mod server;
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::Path,
+};
+
+use saltern_model::{Digest, Facts, NodeName};
+use saltern_wire::{Error, frame};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+pub(crate) use server::{listen, serve};
+use tokio::net::UnixStream;
+
+pub use crate::{
+    enroll::Applicant,
+    job::Summary,
+    ledger::{Condition, Stage},
+    status::{Member, Node, Status},
+    tokens::Terms,
+    work::{
+        command::Command,
+        config::Proposal,
+        remove::Removal,
+        rollout::{Batch, Rollout},
+        validate::Check,
+    },
+};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Call {
+    /// For the job history.
+    pub user: String,
+    pub request: Request,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// Answered by the first node's token.
+    Found { proposal: Proposal, name: NodeName, facts: Box<Facts> },
+    /// Answered by [`About`].
+    About,
+    /// Answered by the token.
+    CreateToken(Terms),
+    /// Answered by each live token's id and [`Terms`].
+    ListTokens,
+    RevokeToken(String),
+    /// Answered by the [`Applicant`]s.
+    Applicants,
+    /// Answered by the [`Applicant`].
+    Accept { name: NodeName, fingerprint: Option<String> },
+    /// Answered by [`Status`].
+    Status,
+    /// Answered by the [`Check`]s.
+    Validate,
+    /// Answered by the pillar, with secrets masked.
+    Pillar(NodeName),
+    /// Answered by the plan that a highstate would release now, with secrets masked.
+    Render(NodeName),
+    /// Answered by each job's [`Summary`].
+    Jobs,
+    /// This and all below are answered by a job's events.
+    Follow(u64),
+    Rollout(Rollout),
+    Run(Command),
+    Remove(Removal),
+    RejoinEtcd(NodeName),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct About {
+    /// Of the enrollment CA.
+    pub fingerprint: Digest,
+    pub addresses: Vec<SocketAddr>,
+    /// The adopted `cluster.yaml`, if there is one.
+    pub config: Option<String>,
+    /// Whether the first node has finished joining.
+    pub bootstrapped: bool,
+    pub first_node: Option<NodeName>,
+    pub api_name: Option<String>,
+    pub api_addresses: Vec<IpAddr>,
+}
+
+/// A call in progress.
+pub struct Client(UnixStream);
+
+impl Client {
+    pub async fn connect(socket: &Path) -> std::io::Result<Self> {
+        UnixStream::connect(socket).await.map(Self)
+    }
+
+    pub async fn send(&mut self, call: &Call) -> Result<(), Error> {
+        frame::write(&mut self.0, call).await
+    }
+
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> Result<T, Error> {
+        frame::read_reply(&mut self.0).await
+    }
+}

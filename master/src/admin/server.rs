@@ -1,0 +1,119 @@
+use std::{
+    fs::{self, Permissions},
+    net::SocketAddr,
+    os::unix::fs::PermissionsExt,
+    path::Path,
+    sync::Arc,
+};
+
+use saltern_model::Role;
+use saltern_pillar::records::api_addresses;
+use saltern_wire::{frame, protocol::Reply};
+use serde::Serialize;
+use tokio::net::{UnixListener, UnixStream};
+
+use super::{About, Call, Request};
+use crate::{
+    Master, Renderer, blocking, enroll,
+    error::{Context, Result, fail},
+    ledger::{Revision, Stage, revision_key},
+    status, tokens,
+    work::{command, config, remove, rollout, validate},
+};
+
+pub fn listen(path: &Path) -> Result<UnixListener> {
+    let bind = || {
+        fs::create_dir_all(path.parent().unwrap_or(path))?;
+        if path.exists() {
+            fs::remove_file(path)?;
+        }
+        let listener = UnixListener::bind(path)?;
+        fs::set_permissions(path, Permissions::from_mode(0o600)).map(|()| listener)
+    };
+    bind().context(format_args!("listen on {}", path.display()))
+}
+
+pub async fn serve(master: Arc<Master>, listener: UnixListener) {
+    loop {
+        let Ok((mut stream, _)) = listener.accept().await else {
+            // Out of file descriptors, most likely: trying again at once would spin.
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            continue;
+        };
+        let master = master.clone();
+        tokio::spawn(async move {
+            if let Err(error) = answer(&master, &mut stream).await {
+                let _ = frame::write(&mut stream, &Reply::<()>::Err(error.into())).await;
+            }
+        });
+    }
+}
+
+async fn answer(master: &Arc<Master>, stream: &mut UnixStream) -> Result<()> {
+    if stream.peer_cred().context("identify the caller")?.uid() != nix::unistd::geteuid().as_raw() {
+        fail!("only root may use the master: run this with sudo");
+    }
+    let Call { user, request } = frame::read(stream, frame::LIMIT).await?;
+    let mut events = match request {
+        Request::Found { proposal, name, facts } => {
+            return reply(stream, config::found(master, proposal, name, *facts).await?.to_string()).await;
+        }
+        Request::About => return reply(stream, about(master)?).await,
+        Request::CreateToken(terms) => {
+            let token = tokens::create(master, terms.clone())?;
+            tracing::info!(user, id = token.id, "created a token: {terms:?}");
+            return reply(stream, token.to_string()).await;
+        }
+        Request::ListTokens => return reply(stream, tokens::list(master)?).await,
+        Request::RevokeToken(id) => {
+            tokens::revoke(master, &id)?;
+            tracing::info!(user, id, "revoked a token");
+            return reply(stream, ()).await;
+        }
+        Request::Applicants => return reply(stream, enroll::applicants(master)).await,
+        Request::Accept { name, fingerprint } => {
+            let applicant = enroll::accept(master, &name, fingerprint.as_deref())?;
+            tracing::info!(user, node = %name, "accepted");
+            return reply(stream, applicant).await;
+        }
+        Request::Status => return reply(stream, status::status(master).await?).await,
+        Request::Validate => return reply(stream, validate::validate(master).await?).await,
+        Request::Pillar(name) => {
+            let rendering = Renderer::of(master)?.current(master, &name)?;
+            return reply(stream, blocking(move || rendering.masked_pillar()).await?).await;
+        }
+        Request::Render(name) => {
+            let rendering = Renderer::of(master)?.current(master, &name)?;
+            return reply(stream, blocking(move || rendering.masked_plan()).await?).await;
+        }
+        Request::Jobs => return reply(stream, master.jobs.list()?).await,
+        Request::Follow(id) => master.jobs.follow(id)?,
+        Request::Rollout(asked) => rollout::start(master, &user, asked)?.follow(),
+        Request::Run(asked) => command::start(master, &user, asked)?.follow(),
+        Request::Remove(asked) => remove::start(master, &user, asked)?.follow(),
+        Request::RejoinEtcd(name) => remove::rejoin_etcd(master, &user, name)?.follow(),
+    };
+    while let Some(event) = events.next().await {
+        reply(stream, event).await?;
+    }
+    Ok(())
+}
+
+fn about(master: &Master) -> Result<About> {
+    let state = master.ledger.read();
+    let addresses = state.with_role(Role::Master).flat_map(|(_, entry)| &entry.addresses);
+    let first = state.meta.first_node.as_ref().and_then(|first| Some((first, state.records.get(first)?)));
+    Ok(About {
+        fingerprint: state.keys.fingerprint()?,
+        addresses: addresses.map(|address| SocketAddr::new(*address, master.settings.listen.port())).collect(),
+        config: master.ledger.store.read::<Revision>(&revision_key(state.meta.revision))?.map(|revision| revision.text),
+        bootstrapped: first.is_some_and(|(_, record)| record.stage == Stage::Joined),
+        first_node: first.map(|(name, _)| name.clone()),
+        api_name: state.config.api.name.clone(),
+        api_addresses: api_addresses(&state.config, &state.inventory),
+    })
+}
+
+async fn reply(stream: &mut UnixStream, answer: impl Serialize) -> Result<()> {
+    Ok(frame::write(stream, &Reply::Ok(answer)).await?)
+}

@@ -1,0 +1,45 @@
+//! Emptying a node, within the pods' disruption budgets.
+
+use saltern_model::NodeName;
+use serde_json::{Value, json};
+
+use super::{Kube, items, nodes};
+use crate::{
+    Error,
+    error::{Result, fail},
+};
+
+/// Cordons the node and asks for each pod's eviction. It fails, naming what holds it up,
+/// until the node is empty: call it again until then.
+pub async fn attempt(kube: &Kube, name: &NodeName) -> Result<()> {
+    match kube.merge(&nodes::path(name), &json!({"spec": {"unschedulable": true}})).await {
+        Err(Error::Api { status: 404, .. }) => return Ok(()),
+        other => other?,
+    };
+    let pods = kube.list(&format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{name}")).await?;
+    let (mut refused, mut leaving) = (None, None);
+    for pod in pods.iter().filter(|pod| must_leave(pod)) {
+        let [namespace, pod_name] = ["namespace", "name"].map(|field| pod["metadata"][field].as_str().unwrap_or_default());
+        leaving = Some(format!("the pod {namespace}/{pod_name} is still stopping"));
+        if !pod["metadata"]["deletionTimestamp"].is_null() {
+            continue;
+        }
+        let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod_name}});
+        match kube.create(&format!("/api/v1/namespaces/{namespace}/pods/{pod_name}/eviction"), &eviction).await {
+            Ok(_) | Err(Error::Api { status: 404, .. }) => {}
+            Err(Error::Api { message, .. }) => refused = Some(format!("the pod {namespace}/{pod_name} stays: {message}")),
+            Err(other) => return Err(other),
+        }
+    }
+    match refused.or(leaving) {
+        Some(reason) => fail!("{reason}"),
+        None => Ok(()),
+    }
+}
+
+/// A daemon's or a static pod would only come back, and a finished one runs nothing.
+fn must_leave(pod: &Value) -> bool {
+    let is_bound = |owner: &Value| owner["kind"] == "DaemonSet" || owner["kind"] == "Node";
+    !items(&pod["metadata"]["ownerReferences"]).iter().any(is_bound)
+        && !matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"))
+}

@@ -1,0 +1,146 @@
+//! The master's client of the Kubernetes API. The API is only ever an output of the inventory.
+
+pub mod drain;
+pub mod nodes;
+pub mod objects;
+
+use std::time::Duration;
+
+use futures::future::{join_all, select_ok};
+use reqwest::{Method, RequestBuilder, header::CONTENT_TYPE};
+use saltern_model::{NodeName, action::cluster::Issuer, ports};
+use saltern_pillar::node;
+use saltern_wire::https::cause;
+use serde_json::Value;
+
+use crate::{
+    Error, Master,
+    error::{Result, fail},
+};
+
+const TIMEOUT: Duration = Duration::from_secs(15);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// All the API servers that are meant to be running.
+pub struct Servers {
+    client: reqwest::Client,
+    urls: Vec<(NodeName, String)>,
+}
+
+/// One API server that was ready a moment ago.
+pub struct Kube {
+    client: reqwest::Client,
+    url: String,
+}
+
+impl Servers {
+    pub fn new(master: &Master) -> Result<Self> {
+        let state = master.ledger.read();
+        let serving = state.inventory.nodes.iter().filter(|(_, entry)| node::serves_api(&state.inventory, entry));
+        let urls = serving.filter_map(|(name, entry)| Some((name.clone(), node::url(entry, ports::API)?))).collect();
+        Ok(Self { client: state.keys.client(Issuer::Kubernetes, TIMEOUT)?, urls })
+    }
+
+    /// Each server, and why it is not ready if it is not.
+    pub async fn health(&self) -> Vec<(NodeName, Option<String>)> {
+        join_all(self.urls.iter().map(|(name, url)| async move { (name.clone(), self.ailment(url).await) })).await
+    }
+
+    pub async fn ailment(&self, url: &str) -> Option<String> {
+        match self.client.get(format!("{url}/readyz")).timeout(PROBE_TIMEOUT).send().await {
+            Ok(answer) if answer.status().is_success() => None,
+            Ok(answer) => {
+                let checks = answer.text().await.unwrap_or_default();
+                let is_etcd = checks.lines().any(|check| check.starts_with("[-]etcd"));
+                Some(if is_etcd { "it cannot reach etcd" } else { "it is starting or stopping" }.to_owned())
+            }
+            Err(error) => Some(cause(&error)),
+        }
+    }
+}
+
+impl Kube {
+    /// Takes the first API server that proves to be ready.
+    pub async fn connect(master: &Master) -> Result<Self> {
+        let servers = &Servers::new(master)?;
+        if servers.urls.is_empty() {
+            fail!("no node runs an API server yet");
+        }
+        let probes = servers.urls.iter().map(|(name, url)| {
+            Box::pin(async move { servers.ailment(url).await.map_or(Ok(url), |why| Err(format!("{name}: {why}"))) })
+        });
+        match select_ok(probes).await {
+            Ok((url, _)) => Ok(Self { client: servers.client.clone(), url: url.clone() }),
+            Err(why) => fail!("no API server is ready ({why})"),
+        }
+    }
+
+    /// Nothing, if there is no such object.
+    pub async fn get(&self, path: &str) -> Result<Option<Value>> {
+        found(send(self.request(Method::GET, path)).await)
+    }
+
+    pub async fn list(&self, path: &str) -> Result<Vec<Value>> {
+        match send(self.request(Method::GET, path)).await?.get_mut("items").map(Value::take) {
+            Some(Value::Array(items)) => Ok(items),
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    pub async fn create(&self, path: &str, object: &Value) -> Result<Value> {
+        send(self.request(Method::POST, path).json(object)).await
+    }
+
+    pub async fn merge(&self, path: &str, patch: &Value) -> Result<Value> {
+        self.patch(path, "application/merge-patch+json", patch).await
+    }
+
+    /// Server-side apply, taking over any field that someone else has changed.
+    pub async fn apply(&self, path: &str, object: &Value, dry_run: bool) -> Result<Value> {
+        let dry_run = if dry_run { "&dryRun=All" } else { "" };
+        let path = format!("{path}?fieldManager=saltern&force=true{dry_run}");
+        self.patch(&path, "application/apply-patch+yaml", object).await
+    }
+
+    /// Whether there was such an object.
+    pub async fn delete(&self, path: &str) -> Result<bool> {
+        let path = format!("{path}?propagationPolicy=Background");
+        Ok(found(send(self.request(Method::DELETE, &path)).await)?.is_some())
+    }
+
+    async fn patch(&self, path: &str, kind: &str, body: &Value) -> Result<Value> {
+        send(self.request(Method::PATCH, path).header(CONTENT_TYPE, kind).body(body.to_string())).await
+    }
+
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.client.request(method, format!("{}{path}", self.url))
+    }
+}
+
+async fn send(request: RequestBuilder) -> Result<Value> {
+    let lost = |error: reqwest::Error| Error::Failed(format!("the API did not answer: {}", cause(&error)));
+    let answer = request.send().await.map_err(lost)?;
+    let status = answer.status();
+    let body: Value = serde_json::from_slice(&answer.bytes().await.map_err(lost)?).unwrap_or_default();
+    if status.is_success() {
+        return Ok(body);
+    }
+    let mut message = body["message"].as_str().or(status.canonical_reason()).unwrap_or_default().to_owned();
+    // Only the details of a refused eviction name the budget.
+    if let Some(detail) = body["details"]["causes"][0]["message"].as_str().filter(|detail| !message.contains(detail)) {
+        message = format!("{message} {detail}");
+    }
+    Err(Error::Api { status: status.as_u16(), message })
+}
+
+fn found(result: Result<Value>) -> Result<Option<Value>> {
+    match result {
+        Err(Error::Api { status: 404, .. }) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// The elements of an array, or none.
+fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}

@@ -1,0 +1,86 @@
+//! How the cluster stands now. It answers whether or not etcd and the API do.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use saltern_model::{NodeName, Role, Roles};
+use saltern_pillar::node;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Master,
+    error::Result,
+    kube::{Kube, nodes},
+    ledger::{Condition, Stage},
+    work::gate::Health,
+};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Status {
+    pub cluster: String,
+    pub nodes: Vec<Node>,
+    pub etcd: Vec<Member>,
+    pub api: Vec<Member>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Node {
+    pub name: NodeName,
+    pub roles: Roles,
+    pub addresses: Vec<IpAddr>,
+    pub pod_cidrs: Vec<IpNet>,
+    /// The kubelet's, as it reports it.
+    pub version: Option<String>,
+    pub agent_version: Option<String>,
+    pub connected: bool,
+    pub stage: Stage,
+    pub condition: Condition,
+    /// Absent while the API cannot be asked.
+    pub ready: Option<bool>,
+    pub not_ready: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Member {
+    pub name: NodeName,
+    /// Absent if it is healthy.
+    pub problem: Option<String>,
+}
+
+pub async fn status(master: &Master) -> Result<Status> {
+    let listed = async { nodes::by_name(&Kube::connect(master).await?).await };
+    let (health, listed) = tokio::join!(Health::probe(master), listed);
+    let health = health?;
+    let state = master.ledger.read();
+    let describe = |((name, entry), record): ((&NodeName, &saltern_pillar::inventory::Entry), &crate::ledger::Record)| {
+        let object = listed.as_ref().map(|listed| listed.get(name.as_str()));
+        let not_ready = match object {
+            Ok(Some(object)) => nodes::unready(object),
+            Ok(None) => Some("it has no Node object: run highstate".to_owned()),
+            Err(_) => Some("unknown, since the API does not answer".to_owned()),
+        };
+        let version = object.ok().flatten().and_then(|object| object["status"]["nodeInfo"]["kubeletVersion"].as_str());
+        let agent = master.agents.get(name);
+        Node {
+            name: name.clone(),
+            roles: entry.roles.clone(),
+            addresses: entry.addresses.clone(),
+            pod_cidrs: entry.pod_cidrs.clone(),
+            version: version.filter(|version| !version.is_empty()).map(str::to_owned),
+            connected: agent.is_some(),
+            agent_version: agent.map(|agent| agent.version),
+            stage: record.stage,
+            condition: record.condition.clone(),
+            ready: object.is_ok().then_some(not_ready.is_none()),
+            not_ready,
+        }
+    };
+    let members = |probed: Vec<_>| probed.into_iter().map(|(name, problem)| Member { name, problem }).collect::<Vec<_>>();
+    let mut etcd = members(health.etcd);
+    etcd.extend(state.with_role(Role::Etcd).filter(|(_, entry)| !node::votes(entry)).map(|(name, entry)| {
+        let standing = if entry.etcd.id.is_some() { "a learner" } else { "not a member yet" };
+        Member { name: name.clone(), problem: Some(standing.into()) }
+    }));
+    let nodes = state.inventory.nodes.iter().zip(state.records.values()).map(describe).collect();
+    Ok(Status { cluster: state.config.name.clone(), nodes, etcd, api: members(health.api) })
+}

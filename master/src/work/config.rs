@@ -1,0 +1,111 @@
+//! Taking a `cluster.yaml` and a bundle into use.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    sync::Arc,
+};
+
+use saltern_bundle::Bundle;
+use saltern_model::{Facts, NodeName, Role, bundle::Manifest};
+use saltern_pillar::{
+    change,
+    config::{self, Config},
+    place::{Unplaced, first_networks},
+};
+use saltern_wire::{Token, now};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Error, Master, blocking,
+    error::{Result, fail, refuse},
+    ledger::{Stage, State},
+    tokens::{self, Terms},
+};
+
+/// A `cluster.yaml` as the operator has it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Proposal {
+    pub file: String,
+    pub text: String,
+    /// A bundle to take in with it.
+    pub bundle: Option<PathBuf>,
+}
+
+impl Proposal {
+    /// The config, if the cluster as it stands can change to it.
+    pub(crate) fn check(&self, master: &Master) -> Result<Arc<Config>> {
+        let config = config::parse(&self.file, &self.text).map_err(|error| Error::Usage(error.to_string()))?.config;
+        let state = master.ledger.read();
+        if state.records.values().any(|record| record.released.is_some()) {
+            change::check(&state.config, &config, &state.inventory).map_err(|reasons| Error::Usage(reasons.join("\n")))?;
+        }
+        check_masters(&state, &config)?;
+        let given = self.bundle.as_deref().map(Bundle::open).transpose()?;
+        let held = state.meta.bundles.values().filter_map(|id| master.bundles.get(*id).ok()).collect::<Vec<_>>();
+        let is_live = state.meta.etcd_cluster_id.is_some();
+        let held = held.iter().map(|bundle| bundle.manifest()).filter(|_| is_live || given.is_none());
+        check_versions(&config, given.iter().map(Bundle::manifest).chain(held))?;
+        Ok(Arc::new(config))
+    }
+
+    pub(crate) async fn adopt(&self, master: &Arc<Master>) -> Result<()> {
+        let config = self.check(master)?;
+        if let Some(path) = self.bundle.clone() {
+            let importer = master.clone();
+            let bundle = blocking(move || importer.bundles.import(&path)).await?;
+            let arch = bundle.manifest().arch.clone();
+            master.ledger.write().update_meta(|meta| drop(meta.bundles.insert(arch, bundle.id())))?;
+        }
+        master.ledger.write().adopt(&self.text, config)
+    }
+}
+
+fn check_masters(state: &State, config: &Config) -> Result<()> {
+    let Some(first) = &state.meta.first_node else { return Ok(()) };
+    for (name, roles) in config.nodes.iter().filter_map(|(name, node)| Some((name, node.roles.as_ref()?))) {
+        if roles.contains(&Role::Master) != (name == first) {
+            refuse!("nodes.{name}.roles: the master role belongs to {first}, which ran bootstrap, and to no other node");
+        }
+    }
+    Ok(())
+}
+
+fn check_versions<'a>(config: &Config, manifests: impl Iterator<Item = &'a Manifest>) -> Result<()> {
+    let mut wanted = config.kubernetes.version.as_deref().map(|version| (version, "cluster.yaml asks for"));
+    for version in manifests.map(Manifest::kubernetes) {
+        let (expected, source) = *wanted.get_or_insert((version, "the given bundle has"));
+        if version != expected {
+            refuse!("{source} Kubernetes {expected}, but the cluster's bundle has {version}: use one version for both");
+        }
+    }
+    Ok(())
+}
+
+/// The first node's part in bootstrap: the config, the bundle, and a token like any other node's.
+/// Once that node has joined this changes nothing, and a changed config is for `apply` to roll out.
+pub async fn found(master: &Arc<Master>, proposal: Proposal, name: NodeName, facts: Facts) -> Result<Token> {
+    let (first, has_joined) = {
+        let state = master.ledger.read();
+        let first = state.meta.first_node.clone().filter(|first| state.records.contains_key(first));
+        (first, state.records.get(&name).is_some_and(|record| record.stage == Stage::Joined))
+    };
+    if let Some(first) = first.filter(|first| *first != name) {
+        refuse!("this host was bootstrapped as {first}, not {name}: run bootstrap with --name {first}");
+    }
+    if !has_joined {
+        master.ledger.write().update_meta(|meta| meta.first_node = Some(name.clone()))?;
+        proposal.adopt(master).await?;
+        let mut ledger = master.ledger.write();
+        if ledger.records.is_empty() && ledger.config.networks.control_plane.is_empty() {
+            match first_networks(&ledger.config, &name, &facts) {
+                Ok(networks) => ledger.update_meta(|meta| meta.control_plane = networks)?,
+                Err(Unplaced::NotYet(reason) | Unplaced::Refused(reason)) => fail!("{reason}"),
+            }
+        }
+    }
+    let is_enrolled = master.ledger.read().records.contains_key(&name);
+    let uses_left = u32::from(!is_enrolled);
+    let terms = Terms { roles: Role::ALL.into(), name: Some(name), expires_at: now() + 60, uses_left, replace: false };
+    tokens::issue(master, terms, vec![SocketAddr::new(Ipv4Addr::LOCALHOST.into(), master.settings.listen.port())])
+}

@@ -1,0 +1,225 @@
+//! The step that every job is made of: give one node its plan, and have it applied safely.
+
+use std::{sync::Arc, time::Duration};
+
+use saltern_model::{
+    Facts, NodeName, Outcome, Plan, Report, Role, State, StateResult,
+    action::cluster::EtcdPhase,
+    report::Progress,
+};
+use saltern_pillar::{
+    config::Config,
+    inventory::Entry,
+    place::{Unplaced, place},
+};
+use saltern_wire::{
+    job::Event,
+    protocol::{Mode, Order, Scope},
+};
+
+use super::{gate::Gate, membership, verdict};
+use crate::{
+    Error, Master, Renderer,
+    agents::Agent,
+    error::{Result, fail},
+    job::Step,
+    ledger::{self, Condition, Release, Stage},
+};
+
+/// How long a node that is not connected is waited for.
+const ARRIVAL: Duration = Duration::from_secs(3);
+
+/// Where a node's plan comes from.
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    /// Rendered now, and released.
+    Fresh(&'a Renderer),
+    /// The plan last released to it, so that no rollout is bypassed.
+    Released(Scope),
+}
+
+#[derive(Clone, Copy)]
+pub struct Converge<'a> {
+    pub master: &'a Master,
+    pub step: &'a Step,
+    pub name: &'a NodeName,
+}
+
+impl Converge<'_> {
+    pub async fn run(self, source: Source<'_>) -> Result<()> {
+        let _node = self.master.locks.node(self.name).take(self.step).await;
+        let result = self.run_locked(source).await;
+        if let Err(error) = &result
+            && !matches!(error, Error::Unanswered(_))
+        {
+            self.record(Condition::Failed(error.to_string().lines().next().unwrap_or_default().into()))?;
+        }
+        result
+    }
+
+    async fn run_locked(self, source: Source<'_>) -> Result<()> {
+        let agent = self.agent().await?;
+        let renderer = match source {
+            Source::Fresh(renderer) => renderer,
+            Source::Released(scope) => {
+                let Some(release) = self.master.ledger.release(self.name)? else {
+                    fail!("{} has never been given a plan: run highstate", self.name);
+                };
+                return self.apply_gated(&agent, release, scope).await;
+            }
+        };
+        self.place(&agent).await?;
+        membership::settle(self).await?;
+        let applied = self.apply_gated(&agent, self.render(renderer).await?, Scope::Everything).await;
+        // Whatever else failed, etcd must not be told to start a new cluster for longer than it takes.
+        if membership::record_founding(self).await? {
+            return applied.and(self.apply_fresh(renderer).await);
+        }
+        applied
+    }
+
+    /// Renders and applies, with no lock and no gate: the caller has seen to both.
+    pub async fn apply_fresh(self, renderer: &Renderer) -> Result<()> {
+        let release = self.render(renderer).await?;
+        verdict(&self.apply(&self.agent().await?, release, Scope::Everything).await?)
+    }
+
+    /// Reports what converging would change, under `config`. It writes nothing, here or on the node.
+    pub async fn preview(self, renderer: &Renderer, config: &Arc<Config>) -> Result<()> {
+        let agent = self.agent().await?;
+        let facts = facts(&agent).await?;
+        let rendering = {
+            let state = self.master.ledger.read();
+            match placed(&state, config, self.name, &facts) {
+                Ok(entry) => Ok(renderer.supposing(self.master, &state, config, self.name, &entry, &facts)?),
+                Err(Unplaced::NotYet(reason)) => Err(reason),
+                Err(Unplaced::Refused(reason)) => return Err(Error::Failed(reason)),
+            }
+        };
+        let report = match rendering {
+            Ok(rendering) => self.look(&agent, rendering.release().await?.plan, Scope::Everything).await?,
+            Err(reason) => {
+                let state = State::implied("network", "address", "The node has its address");
+                let comment = format!("The address, and so the plan, is not yet known: {reason}");
+                Report { results: vec![StateResult::of(&state, Outcome::Pending, Default::default(), comment, Duration::ZERO)] }
+            }
+        };
+        self.step.job.emit(Event::Report { of: self.name.to_string(), report: report.clone() });
+        verdict(&report)
+    }
+
+    /// Takes the node's facts and pins its addresses, waiting for one that is late.
+    pub async fn place(self, agent: &Agent) -> Result<()> {
+        let is_joining = self.master.ledger.read().node(self.name)?.1.stage == Stage::Joining;
+        let patience = Duration::from_secs(if is_joining { 300 } else { 60 });
+        let attempt = || async {
+            let facts = match facts(agent).await {
+                Ok(facts) => facts,
+                Err(error) => return Ok(Err(error)),
+            };
+            let mut ledger = self.master.ledger.write();
+            match placed(&ledger, &ledger.config, self.name, &facts) {
+                Ok(entry) => Ok(ledger.update_node(self.name, |old, record| (*old, record.facts) = (entry, facts))),
+                Err(Unplaced::Refused(reason)) => Ok(Err(Error::Failed(reason))),
+                Err(Unplaced::NotYet(reason)) => {
+                    ledger.update_node(self.name, |_, record| record.condition = Condition::Waiting(reason.clone()))?;
+                    Err(Error::Failed(reason))
+                }
+            }
+        };
+        self.step.patiently(patience, attempt).await?
+    }
+
+    pub async fn agent(self) -> Result<Agent> {
+        let is_joining = self.master.ledger.read().node(self.name)?.1.stage == Stage::Joining;
+        self.master.agents.wait_for(self.name, if is_joining { ARRIVAL * 5 } else { ARRIVAL }).await
+    }
+
+    async fn render(self, renderer: &Renderer) -> Result<Release> {
+        renderer.current(self.master, self.name)?.release().await
+    }
+
+    /// Applies behind the health gate. If that leaves a healthy member down, the former plan is put back.
+    async fn apply_gated(self, agent: &Agent, release: Release, scope: Scope) -> Result<()> {
+        let former = self.master.ledger.release(self.name)?;
+        let is_gated = |state: &State| state.args.get("gated").is_some_and(|gated| gated == true);
+        let gate = match &former {
+            Some(former) if former.plan.states.iter().any(is_gated) => {
+                let foreseen = self.look(agent, release.plan.clone(), scope).await?;
+                Gate::enter(self, &foreseen).await?
+            }
+            _ => None,
+        };
+        let former = former.filter(|former| former.plan != release.plan);
+        let report = self.apply(agent, release, scope).await?;
+        let Some(gate) = gate else { return verdict(&report) };
+        let Err(error) = gate.leave(self, &report).await else { return verdict(&report) };
+        let Some(former) = former else { return Err(error) };
+
+        self.step.waiting("putting the former plan back");
+        let restored = self.apply(agent, former, scope).await?;
+        let outcome = match gate.leave(self, &restored).await {
+            Ok(()) => format!("{} was rolled back to its former plan, and is serving again", self.name),
+            Err(again) => format!("rolling {} back failed too: {again}", self.name),
+        };
+        fail!("{error}\n{outcome}")
+    }
+
+    async fn look(self, agent: &Agent, plan: Plan, scope: Scope) -> Result<Report> {
+        let peers = self.master.ledger.read().peers_serial;
+        agent.run(Order::Run { plan, mode: Mode::Preview(scope), peers }, drop).await
+    }
+
+    async fn apply(self, agent: &Agent, release: Release, scope: Scope) -> Result<Report> {
+        let (generation, peers) = {
+            let mut ledger = self.master.ledger.write();
+            (ledger.release(self.name, &release)?, ledger.peers_serial)
+        };
+        let order = Order::Run { plan: release.plan, mode: Mode::Apply(scope, generation), peers };
+        let mut waiting = Vec::new();
+        let progress = |progress: Progress| {
+            match &progress {
+                Progress::Waiting { id, reason } => waiting.push((id.clone(), reason.clone())),
+                Progress::Finished(result) => waiting.retain(|(id, _)| *id != result.id),
+                Progress::Started { .. } => return,
+            }
+            match waiting.last() {
+                Some((_, reason)) => self.step.waiting(reason.clone()),
+                None => self.step.resume(),
+            }
+            if matches!(&progress, Progress::Finished(result) if !result.changes.is_empty()) {
+                self.step.job.emit(Event::State { node: self.name.clone(), progress });
+            }
+        };
+        let report = agent.run(order, progress).await?;
+        if report.succeeded() && scope == Scope::Everything {
+            self.record(Condition::Converged)?;
+        }
+        self.step.job.emit(Event::Report { of: self.name.to_string(), report: report.clone() });
+        Ok(report)
+    }
+
+    fn record(self, condition: Condition) -> Result<()> {
+        self.master.ledger.write().update_node(self.name, |_, record| record.condition = condition)
+    }
+}
+
+async fn facts(agent: &Agent) -> Result<Facts> {
+    let facts: Facts = agent.ask(&Order::Facts).await?;
+    facts.check().map_err(|error| Error::Failed(error.0))?;
+    Ok(facts)
+}
+
+/// The node's entry under `config`.
+fn placed(state: &ledger::State, config: &Config, name: &NodeName, facts: &Facts) -> std::result::Result<Entry, Unplaced> {
+    let (old, record) = state.node(name).map_err(|error| Unplaced::Refused(error.to_string()))?;
+    if matches!(record.stage, Stage::Leaving | Stage::Revoked) {
+        return Ok(old.clone());
+    }
+    let mut entry = place(config, &state.inventory, name, &old.granted, facts)?;
+    // Its etcd must run until it has left the cluster, which is a step of its own.
+    if old.etcd.phase != EtcdPhase::Outside && config == &*state.config {
+        entry.roles.insert(Role::Etcd);
+    }
+    Ok(entry)
+}

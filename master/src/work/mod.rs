@@ -1,0 +1,65 @@
+//! The master's jobs, each readable from top to bottom, and the steps that they share.
+
+pub mod cluster;
+pub mod command;
+pub mod config;
+pub mod converge;
+pub mod gate;
+pub mod join;
+pub mod membership;
+pub mod remove;
+pub mod rollout;
+pub mod upkeep;
+pub mod validate;
+
+use std::sync::Arc;
+
+use saltern_model::{NodeName, Report};
+use saltern_states::{Subject, Target};
+use serde_json::json;
+
+use crate::{
+    Error, Master, Renderer,
+    error::{Result, fail, refuse},
+    job::Job,
+    ledger::Stage,
+    locks::Held,
+};
+
+/// The nodes that a target expression matches, in order of name.
+pub fn select(master: &Master, renderer: &Renderer, expression: &str) -> Result<Vec<NodeName>> {
+    let target: Target = expression.parse().map_err(|error| Error::Usage(format!("{error}")))?;
+    let records = master.ledger.read().records.clone();
+    let mut matched = Vec::new();
+    for (name, record) in records.iter().filter(|(_, record)| record.stage != Stage::Revoked) {
+        let roles = json!({"saltern": {"roles": master.ledger.read().node(name)?.0.roles}});
+        // One node's broken pillar must not stop the others from being chosen.
+        let full = target.needs_pillar().then(|| renderer.current(master, name)?.pillar()).and_then(Result::ok);
+        let pillar = full.map_or(roles, |(data, _)| data);
+        let grains = saltern_states::grains(name.as_str(), &record.facts);
+        if target.matches(&Subject { id: name.as_str(), grains: &grains, pillar: &pillar }) {
+            matched.push(name.clone());
+        }
+    }
+    if matched.is_empty() {
+        refuse!("no node matches {expression:?}: `saltern status` lists them");
+    }
+    Ok(matched)
+}
+
+/// Takes the rollout lock. The wait is a step only if there is one.
+async fn take_turn(master: &Master, job: &Arc<Job>) -> Option<Held> {
+    if let Some(held) = master.locks.rollout.try_take(job) {
+        return Some(held);
+    }
+    job.alone("Wait for an earlier job", |step| async move { Ok(master.locks.rollout.take(&step).await) }).await
+}
+
+/// A report's failures as an error.
+fn verdict(report: &Report) -> Result<()> {
+    let failures: Vec<_> = report.failures().map(|result| format!("{}: {}", result.id, result.comment.trim_end())).collect();
+    if !failures.is_empty() {
+        fail!("{}", failures.join("\n"));
+    }
+    Ok(())
+}

@@ -1,0 +1,159 @@
+//! Taking a node out of the cluster, or out of etcd and back in. Each is finished by running it again.
+
+use std::{sync::Arc, time::Duration};
+
+use saltern_model::{NodeName, Role};
+use saltern_pillar::node;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    cluster::{API_PATIENCE, Cluster},
+    converge::{Converge, Source},
+    gate::Health,
+    membership, take_turn,
+};
+use crate::{
+    Error, Master, Renderer,
+    error::{Result, fail, refuse},
+    job::{Graph, Job, Step},
+    kube::{Kube, drain, nodes, objects::Extent},
+    ledger::Stage,
+};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Removal {
+    pub name: NodeName,
+    /// How long pods get to leave. Absent: they are not asked to.
+    pub drain_seconds: Option<u64>,
+}
+
+pub fn start(master: &Arc<Master>, user: &str, removal: Removal) -> Result<Arc<Job>> {
+    let name = &removal.name;
+    if master.ledger.read().node(name)?.0.roles.contains(&Role::Master) {
+        refuse!("{name} runs the master, which cannot remove itself");
+    }
+    master.start_job(format!("remove {name}"), user, |master, job| async move { remove(&master, &job, &removal).await })
+}
+
+async fn remove(master: &Master, job: &Arc<Job>, removal: &Removal) -> Result<()> {
+    let Some(_turn) = take_turn(master, job).await else { return Ok(()) };
+    let name = &removal.name;
+    let renderer = &Renderer::of(master)?;
+    let (is_member, publishes) = {
+        let state = master.ledger.read();
+        let entry = state.node(name)?.0;
+        (entry.etcd != Default::default(), state.config.api.dns.is_some())
+    };
+
+    let mut graph = Graph::halting();
+    let mut last = graph.step("Check that the cluster can spare it", |_| check(master, name)).id;
+    if let Some(seconds) = removal.drain_seconds {
+        last = graph.step(format!("Drain {name}"), move |step| drain(master, step, name, seconds)).needs([last]).id;
+    }
+    if is_member {
+        let dismiss = |step| async move { membership::dismiss(master, &step, name).await };
+        last = graph.step(format!("Take {name} out of etcd"), dismiss).needs([last]).id;
+    }
+    last = graph.step("Take its roles and shared keys away", |step| strip(master, step, renderer, name)).needs([last]).id;
+    last = graph.step("Revoke its identity", |step| revoke(master, step, renderer, name)).needs([last]).id;
+    last = graph.step("Delete its Node and free its ranges", |step| forget(master, step, name)).needs([last]).id;
+    if is_member && !membership::remote_clients(master).is_empty() {
+        let repoint = |step| async move { membership::repoint(master, &step, renderer).await };
+        graph.step("Tell the API servers of etcd's members", repoint).needs([last]);
+    }
+    if publishes {
+        graph.step("Publish the API's name", |step| async move { Cluster::new(master, &step).publish_name().await }).needs([last]);
+    }
+    if job.run(graph).await? {
+        job.note(format!("{name} is out of the cluster. Run `saltern reset` on the machine to clear it."));
+    }
+    Ok(())
+}
+
+async fn check(master: &Master, name: &NodeName) -> Result<()> {
+    let health = Health::probe(master).await?;
+    if let Some(reason) = health.blocks_departure(name) {
+        fail!("{reason}");
+    }
+    let (own, others): (Vec<_>, Vec<_>) = health.api.iter().partition(|(server, _)| server == name);
+    if !own.is_empty() && !others.iter().any(|(_, ailment)| ailment.is_none()) {
+        fail!("no other API server is ready: join or repair a control-plane node first");
+    }
+    Ok(())
+}
+
+async fn drain(master: &Master, step: Step, name: &NodeName, seconds: u64) -> Result<()> {
+    if !node::api_exists(&master.ledger.read().inventory) {
+        return Ok(());
+    }
+    let attempt = || async {
+        let kube = Kube::connect(master).await?;
+        let is_ready = kube.get(&nodes::path(name)).await?.is_some_and(|node| nodes::unready(&node).is_none());
+        // A dead node's pods never confirm that they have stopped. They go with its Node.
+        if is_ready { drain::attempt(&kube, name).await } else { Ok(()) }
+    };
+    step.patiently(Duration::from_secs(seconds), attempt).await.map_err(|error| {
+        Error::Failed(format!(
+            "{error}\n{name} is cordoned and still in the cluster. Run this again with a longer --drain-timeout or \
+             with --skip-drain, or keep the node with `kubectl uncordon {name}`"
+        ))
+    })
+}
+
+async fn strip(master: &Master, step: Step, renderer: &Renderer, name: &NodeName) -> Result<()> {
+    let had_keys = {
+        let _node = master.locks.node(name).take(&step).await;
+        let mut ledger = master.ledger.write();
+        let (entry, record) = ledger.node(name)?;
+        if record.stage == Stage::Revoked {
+            return Ok(());
+        }
+        let had_keys = record.stage == Stage::Leaving || entry.roles.iter().any(|role| *role != Role::Worker);
+        ledger.update_node(name, |entry, record| (entry.roles, record.stage) = (Default::default(), Stage::Leaving))?;
+        had_keys
+    };
+    if had_keys && let Err(error) = (Converge { master, step: &step, name }).run(Source::Fresh(renderer)).await {
+        step.job.note(format!("Shared keys may still be on {name}'s disk, so reset or wipe it. The reason: {error}"));
+    }
+    Ok(())
+}
+
+async fn revoke(master: &Master, step: Step, renderer: &Renderer, name: &NodeName) -> Result<()> {
+    {
+        let mut ledger = master.ledger.write();
+        ledger.update_node(name, |_, record| record.stage = Stage::Revoked)?;
+        ledger.bar(name)?;
+    }
+    master.agents.shut_out(name, "this node has been removed from the cluster");
+    Cluster::new(master, &step).apply_objects(renderer, Extent::BuiltIn).await
+}
+
+async fn forget(master: &Master, step: Step, name: &NodeName) -> Result<()> {
+    if node::api_exists(&master.ledger.read().inventory) {
+        step.patiently(API_PATIENCE, || async { Kube::connect(master).await?.delete(&nodes::path(name)).await }).await?;
+    }
+    master.ledger.write().forget_node(name)
+}
+
+/// For a member whose data is lost or damaged: it leaves etcd, and comes back with a fresh copy.
+pub fn rejoin_etcd(master: &Arc<Master>, user: &str, name: NodeName) -> Result<Arc<Job>> {
+    if !master.ledger.read().node(&name)?.0.roles.contains(&Role::Etcd) {
+        refuse!("{name} does not have the etcd role");
+    }
+    master.start_job(format!("rejoin {name}"), user, |master, job| async move {
+        let (master, name) = (&*master, &name);
+        let Some(_turn) = take_turn(master, &job).await else { return Ok(()) };
+        let renderer = &Renderer::of(master)?;
+        let mut graph = Graph::halting();
+        let dismiss = |step| async move {
+            Converge { master, step: &step, name }.agent().await?;
+            membership::dismiss(master, &step, name).await
+        };
+        let out = graph.step(format!("Take {name} out of etcd"), dismiss).id;
+        let stop = |step| async move { Converge { master, step: &step, name }.run(Source::Fresh(renderer)).await };
+        let stopped = graph.step(format!("Stop etcd on {name}"), stop).on(name).needs([out]).id;
+        let admit = |step| async move { membership::admit(Converge { master, step: &step, name }, renderer).await };
+        graph.step(format!("Add {name} to etcd"), admit).on(name).needs([stopped]);
+        job.run(graph).await.map(drop)
+    })
+}

@@ -1,0 +1,218 @@
+//! `highstate` and `apply`: converge many nodes in a safe order, or preview that.
+
+use std::sync::Arc;
+
+use saltern_model::{NodeName, Role, action::cluster::EtcdPhase};
+use saltern_pillar::config::Config;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    cluster::Cluster,
+    config::Proposal,
+    converge::{Converge, Source},
+    gate::Health,
+    membership, select, take_turn,
+};
+use crate::{
+    Master, Renderer,
+    error::Result,
+    job::{Graph, Job},
+    kube::objects::Extent,
+    ledger::Stage,
+};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Rollout {
+    pub target: String,
+    /// How many workers at a time. Absent: all in a highstate, a tenth in an apply.
+    pub batch: Option<Batch>,
+    pub preview: bool,
+    /// The config to adopt first. With one, the rollout stops at the first node that fails.
+    pub proposal: Option<Proposal>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Batch {
+    Nodes(usize),
+    Percent(usize),
+}
+
+impl Batch {
+    pub fn size(self, total: usize) -> usize {
+        match self {
+            Self::Nodes(count) => count,
+            Self::Percent(percent) => total.saturating_mul(percent) / 100,
+        }
+        .max(1)
+    }
+}
+
+pub fn start(master: &Arc<Master>, user: &str, rollout: Rollout) -> Result<Arc<Job>> {
+    // What is refused is refused here, before there is a job.
+    let proposed = rollout.proposal.as_ref().map(|proposal| proposal.check(master)).transpose()?;
+    let renderer = Renderer::of(master)?;
+    let names = select(master, &renderer, &rollout.target)?;
+    let verb = if proposed.is_some() { "apply".to_owned() } else { format!("highstate {}", rollout.target) };
+    let title = if rollout.preview { format!("{verb} --test") } else { verb };
+    master.start_job(title, user, |master, job| async move {
+        if rollout.preview {
+            let config = proposed.unwrap_or_else(|| master.ledger.read().config.clone());
+            return preview(&master, &job, &renderer, &names, &config).await;
+        }
+        let Some(_turn) = take_turn(&master, &job).await else { return Ok(()) };
+        if let Some(proposal) = &rollout.proposal {
+            proposal.adopt(&master).await?;
+        }
+        roll_out(&master, &job, &renderer, &names, &rollout).await
+    })
+}
+
+/// The nodes by the part that they play in a rollout, each list in the order that it is taken in.
+#[derive(Default)]
+struct Order<'a> {
+    /// Members that are down or new. They go first, all at once: a quorum may need several of them.
+    ailing: Vec<&'a NodeName>,
+    /// One at a time.
+    sound: Vec<&'a NodeName>,
+    /// Also to be made etcd voters.
+    entering: Vec<&'a NodeName>,
+    /// Giving up a control-plane role, once the others have taken theirs.
+    retiring: Vec<&'a NodeName>,
+    workers: Vec<&'a NodeName>,
+}
+
+impl<'a> Order<'a> {
+    async fn of(master: &Master, names: &'a [NodeName], config: &Config) -> Result<Self> {
+        let health = Health::probe(master).await?;
+        let state = master.ledger.read();
+        let mut order = Self::default();
+        for name in names {
+            let Ok((entry, record)) = state.node(name) else { continue };
+            if matches!(record.stage, Stage::Leaving | Stage::Revoked) {
+                continue;
+            }
+            let wanted = config.roles(name, &entry.granted);
+            let core = [Role::ControlPlane, Role::Etcd];
+            if wanted.contains(&Role::Etcd) && entry.etcd.phase != EtcdPhase::Voter {
+                order.entering.push(name);
+            }
+            let list = if core.iter().any(|role| entry.roles.contains(role) && !wanted.contains(role)) {
+                &mut order.retiring
+            } else if !core.iter().any(|role| wanted.contains(role)) {
+                &mut order.workers
+            } else if health.is_sound(name) {
+                &mut order.sound
+            } else {
+                &mut order.ailing
+            };
+            list.push(name);
+        }
+        Ok(order)
+    }
+}
+
+async fn roll_out(master: &Master, job: &Arc<Job>, renderer: &Renderer, names: &[NodeName], rollout: &Rollout) -> Result<()> {
+    let config = master.ledger.read().config.clone();
+    let order = Order::of(master, names, &config).await?;
+    let mut graph = Graph::default();
+    graph.halts = rollout.proposal.is_some();
+
+    // Each step of the control plane follows those in `last`.
+    let mut last: Vec<_> = order.ailing.iter().map(|name| add_converge(&mut graph, master, renderer, name, &[])).collect();
+    let mut converged: Vec<_> = order.ailing.iter().copied().zip(last.clone()).collect();
+    for &name in &order.sound {
+        last = vec![add_converge(&mut graph, master, renderer, name, &last)];
+        converged.push((name, last[0]));
+    }
+    for &name in &order.entering {
+        let admit = move |step| async move { membership::admit(Converge { master, step: &step, name }, renderer).await };
+        let own = converged.iter().filter(|(other, _)| *other == name).map(|(_, step)| *step);
+        last = vec![graph.step(format!("Add {name} to etcd"), admit).on(name).needs(own).after(last).id];
+    }
+    let repoint = move |step| async move { membership::repoint(master, &step, renderer).await };
+    let repointing = "Tell the API servers of etcd's members";
+    if !order.entering.is_empty() {
+        last = vec![graph.step(repointing, repoint).after(last).id];
+    }
+    for &name in &order.retiring {
+        let leaves_etcd = !config.roles(name, &master.ledger.read().node(name)?.0.granted).contains(&Role::Etcd);
+        let retire = move |step| async move {
+            if leaves_etcd {
+                membership::dismiss(master, &step, name).await?;
+            }
+            Converge { master, step: &step, name }.run(Source::Fresh(renderer)).await
+        };
+        last = vec![graph.step(format!("Take roles from {name}"), retire).on(name).needs(last).id];
+    }
+    if !order.retiring.is_empty() {
+        last = vec![graph.step(repointing, repoint).after(last).id];
+    }
+
+    // Workers need nothing of the control plane, but a new config is proved there first.
+    let proved: &[usize] = if graph.halts { &last } else { &[] };
+    let default = Batch::Percent(if graph.halts { 10 } else { 100 });
+    let size = rollout.batch.unwrap_or(default).size(order.workers.len());
+    let mut workers = Vec::new();
+    for (position, name) in order.workers.iter().enumerate() {
+        let ahead = position.checked_sub(size).map(|ahead| workers[ahead]);
+        let after: Vec<_> = proved.iter().copied().chain(ahead).collect();
+        workers.push(add_converge(&mut graph, master, renderer, name, &after));
+    }
+    // Labels follow roles, which a node's own step settles.
+    let placed: Vec<_> = last.iter().copied().chain(workers).collect();
+    add_cluster_steps(&mut graph, master, renderer, names, None, &last, &placed);
+
+    if job.run(graph).await? {
+        let mut ledger = master.ledger.write();
+        let joining: Vec<_> = names.iter().filter(|name| ledger.node(name).is_ok_and(|(_, record)| record.stage == Stage::Joining)).collect();
+        for name in joining {
+            ledger.update_node(name, |_, record| record.stage = Stage::Joined)?;
+        }
+    }
+    Ok(())
+}
+
+async fn preview(master: &Master, job: &Arc<Job>, renderer: &Renderer, names: &[NodeName], config: &Arc<Config>) -> Result<()> {
+    let order = Order::of(master, names, config).await?;
+    let mut graph = Graph::default();
+    // Steps are listed in the order in which the real job would take the nodes.
+    for name in [order.ailing, order.sound, order.retiring.clone(), order.workers].concat() {
+        let look = move |step| async move { Converge { master, step: &step, name }.preview(renderer, config).await };
+        graph.step(format!("Preview {name}"), look).on(name);
+    }
+    add_cluster_steps(&mut graph, master, renderer, names, Some(config), &[], &[]);
+    job.run(graph).await?;
+    order.entering.iter().for_each(|name| job.note(format!("{name} would join etcd, first as a learner.")));
+    order.retiring.iter().for_each(|name| job.note(format!("{name} would give up roles, once the others have theirs.")));
+    Ok(())
+}
+
+fn add_converge<'a>(graph: &mut Graph<'a>, master: &'a Master, renderer: &'a Renderer, name: &'a NodeName, after: &[usize]) -> usize {
+    let converge = move |step| async move { Converge { master, step: &step, name }.run(Source::Fresh(renderer)).await };
+    graph.step(format!("Converge {name}"), converge).on(name).after(after.iter().copied()).id
+}
+
+/// The cluster's own objects belong to no node, so they go with a target that takes in the master's.
+fn add_cluster_steps<'a>(
+    graph: &mut Graph<'a>,
+    master: &'a Master,
+    renderer: &'a Renderer,
+    names: &'a [NodeName],
+    previewing: Option<&'a Config>,
+    control_plane: &[usize],
+    everyone: &[usize],
+) {
+    let register = move |step| async move { Cluster { master, step: &step, previewing }.register(names).await };
+    graph.step("Check the Node objects", register).after(everyone.iter().copied());
+    let state = master.ledger.read();
+    if !state.meta.first_node.as_ref().is_some_and(|first| names.contains(first)) {
+        return;
+    }
+    let apply = move |step| async move { Cluster { master, step: &step, previewing }.apply_objects(renderer, Extent::Everything).await };
+    graph.step("Check the cluster's objects", apply).after(control_plane.iter().copied());
+    if previewing.unwrap_or(&state.config).api.dns.is_some() {
+        let publish = move |step| async move { Cluster { master, step: &step, previewing }.publish_name().await };
+        graph.step("Check the API's DNS records", publish).after(control_plane.iter().copied());
+    }
+}
