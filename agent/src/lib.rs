@@ -1,13 +1,18 @@
 //! The agent: facts, the executor and every kind of resource.
 
 pub mod blobs;
+pub mod daemon;
+pub mod enroll;
 pub mod executor;
 pub mod facts;
+pub mod home;
 pub mod host;
 pub mod netlink;
+pub mod node;
 pub mod preflight;
 pub mod proxy;
 pub mod reset;
 pub mod resource;
+pub mod supplier;
 mod tool;
 pub mod vip;

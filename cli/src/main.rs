@@ -1,8 +1,13 @@
 //! The `saltern` binary: arguments, wiring and display.
 
+mod admin;
 mod commands;
+mod config_file;
 mod display;
+mod install;
 mod output;
+mod paths;
+mod preflight;
 
 use std::process::ExitCode;
 

@@ -46,7 +46,12 @@ pub struct Agent {
 
 impl Default for Agents {
     fn default() -> Self {
-        Self { connected: Mutex::default(), arrived: Notify::new(), started: Instant::now(), applicants: Mutex::default() }
+        Self {
+            connected: Mutex::default(),
+            arrived: Notify::new(),
+            started: Instant::now(),
+            applicants: Mutex::default(),
+        }
     }
 }
 
@@ -70,7 +75,9 @@ impl Agents {
 
     /// Whether the node is connected, and was last seen as it should be.
     pub fn is_serving(&self, state: &State, name: &NodeName) -> bool {
-        let is_well = |record: &crate::ledger::Record| record.stage == Stage::Joined && record.condition == Condition::Converged;
+        let is_well = |record: &crate::ledger::Record| {
+            record.stage == Stage::Joined && record.condition == Condition::Converged
+        };
         state.records.get(name).is_some_and(is_well) && self.get(name).is_some()
     }
 

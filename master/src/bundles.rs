@@ -75,11 +75,15 @@ impl Bundles {
 
     /// A handle at the start of a blob, and its length. A released plan may name any bundle's.
     pub fn blob(&self, packed: &Digest) -> Result<(File, u64)> {
-        let files = fs::read_dir(&self.directory).context(format_args!("read {}", self.directory.display()))?;
+        let files =
+            fs::read_dir(&self.directory).context(format_args!("read {}", self.directory.display()))?;
         let ids = files.filter_map(|file| file.ok()?.path().file_stem()?.to_str()?.parse().ok());
         match ids.filter_map(|id| self.get(id).ok()).find_map(|bundle| bundle.blob(packed)) {
             Some(found) => Ok(found),
-            None => fail!("the master has lost the bundle with blob {}: give it to `saltern apply --bundle`", packed.short()),
+            None => fail!(
+                "the master has lost the bundle with blob {}: give it to `saltern apply --bundle`",
+                packed.short()
+            ),
         }
     }
 

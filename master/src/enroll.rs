@@ -54,7 +54,11 @@ pub fn apply(master: &Master, application: &Application, from: SocketAddr) -> Re
     // A join that was cut off comes back with the key that it enrolled, and needs no second use.
     if let Some(name) = ledger.holder_of(key).cloned() {
         let roles = ledger.node(&name)?.0.roles.clone();
-        return if *trial { possible(master, &ledger, name, roles, application) } else { grant(&ledger, name, public_key) };
+        return if *trial {
+            possible(master, &ledger, name, roles, application)
+        } else {
+            grant(&ledger, name, public_key)
+        };
     }
 
     let token = proof.as_ref().map(|proof| tokens::check(master, proof)).transpose()?;
@@ -69,7 +73,8 @@ pub fn apply(master: &Master, application: &Application, from: SocketAddr) -> Re
         return possible(master, &ledger, name, entry.roles, application);
     }
     let Some(token) = token else {
-        let applicant = Applicant { name: name.clone(), fingerprint: key, from, asked_at: now(), facts: facts.clone() };
+        let applicant =
+            Applicant { name: name.clone(), fingerprint: key, from, asked_at: now(), facts: facts.clone() };
         queue(master, applicant)?;
         return Ok(Admission::Waiting { name });
     };
@@ -95,10 +100,13 @@ pub fn applicants(master: &Master) -> Vec<Applicant> {
 
 fn take_applicant(master: &Master, name: &NodeName, fingerprint: Option<&str>) -> Result<Applicant> {
     let is_meant = |applicant: &Applicant| {
-        applicant.name == *name && applicant.fingerprint.to_string().starts_with(&fingerprint.unwrap_or("").to_lowercase())
+        applicant.name == *name
+            && applicant.fingerprint.to_string().starts_with(&fingerprint.unwrap_or("").to_lowercase())
     };
     match &applicants(master).into_iter().filter(is_meant).collect::<Vec<_>>()[..] {
-        [] => refuse!("no such machine is asking to join as {name}: `saltern node pending` lists those that are"),
+        [] => refuse!(
+            "no such machine is asking to join as {name}: `saltern node pending` lists those that are"
+        ),
         [only] => {
             crate::lock(&master.agents.applicants).remove(&only.fingerprint);
             Ok(only.clone())
@@ -109,8 +117,12 @@ fn take_applicant(master: &Master, name: &NodeName, fingerprint: Option<&str>) -
 
 fn queue(master: &Master, applicant: Applicant) -> Result<()> {
     let waiting = applicants(master);
-    if waiting.len() >= MAX_APPLICANTS && !waiting.iter().any(|other| other.fingerprint == applicant.fingerprint) {
-        fail!("{MAX_APPLICANTS} machines are already waiting to be accepted: accept those first, or use a token");
+    if waiting.len() >= MAX_APPLICANTS
+        && !waiting.iter().any(|other| other.fingerprint == applicant.fingerprint)
+    {
+        fail!(
+            "{MAX_APPLICANTS} machines are already waiting to be accepted: accept those first, or use a token"
+        );
     }
     crate::lock(&master.agents.applicants).insert(applicant.fingerprint, applicant);
     Ok(())
@@ -131,7 +143,9 @@ fn check_clock(theirs: i64) -> Result<()> {
 
 fn choose_name(application: &Application, of_token: Option<&NodeName>) -> Result<NodeName> {
     match (of_token, &application.name) {
-        (Some(fixed), Some(asked)) if fixed != asked => refuse!("this token is for {fixed}, not {asked}: drop --name"),
+        (Some(fixed), Some(asked)) if fixed != asked => {
+            refuse!("this token is for {fixed}, not {asked}: drop --name")
+        }
         (Some(name), _) | (None, Some(name)) => Ok(name.clone()),
         (None, None) => application.facts.hostname.parse().map_err(|error| {
             Error::Usage(format!("the hostname cannot be the node's name: {error}. Choose one with --name"))
@@ -153,7 +167,13 @@ fn check_claim(state: &State, name: &NodeName, granted: &Roles) -> Result<()> {
 }
 
 /// The entry that the machine would get.
-fn admissible(state: &State, name: &NodeName, granted: &Roles, facts: &Facts, replace: bool) -> Result<Entry> {
+fn admissible(
+    state: &State,
+    name: &NodeName,
+    granted: &Roles,
+    facts: &Facts,
+    replace: bool,
+) -> Result<Entry> {
     let former = state.inventory.nodes.get(name);
     if former.is_some() && !replace {
         fail!(
@@ -172,11 +192,16 @@ fn admissible(state: &State, name: &NodeName, granted: &Roles, facts: &Facts, re
         );
     }
     // A rebuilt machine keeps its roles and pod ranges, but not its addresses or its etcd data.
-    let granted = former.map_or_else(|| granted.clone(), |former| former.granted.union(granted).copied().collect());
+    let granted =
+        former.map_or_else(|| granted.clone(), |former| former.granted.union(granted).copied().collect());
     let mut inventory = std::borrow::Cow::Borrowed(&state.inventory);
     if let Some(former) = former {
-        if node::votes(former) && state.inventory.nodes.values().filter(|entry| node::votes(entry)).count() < 3 {
-            fail!("etcd has no quorum without the data that {name} held, so it cannot take {name} back: restore etcd from a snapshot");
+        if node::votes(former)
+            && state.inventory.nodes.values().filter(|entry| node::votes(entry)).count() < 3
+        {
+            fail!(
+                "etcd has no quorum without the data that {name} held, so it cannot take {name} back: restore etcd from a snapshot"
+            );
         }
         let etcd = Membership { phase: EtcdPhase::Outside, id: former.etcd.id, ..Default::default() };
         let blank = Entry { pod_cidrs: former.pod_cidrs.clone(), etcd, ..Default::default() };
@@ -184,11 +209,15 @@ fn admissible(state: &State, name: &NodeName, granted: &Roles, facts: &Facts, re
     }
     let roles = state.config.roles(name, &granted).clone();
     if roles.contains(&Role::Master) && state.meta.first_node.as_ref() != Some(name) {
-        fail!("a cluster has one master, the host that ran bootstrap: take `master` from {name} in cluster.yaml");
+        fail!(
+            "a cluster has one master, the host that ran bootstrap: take `master` from {name} in cluster.yaml"
+        );
     }
     match place(&state.config, &inventory, name, &granted, facts) {
         Ok(entry) => Ok(entry),
-        Err(Unplaced::NotYet(_)) => Ok(Entry { granted, roles, ..inventory.nodes.get(name).cloned().unwrap_or_default() }),
+        Err(Unplaced::NotYet(_)) => {
+            Ok(Entry { granted, roles, ..inventory.nodes.get(name).cloned().unwrap_or_default() })
+        }
         Err(Unplaced::Refused(reason)) => Err(Error::Failed(reason)),
     }
 }
@@ -226,16 +255,29 @@ pub fn identity(state: &State, name: &NodeName, public_key: &[u8]) -> Result<Str
     state.keys.sign(&profile, public_key, state.config.certificate_lifetime)
 }
 
-fn possible(master: &Master, state: &State, name: NodeName, roles: Roles, application: &Application) -> Result<Admission> {
+fn possible(
+    master: &Master,
+    state: &State,
+    name: NodeName,
+    roles: Roles,
+    application: &Application,
+) -> Result<Admission> {
     let bundle = master.bundles.current(&state.meta, &application.facts.arch)?;
     let mut expectation = node::expectation(&state.config, &name, roles, bundle.manifest());
     // A peer that is down is no fault of the newcomer's.
     let up = state.inventory.nodes.iter().filter(|(other, entry)| {
         **other != name && master.agents.is_serving(state, other) && node::serves_api(&state.inventory, entry)
     });
-    expectation.peers.extend(up.filter_map(|(_, entry)| Some(SocketAddr::new(*entry.addresses.first()?, ports::KUBELET))));
+    expectation
+        .peers
+        .extend(up.filter_map(|(_, entry)| Some(SocketAddr::new(*entry.addresses.first()?, ports::KUBELET))));
     let known = state.holder_of(Digest::of(&application.public_key)).is_some();
-    Ok(Admission::Possible { name, known, expectation: Box::new(expectation), ssh: state.config.access.ssh.clone() })
+    Ok(Admission::Possible {
+        name,
+        known,
+        expectation: Box::new(expectation),
+        ssh: state.config.access.ssh.clone(),
+    })
 }
 
 #[cfg(test)]

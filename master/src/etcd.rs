@@ -58,13 +58,15 @@ impl Etcd {
     pub fn new(master: &Master) -> Result<Self> {
         let state = master.ledger.read();
         let voters = state.inventory.nodes.iter().filter(|(_, entry)| node::votes(entry));
-        let voters = voters.filter_map(|(name, entry)| Some((name.clone(), node::url(entry, ports::ETCD_CLIENT)?)));
+        let voters =
+            voters.filter_map(|(name, entry)| Some((name.clone(), node::url(entry, ports::ETCD_CLIENT)?)));
         Ok(Self { client: state.keys.client(Issuer::Etcd, TIMEOUT)?, voters: voters.collect() })
     }
 
     /// Each voter, and why it cannot serve a quorum read if it cannot.
     pub async fn health(&self) -> Vec<(NodeName, Option<String>)> {
-        join_all(self.voters.iter().map(|(name, url)| async move { (name.clone(), self.ailment(url).await) })).await
+        join_all(self.voters.iter().map(|(name, url)| async move { (name.clone(), self.ailment(url).await) }))
+            .await
     }
 
     pub async fn members(&self) -> Result<Members> {
@@ -110,16 +112,22 @@ impl Etcd {
             fail!("etcd has no voting member");
         }
         let probes = self.voters.iter().map(|(name, url)| {
-            Box::pin(async move { self.ailment(url).await.map_or(Ok(url), |why| Err(format!("{name}: {why}"))) })
+            Box::pin(
+                async move { self.ailment(url).await.map_or(Ok(url), |why| Err(format!("{name}: {why}"))) },
+            )
         });
         let (url, _) = futures::future::select_ok(probes)
             .await
             .map_err(|why| Error::Failed(format!("no etcd member is healthy ({why})")))?;
-        let answer = async { self.client.post(format!("{url}/v3/{path}")).json(&body).send().await?.json::<Value>().await };
-        let answer = answer.await.map_err(|error| Error::Failed(format!("etcd did not answer: {}", cause(&error))))?;
+        let answer = async {
+            self.client.post(format!("{url}/v3/{path}")).json(&body).send().await?.json::<Value>().await
+        };
+        let answer =
+            answer.await.map_err(|error| Error::Failed(format!("etcd did not answer: {}", cause(&error))))?;
         if let Some(message) = answer["message"].as_str() {
             fail!("etcd refused: {}", message.trim_start_matches("etcdserver: "));
         }
-        serde_json::from_value(answer).map_err(|error| Error::Failed(format!("etcd's answer is not understood: {error}")))
+        serde_json::from_value(answer)
+            .map_err(|error| Error::Failed(format!("etcd's answer is not understood: {error}")))
     }
 }

@@ -139,7 +139,9 @@ impl Ledger {
             0 => String::new(),
             number => store.require::<Revision>(&revision_key(number))?.text,
         };
-        let config = config::parse("the adopted cluster.yaml", &text).map_err(|e| Error::Failed(e.to_string()))?.config;
+        let config = config::parse("the adopted cluster.yaml", &text)
+            .map_err(|e| Error::Failed(e.to_string()))?
+            .config;
         let (control_plane, etcd_cluster_id) = (meta.control_plane.clone(), meta.etcd_cluster_id);
         let mut inventory = Inventory { control_plane, etcd_cluster_id, nodes: BTreeMap::new() };
         let mut records = BTreeMap::new();
@@ -164,7 +166,10 @@ impl Ledger {
     pub fn watch_peers(&self) -> (PeerUpdate, broadcast::Receiver<Arc<PeerUpdate>>) {
         let state = self.read();
         let changed = state.inventory.nodes.iter().map(|(name, entry)| (name.clone(), peer(entry))).collect();
-        (PeerUpdate { serial: state.peers_serial, whole: true, changed, removed: vec![] }, self.peer_updates.subscribe())
+        (
+            PeerUpdate { serial: state.peers_serial, whole: true, changed, removed: vec![] },
+            self.peer_updates.subscribe(),
+        )
     }
 
     /// The plan last released to a node.
@@ -175,12 +180,19 @@ impl Ledger {
 
 impl State {
     pub fn node(&self, name: &NodeName) -> Result<(&Entry, &Record)> {
-        self.inventory.nodes.get(name).zip(self.records.get(name)).ok_or_else(|| Error::UnknownNode(name.clone()))
+        self.inventory
+            .nodes
+            .get(name)
+            .zip(self.records.get(name))
+            .ok_or_else(|| Error::UnknownNode(name.clone()))
     }
 
     /// The node that enrolled with this key, unless it has been shut out.
     pub fn holder_of(&self, key: Digest) -> Option<&NodeName> {
-        self.records.iter().find(|(_, record)| record.key == key && record.stage != Stage::Revoked).map(|(name, _)| name)
+        self.records
+            .iter()
+            .find(|(_, record)| record.key == key && record.stage != Stage::Revoked)
+            .map(|(name, _)| name)
     }
 
     pub fn with_role(&self, role: Role) -> impl Iterator<Item = (&NodeName, &Entry)> {
@@ -228,12 +240,18 @@ impl Writer<'_> {
         }
         let number = self.meta.revision + 1;
         let revision = Revision { number, text: text.into(), adopted_at: saltern_wire::now() };
-        self.update_meta_with(vec![Write::put(revision_key(number), &revision)], |meta| meta.revision = number)?;
+        self.update_meta_with(vec![Write::put(revision_key(number), &revision)], |meta| {
+            meta.revision = number
+        })?;
         self.state.config = config;
         Ok(())
     }
 
-    pub fn update_node(&mut self, name: &NodeName, change: impl FnOnce(&mut Entry, &mut Record)) -> Result<()> {
+    pub fn update_node(
+        &mut self,
+        name: &NodeName,
+        change: impl FnOnce(&mut Entry, &mut Record),
+    ) -> Result<()> {
         let (old_entry, old_record) = self.node(name)?;
         let (mut entry, mut record) = (old_entry.clone(), old_record.clone());
         change(&mut entry, &mut record);
@@ -244,7 +262,13 @@ impl Writer<'_> {
     }
 
     /// Stores a node, in one commit with `writes`.
-    pub fn put_node(&mut self, name: &NodeName, entry: Entry, record: Record, mut writes: Vec<Write>) -> Result<()> {
+    pub fn put_node(
+        &mut self,
+        name: &NodeName,
+        entry: Entry,
+        record: Record,
+        mut writes: Vec<Write>,
+    ) -> Result<()> {
         let stored = StoredNode { name: name.clone(), entry, record };
         writes.push(Write::put(node_key(name), &stored));
         self.ledger.store.commit(&writes)?;
@@ -272,13 +296,18 @@ impl Writer<'_> {
         let digest = Digest::of(write.value.as_deref().unwrap_or_default());
         let (entry, record) = self.node(name)?;
         let serial = match record.released {
-            Some((generation, same)) if same == digest && generation.epoch == self.meta.epoch => return Ok(generation),
+            Some((generation, same)) if same == digest && generation.epoch == self.meta.epoch => {
+                return Ok(generation);
+            }
             Some((generation, _)) => generation.serial + 1,
             None => 1,
         };
         let generation = Generation { epoch: self.meta.epoch, serial };
-        let (entry, mut record) = (entry.clone(), Record { released: Some((generation, digest)), ..record.clone() });
-        record.issued.retain(|issued| issued.profile == IDENTITY_PROFILE || release.profiles.contains_key(&issued.profile));
+        let (entry, mut record) =
+            (entry.clone(), Record { released: Some((generation, digest)), ..record.clone() });
+        record.issued.retain(|issued| {
+            issued.profile == IDENTITY_PROFILE || release.profiles.contains_key(&issued.profile)
+        });
         self.put_node(name, entry, record, vec![write])?;
         Ok(generation)
     }

@@ -1,9 +1,9 @@
 //! The master: store, certificate authority, enrollment and orchestration.
 
-pub mod dns;
 pub mod admin;
 mod agents;
 mod bundles;
+pub mod dns;
 mod enroll;
 mod error;
 mod etcd;
@@ -30,8 +30,8 @@ use std::{
 pub use error::Error;
 use error::{Context, Result};
 pub use render::{Renderer, Rendering};
-use store::{Sqlite, Store, Write};
 pub use store::FORMAT as STORE_FORMAT;
+use store::{Sqlite, Store, Write};
 
 /// Where a master keeps and finds things.
 #[derive(Debug, Clone)]

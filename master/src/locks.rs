@@ -8,7 +8,10 @@ use std::{
 use saltern_model::NodeName;
 use tokio::sync::OwnedMutexGuard;
 
-use crate::{job::{Job, Step}, lock};
+use crate::{
+    job::{Job, Step},
+    lock,
+};
 
 #[derive(Default)]
 pub struct Locks {

@@ -109,8 +109,9 @@ impl Keys {
 
     /// All that pillars may draw on. No root's key is in it.
     pub fn for_pillar(&self) -> Result<node::Keys> {
-        let service_account = KeyPair::from_pem(self.service_account.expose())
-            .map_err(|error| Error::Failed(format!("the stored service account key is unreadable: {error}")))?;
+        let service_account = KeyPair::from_pem(self.service_account.expose()).map_err(|error| {
+            Error::Failed(format!("the stored service account key is unreadable: {error}"))
+        })?;
         Ok(node::Keys {
             public: node::Public {
                 kubernetes_ca: self.kubernetes.certificate.clone(),
@@ -172,7 +173,13 @@ mod tests {
     #[test]
     fn a_leaf_says_what_its_profile_says_under_its_own_ca_alone() {
         let keys = Keys::generate().unwrap();
-        let profile = Profile::server("x", Issuer::Etcd, "cp1", vec!["cp1".into()], vec!["2001:db8::1".parse().unwrap()]);
+        let profile = Profile::server(
+            "x",
+            Issuer::Etcd,
+            "cp1",
+            vec!["cp1".into()],
+            vec!["2001:db8::1".parse().unwrap()],
+        );
         let leaf = read(&keys.issue(&profile, Duration::from_secs(90)).unwrap().certificate).unwrap();
         assert!(leaf.matches(&profile));
         assert!(!leaf.matches(&Profile { addresses: vec![], ..profile }));

@@ -33,11 +33,17 @@ pub struct Rendering {
 
 impl Renderer {
     /// Reads `states/` and `pillar/` under `config_dir`. `nodes` is what `mine.get` sees.
-    pub fn load<'a>(config_dir: &Path, nodes: impl Iterator<Item = (&'a NodeName, &'a Facts)>) -> Result<Self> {
-        let (states, pillar) = (Tree::load(&config_dir.join("states"))?, Tree::load(&config_dir.join("pillar"))?);
+    pub fn load<'a>(
+        config_dir: &Path,
+        nodes: impl Iterator<Item = (&'a NodeName, &'a Facts)>,
+    ) -> Result<Self> {
+        let (states, pillar) =
+            (Tree::load(&config_dir.join("states"))?, Tree::load(&config_dir.join("pillar"))?);
         // The built-in tree never reads the mine, so without trees of the operator's it is not worth making.
         let is_read = states != Tree::default() || pillar != Tree::default();
-        let mine = nodes.take_while(|_| is_read).map(|(name, facts)| (name.to_string(), grains(name.as_str(), facts)));
+        let mine = nodes
+            .take_while(|_| is_read)
+            .map(|(name, facts)| (name.to_string(), grains(name.as_str(), facts)));
         let mine = Arc::new(mine.collect());
         Ok(Self { compiler: Arc::new(Compiler::new(Sources { builtin: true, states, pillar })), mine })
     }
@@ -58,7 +64,10 @@ impl Renderer {
 
     pub(crate) fn of(master: &Master) -> Result<Self> {
         let state = master.ledger.read();
-        Self::load(&master.settings.config_dir, state.records.iter().map(|(name, record)| (name, &record.facts)))
+        Self::load(
+            &master.settings.config_dir,
+            state.records.iter().map(|(name, record)| (name, &record.facts)),
+        )
     }
 
     /// A node as the ledger has it.
@@ -80,7 +89,15 @@ impl Renderer {
     ) -> Result<Rendering> {
         let bundle = master.bundles.current(&state.meta, &facts.arch)?;
         let (inventory, manifest) = (&state.inventory, bundle.manifest());
-        Ok(self.prepare(Inputs { config, inventory, keys: &state.keys.for_pillar()?, manifest, name, entry, facts }))
+        Ok(self.prepare(Inputs {
+            config,
+            inventory,
+            keys: &state.keys.for_pillar()?,
+            manifest,
+            name,
+            entry,
+            facts,
+        }))
     }
 
     /// The cluster-wide plan, which is rendered with the pillar of the master's node.
@@ -95,7 +112,10 @@ impl Renderer {
             rendering.node.builtin.get_or_insert_default()["fleet"] = json!(fleet);
             rendering
         };
-        blocking(move || Ok(rendering.compiler.cluster(&rendering.node, &rendering.compiler.pillar(&rendering.node)?)?)).await
+        blocking(move || {
+            Ok(rendering.compiler.cluster(&rendering.node, &rendering.compiler.pillar(&rendering.node)?)?)
+        })
+        .await
     }
 }
 

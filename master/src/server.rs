@@ -13,8 +13,9 @@ use saltern_model::{
     action::cluster::{Issuer, Profile},
 };
 use saltern_wire::{
-    frame, now,
+    frame,
     job::Event,
+    now,
     protocol::{IDENTITY_PROFILE, Order, Refusal, Reply, Request},
     quic::{self, Credentials, MASTER_NAME},
 };
@@ -42,7 +43,8 @@ const STRANGER_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_ISSUED: usize = 64;
 
 pub fn listen(address: SocketAddr, keys: &Keys) -> Result<Endpoint> {
-    let profile = Profile::server(MASTER_NAME, Issuer::Enrollment, MASTER_NAME, vec![MASTER_NAME.into()], vec![]);
+    let profile =
+        Profile::server(MASTER_NAME, Issuer::Enrollment, MASTER_NAME, vec![MASTER_NAME.into()], vec![]);
     let leaf = keys.issue(&profile, pki::CA_LIFETIME)?;
     let ca = &keys.enrollment.certificate;
     let credentials = Credentials { chain: &format!("{}{ca}", leaf.certificate), key: leaf.key.expose() };
@@ -117,7 +119,10 @@ impl Caller {
     /// Asked on every request, so that a removal shuts out connections that are already open.
     fn check(&self) -> Result<()> {
         let state = self.master.ledger.read();
-        let known = state.records.get(&self.name).filter(|record| record.key == self.key && record.stage != Stage::Revoked);
+        let known = state
+            .records
+            .get(&self.name)
+            .filter(|record| record.key == self.key && record.stage != Stage::Revoked);
         known.map(drop).ok_or_else(not_enrolled)
     }
 
@@ -127,7 +132,8 @@ impl Caller {
         while let Ok((mut send, mut receive)) = self.connection.accept_bi().await {
             let caller = self.clone();
             tokio::spawn(async move {
-                let answered = async { caller.answer(frame::read(&mut receive, frame::LIMIT).await?, &mut send).await };
+                let answered =
+                    async { caller.answer(frame::read(&mut receive, frame::LIMIT).await?, &mut send).await };
                 if let Err(error) = answered.await {
                     tracing::debug!(node = %caller.name, "a request ended: {error}");
                     let _ = frame::write(&mut send, &Reply::<()>::Err(error.into())).await;
@@ -148,7 +154,13 @@ impl Caller {
         }
     }
 
-    async fn hello(&self, facts: Facts, version: String, kept: Option<Generation>, send: &mut SendStream) -> Result<()> {
+    async fn hello(
+        &self,
+        facts: Facts,
+        version: String,
+        kept: Option<Generation>,
+        send: &mut SendStream,
+    ) -> Result<()> {
         let master = &self.master;
         facts.check().map_err(|error| Error::Failed(error.0))?;
         master.ledger.write().update_node(&self.name, |_, record| record.facts = facts)?;
@@ -157,7 +169,8 @@ impl Caller {
         drop(whole);
         let version = version.chars().filter(|c| Facts::allows(*c)).take(32).collect();
         let agent = Agent { name: self.name.clone(), version, connection: self.connection.clone() };
-        let (stage, released) = master.ledger.read().node(&self.name).map(|(_, record)| (record.stage, record.released))?;
+        let (stage, released) =
+            master.ledger.read().node(&self.name).map(|(_, record)| (record.stage, record.released))?;
         if let Some((generation, _)) = released.filter(|(generation, _)| kept < Some(*generation))
             && let Some(release) = master.ledger.release(&self.name)?
         {
@@ -216,15 +229,26 @@ impl Caller {
             None => enroll::identity(&ledger, &self.name, public_key)?,
         };
         let is_live = |issued: &&Issued| issued.profile == profile && issued.not_after > now();
-        if profile == "kubelet" && ledger.node(&self.name)?.1.issued.iter().filter(is_live).count() >= MAX_ISSUED {
-            fail!("{} has had {MAX_ISSUED} kubelet certificates that are still valid: remove it and join it again", self.name);
+        if profile == "kubelet"
+            && ledger.node(&self.name)?.1.issued.iter().filter(is_live).count() >= MAX_ISSUED
+        {
+            fail!(
+                "{} has had {MAX_ISSUED} kubelet certificates that are still valid: remove it and join it again",
+                self.name
+            );
         }
         let leaf = pki::read(&pem)?;
-        let issued =
-            Issued { profile: profile.into(), fingerprint: leaf.fingerprint(), renew_at: leaf.renew_at(), not_after: leaf.not_after };
+        let issued = Issued {
+            profile: profile.into(),
+            fingerprint: leaf.fingerprint(),
+            renew_at: leaf.renew_at(),
+            not_after: leaf.not_after,
+        };
         ledger.update_node(&self.name, |_, record| {
             // Earlier kubelet certificates are remembered until they expire, so that a removal can bar them all.
-            record.issued.retain(|old| old.profile != profile || (profile == "kubelet" && old.not_after > now()));
+            record
+                .issued
+                .retain(|old| old.profile != profile || (profile == "kubelet" && old.not_after > now()));
             record.issued.push(issued);
         })?;
         Ok(pem)
@@ -233,14 +257,20 @@ impl Caller {
     async fn send_blob(&self, packed: Digest, offset: u64, send: &mut SendStream) -> Result<()> {
         let wanted = packed.to_string();
         let names_it = |state: &State| state.args.get("blob").is_some_and(|blob| blob["packed"] == wanted);
-        if !self.master.ledger.release(&self.name)?.is_some_and(|release| release.plan.states.iter().any(names_it)) {
+        if !self
+            .master
+            .ledger
+            .release(&self.name)?
+            .is_some_and(|release| release.plan.states.iter().any(names_it))
+        {
             fail!("the plan released to {} has no such file: run highstate", self.name);
         }
         let (mut file, length) = self.master.bundles.blob(&packed)?;
         let offset = offset.min(length);
         file.seek(SeekFrom::Current(offset.cast_signed())).context("read the bundle")?;
         reply(send, &(length - offset)).await?;
-        let mut rest = BufReader::with_capacity(256 << 10, tokio::fs::File::from_std(file).take(length - offset));
+        let mut rest =
+            BufReader::with_capacity(256 << 10, tokio::fs::File::from_std(file).take(length - offset));
         tokio::io::copy_buf(&mut rest, send).await.map(drop).context("send a file of the bundle")
     }
 }

@@ -52,14 +52,18 @@ pub async fn status(master: &Master) -> Result<Status> {
     let (health, listed) = tokio::join!(Health::probe(master), listed);
     let health = health?;
     let state = master.ledger.read();
-    let describe = |((name, entry), record): ((&NodeName, &saltern_pillar::inventory::Entry), &crate::ledger::Record)| {
+    let describe = |((name, entry), record): (
+        (&NodeName, &saltern_pillar::inventory::Entry),
+        &crate::ledger::Record,
+    )| {
         let object = listed.as_ref().map(|listed| listed.get(name.as_str()));
         let not_ready = match object {
             Ok(Some(object)) => nodes::unready(object),
             Ok(None) => Some("it has no Node object: run highstate".to_owned()),
             Err(_) => Some("unknown, since the API does not answer".to_owned()),
         };
-        let version = object.ok().flatten().and_then(|object| object["status"]["nodeInfo"]["kubeletVersion"].as_str());
+        let version =
+            object.ok().flatten().and_then(|object| object["status"]["nodeInfo"]["kubeletVersion"].as_str());
         let agent = master.agents.get(name);
         Node {
             name: name.clone(),
@@ -75,7 +79,9 @@ pub async fn status(master: &Master) -> Result<Status> {
             not_ready,
         }
     };
-    let members = |probed: Vec<_>| probed.into_iter().map(|(name, problem)| Member { name, problem }).collect::<Vec<_>>();
+    let members = |probed: Vec<_>| {
+        probed.into_iter().map(|(name, problem)| Member { name, problem }).collect::<Vec<_>>()
+    };
     let mut etcd = members(health.etcd);
     etcd.extend(state.with_role(Role::Etcd).filter(|(_, entry)| !node::votes(entry)).map(|(name, entry)| {
         let standing = if entry.etcd.id.is_some() { "a learner" } else { "not a member yet" };

@@ -48,7 +48,9 @@ pub fn create(master: &Master, terms: Terms) -> Result<Token> {
         if terms.roles.contains(&Role::Master) {
             refuse!("a cluster has one master, the host that ran bootstrap: leave `master` out of --roles");
         }
-        if let Some(name) = terms.name.as_ref().filter(|name| !terms.replace && state.records.contains_key(name)) {
+        if let Some(name) =
+            terms.name.as_ref().filter(|name| !terms.replace && state.records.contains_key(name))
+        {
             refuse!("the name {name} is taken: if this token is for its rebuilt machine, add --replace");
         }
         state.with_role(Role::Master).flat_map(|(_, entry)| entry.addresses.clone()).collect::<Vec<_>>()
@@ -56,21 +58,30 @@ pub fn create(master: &Master, terms: Terms) -> Result<Token> {
     if addresses.is_empty() {
         fail!("the master's own node has no address yet: finish bootstrap first");
     }
-    issue(master, terms, addresses.into_iter().map(|ip| SocketAddr::new(ip, master.settings.listen.port())).collect())
+    issue(
+        master,
+        terms,
+        addresses.into_iter().map(|ip| SocketAddr::new(ip, master.settings.listen.port())).collect(),
+    )
 }
 
 pub fn issue(master: &Master, terms: Terms, masters: Vec<SocketAddr>) -> Result<Token> {
     let token = Token::generate(master.ledger.read().keys.fingerprint()?, masters);
-    let forgotten = all(master)?.into_iter().filter(|old| old.terms.expires_at.saturating_add(KEPT_SECONDS) < now());
+    let forgotten =
+        all(master)?.into_iter().filter(|old| old.terms.expires_at.saturating_add(KEPT_SECONDS) < now());
     let mut writes: Vec<_> = forgotten.map(|old| Write::delete(key(&old.id))).collect();
-    writes.push(Write::put(key(&token.id), &Stored { id: token.id.clone(), hash: Digest::of(token.secret), terms }));
+    writes.push(Write::put(
+        key(&token.id),
+        &Stored { id: token.id.clone(), hash: Digest::of(token.secret), terms },
+    ));
     master.ledger.store.commit(&writes)?;
     Ok(token)
 }
 
 /// The tokens that can still be used.
 pub fn list(master: &Master) -> Result<Vec<(String, Terms)>> {
-    let live = all(master)?.into_iter().filter(|token| token.terms.uses_left > 0 && token.terms.expires_at > now());
+    let live =
+        all(master)?.into_iter().filter(|token| token.terms.uses_left > 0 && token.terms.expires_at > now());
     Ok(live.map(|token| (token.id, token.terms)).collect())
 }
 

@@ -52,7 +52,13 @@ pub struct State {
 impl State {
     /// Stands for work that no SLS file declares, so that its result has the usual shape.
     pub fn implied(module: &str, function: &str, id: &str) -> Self {
-        Self { id: id.into(), name: id.into(), module: module.into(), function: function.into(), ..Self::default() }
+        Self {
+            id: id.into(),
+            name: id.into(),
+            module: module.into(),
+            function: function.into(),
+            ..Self::default()
+        }
     }
 
     /// The key of this state's result, in Salt's shape.

@@ -72,16 +72,36 @@ pub struct Report {
 }
 
 impl StateResult {
-    pub fn of(state: &crate::State, outcome: Outcome, changes: Changes, comment: String, took: std::time::Duration) -> Self {
-        let (key, id, name, sls) = (state.key(), state.id.clone(), state.name.clone(), state.origin.sls.clone());
-        Self { key, id, name, sls, outcome, changes, comment, restart: None, duration_ms: took.as_secs_f64() * 1000.0 }
+    pub fn of(
+        state: &crate::State,
+        outcome: Outcome,
+        changes: Changes,
+        comment: String,
+        took: std::time::Duration,
+    ) -> Self {
+        let (key, id, name, sls) =
+            (state.key(), state.id.clone(), state.name.clone(), state.origin.sls.clone());
+        Self {
+            key,
+            id,
+            name,
+            sls,
+            outcome,
+            changes,
+            comment,
+            restart: None,
+            duration_ms: took.as_secs_f64() * 1000.0,
+        }
     }
 }
 
 impl Report {
     /// Only the results that changed something, would, or failed.
     pub fn notable(&self) -> Self {
-        let notable = self.results.iter().filter(|result| result.outcome != Outcome::Done || !result.changes.is_empty());
+        let notable = self
+            .results
+            .iter()
+            .filter(|result| result.outcome != Outcome::Done || !result.changes.is_empty());
         Self { results: notable.cloned().collect() }
     }
 

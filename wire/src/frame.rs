@@ -14,12 +14,16 @@ pub async fn write<T: Serialize>(stream: &mut (impl AsyncWrite + Unpin), message
     let mut frame = vec![0; 4];
     serde_json::to_writer(&mut frame, message).map_err(Error::lost)?;
     let size = frame.len() - 4;
-    let length = u32::try_from(size).ok().filter(|_| size <= LIMIT).ok_or(Error::TooLarge { size, limit: LIMIT })?;
+    let length =
+        u32::try_from(size).ok().filter(|_| size <= LIMIT).ok_or(Error::TooLarge { size, limit: LIMIT })?;
     frame[..4].copy_from_slice(&length.to_be_bytes());
     stream.write_all(&frame).await.map_err(Error::lost)
 }
 
-pub async fn read<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Unpin), limit: usize) -> Result<T, Error> {
+pub async fn read<T: DeserializeOwned>(
+    stream: &mut (impl AsyncRead + Unpin),
+    limit: usize,
+) -> Result<T, Error> {
     let size = stream.read_u32().await.map_err(Error::lost)? as usize;
     if size > limit {
         return Err(Error::TooLarge { size, limit });

@@ -11,14 +11,30 @@ pub const CLUSTER: &str = "(cluster)";
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
-    Began { job: u64 },
-    Step { index: usize, step: Step },
-    State { node: NodeName, progress: Progress },
+    Began {
+        job: u64,
+    },
+    Step {
+        index: usize,
+        step: Step,
+    },
+    State {
+        node: NodeName,
+        progress: Progress,
+    },
     /// `of` is a node's name, or [`CLUSTER`].
-    Report { of: String, report: Report },
-    Output { node: NodeName, output: CommandOutput },
+    Report {
+        of: String,
+        report: Report,
+    },
+    Output {
+        node: NodeName,
+        output: CommandOutput,
+    },
     Note(String),
-    Ended { succeeded: bool },
+    Ended {
+        succeeded: bool,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -23,7 +23,9 @@ pub enum Error {
     Tls(String),
     #[error("cannot open a UDP socket on port {port}: {cause}")]
     Bind { port: u16, cause: std::io::Error },
-    #[error("no answer from {0}: check that saltern-master runs there and that no firewall drops UDP to that port")]
+    #[error(
+        "no answer from {0}: check that saltern-master runs there and that no firewall drops UDP to that port"
+    )]
     Silent(String),
     #[error(
         "the master at {0} belongs to another cluster, or was bootstrapped anew: its CA is not the pinned one. \

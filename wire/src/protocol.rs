@@ -88,10 +88,20 @@ impl std::fmt::Debug for Proof {
 #[serde(rename_all = "snake_case")]
 pub enum Admission {
     /// The answer to a trial. `known` says that this key is enrolled already.
-    Possible { name: NodeName, known: bool, expectation: Box<Expectation>, ssh: Option<Vec<IpNet>> },
+    Possible {
+        name: NodeName,
+        known: bool,
+        expectation: Box<Expectation>,
+        ssh: Option<Vec<IpNet>>,
+    },
     /// An operator has yet to accept the node.
-    Waiting { name: NodeName },
-    Granted { name: NodeName, certificate: String },
+    Waiting {
+        name: NodeName,
+    },
+    Granted {
+        name: NodeName,
+        certificate: String,
+    },
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -106,7 +116,7 @@ pub struct PeerUpdate {
 }
 
 /// A drift check or a repair that no job asked for.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct OwnRun {
     pub generation: Generation,
     /// Seconds since 1970.

@@ -49,16 +49,23 @@ pub struct Credentials<'a> {
 
 impl Credentials<'_> {
     fn parse(self) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>), Error> {
-        let chain = CertificateDer::pem_slice_iter(self.chain.as_bytes()).collect::<Result<_, _>>().map_err(tls)?;
+        let chain =
+            CertificateDer::pem_slice_iter(self.chain.as_bytes()).collect::<Result<_, _>>().map_err(tls)?;
         Ok((chain, PrivateKeyDer::from_pem_slice(self.key.as_bytes()).map_err(tls)?))
     }
 }
 
 /// Listens on both families. Peers without a certificate get in too, to ask for enrollment.
-pub fn listen(address: SocketAddr, ca: &str, credentials: Credentials, reset_key: &[u8]) -> Result<Endpoint, Error> {
+pub fn listen(
+    address: SocketAddr,
+    ca: &str,
+    credentials: Credentials,
+    reset_key: &[u8],
+) -> Result<Endpoint, Error> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_slice(ca.as_bytes()).map_err(tls)?).map_err(tls)?;
-    let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).allow_unauthenticated();
+    let verifier =
+        WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).allow_unauthenticated();
     let (chain, key) = credentials.parse()?;
     let mut crypto = rustls::ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&TLS13])
@@ -68,7 +75,8 @@ pub fn listen(address: SocketAddr, ca: &str, credentials: Credentials, reset_key
         .map_err(tls)?;
     crypto.alpn_protocols = vec![protocol::ALPN.into()];
     crypto.send_tls13_tickets = 0;
-    let mut config = quinn::ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(crypto).map_err(tls)?));
+    let mut config =
+        quinn::ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(crypto).map_err(tls)?));
     // A stranger's allowance. The master raises it for a node that it knows.
     let mut transport = transport();
     transport.max_concurrent_bidi_streams(VarInt::from_u32(1)).receive_window(VarInt::from_u32(256 << 10));
@@ -90,7 +98,11 @@ pub fn listen(address: SocketAddr, ca: &str, credentials: Credentials, reset_key
 }
 
 /// Tries all of `masters` at once, and keeps the first that proves to be under the CA `pin`.
-pub async fn connect(masters: &[SocketAddr], pin: Digest, identity: Option<Credentials<'_>>) -> Result<Connection, Error> {
+pub async fn connect(
+    masters: &[SocketAddr],
+    pin: Digest,
+    identity: Option<Credentials<'_>>,
+) -> Result<Connection, Error> {
     let verifier = Arc::new(PinnedCa { pin, provider: provider(), mismatched: AtomicBool::new(false) });
     let builder = rustls::ClientConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&TLS13])
@@ -124,10 +136,14 @@ pub async fn connect(masters: &[SocketAddr], pin: Digest, identity: Option<Crede
 }
 
 /// Nothing, if this host lacks the address's family.
-async fn dial(master: SocketAddr, config: quinn::ClientConfig) -> Option<Result<Connection, quinn::ConnectionError>> {
+async fn dial(
+    master: SocketAddr,
+    config: quinn::ClientConfig,
+) -> Option<Result<Connection, quinn::ConnectionError>> {
     let any = if master.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let socket = bind(SocketAddr::new(any, 0)).ok()?;
-    let endpoint = Endpoint::new(quinn::EndpointConfig::default(), None, socket, Arc::new(quinn::TokioRuntime)).ok()?;
+    let endpoint =
+        Endpoint::new(quinn::EndpointConfig::default(), None, socket, Arc::new(quinn::TokioRuntime)).ok()?;
     Some(endpoint.connect_with(config, master, MASTER_NAME).ok()?.await)
 }
 
@@ -226,7 +242,12 @@ impl ServerCertVerifier for PinnedCa {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.provider.signature_verification_algorithms)
+        verify_tls13_signature(
+            message,
+            certificate,
+            signature,
+            &self.provider.signature_verification_algorithms,
+        )
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -25,7 +25,12 @@ pub struct Token {
 
 impl Token {
     pub fn generate(ca: Digest, masters: Vec<SocketAddr>) -> Self {
-        Self { id: format!("{:08x}", u32::from_be_bytes(crate::random())), secret: crate::random(), ca, masters }
+        Self {
+            id: format!("{:08x}", u32::from_be_bytes(crate::random())),
+            secret: crate::random(),
+            ca,
+            masters,
+        }
     }
 
     pub fn proof(&self) -> Proof {
@@ -40,7 +45,8 @@ impl Token {
     fn decode(text: &str) -> Option<Self> {
         let (id, body) = text.split_once('.')?;
         let bytes = BASE64_URL_SAFE_NO_PAD.decode(body).ok()?;
-        let (body, _) = bytes.split_last_chunk::<4>().filter(|(body, sum)| Self::checksum(id, body) == **sum)?;
+        let (body, _) =
+            bytes.split_last_chunk::<4>().filter(|(body, sum)| Self::checksum(id, body) == **sum)?;
         let (secret, rest) = body.split_first_chunk()?;
         let (ca, mut rest) = rest.split_first_chunk()?;
         let mut masters = Vec::new();
@@ -76,12 +82,14 @@ impl FromStr for Token {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         // Terminals wrap tokens, and mail and editors add marks of their own.
-        let text: String = text.chars().filter(|c| !c.is_whitespace() && !"\"'\u{feff}".contains(*c)).collect();
+        let text: String =
+            text.chars().filter(|c| !c.is_whitespace() && !"\"'\u{feff}".contains(*c)).collect();
         let rest = text.strip_prefix(PREFIX).ok_or_else(|| {
             Invalid(format!("this is not a join token, which begins with `{PREFIX}`: get one from `saltern token create` on the master"))
         })?;
-        Self::decode(rest)
-            .ok_or_else(|| Invalid("the token is cut short or has a wrong character: copy all of it again".into()))
+        Self::decode(rest).ok_or_else(|| {
+            Invalid("the token is cut short or has a wrong character: copy all of it again".into())
+        })
     }
 }
 

@@ -4,6 +4,7 @@ mod account;
 mod archive;
 mod bundle;
 pub(crate) mod cmd;
+mod etcd;
 pub mod file;
 #[cfg(test)]
 pub(crate) mod fixture;
@@ -13,6 +14,8 @@ mod kmod;
 mod mount;
 mod network;
 mod pkg;
+mod pki;
+mod port;
 pub mod process;
 mod service;
 mod setting;
@@ -162,6 +165,10 @@ pub fn of<'a>(action: Action, setting: Setting<'a>) -> Result<Box<dyn Resource +
 
         Action::BundleInstalled(binary) => Box::new(binary),
         Action::ImagePresent(image) => Box::new(image),
+        Action::PkiCertificate(pair) => Box::new(pair),
+        Action::PkiKubeconfig(kubeconfig) => Box::new(kubeconfig),
+        Action::EtcdData(data) => Box::new(data),
+        Action::PortListening(port) => Box::new(port::Listening(port, setting)),
         Action::SwapOff(swap) => Box::new(swap),
         Action::NetworkAddress(address) => Box::new(address),
         Action::NetworkRoutes(routes) => Box::new(routes),

@@ -160,7 +160,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         "test.ping" => show(true.into(), args.out),
         "grains.items" | "grains.get" => show(call.select(&node(&args, &call).grains), args.out),
         "state.apply" | "state.highstate" if !is_local && call.words.is_empty() && call.pillar.is_null() => {
-            Err(usage("add --local to compile your own trees here"))
+            super::kept::apply(call.test, args.out)
         }
         _ if !is_local => Err(usage(
             "a node keeps only its finished plan, which plain `state.apply` runs: add --local to compile trees \

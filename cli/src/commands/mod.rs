@@ -1,27 +1,77 @@
 //! One module for each command.
 
-pub mod bundle;
+mod bootstrap;
+mod bundle;
 mod call;
 mod check;
-pub mod proxy;
+mod daemons;
+mod dns;
+mod highstate;
+mod inspect;
+mod jobs;
+mod join;
+mod kept;
+mod node;
+mod proxy;
+mod reset;
+mod run;
+mod status;
+mod token;
+mod validate;
 
 use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    Bootstrap(bootstrap::Args),
+    Token(token::Args),
+    Join(join::Args),
+    Highstate(highstate::Args),
+    Apply(highstate::ApplyArgs),
+    Status(status::Args),
+    Validate(validate::Args),
+    Node(node::Args),
+    Jobs(jobs::Args),
+    Run(run::Args),
     /// Runs one function on this machine, with salt-call's arguments
     Call(call::Args),
     Check(check::Args),
+    Pillar(inspect::PillarArgs),
+    Render(inspect::RenderArgs),
+    Dns(dns::Args),
     Bundle(bundle::Args),
+    Reset(reset::Args),
+    /// Runs the master; its unit does this
+    #[command(after_help = "Example:\n  systemctl start saltern-master")]
+    Master,
+    /// Runs the agent; its unit does this
+    #[command(after_help = "Example:\n  systemctl start saltern-agent")]
+    Agent,
     Proxy(proxy::Args),
 }
 
 impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
-            Self::Bundle(args) => bundle::run(args),
+            Self::Bootstrap(args) => bootstrap::run(args),
+            Self::Token(args) => token::run(args),
+            Self::Join(args) => join::run(args),
+            Self::Highstate(args) => highstate::run(args),
+            Self::Apply(args) => highstate::apply(args),
+            Self::Status(args) => status::run(args),
+            Self::Validate(args) => validate::run(args),
+            Self::Node(args) => node::run(args),
+            Self::Jobs(args) => jobs::run(args),
+            Self::Run(args) => run::run(args),
             Self::Call(args) => call::run(args),
             Self::Check(args) => check::run(args),
+            Self::Pillar(args) => inspect::pillar(args),
+            Self::Render(args) => inspect::render(args),
+            Self::Dns(args) => dns::run(args),
+            Self::Bundle(args) => bundle::run(args),
+            Self::Reset(args) => reset::run(args),
+            Self::Master => daemons::master(),
+            Self::Agent => daemons::agent(),
             Self::Proxy(args) => proxy::run(args),
         }
     }

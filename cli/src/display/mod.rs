@@ -1,4 +1,8 @@
 //! Results as people read them.
 
+pub mod job;
+pub mod plan;
+pub mod progress;
 pub mod report;
+pub mod table;
 pub mod yaml;

@@ -41,7 +41,11 @@ pub struct Call {
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     /// Answered by the first node's token.
-    Found { proposal: Proposal, name: NodeName, facts: Box<Facts> },
+    Found {
+        proposal: Proposal,
+        name: NodeName,
+        facts: Box<Facts>,
+    },
     /// Answered by [`About`].
     About,
     /// Answered by the token.
@@ -52,7 +56,10 @@ pub enum Request {
     /// Answered by the [`Applicant`]s.
     Applicants,
     /// Answered by the [`Applicant`].
-    Accept { name: NodeName, fingerprint: Option<String> },
+    Accept {
+        name: NodeName,
+        fingerprint: Option<String>,
+    },
     /// Answered by [`Status`].
     Status,
     /// Answered by the [`Check`]s.

@@ -105,8 +105,14 @@ fn about(master: &Master) -> Result<About> {
     let first = state.meta.first_node.as_ref().and_then(|first| Some((first, state.records.get(first)?)));
     Ok(About {
         fingerprint: state.keys.fingerprint()?,
-        addresses: addresses.map(|address| SocketAddr::new(*address, master.settings.listen.port())).collect(),
-        config: master.ledger.store.read::<Revision>(&revision_key(state.meta.revision))?.map(|revision| revision.text),
+        addresses: addresses
+            .map(|address| SocketAddr::new(*address, master.settings.listen.port()))
+            .collect(),
+        config: master
+            .ledger
+            .store
+            .read::<Revision>(&revision_key(state.meta.revision))?
+            .map(|revision| revision.text),
         bootstrapped: first.is_some_and(|(_, record)| record.stage == Stage::Joined),
         first_node: first.map(|(name, _)| name.clone()),
         api_name: state.config.api.name.clone(),

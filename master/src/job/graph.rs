@@ -29,7 +29,14 @@ pub struct Step {
 
 impl Step {
     pub(super) fn add(job: &Arc<Job>, title: String, node: Option<NodeName>) -> Self {
-        let step = job::Step { title, node, status: Status::Queued, detail: String::new(), began_ms: job.elapsed_ms(), took_ms: 0 };
+        let step = job::Step {
+            title,
+            node,
+            status: Status::Queued,
+            detail: String::new(),
+            began_ms: job.elapsed_ms(),
+            took_ms: 0,
+        };
         let mut summary = lock(&job.summary);
         summary.steps.push(step);
         Self { job: job.clone(), index: summary.steps.len() - 1, halted: Arc::default() }
@@ -57,7 +64,9 @@ impl Step {
                     return Ok(value);
                 }
                 Err(error @ Error::Usage(_)) => return Err(error),
-                Err(error) if began.elapsed() >= patience || self.halted.load(Ordering::Relaxed) => return Err(error),
+                Err(error) if began.elapsed() >= patience || self.halted.load(Ordering::Relaxed) => {
+                    return Err(error);
+                }
                 Err(error) => self.waiting(error.to_string()),
             }
             let pause = (began.elapsed() / 40).clamp(Duration::from_millis(50), Duration::from_secs(1));
@@ -126,7 +135,11 @@ impl<'a> Graph<'a> {
         Self { specs: Vec::new(), halts: true }
     }
 
-    pub fn step<F>(&mut self, title: impl Into<String>, work: impl FnOnce(Step) -> F + Send + 'a) -> &mut Spec<'a>
+    pub fn step<F>(
+        &mut self,
+        title: impl Into<String>,
+        work: impl FnOnce(Step) -> F + Send + 'a,
+    ) -> &mut Spec<'a>
     where
         F: Future<Output = Result<()>> + Send + 'a,
     {
@@ -159,7 +172,10 @@ impl Job {
         let edges = graph.specs.iter().map(|spec| [&spec.needs[..], &spec.after].concat()).collect();
         let mut scheduler = Scheduler::new(edges).context("order the job's steps")?;
         let halted = Arc::new(AtomicBool::new(false));
-        let add = |spec: &Spec| Step { halted: halted.clone(), ..Step::add(self, spec.title.clone(), spec.node.clone()) };
+        let add = |spec: &Spec| Step {
+            halted: halted.clone(),
+            ..Step::add(self, spec.title.clone(), spec.node.clone())
+        };
         let steps: Vec<_> = graph.specs.iter().map(add).collect();
         let titles: Vec<_> = graph.specs.iter().map(|spec| spec.title.clone()).collect();
         for (id, step) in steps.iter().enumerate() {
@@ -172,7 +188,9 @@ impl Job {
         let mut halted_by = None;
         let mut running = FuturesUnordered::new();
         loop {
-            while let Some(Spec { id, needs, work, .. }) = scheduler.take_ready().and_then(|id| specs[id].take()) {
+            while let Some(Spec { id, needs, work, .. }) =
+                scheduler.take_ready().and_then(|id| specs[id].take())
+            {
                 if let Some(cause) = needs.into_iter().find(|need| !succeeded[*need]).or(halted_by) {
                     steps[id].finish(Status::Skipped, format!("\"{}\" did not succeed", titles[cause]));
                     scheduler.finish(id);
@@ -196,7 +214,9 @@ impl Job {
             }
             scheduler.finish(id);
         }
-        lock(&self.summary).critical_path.extend(scheduler.critical_path().into_iter().map(|id| steps[id].index));
+        lock(&self.summary)
+            .critical_path
+            .extend(scheduler.critical_path().into_iter().map(|id| steps[id].index));
         Ok(succeeded.into_iter().all(|succeeded| succeeded))
     }
 }

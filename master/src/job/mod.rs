@@ -92,7 +92,12 @@ impl Jobs {
 
 impl Master {
     /// Starts a job, which runs to its end whether or not anyone follows it.
-    pub fn start_job<F>(self: &Arc<Self>, title: String, user: &str, work: impl FnOnce(Arc<Self>, Arc<Job>) -> F) -> Result<Arc<Job>>
+    pub fn start_job<F>(
+        self: &Arc<Self>,
+        title: String,
+        user: &str,
+        work: impl FnOnce(Arc<Self>, Arc<Job>) -> F,
+    ) -> Result<Arc<Job>>
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
@@ -100,7 +105,12 @@ impl Master {
     }
 
     /// As [`Master::start_job`], unless a job with this title is running: then that is the one.
-    pub fn ensure_job<F>(self: &Arc<Self>, title: String, user: &str, work: impl FnOnce(Arc<Self>, Arc<Job>) -> F) -> Result<Arc<Job>>
+    pub fn ensure_job<F>(
+        self: &Arc<Self>,
+        title: String,
+        user: &str,
+        work: impl FnOnce(Arc<Self>, Arc<Job>) -> F,
+    ) -> Result<Arc<Job>>
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
@@ -124,9 +134,22 @@ impl Master {
         let id = running.last_id + 1;
         tracing::info!(job = id, user, "began: {title}");
         let (began_at, status) = (saltern_wire::now(), Status::Running);
-        let summary = Summary { id, title, user: user.into(), began_at, took_ms: 0, status, steps: vec![], critical_path: vec![] };
+        let summary = Summary {
+            id,
+            title,
+            user: user.into(),
+            began_at,
+            took_ms: 0,
+            status,
+            steps: vec![],
+            critical_path: vec![],
+        };
         let oldest = id.saturating_sub(HISTORY);
-        let writes = [Write::put(summary_key(id), &summary), Write::delete(summary_key(oldest)), Write::delete(results_key(oldest))];
+        let writes = [
+            Write::put(summary_key(id), &summary),
+            Write::delete(summary_key(oldest)),
+            Write::delete(results_key(oldest)),
+        ];
         self.jobs.store.commit(&writes)?;
         let events = watch::Sender::new(vec![Event::Began { job: id }]);
         let job = Arc::new(Job { began: Instant::now(), summary: Mutex::new(summary), events });
@@ -136,7 +159,9 @@ impl Master {
         let task = tokio::spawn(work(self.clone(), job.clone()));
         let (master, ending) = (self.clone(), job.clone());
         tokio::spawn(async move {
-            let result = task.await.unwrap_or_else(|panic| Err(crate::Error::Failed(format!("a bug in saltern: {panic}"))));
+            let result = task
+                .await
+                .unwrap_or_else(|panic| Err(crate::Error::Failed(format!("a bug in saltern: {panic}"))));
             ending.end(&master.jobs, result);
         });
         Ok(job)
@@ -181,7 +206,9 @@ impl Job {
         let id = summary.id;
         // A job that has outlived its place in the history would otherwise stay there for ever.
         if id + HISTORY > lock(&jobs.running).last_id
-            && let Err(error) = jobs.store.commit(&[Write::put(summary_key(id), &summary), Write::put(results_key(id), &results)])
+            && let Err(error) = jobs
+                .store
+                .commit(&[Write::put(summary_key(id), &summary), Write::put(results_key(id), &results)])
         {
             self.note(format!("This job is not in the history: {error}"));
         }
@@ -212,7 +239,8 @@ impl Follower {
     /// Nothing after [`Event::Ended`].
     pub async fn next(&mut self) -> Option<Event> {
         let seen = self.seen;
-        let has_more = |events: &Vec<Event>| events.len() > seen || matches!(events.last(), Some(Event::Ended { .. }));
+        let has_more =
+            |events: &Vec<Event>| events.len() > seen || matches!(events.last(), Some(Event::Ended { .. }));
         let event = self.events.wait_for(has_more).await.ok()?.get(seen).cloned()?;
         self.seen += 1;
         Some(event)

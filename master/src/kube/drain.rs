@@ -19,15 +19,21 @@ pub async fn attempt(kube: &Kube, name: &NodeName) -> Result<()> {
     let pods = kube.list(&format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{name}")).await?;
     let (mut refused, mut leaving) = (None, None);
     for pod in pods.iter().filter(|pod| must_leave(pod)) {
-        let [namespace, pod_name] = ["namespace", "name"].map(|field| pod["metadata"][field].as_str().unwrap_or_default());
+        let [namespace, pod_name] =
+            ["namespace", "name"].map(|field| pod["metadata"][field].as_str().unwrap_or_default());
         leaving = Some(format!("the pod {namespace}/{pod_name} is still stopping"));
         if !pod["metadata"]["deletionTimestamp"].is_null() {
             continue;
         }
         let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod_name}});
-        match kube.create(&format!("/api/v1/namespaces/{namespace}/pods/{pod_name}/eviction"), &eviction).await {
+        match kube
+            .create(&format!("/api/v1/namespaces/{namespace}/pods/{pod_name}/eviction"), &eviction)
+            .await
+        {
             Ok(_) | Err(Error::Api { status: 404, .. }) => {}
-            Err(Error::Api { message, .. }) => refused = Some(format!("the pod {namespace}/{pod_name} stays: {message}")),
+            Err(Error::Api { message, .. }) => {
+                refused = Some(format!("the pod {namespace}/{pod_name} stays: {message}"))
+            }
             Err(other) => return Err(other),
         }
     }

@@ -36,14 +36,17 @@ pub struct Kube {
 impl Servers {
     pub fn new(master: &Master) -> Result<Self> {
         let state = master.ledger.read();
-        let serving = state.inventory.nodes.iter().filter(|(_, entry)| node::serves_api(&state.inventory, entry));
-        let urls = serving.filter_map(|(name, entry)| Some((name.clone(), node::url(entry, ports::API)?))).collect();
+        let serving =
+            state.inventory.nodes.iter().filter(|(_, entry)| node::serves_api(&state.inventory, entry));
+        let urls =
+            serving.filter_map(|(name, entry)| Some((name.clone(), node::url(entry, ports::API)?))).collect();
         Ok(Self { client: state.keys.client(Issuer::Kubernetes, TIMEOUT)?, urls })
     }
 
     /// Each server, and why it is not ready if it is not.
     pub async fn health(&self) -> Vec<(NodeName, Option<String>)> {
-        join_all(self.urls.iter().map(|(name, url)| async move { (name.clone(), self.ailment(url).await) })).await
+        join_all(self.urls.iter().map(|(name, url)| async move { (name.clone(), self.ailment(url).await) }))
+            .await
     }
 
     pub async fn ailment(&self, url: &str) -> Option<String> {
@@ -67,7 +70,9 @@ impl Kube {
             fail!("no node runs an API server yet");
         }
         let probes = servers.urls.iter().map(|(name, url)| {
-            Box::pin(async move { servers.ailment(url).await.map_or(Ok(url), |why| Err(format!("{name}: {why}"))) })
+            Box::pin(async move {
+                servers.ailment(url).await.map_or(Ok(url), |why| Err(format!("{name}: {why}")))
+            })
         });
         match select_ok(probes).await {
             Ok((url, _)) => Ok(Self { client: servers.client.clone(), url: url.clone() }),
@@ -127,7 +132,9 @@ async fn send(request: RequestBuilder) -> Result<Value> {
     }
     let mut message = body["message"].as_str().or(status.canonical_reason()).unwrap_or_default().to_owned();
     // Only the details of a refused eviction name the budget.
-    if let Some(detail) = body["details"]["causes"][0]["message"].as_str().filter(|detail| !message.contains(detail)) {
+    if let Some(detail) =
+        body["details"]["causes"][0]["message"].as_str().filter(|detail| !message.contains(detail))
+    {
         message = format!("{message} {detail}");
     }
     Err(Error::Api { status: status.as_u16(), message })

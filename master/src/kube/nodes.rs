@@ -44,7 +44,12 @@ impl Wanted {
     pub fn new(config: &Config, name: &NodeName, entry: &Entry) -> Self {
         let mut labels = node::labels(config, name, entry);
         labels.entry("kubernetes.io/hostname".into()).or_insert_with(|| name.to_string());
-        Self { name: name.clone(), labels, taints: node::taints(config, name, entry), pod_cidrs: entry.pod_cidrs.clone() }
+        Self {
+            name: name.clone(),
+            labels,
+            taints: node::taints(config, name, entry),
+            pod_cidrs: entry.pod_cidrs.clone(),
+        }
     }
 
     /// Brings the Node into line, creating it if need be, or only says what that would change.
@@ -60,7 +65,8 @@ impl Wanted {
                 Some(_) => kube.merge(&path(&self.name), &patch).await,
                 None => {
                     patch["metadata"]["name"] = json!(self.name);
-                    patch["metadata"]["annotations"]["volumes.kubernetes.io/controller-managed-attach-detach"] = "true".into();
+                    patch["metadata"]["annotations"]["volumes.kubernetes.io/controller-managed-attach-detach"] =
+                        "true".into();
                     kube.create(ALL, &patch).await
                 }
             };
@@ -78,7 +84,10 @@ impl Wanted {
         let recorded = metadata["annotations"][MANAGED].as_str().unwrap_or_default();
         let before: Managed = serde_json::from_str(recorded).unwrap_or_default();
         let id = |taint: &Taint| (taint.key.clone(), taint.effect.clone());
-        let now = Managed { labels: self.labels.keys().cloned().collect(), taints: self.taints.iter().map(id).collect() };
+        let now = Managed {
+            labels: self.labels.keys().cloned().collect(),
+            taints: self.taints.iter().map(id).collect(),
+        };
         let managed = json!(now).to_string();
         let mut changes = Changes::new();
 
@@ -86,20 +95,27 @@ impl Wanted {
         for key in before.labels.iter().chain(&now.labels) {
             let wanted = json!(self.labels.get(key));
             if metadata["labels"][key] != wanted {
-                changes.insert(format!("label {key}"), json!({"old": metadata["labels"][key], "new": wanted}));
+                changes
+                    .insert(format!("label {key}"), json!({"old": metadata["labels"][key], "new": wanted}));
                 labels.insert(key.clone(), wanted);
             }
         }
 
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let read = |taint: &Value| Taint { key: text(&taint["key"]), value: text(&taint["value"]), effect: text(&taint["effect"]) };
-        let is_ours = |taint: &&Value| before.taints.iter().chain(&now.taints).any(|ours| *ours == id(&read(taint)));
+        let read = |taint: &Value| Taint {
+            key: text(&taint["key"]),
+            value: text(&taint["value"]),
+            effect: text(&taint["effect"]),
+        };
+        let is_ours =
+            |taint: &&Value| before.taints.iter().chain(&now.taints).any(|ours| *ours == id(&read(taint)));
         let (ours, theirs): (Vec<_>, Vec<_>) = items(&spec["taints"]).iter().partition(is_ours);
         let ours: Vec<_> = ours.into_iter().map(read).collect();
         if ours.len() != self.taints.len() || !self.taints.iter().all(|taint| ours.contains(taint)) {
             changes.insert("taints".into(), json!({"old": ours, "new": self.taints}));
         }
-        let taints: Vec<_> = theirs.into_iter().cloned().chain(self.taints.iter().map(|taint| json!(taint))).collect();
+        let taints: Vec<_> =
+            theirs.into_iter().cloned().chain(self.taints.iter().map(|taint| json!(taint))).collect();
 
         let ranges = json!(self.pod_cidrs);
         if spec["podCIDRs"].is_null() {
@@ -143,7 +159,12 @@ mod tests {
 
     fn wanted(labels: &[(&str, &str)], taints: Vec<Taint>) -> Wanted {
         let labels = labels.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
-        Wanted { name: "w1".parse().unwrap(), labels, taints, pod_cidrs: vec!["10.233.1.0/24".parse().unwrap()] }
+        Wanted {
+            name: "w1".parse().unwrap(),
+            labels,
+            taints,
+            pod_cidrs: vec!["10.233.1.0/24".parse().unwrap()],
+        }
     }
 
     #[test]

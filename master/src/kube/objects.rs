@@ -22,7 +22,8 @@ const OWNED: &str = "objects";
 /// How long a kind, a namespace or a service range that has only just been made may take to work.
 const SETTLING: Duration = Duration::from_secs(10);
 /// Deleting these would delete data, so they are left behind.
-const HOLD_DATA: [&str; 4] = ["Namespace", "PersistentVolume", "PersistentVolumeClaim", "CustomResourceDefinition"];
+const HOLD_DATA: [&str; 4] =
+    ["Namespace", "PersistentVolume", "PersistentVolumeClaim", "CustomResourceDefinition"];
 
 /// The objects that saltern has applied, by an identity that is the same in every version of their API.
 type Owned = BTreeMap<String, Object>;
@@ -47,7 +48,12 @@ pub fn ever_applied(store: &dyn Store) -> Result<bool> {
     Ok(store.get(OWNED)?.is_some())
 }
 
-pub async fn apply(kube: &Kube, store: &(dyn Store + 'static), plan: &Plan, extent: Extent) -> Result<Report> {
+pub async fn apply(
+    kube: &Kube,
+    store: &(dyn Store + 'static),
+    plan: &Plan,
+    extent: Extent,
+) -> Result<Report> {
     let owned = store.read(OWNED)?.unwrap_or_default();
     let preview = extent == Extent::Preview;
     let mut run = Run { kube, store, preview, owned, wanted: BTreeMap::new(), discovered: BTreeMap::new() };
@@ -65,9 +71,9 @@ pub async fn apply(kube: &Kube, store: &(dyn Store + 'static), plan: &Plan, exte
         let (outcome, comment) = match blocker {
             Some(blocker) => (Outcome::Blocked, format!("{} failed", plan.states[blocker.target].id)),
             None => {
- let result = run_state(&mut run, state, &mut changes).await;
- run.judge(result, &changes)
- }
+                let result = run_state(&mut run, state, &mut changes).await;
+                run.judge(result, &changes)
+            }
         };
         failed[index] = outcome.is_failure();
         report.results.push(StateResult::of(state, outcome, changes, comment, began.elapsed()));
@@ -78,7 +84,9 @@ pub async fn apply(kube: &Kube, store: &(dyn Store + 'static), plan: &Plan, exte
     let redactor = Redactor::new(&plan.secrets);
     for result in &mut report.results {
         redactor.map(&mut result.changes);
-        [&mut result.comment, &mut result.id, &mut result.name, &mut result.key].into_iter().for_each(|text| redactor.text(text));
+        [&mut result.comment, &mut result.id, &mut result.name, &mut result.key]
+            .into_iter()
+            .for_each(|text| redactor.text(text));
     }
     Ok(report)
 }
@@ -100,7 +108,8 @@ async fn run_state(run: &mut Run<'_>, state: &State, changes: &mut Changes) -> R
     }
     let mut args = state.args.clone();
     args.insert("name".into(), state.name.clone().into());
-    let args: KubernetesApplied = serde_json::from_value(args.into()).context("read the state's arguments")?;
+    let args: KubernetesApplied =
+        serde_json::from_value(args.into()).context("read the state's arguments")?;
     for object in &args.objects {
         let began = Instant::now();
         let change = loop {
@@ -117,13 +126,24 @@ async fn run_state(run: &mut Run<'_>, state: &State, changes: &mut Changes) -> R
 }
 
 impl Run<'_> {
-    async fn object(&mut self, state: &State, mut object: Value, namespace: Option<&str>) -> Result<Option<(String, Value)>> {
+    async fn object(
+        &mut self,
+        state: &State,
+        mut object: Value,
+        namespace: Option<&str>,
+    ) -> Result<Option<(String, Value)>> {
         let field = |pointer| object.pointer(pointer).and_then(Value::as_str).map(str::to_owned);
-        let (Some(version), Some(kind), Some(name)) = (field("/apiVersion"), field("/kind"), field("/metadata/name")) else {
+        let (Some(version), Some(kind), Some(name)) =
+            (field("/apiVersion"), field("/kind"), field("/metadata/name"))
+        else {
             fail!("an object lacks apiVersion, kind or metadata.name");
         };
-        let namespace = field("/metadata/namespace").unwrap_or_else(|| namespace.unwrap_or("default").to_owned());
-        if [&version.replacen('/', "", 1), &name, &namespace].iter().any(|part| part.contains(['/', '?', '#', '%'])) {
+        let namespace =
+            field("/metadata/namespace").unwrap_or_else(|| namespace.unwrap_or("default").to_owned());
+        if [&version.replacen('/', "", 1), &name, &namespace]
+            .iter()
+            .any(|part| part.contains(['/', '?', '#', '%']))
+        {
             fail!("{kind} {name:?} has a name, namespace or apiVersion that Kubernetes does not allow");
         }
         let root = if version.contains('/') { format!("/apis/{version}") } else { format!("/api/{version}") };
@@ -161,7 +181,9 @@ impl Run<'_> {
 
     async fn resource(&mut self, root: &str, kind: &str) -> Result<Option<Value>> {
         let find = |list: &Value| {
-            let is_it = |resource: &&Value| resource["kind"] == kind && !resource["name"].as_str().unwrap_or("/").contains('/');
+            let is_it = |resource: &&Value| {
+                resource["kind"] == kind && !resource["name"].as_str().unwrap_or("/").contains('/')
+            };
             items(&list["resources"]).iter().find(is_it).cloned()
         };
         if let Some(resource) = self.discovered.get(root).and_then(find) {
@@ -185,7 +207,8 @@ impl Run<'_> {
     async fn prune(&mut self) -> Option<StateResult> {
         let began = Instant::now();
         let mut changes = Changes::new();
-        let unwanted: Vec<_> = self.owned.clone().into_iter().filter(|(id, _)| !self.wanted.contains_key(id)).collect();
+        let unwanted: Vec<_> =
+            self.owned.clone().into_iter().filter(|(id, _)| !self.wanted.contains_key(id)).collect();
         if unwanted.is_empty() {
             return None;
         }
@@ -199,7 +222,8 @@ impl Run<'_> {
                     self.owned.remove(&id);
                     self.store.commit(&[Write::put(OWNED, &self.owned)])?;
                 }
-                let fate = if keep { "no longer managed, but kept since it may hold data" } else { "deleted" };
+                let fate =
+                    if keep { "no longer managed, but kept since it may hold data" } else { "deleted" };
                 changes.insert(object.label, json!(fate));
             }
             Ok(())
@@ -253,7 +277,8 @@ mod tests {
 
     #[test]
     fn a_difference_names_the_field_and_never_a_secrets_value() {
-        let object = |version, value| json!({"metadata": {"resourceVersion": version}, "data": {"key": value}});
+        let object =
+            |version, value| json!({"metadata": {"resourceVersion": version}, "data": {"key": value}});
         let differences = |secret| {
             let mut lines = Vec::new();
             compare("", &object("1", "old"), &object("2", "new"), secret, &mut lines);

@@ -51,7 +51,8 @@ impl dyn Store {
 
 fn decode<T: DeserializeOwned>(key: &str, bytes: &[u8]) -> Result<T> {
     // The parser's own message may quote the document, which may be a key.
-    serde_json::from_slice(bytes).map_err(|error| damaged(key, &format!("is unreadable at byte {}", error.column())))
+    serde_json::from_slice(bytes)
+        .map_err(|error| damaged(key, &format!("is unreadable at byte {}", error.column())))
 }
 
 fn damaged(key: &str, how: &str) -> Error {

@@ -39,8 +39,10 @@ impl Sqlite {
     pub fn open(path: &Path) -> Result<Self> {
         let unusable = |cause: String| Error::Store { path: path.into(), cause };
         let broken = |error: rusqlite::Error| unusable(error.to_string());
-        let mut connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE).map_err(broken)?;
-        let format: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(broken)?;
+        let mut connection =
+            Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE).map_err(broken)?;
+        let format: u32 =
+            connection.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(broken)?;
         if format == 0 {
             return Err(unusable("it is empty, or not saltern's".into()));
         }
@@ -50,7 +52,8 @@ impl Sqlite {
                 path.display()
             )));
         }
-        let verdict: String = connection.pragma_query_value(None, "quick_check", |row| row.get(0)).map_err(broken)?;
+        let verdict: String =
+            connection.pragma_query_value(None, "quick_check", |row| row.get(0)).map_err(broken)?;
         if verdict != "ok" {
             return Err(unusable(verdict));
         }
@@ -67,14 +70,18 @@ impl Sqlite {
 
 impl Store for Sqlite {
     fn get(&self, key: &str) -> Result<Option<Vec<u8>>> {
-        self.with("read", |db| db.query_row("SELECT value FROM documents WHERE key = ?", [key], |row| row.get(0)).optional())
+        self.with("read", |db| {
+            db.query_row("SELECT value FROM documents WHERE key = ?", [key], |row| row.get(0)).optional()
+        })
     }
 
     fn list(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>> {
         self.with("read", |db| {
-            db.prepare("SELECT key, value FROM documents WHERE key >= ?1 AND key < ?1 || char(127) ORDER BY key")?
-                .query_map([prefix], |row| Ok((row.get(0)?, row.get(1)?)))?
-                .collect()
+            db.prepare(
+                "SELECT key, value FROM documents WHERE key >= ?1 AND key < ?1 || char(127) ORDER BY key",
+            )?
+            .query_map([prefix], |row| Ok((row.get(0)?, row.get(1)?)))?
+            .collect()
         })
     }
 
@@ -97,7 +104,9 @@ fn commit(connection: &mut Connection, writes: &[Write]) -> rusqlite::Result<()>
     let transaction = connection.transaction()?;
     for Write { key, value } in writes {
         match value {
-            Some(value) => transaction.execute("INSERT OR REPLACE INTO documents VALUES (?, ?)", (key, value))?,
+            Some(value) => {
+                transaction.execute("INSERT OR REPLACE INTO documents VALUES (?, ?)", (key, value))?
+            }
             None => transaction.execute("DELETE FROM documents WHERE key = ?", [key])?,
         };
     }

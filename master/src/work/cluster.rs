@@ -48,14 +48,18 @@ impl<'a> Cluster<'a> {
     pub async fn register(self, names: &[NodeName]) -> Result<()> {
         let Some(kube) = self.api().await? else { return Ok(()) };
         let mut existing = match names {
-            [only] => kube.get(&nodes::path(only)).await?.map(|node| (only.to_string(), node)).into_iter().collect(),
+            [only] => {
+                kube.get(&nodes::path(only)).await?.map(|node| (only.to_string(), node)).into_iter().collect()
+            }
             _ => nodes::by_name(&kube).await?,
         };
         let mut all = Ok(());
         for wanted in self.wanted(names) {
             let began = Instant::now();
-            let changes = wanted.sync(&kube, existing.remove(wanted.name.as_str()), self.previewing.is_some()).await;
-            let state = State::implied("kubernetes", "node", "The Node has its labels, taints and pod ranges");
+            let changes =
+                wanted.sync(&kube, existing.remove(wanted.name.as_str()), self.previewing.is_some()).await;
+            let state =
+                State::implied("kubernetes", "node", "The Node has its labels, taints and pod ranges");
             all = all.and(self.report(wanted.name.as_str(), self.single(&state, changes, began)));
         }
         all
@@ -72,10 +76,13 @@ impl<'a> Cluster<'a> {
         };
         let (Some(update), Some(name)) = (&config.api.dns, &config.api.name) else { return Ok(()) };
         let began = Instant::now();
-        let former = former.filter(|former| former != name && former.ends_with(update.zone.trim_end_matches('.')));
+        let former =
+            former.filter(|former| former != name && former.ends_with(update.zone.trim_end_matches('.')));
         let changes = async {
             let mut changes = Changes::new();
-            for (name, mut addresses) in former.iter().map(|former| (former, vec![])).chain([(name, addresses)]) {
+            for (name, mut addresses) in
+                former.iter().map(|former| (former, vec![])).chain([(name, addresses)])
+            {
                 let mut held = dns::lookup(update, name).await?;
                 held.sort();
                 addresses.sort();
@@ -105,7 +112,11 @@ impl<'a> Cluster<'a> {
             return self.step.patiently(API_PATIENCE, || Kube::connect(self.master)).await.map(Some);
         }
         let kube = Kube::connect(self.master).await;
-        Ok(kube.inspect_err(|error| self.step.job.note(format!("Objects in the cluster were not previewed: {error}."))).ok())
+        Ok(kube
+            .inspect_err(|error| {
+                self.step.job.note(format!("Objects in the cluster were not previewed: {error}."))
+            })
+            .ok())
     }
 
     fn wanted(self, names: &[NodeName]) -> Vec<nodes::Wanted> {
@@ -117,7 +128,8 @@ impl<'a> Cluster<'a> {
             if self.previewing.is_some() {
                 entry.roles = config.roles(name, &entry.granted).clone();
             }
-            let is_member = matches!(record.stage, Stage::Joining | Stage::Joined) && !entry.addresses.is_empty();
+            let is_member =
+                matches!(record.stage, Stage::Joining | Stage::Joined) && !entry.addresses.is_empty();
             is_member.then(|| nodes::Wanted::new(config, name, &entry))
         };
         names.iter().filter_map(wanted).collect()
@@ -125,7 +137,9 @@ impl<'a> Cluster<'a> {
 
     fn single(self, state: &State, changes: Result<Changes>, began: Instant) -> Report {
         let (outcome, changes, comment) = match changes {
-            Ok(changes) if self.previewing.is_some() && !changes.is_empty() => (Outcome::Pending, changes, String::new()),
+            Ok(changes) if self.previewing.is_some() && !changes.is_empty() => {
+                (Outcome::Pending, changes, String::new())
+            }
             Ok(changes) => (Outcome::Done, changes, String::new()),
             Err(error) => (Outcome::Failed, Changes::new(), error.to_string()),
         };

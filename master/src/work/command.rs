@@ -46,7 +46,8 @@ async fn run(master: &Master, step: Step, name: &NodeName, command: &Command) ->
     let agent = Converge { master, step: &step, name }.agent().await?;
     let Command { command, timeout_seconds, .. } = command.clone();
     let patience = Duration::from_secs(timeout_seconds.saturating_add(10));
-    let mut output: CommandOutput = agent.ask_within(&Order::Command { command, timeout_seconds }, patience).await?;
+    let mut output: CommandOutput =
+        agent.ask_within(&Order::Command { command, timeout_seconds }, patience).await?;
     let redactor = redactor(master, name)?;
     redactor.text(&mut output.stdout);
     redactor.text(&mut output.stderr);

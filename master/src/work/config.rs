@@ -35,14 +35,17 @@ pub struct Proposal {
 impl Proposal {
     /// The config, if the cluster as it stands can change to it.
     pub(crate) fn check(&self, master: &Master) -> Result<Arc<Config>> {
-        let config = config::parse(&self.file, &self.text).map_err(|error| Error::Usage(error.to_string()))?.config;
+        let config =
+            config::parse(&self.file, &self.text).map_err(|error| Error::Usage(error.to_string()))?.config;
         let state = master.ledger.read();
         if state.records.values().any(|record| record.released.is_some()) {
-            change::check(&state.config, &config, &state.inventory).map_err(|reasons| Error::Usage(reasons.join("\n")))?;
+            change::check(&state.config, &config, &state.inventory)
+                .map_err(|reasons| Error::Usage(reasons.join("\n")))?;
         }
         check_masters(&state, &config)?;
         let given = self.bundle.as_deref().map(Bundle::open).transpose()?;
-        let held = state.meta.bundles.values().filter_map(|id| master.bundles.get(*id).ok()).collect::<Vec<_>>();
+        let held =
+            state.meta.bundles.values().filter_map(|id| master.bundles.get(*id).ok()).collect::<Vec<_>>();
         let is_live = state.meta.etcd_cluster_id.is_some();
         let held = held.iter().map(|bundle| bundle.manifest()).filter(|_| is_live || given.is_none());
         check_versions(&config, given.iter().map(Bundle::manifest).chain(held))?;
@@ -65,18 +68,29 @@ fn check_masters(state: &State, config: &Config) -> Result<()> {
     let Some(first) = &state.meta.first_node else { return Ok(()) };
     for (name, roles) in config.nodes.iter().filter_map(|(name, node)| Some((name, node.roles.as_ref()?))) {
         if roles.contains(&Role::Master) != (name == first) {
-            refuse!("nodes.{name}.roles: the master role belongs to {first}, which ran bootstrap, and to no other node");
+            refuse!(
+                "nodes.{name}.roles: the master role belongs to {first}, which ran bootstrap, and to no other node"
+            );
         }
     }
     Ok(())
 }
 
 fn check_versions<'a>(config: &Config, manifests: impl Iterator<Item = &'a Manifest>) -> Result<()> {
-    let mut wanted = config.kubernetes.version.as_deref().map(|version| (version, "cluster.yaml asks for"));
+    let mut first = None;
     for version in manifests.map(Manifest::kubernetes) {
-        let (expected, source) = *wanted.get_or_insert((version, "the given bundle has"));
-        if version != expected {
-            refuse!("{source} Kubernetes {expected}, but the cluster's bundle has {version}: use one version for both");
+        if let Some(asked) =
+            config.kubernetes.version.as_ref().filter(|_| !config.kubernetes.accepts(version))
+        {
+            refuse!(
+                "cluster.yaml asks for Kubernetes {asked}, but the bundle has {version}: use one version for both"
+            );
+        }
+        let given = *first.get_or_insert(version);
+        if given != version {
+            refuse!(
+                "the given bundle has Kubernetes {given}, but the cluster runs {version}: give a bundle of {version}"
+            );
         }
     }
     Ok(())
@@ -106,6 +120,16 @@ pub async fn found(master: &Arc<Master>, proposal: Proposal, name: NodeName, fac
     }
     let is_enrolled = master.ledger.read().records.contains_key(&name);
     let uses_left = u32::from(!is_enrolled);
-    let terms = Terms { roles: Role::ALL.into(), name: Some(name), expires_at: now() + 60, uses_left, replace: false };
-    tokens::issue(master, terms, vec![SocketAddr::new(Ipv4Addr::LOCALHOST.into(), master.settings.listen.port())])
+    let terms = Terms {
+        roles: Role::ALL.into(),
+        name: Some(name),
+        expires_at: now() + 60,
+        uses_left,
+        replace: false,
+    };
+    tokens::issue(
+        master,
+        terms,
+        vec![SocketAddr::new(Ipv4Addr::LOCALHOST.into(), master.settings.listen.port())],
+    )
 }

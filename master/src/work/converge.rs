@@ -3,8 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use saltern_model::{
-    Facts, NodeName, Outcome, Plan, Report, Role, State, StateResult,
-    action::cluster::EtcdPhase,
+    Facts, NodeName, Outcome, Plan, Report, Role, State, StateResult, action::cluster::EtcdPhase,
     report::Progress,
 };
 use saltern_pillar::{
@@ -91,7 +90,9 @@ impl Converge<'_> {
         let rendering = {
             let state = self.master.ledger.read();
             match placed(&state, config, self.name, &facts) {
-                Ok(entry) => Ok(renderer.supposing(self.master, &state, config, self.name, &entry, &facts)?),
+                Ok(entry) => {
+                    Ok(renderer.supposing(self.master, &state, config, self.name, &entry, &facts)?)
+                }
                 Err(Unplaced::NotYet(reason)) => Err(reason),
                 Err(Unplaced::Refused(reason)) => return Err(Error::Failed(reason)),
             }
@@ -101,7 +102,15 @@ impl Converge<'_> {
             Err(reason) => {
                 let state = State::implied("network", "address", "The node has its address");
                 let comment = format!("The address, and so the plan, is not yet known: {reason}");
-                Report { results: vec![StateResult::of(&state, Outcome::Pending, Default::default(), comment, Duration::ZERO)] }
+                Report {
+                    results: vec![StateResult::of(
+                        &state,
+                        Outcome::Pending,
+                        Default::default(),
+                        comment,
+                        Duration::ZERO,
+                    )],
+                }
             }
         };
         self.step.job.emit(Event::Report { of: self.name.to_string(), report: report.clone() });
@@ -119,10 +128,14 @@ impl Converge<'_> {
             };
             let mut ledger = self.master.ledger.write();
             match placed(&ledger, &ledger.config, self.name, &facts) {
-                Ok(entry) => Ok(ledger.update_node(self.name, |old, record| (*old, record.facts) = (entry, facts))),
+                Ok(entry) => {
+                    Ok(ledger.update_node(self.name, |old, record| (*old, record.facts) = (entry, facts)))
+                }
                 Err(Unplaced::Refused(reason)) => Ok(Err(Error::Failed(reason))),
                 Err(Unplaced::NotYet(reason)) => {
-                    ledger.update_node(self.name, |_, record| record.condition = Condition::Waiting(reason.clone()))?;
+                    ledger.update_node(self.name, |_, record| {
+                        record.condition = Condition::Waiting(reason.clone())
+                    })?;
                     Err(Error::Failed(reason))
                 }
             }
@@ -211,7 +224,12 @@ async fn facts(agent: &Agent) -> Result<Facts> {
 }
 
 /// The node's entry under `config`.
-fn placed(state: &ledger::State, config: &Config, name: &NodeName, facts: &Facts) -> std::result::Result<Entry, Unplaced> {
+fn placed(
+    state: &ledger::State,
+    config: &Config,
+    name: &NodeName,
+    facts: &Facts,
+) -> std::result::Result<Entry, Unplaced> {
     let (old, record) = state.node(name).map_err(|error| Unplaced::Refused(error.to_string()))?;
     if matches!(record.stage, Stage::Leaving | Stage::Revoked) {
         return Ok(old.clone());

@@ -42,7 +42,11 @@ impl Health {
     fn blocks_restart(&self, name: &NodeName, unit: &str) -> Option<String> {
         let (members, needed, service) = match unit {
             // With one or two voters no restart keeps a quorum, so it is enough that the rest are well.
-            "etcd" => (&self.etcd, quorum(self.etcd.len()).min(self.etcd.len().saturating_sub(1)), "etcd its quorum"),
+            "etcd" => (
+                &self.etcd,
+                quorum(self.etcd.len()).min(self.etcd.len().saturating_sub(1)),
+                "etcd its quorum",
+            ),
             "kube-apiserver" => (&self.api, self.api.len().saturating_sub(1).min(1), "the cluster its API"),
             _ => return None,
         };
@@ -78,7 +82,8 @@ fn others_well(members: &Members, name: &NodeName) -> usize {
 }
 
 fn ailments(members: &Members) -> String {
-    let ailing = members.iter().filter_map(|(name, ailment)| Some(format!("{name} is down ({})", ailment.as_ref()?)));
+    let ailing =
+        members.iter().filter_map(|(name, ailment)| Some(format!("{name} is down ({})", ailment.as_ref()?)));
     ailing.collect::<Vec<_>>().join(" and ")
 }
 
@@ -92,7 +97,8 @@ impl Gate {
     /// Waits until the restarts in `foreseen` are safe. Nothing, if they touch nothing healthy.
     pub async fn enter(node: Converge<'_>, foreseen: &Report) -> Result<Option<Self>> {
         let Converge { master, step, name } = node;
-        let units: Vec<_> = foreseen.restarts().filter(|restart| restart.gated).map(|restart| &restart.unit).collect();
+        let units: Vec<_> =
+            foreseen.restarts().filter(|restart| restart.gated).map(|restart| &restart.unit).collect();
         if units.is_empty() {
             return Ok(None);
         }
@@ -114,15 +120,21 @@ impl Gate {
     /// Waits until all that was well on the node is well again.
     pub async fn leave(&self, node: Converge<'_>, report: &Report) -> Result<()> {
         let Converge { master, step, name } = node;
-        let is_control_plane = |sls: &str| ["etcd", "apiserver", "controller-manager", "scheduler"].contains(&sls);
-        let broken = report.failures().find(|result| result.sls.strip_prefix("saltern.").is_some_and(is_control_plane));
+        let is_control_plane =
+            |sls: &str| ["etcd", "apiserver", "controller-manager", "scheduler"].contains(&sls);
+        let broken = report
+            .failures()
+            .find(|result| result.sls.strip_prefix("saltern.").is_some_and(is_control_plane));
         if let Some(result) = broken {
             fail!("{}: {}", result.id, result.comment.trim_end());
         }
         let is_back = || async {
             let now = Health::probe(master).await?;
-            for (what, before, now) in [("etcd", &self.before.etcd, &now.etcd), ("the API server", &self.before.api, &now.api)] {
-                let ailment = now.iter().find(|(member, _)| member == name).and_then(|(_, ailment)| ailment.as_ref());
+            for (what, before, now) in
+                [("etcd", &self.before.etcd, &now.etcd), ("the API server", &self.before.api, &now.api)]
+            {
+                let ailment =
+                    now.iter().find(|(member, _)| member == name).and_then(|(_, ailment)| ailment.as_ref());
                 if let Some(ailment) = ailment.filter(|_| is_well(before, name)) {
                     fail!("{what} on {name} is not healthy again: {ailment}");
                 }

@@ -26,14 +26,21 @@ const PATIENCE: Duration = Duration::from_secs(300);
 
 pub fn start(master: &Arc<Master>, name: &NodeName) -> Result<Arc<Job>> {
     let node = name.clone();
-    master.ensure_job(format!("join {name}"), name.as_str(), |master, job| async move { join(&master, &job, &node).await })
+    master.ensure_job(format!("join {name}"), name.as_str(), |master, job| async move {
+        join(&master, &job, &node).await
+    })
 }
 
 async fn join(master: &Master, job: &Arc<Job>, name: &NodeName) -> Result<()> {
     let (config, roles, stage, is_first) = {
         let state = master.ledger.read();
         let (entry, record) = state.node(name)?;
-        (state.config.clone(), entry.roles.clone(), record.stage, state.meta.first_node.as_ref() == Some(name))
+        (
+            state.config.clone(),
+            entry.roles.clone(),
+            record.stage,
+            state.meta.first_node.as_ref() == Some(name),
+        )
     };
     if stage == Stage::Leaving {
         fail!("{name} is being removed: finish that with `saltern node remove {name}`");
@@ -50,15 +57,19 @@ async fn join(master: &Master, job: &Arc<Job>, name: &NodeName) -> Result<()> {
     };
 
     let mut graph = Graph::halting();
-    let placed = graph.step("Choose addresses and pod ranges", |step| place(master, step, name, is_new)).on(name).id;
+    let placed =
+        graph.step("Choose addresses and pod ranges", |step| place(master, step, name, is_new)).on(name).id;
     let converged = graph
-        .step(format!("Converge {name}"), |step| async move { Converge { master, step: &step, name }.run(source).await })
+        .step(format!("Converge {name}"), |step| async move {
+            Converge { master, step: &step, name }.run(source).await
+        })
         .on(name)
         .needs([placed])
         .id;
     let mut settled = converged;
     if is_new && has(Role::Etcd) && !is_first {
-        let admit = |step| async move { membership::admit(Converge { master, step: &step, name }, renderer).await };
+        let admit =
+            |step| async move { membership::admit(Converge { master, step: &step, name }, renderer).await };
         settled = graph.step(format!("Add {name} to etcd"), admit).on(name).needs([settled]).id;
         if !membership::remote_clients(master).is_empty() {
             let repoint = |step| async move { membership::repoint(master, &step, renderer).await };
@@ -71,19 +82,31 @@ async fn join(master: &Master, job: &Arc<Job>, name: &NodeName) -> Result<()> {
     }
     if expects_api {
         // The Node and the objects need only the API, which is up before the rest of the node is.
-        let wait = |step: Step| async move { step.patiently(PATIENCE, || Kube::connect(master)).await.map(drop) };
+        let wait =
+            |step: Step| async move { step.patiently(PATIENCE, || Kube::connect(master)).await.map(drop) };
         let api = graph.step("Reach the API", wait).needs([placed]).id;
-        let registered = graph.step(format!("Register {name}"), |step| register(master, step, name, founds_api)).needs([api]).id;
+        let registered = graph
+            .step(format!("Register {name}"), |step| register(master, step, name, founds_api))
+            .needs([api])
+            .id;
         let mut ready = vec![settled, registered];
         if config.networks.cni != Cni::None {
-            ready = vec![graph.step(format!("Wait for {name} to be Ready"), |step| wait_ready(master, step, name)).needs(ready).id];
+            ready = vec![
+                graph
+                    .step(format!("Wait for {name} to be Ready"), |step| wait_ready(master, step, name))
+                    .needs(ready)
+                    .id,
+            ];
         }
         // Later joins only keep CoreDNS in step with the cluster's size: the operator's objects wait for highstate.
         let extent = if founds_api { Extent::Everything } else { Extent::BuiltIn };
-        let apply = move |step| async move { Cluster::new(master, &step).apply_objects(renderer, extent).await };
+        let apply =
+            move |step| async move { Cluster::new(master, &step).apply_objects(renderer, extent).await };
         let applied = graph.step("Apply the cluster's objects", apply).needs([api]).id;
         if (is_first || founds_api) && validate::expects_dns(&config) {
-            let ask = |step: Step| async move { step.patiently(PATIENCE, || validate::cluster_dns(master, name)).await };
+            let ask = |step: Step| async move {
+                step.patiently(PATIENCE, || validate::cluster_dns(master, name)).await
+            };
             graph.step("Wait for cluster DNS to answer", ask).needs(ready).needs([applied]);
         }
     }
@@ -113,13 +136,17 @@ async fn place(master: &Master, step: Step, name: &NodeName, is_new: bool) -> Re
 async fn register(master: &Master, step: Step, name: &NodeName, everyone: bool) -> Result<()> {
     let (names, machine_id) = {
         let state = master.ledger.read();
-        let names: Vec<_> = state.records.keys().filter(|other| everyone || *other == name).cloned().collect();
+        let names: Vec<_> =
+            state.records.keys().filter(|other| everyone || *other == name).cloned().collect();
         (names, state.node(name)?.1.facts.machine_id.clone())
     };
     // A Node left by the machine that had the name would pass for Ready, and keep its pods.
     let kube = step.patiently(PATIENCE, || Kube::connect(master)).await?;
     let held = kube.get(&nodes::path(name)).await?.unwrap_or_default();
-    if held["status"]["nodeInfo"]["machineID"].as_str().is_some_and(|held| !held.is_empty() && held != machine_id) {
+    if held["status"]["nodeInfo"]["machineID"]
+        .as_str()
+        .is_some_and(|held| !held.is_empty() && held != machine_id)
+    {
         kube.delete(&nodes::path(name)).await?;
     }
     Cluster::new(master, &step).register(&names).await

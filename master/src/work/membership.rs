@@ -34,7 +34,8 @@ pub async fn settle(node: Converge<'_>) -> Result<()> {
     let Converge { master, step, name } = node;
     {
         let mut ledger = master.ledger.write();
-        let is_unfounded = ledger.meta.etcd_cluster_id.is_none() && !ledger.inventory.nodes.values().any(node::votes);
+        let is_unfounded =
+            ledger.meta.etcd_cluster_id.is_none() && !ledger.inventory.nodes.values().any(node::votes);
         if is_unfounded && ledger.node(name)?.0.roles.contains(&Role::Etcd) {
             let founder = Membership { phase: EtcdPhase::Founder, tag: new_tag(), ..Default::default() };
             return ledger.update_node(name, |entry, _| entry.etcd = founder);
@@ -78,12 +79,18 @@ pub async fn admit(node: Converge<'_>, renderer: &Renderer) -> Result<()> {
     let _node = master.locks.node(name).take(step).await;
     match membership(master, name)?.phase {
         EtcdPhase::Voter => return Ok(()),
-        EtcdPhase::Founder => fail!("etcd on {name} does not answer: look at `journalctl -u etcd` there, then run highstate"),
+        EtcdPhase::Founder => {
+            fail!("etcd on {name} does not answer: look at `journalctl -u etcd` there, then run highstate")
+        }
         EtcdPhase::Outside | EtcdPhase::Learner => {}
     }
     let _turn = master.locks.control_plane.take(step).await;
     let added = step.patiently(AGREEMENT, || add_learner(master, name)).await;
-    let id = added.map_err(|error| Error::Failed(format!("{error}: every member must be up, so repair or remove those that `saltern status` shows down")))?;
+    let id = added.map_err(|error| {
+        Error::Failed(format!(
+            "{error}: every member must be up, so repair or remove those that `saltern status` shows down"
+        ))
+    })?;
 
     let caught_up = async {
         node.apply_fresh(renderer).await?;
@@ -110,11 +117,14 @@ async fn add_learner(master: &Master, name: &NodeName) -> Result<u64> {
         fail!("{name} has no address yet");
     };
     // Learners are added only under the lock that we hold, so any other is left from a job that died.
-    for stale in etcd.members().await?.members.iter().filter(|member| member.is_learner || Some(member.id) == former) {
+    for stale in
+        etcd.members().await?.members.iter().filter(|member| member.is_learner || Some(member.id) == former)
+    {
         etcd.remove(stale.id).await?;
     }
     let members = etcd.add_learner(&url).await?.members;
-    let Some(id) = members.iter().find(|member| member.peer_urls.contains(&url)).map(|member| member.id) else {
+    let Some(id) = members.iter().find(|member| member.peer_urls.contains(&url)).map(|member| member.id)
+    else {
         fail!("etcd does not list the member that it added");
     };
     let entry = |member: &Member| {
@@ -122,7 +132,11 @@ async fn add_learner(master: &Master, name: &NodeName) -> Result<u64> {
         member.peer_urls.iter().map(|url| format!("{label}={url}")).collect::<Vec<_>>()
     };
     let initial_cluster = members.iter().flat_map(entry).collect::<Vec<_>>().join(",");
-    record(master, name, Membership { phase: EtcdPhase::Learner, tag: new_tag(), id: Some(id), initial_cluster })?;
+    record(
+        master,
+        name,
+        Membership { phase: EtcdPhase::Learner, tag: new_tag(), id: Some(id), initial_cluster },
+    )?;
     Ok(id)
 }
 
@@ -151,7 +165,8 @@ pub async fn dismiss(master: &Master, step: &Step, name: &NodeName) -> Result<()
 pub fn remote_clients(master: &Master) -> Vec<NodeName> {
     let state = master.ledger.read();
     let remote = state.with_role(Role::ControlPlane).filter(|(name, entry)| {
-        !entry.roles.contains(&Role::Etcd) && state.records.get(name).is_some_and(|record| record.released.is_some())
+        !entry.roles.contains(&Role::Etcd)
+            && state.records.get(name).is_some_and(|record| record.released.is_some())
     });
     remote.map(|(name, _)| name.clone()).collect()
 }
@@ -160,7 +175,9 @@ pub fn remote_clients(master: &Master) -> Vec<NodeName> {
 pub async fn repoint(master: &Master, step: &Step, renderer: &Renderer) -> Result<()> {
     for name in &remote_clients(master) {
         match (Converge { master, step, name }).run(super::converge::Source::Fresh(renderer)).await {
-            Err(Error::Unanswered(_)) => step.job.note(format!("{name} is away: run highstate once it is back.")),
+            Err(Error::Unanswered(_)) => {
+                step.job.note(format!("{name} is away: run highstate once it is back."))
+            }
             other => other?,
         }
     }

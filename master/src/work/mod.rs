@@ -34,7 +34,8 @@ pub fn select(master: &Master, renderer: &Renderer, expression: &str) -> Result<
     for (name, record) in records.iter().filter(|(_, record)| record.stage != Stage::Revoked) {
         let roles = json!({"saltern": {"roles": master.ledger.read().node(name)?.0.roles}});
         // One node's broken pillar must not stop the others from being chosen.
-        let full = target.needs_pillar().then(|| renderer.current(master, name)?.pillar()).and_then(Result::ok);
+        let full =
+            target.needs_pillar().then(|| renderer.current(master, name)?.pillar()).and_then(Result::ok);
         let pillar = full.map_or(roles, |(data, _)| data);
         let grains = saltern_states::grains(name.as_str(), &record.facts);
         if target.matches(&Subject { id: name.as_str(), grains: &grains, pillar: &pillar }) {
@@ -52,12 +53,14 @@ async fn take_turn(master: &Master, job: &Arc<Job>) -> Option<Held> {
     if let Some(held) = master.locks.rollout.try_take(job) {
         return Some(held);
     }
-    job.alone("Wait for an earlier job", |step| async move { Ok(master.locks.rollout.take(&step).await) }).await
+    job.alone("Wait for an earlier job", |step| async move { Ok(master.locks.rollout.take(&step).await) })
+        .await
 }
 
 /// A report's failures as an error.
 fn verdict(report: &Report) -> Result<()> {
-    let failures: Vec<_> = report.failures().map(|result| format!("{}: {}", result.id, result.comment.trim_end())).collect();
+    let failures: Vec<_> =
+        report.failures().map(|result| format!("{}: {}", result.id, result.comment.trim_end())).collect();
     if !failures.is_empty() {
         fail!("{}", failures.join("\n"));
     }

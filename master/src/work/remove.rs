@@ -32,7 +32,9 @@ pub fn start(master: &Arc<Master>, user: &str, removal: Removal) -> Result<Arc<J
     if master.ledger.read().node(name)?.0.roles.contains(&Role::Master) {
         refuse!("{name} runs the master, which cannot remove itself");
     }
-    master.start_job(format!("remove {name}"), user, |master, job| async move { remove(&master, &job, &removal).await })
+    master.start_job(format!("remove {name}"), user, |master, job| async move {
+        remove(&master, &job, &removal).await
+    })
 }
 
 async fn remove(master: &Master, job: &Arc<Job>, removal: &Removal) -> Result<()> {
@@ -48,21 +50,33 @@ async fn remove(master: &Master, job: &Arc<Job>, removal: &Removal) -> Result<()
     let mut graph = Graph::halting();
     let mut last = graph.step("Check that the cluster can spare it", |_| check(master, name)).id;
     if let Some(seconds) = removal.drain_seconds {
-        last = graph.step(format!("Drain {name}"), move |step| drain(master, step, name, seconds)).needs([last]).id;
+        last = graph
+            .step(format!("Drain {name}"), move |step| drain(master, step, name, seconds))
+            .needs([last])
+            .id;
     }
     if is_member {
         let dismiss = |step| async move { membership::dismiss(master, &step, name).await };
         last = graph.step(format!("Take {name} out of etcd"), dismiss).needs([last]).id;
     }
-    last = graph.step("Take its roles and shared keys away", |step| strip(master, step, renderer, name)).needs([last]).id;
+    last = graph
+        .step("Take its roles and shared keys away", |step| strip(master, step, renderer, name))
+        .needs([last])
+        .id;
     last = graph.step("Revoke its identity", |step| revoke(master, step, renderer, name)).needs([last]).id;
-    last = graph.step("Delete its Node and free its ranges", |step| forget(master, step, name)).needs([last]).id;
+    last =
+        graph.step("Delete its Node and free its ranges", |step| forget(master, step, name)).needs([last]).id;
     if is_member && !membership::remote_clients(master).is_empty() {
         let repoint = |step| async move { membership::repoint(master, &step, renderer).await };
         graph.step("Tell the API servers of etcd's members", repoint).needs([last]);
     }
     if publishes {
-        graph.step("Publish the API's name", |step| async move { Cluster::new(master, &step).publish_name().await }).needs([last]);
+        graph
+            .step(
+                "Publish the API's name",
+                |step| async move { Cluster::new(master, &step).publish_name().await },
+            )
+            .needs([last]);
     }
     if job.run(graph).await? {
         job.note(format!("{name} is out of the cluster. Run `saltern reset` on the machine to clear it."));
@@ -88,7 +102,8 @@ async fn drain(master: &Master, step: Step, name: &NodeName, seconds: u64) -> Re
     }
     let attempt = || async {
         let kube = Kube::connect(master).await?;
-        let is_ready = kube.get(&nodes::path(name)).await?.is_some_and(|node| nodes::unready(&node).is_none());
+        let is_ready =
+            kube.get(&nodes::path(name)).await?.is_some_and(|node| nodes::unready(&node).is_none());
         // A dead node's pods never confirm that they have stopped. They go with its Node.
         if is_ready { drain::attempt(&kube, name).await } else { Ok(()) }
     };
@@ -109,11 +124,17 @@ async fn strip(master: &Master, step: Step, renderer: &Renderer, name: &NodeName
             return Ok(());
         }
         let had_keys = record.stage == Stage::Leaving || entry.roles.iter().any(|role| *role != Role::Worker);
-        ledger.update_node(name, |entry, record| (entry.roles, record.stage) = (Default::default(), Stage::Leaving))?;
+        ledger.update_node(name, |entry, record| {
+            (entry.roles, record.stage) = (Default::default(), Stage::Leaving)
+        })?;
         had_keys
     };
-    if had_keys && let Err(error) = (Converge { master, step: &step, name }).run(Source::Fresh(renderer)).await {
-        step.job.note(format!("Shared keys may still be on {name}'s disk, so reset or wipe it. The reason: {error}"));
+    if had_keys
+        && let Err(error) = (Converge { master, step: &step, name }).run(Source::Fresh(renderer)).await
+    {
+        step.job.note(format!(
+            "Shared keys may still be on {name}'s disk, so reset or wipe it. The reason: {error}"
+        ));
     }
     Ok(())
 }
@@ -130,7 +151,10 @@ async fn revoke(master: &Master, step: Step, renderer: &Renderer, name: &NodeNam
 
 async fn forget(master: &Master, step: Step, name: &NodeName) -> Result<()> {
     if node::api_exists(&master.ledger.read().inventory) {
-        step.patiently(API_PATIENCE, || async { Kube::connect(master).await?.delete(&nodes::path(name)).await }).await?;
+        step.patiently(API_PATIENCE, || async {
+            Kube::connect(master).await?.delete(&nodes::path(name)).await
+        })
+        .await?;
     }
     master.ledger.write().forget_node(name)
 }
@@ -150,9 +174,11 @@ pub fn rejoin_etcd(master: &Arc<Master>, user: &str, name: NodeName) -> Result<A
             membership::dismiss(master, &step, name).await
         };
         let out = graph.step(format!("Take {name} out of etcd"), dismiss).id;
-        let stop = |step| async move { Converge { master, step: &step, name }.run(Source::Fresh(renderer)).await };
+        let stop =
+            |step| async move { Converge { master, step: &step, name }.run(Source::Fresh(renderer)).await };
         let stopped = graph.step(format!("Stop etcd on {name}"), stop).on(name).needs([out]).id;
-        let admit = |step| async move { membership::admit(Converge { master, step: &step, name }, renderer).await };
+        let admit =
+            |step| async move { membership::admit(Converge { master, step: &step, name }, renderer).await };
         graph.step(format!("Add {name} to etcd"), admit).on(name).needs([stopped]);
         job.run(graph).await.map(drop)
     })

@@ -112,21 +112,30 @@ impl<'a> Order<'a> {
     }
 }
 
-async fn roll_out(master: &Master, job: &Arc<Job>, renderer: &Renderer, names: &[NodeName], rollout: &Rollout) -> Result<()> {
+async fn roll_out(
+    master: &Master,
+    job: &Arc<Job>,
+    renderer: &Renderer,
+    names: &[NodeName],
+    rollout: &Rollout,
+) -> Result<()> {
     let config = master.ledger.read().config.clone();
     let order = Order::of(master, names, &config).await?;
     let mut graph = Graph::default();
     graph.halts = rollout.proposal.is_some();
 
     // Each step of the control plane follows those in `last`.
-    let mut last: Vec<_> = order.ailing.iter().map(|name| add_converge(&mut graph, master, renderer, name, &[])).collect();
+    let mut last: Vec<_> =
+        order.ailing.iter().map(|name| add_converge(&mut graph, master, renderer, name, &[])).collect();
     let mut converged: Vec<_> = order.ailing.iter().copied().zip(last.clone()).collect();
     for &name in &order.sound {
         last = vec![add_converge(&mut graph, master, renderer, name, &last)];
         converged.push((name, last[0]));
     }
     for &name in &order.entering {
-        let admit = move |step| async move { membership::admit(Converge { master, step: &step, name }, renderer).await };
+        let admit = move |step| async move {
+            membership::admit(Converge { master, step: &step, name }, renderer).await
+        };
         let own = converged.iter().filter(|(other, _)| *other == name).map(|(_, step)| *step);
         last = vec![graph.step(format!("Add {name} to etcd"), admit).on(name).needs(own).after(last).id];
     }
@@ -136,7 +145,8 @@ async fn roll_out(master: &Master, job: &Arc<Job>, renderer: &Renderer, names: &
         last = vec![graph.step(repointing, repoint).after(last).id];
     }
     for &name in &order.retiring {
-        let leaves_etcd = !config.roles(name, &master.ledger.read().node(name)?.0.granted).contains(&Role::Etcd);
+        let leaves_etcd =
+            !config.roles(name, &master.ledger.read().node(name)?.0.granted).contains(&Role::Etcd);
         let retire = move |step| async move {
             if leaves_etcd {
                 membership::dismiss(master, &step, name).await?;
@@ -165,7 +175,10 @@ async fn roll_out(master: &Master, job: &Arc<Job>, renderer: &Renderer, names: &
 
     if job.run(graph).await? {
         let mut ledger = master.ledger.write();
-        let joining: Vec<_> = names.iter().filter(|name| ledger.node(name).is_ok_and(|(_, record)| record.stage == Stage::Joining)).collect();
+        let joining: Vec<_> = names
+            .iter()
+            .filter(|name| ledger.node(name).is_ok_and(|(_, record)| record.stage == Stage::Joining))
+            .collect();
         for name in joining {
             ledger.update_node(name, |_, record| record.stage = Stage::Joined)?;
         }
@@ -173,23 +186,40 @@ async fn roll_out(master: &Master, job: &Arc<Job>, renderer: &Renderer, names: &
     Ok(())
 }
 
-async fn preview(master: &Master, job: &Arc<Job>, renderer: &Renderer, names: &[NodeName], config: &Arc<Config>) -> Result<()> {
+async fn preview(
+    master: &Master,
+    job: &Arc<Job>,
+    renderer: &Renderer,
+    names: &[NodeName],
+    config: &Arc<Config>,
+) -> Result<()> {
     let order = Order::of(master, names, config).await?;
     let mut graph = Graph::default();
     // Steps are listed in the order in which the real job would take the nodes.
     for name in [order.ailing, order.sound, order.retiring.clone(), order.workers].concat() {
-        let look = move |step| async move { Converge { master, step: &step, name }.preview(renderer, config).await };
+        let look =
+            move |step| async move { Converge { master, step: &step, name }.preview(renderer, config).await };
         graph.step(format!("Preview {name}"), look).on(name);
     }
     add_cluster_steps(&mut graph, master, renderer, names, Some(config), &[], &[]);
     job.run(graph).await?;
     order.entering.iter().for_each(|name| job.note(format!("{name} would join etcd, first as a learner.")));
-    order.retiring.iter().for_each(|name| job.note(format!("{name} would give up roles, once the others have theirs.")));
+    order
+        .retiring
+        .iter()
+        .for_each(|name| job.note(format!("{name} would give up roles, once the others have theirs.")));
     Ok(())
 }
 
-fn add_converge<'a>(graph: &mut Graph<'a>, master: &'a Master, renderer: &'a Renderer, name: &'a NodeName, after: &[usize]) -> usize {
-    let converge = move |step| async move { Converge { master, step: &step, name }.run(Source::Fresh(renderer)).await };
+fn add_converge<'a>(
+    graph: &mut Graph<'a>,
+    master: &'a Master,
+    renderer: &'a Renderer,
+    name: &'a NodeName,
+    after: &[usize],
+) -> usize {
+    let converge =
+        move |step| async move { Converge { master, step: &step, name }.run(Source::Fresh(renderer)).await };
     graph.step(format!("Converge {name}"), converge).on(name).after(after.iter().copied()).id
 }
 
@@ -203,16 +233,20 @@ fn add_cluster_steps<'a>(
     control_plane: &[usize],
     everyone: &[usize],
 ) {
-    let register = move |step| async move { Cluster { master, step: &step, previewing }.register(names).await };
+    let register =
+        move |step| async move { Cluster { master, step: &step, previewing }.register(names).await };
     graph.step("Check the Node objects", register).after(everyone.iter().copied());
     let state = master.ledger.read();
     if !state.meta.first_node.as_ref().is_some_and(|first| names.contains(first)) {
         return;
     }
-    let apply = move |step| async move { Cluster { master, step: &step, previewing }.apply_objects(renderer, Extent::Everything).await };
+    let apply = move |step| async move {
+        Cluster { master, step: &step, previewing }.apply_objects(renderer, Extent::Everything).await
+    };
     graph.step("Check the cluster's objects", apply).after(control_plane.iter().copied());
     if previewing.unwrap_or(&state.config).api.dns.is_some() {
-        let publish = move |step| async move { Cluster { master, step: &step, previewing }.publish_name().await };
+        let publish =
+            move |step| async move { Cluster { master, step: &step, previewing }.publish_name().await };
         graph.step("Check the API's DNS records", publish).after(control_plane.iter().copied());
     }
 }

@@ -26,7 +26,8 @@ const MAX_CHARACTERS: usize = 300;
 /// Takes a node's account of a drift check or a repair of its own.
 pub fn hear(master: &Arc<Master>, name: &NodeName, run: OwnRun) -> Result<()> {
     let clip = |text: &str| text.chars().filter(|c| !c.is_control()).take(MAX_CHARACTERS).collect::<String>();
-    let pending: Vec<_> = run.report.results.iter().filter(|result| result.outcome == Outcome::Pending).collect();
+    let pending: Vec<_> =
+        run.report.results.iter().filter(|result| result.outcome == Outcome::Pending).collect();
     let condition = match run.report.failures().next() {
         Some(failure) => Condition::Failed(clip(&format!("{}: {}", failure.id, failure.comment))),
         None if pending.is_empty() => Condition::Converged,
@@ -56,9 +57,16 @@ pub async fn run(master: Arc<Master>) {
     let mut tried = BTreeMap::<NodeName, (i64, i64)>::new();
     loop {
         tokio::time::sleep(TICK).await;
-        let due: Vec<_> = master.ledger.read().records.iter().filter_map(|(name, record)| Some((name.clone(), due(record)?))).collect();
+        let due: Vec<_> = master
+            .ledger
+            .read()
+            .records
+            .iter()
+            .filter_map(|(name, record)| Some((name.clone(), due(record)?)))
+            .collect();
         for (name, due) in due {
-            let is_retry = tried.get(&name).is_some_and(|(same, at)| *same == due && at + RETRY_SECONDS > now());
+            let is_retry =
+                tried.get(&name).is_some_and(|(same, at)| *same == due && at + RETRY_SECONDS > now());
             if is_retry || master.agents.get(&name).is_none() {
                 continue;
             }
@@ -72,8 +80,10 @@ pub async fn run(master: Arc<Master>) {
 
 /// The latest of the renewal dates that have passed, among the node's present certificates.
 fn due(record: &Record) -> Option<i64> {
-    let present: BTreeMap<_, _> = record.issued.iter().map(|issued| (issued.profile.as_str(), issued.renew_at)).collect();
-    let passed = present.into_iter().filter(|(profile, renew_at)| *profile != IDENTITY_PROFILE && *renew_at <= now());
+    let present: BTreeMap<_, _> =
+        record.issued.iter().map(|issued| (issued.profile.as_str(), issued.renew_at)).collect();
+    let passed =
+        present.into_iter().filter(|(profile, renew_at)| *profile != IDENTITY_PROFILE && *renew_at <= now());
     passed.map(|(_, renew_at)| renew_at).max().filter(|_| record.stage == Stage::Joined)
 }
 
@@ -82,7 +92,8 @@ fn start(master: &Arc<Master>, verb: &str, name: &NodeName, scope: Scope) -> Res
     let job = master.ensure_job(format!("{verb} {name}"), "the master", |master, job| async move {
         let (master, name) = (&*master, &name);
         let mut graph = Graph::default();
-        let converge = |step| async move { Converge { master, step: &step, name }.run(Source::Released(scope)).await };
+        let converge =
+            |step| async move { Converge { master, step: &step, name }.run(Source::Released(scope)).await };
         graph.step(format!("Converge {name}"), converge).on(name);
         job.run(graph).await.map(drop)
     });

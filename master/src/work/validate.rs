@@ -37,17 +37,24 @@ pub async fn validate(master: &Master) -> Result<Vec<Check>> {
     };
     let of_members = |members: &[status::Member]| match members {
         [] => vec!["there is none".to_owned()],
-        _ => members.iter().filter_map(|member| Some(format!("{}: {}", member.name, member.problem.as_ref()?))).collect(),
+        _ => members
+            .iter()
+            .filter_map(|member| Some(format!("{}: {}", member.name, member.problem.as_ref()?)))
+            .collect(),
     };
     let mut checks = vec![
-        check("Every agent is connected", of_nodes(|node| (!node.connected).then(|| "see `systemctl status saltern-agent` there".into()))),
+        check(
+            "Every agent is connected",
+            of_nodes(|node| (!node.connected).then(|| "see `systemctl status saltern-agent` there".into())),
+        ),
         check("Every node is converged", of_nodes(unconverged)),
         check("Every etcd member is a healthy voter", of_members(&status.etcd)),
         check("Every API server is ready", of_members(&status.api)),
         check("Every Node is Ready", of_nodes(|node| node.not_ready.clone())),
     ];
 
-    let connected: Vec<_> = status.nodes.iter().filter(|node| node.connected).map(|node| node.name.clone()).collect();
+    let connected: Vec<_> =
+        status.nodes.iter().filter(|node| node.connected).map(|node| node.name.clone()).collect();
     if expects_dns(&config) {
         let problems = on_each(&connected, |name| async move { cluster_dns(master, &name).await }).await;
         checks.push(check("Cluster DNS answers every node through its Service", problems));
@@ -63,7 +70,9 @@ pub async fn validate(master: &Master) -> Result<Vec<Check>> {
     if let Some(api_name) = &config.api.name {
         let addresses = &addresses;
         let resolves = |name: NodeName| async move {
-            let found = resolve(master, &name, Order::Resolve { name: api_name.clone(), server: None, ipv6: false }).await?;
+            let found =
+                resolve(master, &name, Order::Resolve { name: api_name.clone(), server: None, ipv6: false })
+                    .await?;
             compare(api_name, found, addresses)
         };
         let mut problems = on_each(&connected, resolves).await;
@@ -88,8 +97,12 @@ pub async fn cluster_dns(master: &Master, name: &NodeName) -> Result<()> {
     let expected = node::nth_address(&config.networks.services[0], 1);
     let question = format!("kubernetes.default.svc.{}", config.kubernetes.cluster_domain);
     let server = Some(SocketAddr::new(node::dns_address(&config), 53));
-    let found = resolve(master, name, Order::Resolve { name: question.clone(), server, ipv6: expected.is_ipv6() }).await;
-    let found = found.map_err(|error| Error::Failed(format!("{error}: see `kubectl -n kube-system describe pods -l k8s-app=kube-dns`")))?;
+    let found =
+        resolve(master, name, Order::Resolve { name: question.clone(), server, ipv6: expected.is_ipv6() })
+            .await;
+    let found = found.map_err(|error| {
+        Error::Failed(format!("{error}: see `kubectl -n kube-system describe pods -l k8s-app=kube-dns`"))
+    })?;
     compare(&question, found, &[expected])
 }
 
@@ -108,18 +121,29 @@ fn compare(name: &str, mut found: Vec<IpAddr>, expected: &[IpAddr]) -> Result<()
     Ok(())
 }
 
-async fn on_each<F: Future<Output = Result<()>>>(names: &[NodeName], check: impl Fn(NodeName) -> F) -> Vec<String> {
+async fn on_each<F: Future<Output = Result<()>>>(
+    names: &[NodeName],
+    check: impl Fn(NodeName) -> F,
+) -> Vec<String> {
     let checks: Vec<_> = names.iter().cloned().map(check).collect();
     let results: Vec<_> = stream::iter(checks).buffered(NODES_AT_ONCE).collect().await;
-    names.iter().zip(results).filter_map(|(name, result)| Some(format!("{name}: {}", result.err()?))).collect()
+    names
+        .iter()
+        .zip(results)
+        .filter_map(|(name, result)| Some(format!("{name}: {}", result.err()?)))
+        .collect()
 }
 
 fn unconverged(node: &status::Node) -> Option<String> {
     match (&node.condition, node.stage) {
-        (_, Stage::Leaving | Stage::Revoked) => Some(format!("half removed: run `saltern node remove {}` again", node.name)),
+        (_, Stage::Leaving | Stage::Revoked) => {
+            Some(format!("half removed: run `saltern node remove {}` again", node.name))
+        }
         (Condition::Failed(reason) | Condition::Waiting(reason), _) => Some(reason.clone()),
         (Condition::Drifted(states), _) => Some(format!("drifted ({}): run highstate", states.join("; "))),
-        (Condition::Unknown, _) | (_, Stage::Joining) => Some("its join has not finished: see `saltern jobs`".into()),
+        (Condition::Unknown, _) | (_, Stage::Joining) => {
+            Some("its join has not finished: see `saltern jobs`".into())
+        }
         (Condition::Converged, Stage::Joined) => None,
     }
 }

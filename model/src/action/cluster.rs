@@ -44,11 +44,32 @@ pub struct Profile {
 impl Profile {
     pub fn client(name: &str, issuer: Issuer, common_name: &str, group: &str) -> Self {
         let (name, common_name, group) = (name.into(), common_name.into(), group.into());
-        Self { name, issuer, common_name, group, dns_names: vec![], addresses: vec![], server: false, client: true }
+        Self {
+            name,
+            issuer,
+            common_name,
+            group,
+            dns_names: vec![],
+            addresses: vec![],
+            server: false,
+            client: true,
+        }
     }
 
-    pub fn server(name: &str, issuer: Issuer, common_name: &str, dns_names: Vec<String>, addresses: Vec<IpAddr>) -> Self {
-        Self { dns_names, addresses, server: true, client: false, ..Self::client(name, issuer, common_name, "") }
+    pub fn server(
+        name: &str,
+        issuer: Issuer,
+        common_name: &str,
+        dns_names: Vec<String>,
+        addresses: Vec<IpAddr>,
+    ) -> Self {
+        Self {
+            dns_names,
+            addresses,
+            server: true,
+            client: false,
+            ..Self::client(name, issuer, common_name, "")
+        }
     }
 }
 

@@ -123,6 +123,7 @@ functions! {
     "pki.certificate" => PkiCertificate(cluster::PkiCertificate),
     "pki.kubeconfig" => PkiKubeconfig(cluster::PkiKubeconfig),
     "etcd.data" => EtcdData(cluster::EtcdData),
+    "port.listening" => PortListening(cluster::PortListening),
     "swap.off" => SwapOff(cluster::SwapOff),
     "network.address" => NetworkAddress(cluster::NetworkAddress),
     "network.routes" => NetworkRoutes(cluster::NetworkRoutes),

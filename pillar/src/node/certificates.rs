@@ -10,7 +10,8 @@ use saltern_model::{
 use super::nth_address;
 use crate::{config::Config, inventory::Entry};
 
-const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), IpAddr::V6(std::net::Ipv6Addr::LOCALHOST)];
+const LOOPBACK: [IpAddr; 2] =
+    [IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), IpAddr::V6(std::net::Ipv6Addr::LOCALHOST)];
 
 pub fn profiles(config: &Config, name: &NodeName, entry: &Entry) -> BTreeMap<String, Profile> {
     use Issuer::{Etcd, FrontProxy, Kubernetes};
@@ -53,7 +54,11 @@ pub fn profiles(config: &Config, name: &NodeName, entry: &Entry) -> BTreeMap<Str
     profiles.into_iter().map(|profile| (profile.name.clone(), profile)).collect()
 }
 
-fn api_names(config: &Config, mut names: Vec<String>, mut addresses: Vec<IpAddr>) -> (Vec<String>, Vec<IpAddr>) {
+fn api_names(
+    config: &Config,
+    mut names: Vec<String>,
+    mut addresses: Vec<IpAddr>,
+) -> (Vec<String>, Vec<IpAddr>) {
     names.extend(["kubernetes", "kubernetes.default", "kubernetes.default.svc"].map(String::from));
     names.push(format!("kubernetes.default.svc.{}", config.kubernetes.cluster_domain));
     names.extend(config.api.name.clone());

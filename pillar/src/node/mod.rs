@@ -46,9 +46,10 @@ pub struct Inputs<'a> {
 impl Pillar {
     pub fn new(inputs: Inputs) -> Self {
         let Inputs { config, inventory, keys, manifest, name, entry, facts } = inputs;
-        let settings = settings(config, name);
+        let settings = config.settings(name);
         let control_plane = entry.roles.contains(&Role::ControlPlane);
-        let families: Vec<_> = config.networks.services.iter().map(|range| Family::of(range.addr())).collect();
+        let families: Vec<_> =
+            config.networks.services.iter().map(|range| Family::of(range.addr())).collect();
         let extra_files = config.kubernetes.extra_files.iter().filter(|_| control_plane);
         let access = [("api", &config.access.api), ("ssh", &config.access.ssh)];
         let reachable = |server: &IpAddr| families.contains(&Family::of(*server));
@@ -95,7 +96,11 @@ impl Pillar {
             bundle: bundle(manifest),
             public: keys.public.clone(),
             certificates: certificates::profiles(config, name, entry),
-            private: if control_plane { Private::ControlPlane(keys.shared.clone()) } else { Private::Nothing {} },
+            private: if control_plane {
+                Private::ControlPlane(keys.shared.clone())
+            } else {
+                Private::Nothing {}
+            },
         }
     }
 
@@ -107,7 +112,8 @@ impl Pillar {
     /// The secrets that this pillar holds. A plan carries its secrets, so it must get no others.
     pub fn secrets(&self, config: &Config) -> Vec<Secret> {
         let text = self.to_value().to_string();
-        let held = |secret: &Secret| text.contains(Value::from(secret.expose()).to_string().trim_matches('"'));
+        let held =
+            |secret: &Secret| text.contains(Value::from(secret.expose()).to_string().trim_matches('"'));
         let mut secrets: Vec<_> = config.secrets().into_iter().filter(held).collect();
         if let Private::ControlPlane(keys) = &self.private {
             secrets.extend([keys.service_account_key.clone(), keys.signing_key.clone()]);
@@ -126,13 +132,9 @@ impl Fleet {
     }
 }
 
-pub fn settings<'a>(config: &'a Config, name: &NodeName) -> &'a NodeSettings {
-    config.nodes.get(name).map_or(&config.node_defaults, |node| &node.settings)
-}
-
 /// What preflight is to check a machine against, before it becomes this node.
 pub fn expectation(config: &Config, name: &NodeName, roles: Roles, manifest: &Manifest) -> Expectation {
-    let dirs = settings(config, name).data_dirs.clone();
+    let dirs = config.settings(name).data_dirs.clone();
     let etcd = roles.contains(&Role::Etcd).then_some(dirs.etcd);
     Expectation {
         roles,
@@ -153,13 +155,14 @@ fn role_key(role: Role) -> String {
 /// The labels that the master keeps on the Node object.
 pub fn labels(config: &Config, name: &NodeName, entry: &Entry) -> BTreeMap<String, String> {
     let roles = entry.roles.iter().filter(|role| **role != Role::Master);
-    roles.map(|role| (role_key(*role), String::new())).chain(settings(config, name).labels.clone()).collect()
+    roles.map(|role| (role_key(*role), String::new())).chain(config.settings(name).labels.clone()).collect()
 }
 
 /// The taints that the master keeps on the Node object. Only a worker takes ordinary pods.
 pub fn taints(config: &Config, name: &NodeName, entry: &Entry) -> Vec<Taint> {
-    let mut taints = settings(config, name).taints.clone();
-    let reserved = Taint { key: role_key(Role::ControlPlane), value: String::new(), effect: "NoSchedule".into() };
+    let mut taints = config.settings(name).taints.clone();
+    let reserved =
+        Taint { key: role_key(Role::ControlPlane), value: String::new(), effect: "NoSchedule".into() };
     let is_given = taints.iter().any(|taint| taint.key == reserved.key && taint.effect == reserved.effect);
     if !entry.roles.contains(&Role::Worker) && !is_given {
         taints.push(reserved);
@@ -200,7 +203,10 @@ pub fn serves_api(inventory: &Inventory, entry: &Entry) -> bool {
 /// An API server beside an etcd member uses that one alone, so that joins elsewhere do not restart it.
 fn etcd_servers(inventory: &Inventory, entry: &Entry) -> Vec<String> {
     if entry.roles.contains(&Role::Etcd) {
-        return votes(entry).then(|| format!("https://127.0.0.1:{}", ports::ETCD_CLIENT)).into_iter().collect();
+        return votes(entry)
+            .then(|| format!("https://127.0.0.1:{}", ports::ETCD_CLIENT))
+            .into_iter()
+            .collect();
     }
     let voters = inventory.nodes.values().filter(|other| votes(other) && other.roles.contains(&Role::Etcd));
     voters.filter_map(|voter| url(voter, ports::ETCD_CLIENT)).collect()
@@ -229,7 +235,10 @@ fn etcd(name: &NodeName, entry: &Entry) -> Etcd {
 fn components(config: &Config, settings: &NodeSettings, entry: &Entry) -> BTreeMap<&'static str, Component> {
     let kubernetes = &config.kubernetes;
     let control_plane = entry.roles.contains(&Role::ControlPlane);
-    let kubelet = config::Component { extra_args: settings.kubelet_args.clone(), config: settings.kubelet_config.clone() };
+    let kubelet = config::Component {
+        extra_args: settings.kubelet_args.clone(),
+        config: settings.kubelet_config.clone(),
+    };
     let containerd = config::Component { config: settings.containerd_config.clone(), ..Default::default() };
     let all = [
         ("etcd", entry.roles.contains(&Role::Etcd), &kubernetes.etcd),
@@ -244,7 +253,10 @@ fn components(config: &Config, settings: &NodeSettings, entry: &Entry) -> BTreeM
     all.into_iter()
         .map(|(unit, enabled, given)| {
             let given = if enabled { given } else { &unset };
-            (unit, Component { enabled, args: given.extra_args.clone(), config: Overrides::new(&given.config) })
+            (
+                unit,
+                Component { enabled, args: given.extra_args.clone(), config: Overrides::new(&given.config) },
+            )
         })
         .collect()
 }
@@ -270,7 +282,10 @@ impl Overrides {
 fn audit(audit: &config::Audit) -> Audit {
     Audit {
         enabled: true,
-        policy: Overrides::new(&audit.policy.as_ref().and_then(Value::as_object).cloned().unwrap_or_default()).set,
+        policy: Overrides::new(
+            &audit.policy.as_ref().and_then(Value::as_object).cloned().unwrap_or_default(),
+        )
+        .set,
         max_age_days: audit.max_age_days,
         max_size_mib: audit.max_size_mib,
         max_backups: audit.max_backups,

@@ -20,7 +20,10 @@ pub fn keys() -> Keys {
         shared: SharedKeys {
             service_account_key: Secret::new("<the service account key>"),
             signing_key: Secret::new("<the CSR API's key>"),
-            encryption_keys: vec![EncryptionKey { name: "key1".into(), secret: Secret::new("<the encryption key>") }],
+            encryption_keys: vec![EncryptionKey {
+                name: "key1".into(),
+                secret: Secret::new("<the encryption key>"),
+            }],
         },
     }
 }
@@ -47,7 +50,9 @@ pub fn facts() -> Facts {
     let unknown = || "<unknown>".to_owned();
     let mut facts = Facts { ipv6: true, ..Facts::default() };
     let Facts { hostname, fqdn, machine_id, arch, kernel_release, os, .. } = &mut facts;
-    for fact in [hostname, fqdn, machine_id, arch, kernel_release, &mut os.id, &mut os.name, &mut os.version_id] {
+    for fact in
+        [hostname, fqdn, machine_id, arch, kernel_release, &mut os.id, &mut os.name, &mut os.version_id]
+    {
         *fact = unknown();
     }
     facts

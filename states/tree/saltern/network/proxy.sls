@@ -6,7 +6,7 @@ ordering: requisites
 
 The proxy knows the API servers:
   network.backends:
-    - name: /etc/saltern/api-servers.json
+    - name: /etc/saltern/api-servers
     - require:
       - file: /etc/saltern
 
@@ -22,7 +22,7 @@ saltern-proxy is configured:
     - name: /etc/saltern/proxy.json
     - serializer: json
     - dataset:
-        backends: /etc/saltern/api-servers.json
+        backends: /etc/saltern/api-servers
         ca: /etc/kubernetes/pki/ca.crt
         {%- if holds_vip %}
         vip:

@@ -18,6 +18,8 @@ root: {{ s.node.data_dirs.containerd | json }}
 plugins:
   io.containerd.grpc.v1.cri:
     sandbox_image: {{ s.bundle.images.pause.reference | json }}
+    # No pod is to be safer from the OOM killer than containerd, which also suits hosts that forbid it.
+    restrict_oom_score_adj: true
     cni: {bin_dir: /opt/cni/bin, conf_dir: /etc/cni/net.d}
     registry: {config_path: /etc/containerd/certs.d}
     containerd:

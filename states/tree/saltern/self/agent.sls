@@ -6,11 +6,11 @@ ordering: requisites
 
 {{ running('saltern-agent') }}
 
-The agent knows when to look for drift:
+The agent has its settings:
   file.serialize:
-    - name: /etc/saltern/drift.json
+    - name: /etc/saltern/agent.json
     - serializer: json
-    - dataset: {{ s.drift | json }}
+    - dataset: {{ {'drift': s.drift, 'data_dirs': s.node.data_dirs} | json }}
     - user: root
     - mode: '0644'
     - require:

@@ -1,0 +1,95 @@
+//! What the agent does with its kept plan when no job asks: keep the network, and look for drift.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use saltern_wire::protocol::Scope;
+use serde::Deserialize;
+
+use super::{Daemon, blocking, jittered};
+use crate::{
+    executor::Options,
+    home::Kept,
+    host::{NoMaster, Supplier},
+    node::{self, Turn},
+    supplier::FromMaster,
+};
+
+const RETRY: Duration = Duration::from_secs(5);
+/// Used until a plan has written the settings, or if they are damaged.
+const DEFAULT_INTERVAL_SECONDS: u64 = 600;
+
+/// What the built-in states tell the agent about its own node.
+#[derive(Deserialize)]
+pub struct Settings {
+    drift: Drift,
+    pub data_dirs: DataDirs,
+}
+
+#[derive(Deserialize)]
+struct Drift {
+    interval_seconds: u64,
+    repair: bool,
+}
+
+#[derive(Deserialize)]
+pub struct DataDirs {
+    pub containerd: PathBuf,
+    pub kubelet: PathBuf,
+}
+
+impl Settings {
+    pub fn read(path: &Path) -> Option<Self> {
+        serde_json::from_slice(&fs::read(path).ok()?).ok()
+    }
+}
+
+impl Daemon {
+    /// Restores routes and rules at start, with or without a master, and again whenever a peer changes.
+    pub(super) async fn follow_peers(&self) {
+        loop {
+            let home = self.home.clone();
+            let followed = blocking(move || {
+                let turn = Turn::take(&home)?;
+                let Some(Kept { plan, .. }) = home.read()? else { return Ok(true) };
+                let options = Options { only: Some(node::follows_peers), ..Options::default() };
+                let report = turn.run(&plan, Some(Arc::new(NoMaster)), &options, &|_| {});
+                report.failures().for_each(|result| tracing::warn!("{}: {}", result.id, result.comment));
+                Ok(report.succeeded())
+            });
+            if followed.await.inspect_err(|failure| tracing::warn!("{failure}")) == Ok(true) {
+                self.peers_changed.notified().await;
+            } else {
+                let _ = tokio::time::timeout(RETRY, self.peers_changed.notified()).await;
+            }
+        }
+    }
+
+    pub(super) async fn watch_for_drift(&self) {
+        loop {
+            let default = Drift { interval_seconds: DEFAULT_INTERVAL_SECONDS, repair: false };
+            let drift = Settings::read(&self.settings_file).map_or(default, |settings| settings.drift);
+            let pause = jittered(Duration::from_secs(drift.interval_seconds.max(1)));
+            if tokio::time::timeout(pause, self.job_ran.notified()).await.is_ok() {
+                continue;
+            }
+            let supplier = drift.repair.then(|| match self.connection.borrow().clone() {
+                Some(connection) => Arc::new(FromMaster::new(connection)) as Arc<dyn Supplier>,
+                None => Arc::new(NoMaster),
+            });
+            let home = self.home.clone();
+            // Only the master can tell whether the control plane can spare a unit of this node.
+            let options = Options { spare_gated: true, ..node::options(Scope::Everything) };
+            match blocking(move || Turn::take(&home)?.run_kept(supplier, &options)).await {
+                Ok(report) => report.notable().results.iter().for_each(|result| {
+                    tracing::info!(outcome = ?result.outcome, "drift: {}", result.id);
+                }),
+                Err(failure) => tracing::warn!("{failure}"),
+            }
+        }
+    }
+}

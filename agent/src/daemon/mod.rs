@@ -1,0 +1,175 @@
+//! `saltern agent`: stays connected to the master, takes its orders, and minds the node meanwhile.
+
+mod minding;
+mod orders;
+mod resolve;
+
+use std::{
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+pub use minding::{DataDirs, Settings};
+use quinn::Connection;
+use saltern_model::Peers;
+use saltern_wire::{
+    certificate::Certificate,
+    frame,
+    protocol::{IDENTITY_PROFILE, OwnRun, PeerUpdate, Request},
+    quic,
+};
+use tokio::sync::{Notify, watch};
+
+use crate::{
+    enroll, facts,
+    home::{Enrollment, Home, Kept},
+    resource::{Context, Failure, Result},
+};
+
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LONGEST_RETRY: Duration = Duration::from_secs(4);
+/// How often the outbox and the identity's age are looked at.
+const ERRANDS: Duration = Duration::from_secs(2);
+
+pub struct Daemon {
+    home: Home,
+    /// Written by the built-in states.
+    settings_file: PathBuf,
+    /// While there is one.
+    connection: watch::Sender<Option<Connection>>,
+    /// The table of peers that is on disk, by this connection's numbering.
+    peers_serial: watch::Sender<Option<u64>>,
+    peers_changed: Notify,
+    /// A job has run, which may have changed the settings.
+    job_ran: Notify,
+}
+
+impl Daemon {
+    pub fn new(home: Home, settings_file: PathBuf) -> Result<Arc<Self>> {
+        enroll::identity(&home)?;
+        let (connection, peers_serial) = (watch::Sender::new(None), watch::Sender::new(None));
+        Ok(Arc::new(Self {
+            home,
+            settings_file,
+            connection,
+            peers_serial,
+            peers_changed: Notify::new(),
+            job_ran: Notify::new(),
+        }))
+    }
+
+    /// Never returns.
+    pub async fn run(self: Arc<Self>) {
+        tokio::join!(self.stay_connected(), self.follow_peers(), self.watch_for_drift());
+    }
+
+    /// Tells the master that this agent is going, so that no job waits for it.
+    pub fn hang_up(&self) {
+        if let Some(connection) = self.connection.send_replace(None) {
+            connection.close(0u32.into(), b"the agent is stopping");
+        }
+    }
+
+    async fn stay_connected(self: &Arc<Self>) {
+        let (mut pause, mut last_complaint) = (FIRST_RETRY, None);
+        loop {
+            let began = Instant::now();
+            let Err(failure) = self.session().await;
+            self.hang_up();
+            self.peers_serial.send_replace(None);
+            if last_complaint.as_ref() != Some(&failure) {
+                tracing::warn!("{failure}");
+            }
+            last_complaint = Some(failure);
+            pause = if began.elapsed() > LONGEST_RETRY * 2 {
+                FIRST_RETRY
+            } else {
+                (pause * 2).min(LONGEST_RETRY)
+            };
+            tokio::time::sleep(jittered(pause)).await;
+        }
+    }
+
+    async fn session(self: &Arc<Self>) -> Result<std::convert::Infallible> {
+        let connection = enroll::connect(&self.home).await?;
+        self.connection.send_replace(Some(connection.clone()));
+        let kept = self.home.read::<Kept>().ok().flatten().map(|kept| kept.generation);
+        let hello = Request::Hello {
+            facts: blocking(|| Ok(facts::gather())).await?,
+            version: env!("CARGO_PKG_VERSION").into(),
+            kept,
+        };
+        let mut updates = quic::open(&connection, &hello).await?;
+        let hear_of_peers = async {
+            let mut peers = Peers::new();
+            loop {
+                let update: PeerUpdate = frame::read_reply(&mut updates).await?;
+                if update.whole {
+                    tracing::info!("connected to the master at {}", connection.remote_address());
+                    peers.clear();
+                }
+                peers.extend(update.changed);
+                peers.retain(|name, _| !update.removed.contains(name));
+                self.home.write(&peers)?;
+                self.peers_serial.send_replace(Some(update.serial));
+                self.peers_changed.notify_one();
+            }
+        };
+        let take_orders = async {
+            loop {
+                let (send, receive) = connection.accept_bi().await.map_err(saltern_wire::Error::lost)?;
+                tokio::spawn(self.clone().obey(connection.clone(), send, receive));
+            }
+        };
+        let run_errands = async {
+            loop {
+                tokio::time::sleep(ERRANDS).await;
+                if let Err(failure) =
+                    self.deliver(&connection).await.and(self.renew_identity(&connection).await)
+                {
+                    tracing::warn!("{failure}");
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            ended = hear_of_peers => ended,
+            ended = take_orders => ended,
+            ended = run_errands => ended,
+        }
+    }
+
+    /// A report leaves the outbox only once the master has acknowledged it.
+    async fn deliver(&self, connection: &Connection) -> Result<()> {
+        let read = || self.home.read::<Vec<OwnRun>>().ok().flatten().unwrap_or_default();
+        let waiting = read();
+        for run in &waiting {
+            quic::ask::<()>(connection, &Request::Tell(run.clone())).await?;
+        }
+        if waiting.is_empty() {
+            return Ok(());
+        }
+        self.home.write(&read().into_iter().filter(|run| !waiting.contains(run)).collect::<Vec<_>>())
+    }
+
+    async fn renew_identity(&self, connection: &Connection) -> Result<()> {
+        let (enrollment, _) = enroll::identity(&self.home)?;
+        let held = Certificate::from_pem(enrollment.certificate.as_bytes());
+        let Some(due) = held.filter(|held| held.is_due(saltern_wire::now())) else { return Ok(()) };
+        let request = Request::Sign { profile: IDENTITY_PROFILE.into(), public_key: due.public_key };
+        self.home.write(&Enrollment { certificate: quic::ask(connection, &request).await?, ..enrollment })
+    }
+}
+
+/// Between three and five quarters of `pause`, so that a fleet does not act in step.
+fn jittered(pause: Duration) -> Duration {
+    let [random] = saltern_wire::random();
+    pause.mul_f64(0.75 + f64::from(random) / 512.0)
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> std::result::Result<T, Failure> {
+    tokio::task::spawn_blocking(work).await.context("finish a task")?
+}

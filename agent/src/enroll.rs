@@ -1,0 +1,92 @@
+//! This machine's side of enrollment, and connecting once it is enrolled.
+
+use std::net::SocketAddr;
+
+use quinn::Connection;
+use rcgen::{KeyPair, PublicKeyData};
+use saltern_model::{Digest, Facts, NodeName, Secret};
+use saltern_wire::{
+    protocol::{Admission, Application, Proof, Request},
+    quic::{self, Credentials},
+};
+
+use crate::{
+    home::{Enrollment, Home, Key},
+    resource::{Context, Failure, Result},
+};
+
+/// A machine that wants to join, and the master that it asks.
+pub struct Candidate {
+    home: Home,
+    key: KeyPair,
+    pub masters: Vec<SocketAddr>,
+    pub ca: Digest,
+    pub proof: Option<Proof>,
+    pub name: Option<NodeName>,
+}
+
+impl Candidate {
+    /// Uses the key of an earlier attempt, if there was one. It writes nothing.
+    pub fn new(home: Home, masters: Vec<SocketAddr>, ca: Digest) -> Result<Self> {
+        let key = match home.read::<Key>()? {
+            Some(key) => KeyPair::from_pem(key.pem.expose()).context("read this machine's key")?,
+            None => KeyPair::generate().context("make a key")?,
+        };
+        Ok(Self { home, key, masters, ca, proof: None, name: None })
+    }
+
+    /// What an operator compares before accepting this machine.
+    pub fn fingerprint(&self) -> Digest {
+        Digest::of(self.key.subject_public_key_info())
+    }
+
+    /// Asks what this machine would be. Nothing changes, here or on the master.
+    pub async fn inquire(&self, facts: &Facts) -> Result<Admission> {
+        self.ask(facts, true).await
+    }
+
+    /// Asks to be enrolled, and keeps the identity if it is granted.
+    pub async fn apply(&self, facts: &Facts) -> Result<Admission> {
+        self.home.write(&Key { pem: Secret::new(self.key.serialize_pem()) })?;
+        let admission = self.ask(facts, false).await?;
+        if let Admission::Granted { name, certificate } = &admission {
+            let (name, certificate) = (name.clone(), certificate.clone());
+            self.home.write(&Enrollment { name, certificate, ca: self.ca, masters: self.masters.clone() })?;
+        }
+        Ok(admission)
+    }
+
+    async fn ask(&self, facts: &Facts, trial: bool) -> Result<Admission> {
+        let connection = quic::connect(&self.masters, self.ca, None).await?;
+        let application = Application {
+            proof: self.proof.clone(),
+            name: self.name.clone(),
+            facts: facts.clone(),
+            public_key: self.key.subject_public_key_info(),
+            clock: saltern_wire::now(),
+            trial,
+        };
+        let answer = quic::ask(&connection, &Request::Enroll(application)).await;
+        connection.close(0u32.into(), b"");
+        Ok(answer?)
+    }
+}
+
+/// Connects as the node that this machine is.
+pub async fn connect(home: &Home) -> Result<Connection> {
+    let (enrollment, key) = identity(home)?;
+    let credentials = Credentials { chain: &enrollment.certificate, key: key.pem.expose() };
+    Ok(quic::connect(&enrollment.masters, enrollment.ca, Some(credentials)).await?)
+}
+
+pub fn identity(home: &Home) -> Result<(Enrollment, Key)> {
+    let missing =
+        || Failure::Failed("this machine is not enrolled: run `saltern join`, or bootstrap.sh".into());
+    home.read()?.zip(home.read()?).ok_or_else(missing)
+}
+
+impl From<saltern_wire::Error> for Failure {
+    fn from(error: saltern_wire::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}

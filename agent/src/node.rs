@@ -1,0 +1,118 @@
+//! Running plans as an enrolled node: for a job, on the drift timer, or by `saltern call`.
+
+use std::sync::Arc;
+
+use saltern_model::{Generation, Peers, Plan, Report, State, report::Progress};
+use saltern_wire::protocol::{OwnRun, Scope};
+
+use crate::{
+    blobs, enroll,
+    executor::{self, Options},
+    home::{Home, Kept},
+    host::{Hands, Host, Supplier},
+    resource::{Failure, Result},
+};
+
+/// How many undelivered reports are kept. The oldest go first.
+const OUTBOX: usize = 20;
+
+pub fn options(scope: Scope) -> Options {
+    match scope {
+        Scope::Everything => Options { prune: true, ..Options::default() },
+        Scope::Certificates => Options { only: Some(|state| state.module == "pki"), ..Options::default() },
+    }
+}
+
+/// The states that follow the table of peers.
+pub fn follows_peers(state: &State) -> bool {
+    state.module == "network" && state.function != "address"
+}
+
+/// The sole right to run a plan on this node. All its methods block.
+pub struct Turn {
+    home: Home,
+    host: Host,
+    _lock: std::fs::File,
+}
+
+impl Turn {
+    pub fn take(home: &Home) -> Result<Self> {
+        let name = enroll::identity(home)?.0.name;
+        let lock = home.lock()?;
+        let peers = Arc::new(home.read::<Peers>()?.unwrap_or_default());
+        Ok(Self {
+            home: home.clone(),
+            host: Host { state_dir: home.0.clone(), node: Some(name), peers },
+            _lock: lock,
+        })
+    }
+
+    /// Keeps a released plan, unless a later one has been kept.
+    pub fn keep(&self, kept: &Kept) -> Result<()> {
+        let held = self.home.read::<Kept>().ok().flatten().map(|held| held.generation);
+        if let Some(held) = held.filter(|held| *held > kept.generation) {
+            return Err(Failure::Failed(format!(
+                "this node has plan {held}, and refuses the older plan {}: the master's store has gone back in time",
+                kept.generation
+            )));
+        }
+        self.home.write(kept)
+    }
+
+    /// Without a supplier it is a preview.
+    pub fn run(
+        &self,
+        plan: &Plan,
+        supplier: Option<Arc<dyn Supplier>>,
+        options: &Options,
+        progress: &(dyn Fn(Progress) + Sync),
+    ) -> Report {
+        let hands = supplier.map(|supplier| Hands { supplier });
+        let report = executor::run(plan, &self.host, hands.as_ref(), options, progress);
+        if let Some(hands) = hands.filter(|_| options.prune && report.succeeded())
+            && let Err(failure) = blobs::sweep(&self.host, &hands, plan)
+        {
+            tracing::warn!("{failure}");
+        }
+        report
+    }
+
+    /// Runs the kept plan, and leaves word of it for the master.
+    pub fn run_kept(&self, supplier: Option<Arc<dyn Supplier>>, options: &Options) -> Result<Report> {
+        let Some(Kept { generation, plan }) = self.home.read()? else {
+            return Err(Failure::Failed("this node has no plan yet: run highstate on the master".into()));
+        };
+        let preview = supplier.is_none();
+        let report = self.run(&plan, supplier, options, &|_| {});
+        post(&self.home, generation, preview, &report)?;
+        Ok(report)
+    }
+}
+
+/// Puts a report in the outbox, where it waits until the master has it.
+pub fn post(home: &Home, generation: Generation, preview: bool, report: &Report) -> Result<()> {
+    let mut outbox: Vec<OwnRun> = home.read().ok().flatten().unwrap_or_default();
+    // Only the latest drift check says anything.
+    outbox.retain(|run| !run.preview);
+    outbox.push(OwnRun { generation, at: saltern_wire::now(), preview, report: report.notable() });
+    home.write(&outbox.split_off(outbox.len().saturating_sub(OUTBOX)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stale_plan_is_refused_but_a_higher_epoch_wins() {
+        let directory = tempfile::tempdir().unwrap();
+        let home = Home(directory.path().into());
+        let host = Host { state_dir: home.0.clone(), node: None, peers: Arc::default() };
+        let turn = Turn { _lock: home.lock().unwrap(), home, host };
+        let keep = |epoch, serial| {
+            turn.keep(&Kept { generation: Generation { epoch, serial }, plan: Plan::default() })
+        };
+        assert!(keep(0, 5).is_ok() && keep(0, 5).is_ok());
+        assert!(keep(0, 4).unwrap_err().to_string().contains("older plan"));
+        assert!(keep(1, 1).is_ok());
+    }
+}

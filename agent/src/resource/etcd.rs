@@ -1,0 +1,132 @@
+//! etcd's data directory. Data is never deleted, and an empty directory never stands in for a lost one.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use saltern_model::{
+    Changes,
+    action::cluster::{EtcdData, EtcdPhase},
+};
+
+use super::{Context, Failure, Resource, Result, change, file::attributes::Attributes};
+use crate::host::{Access, Hands, Host};
+
+/// Says which membership the data beside it belongs to.
+const MARKER: &str = "saltern-member";
+
+struct Directory<'a>(&'a EtcdData);
+
+impl Directory<'_> {
+    fn path(&self, name: &str) -> PathBuf {
+        Path::new(&self.0.name).join(name)
+    }
+
+    fn has_data(&self) -> bool {
+        below(&self.path("member/wal"))
+            .iter()
+            .any(|path| path.extension().is_some_and(|extension| extension == "wal"))
+    }
+
+    fn is_marked(&self) -> bool {
+        fs::read_to_string(self.path(MARKER)).is_ok_and(|marker| marker.trim() == self.0.membership)
+    }
+
+    /// What an earlier membership left, which a learner must not start from.
+    fn is_stale(&self) -> bool {
+        self.0.phase == EtcdPhase::Learner && !self.is_marked() && self.path("member").exists()
+    }
+
+    fn owner(&self, mode: Option<u32>) -> Attributes<'_> {
+        Attributes { user: Some(&self.0.user), group: None, mode }
+    }
+
+    fn misowned(&self) -> Vec<PathBuf> {
+        let is_wrong = |path: &PathBuf| {
+            fs::symlink_metadata(path)
+                .is_ok_and(|found| !self.owner(None).differences(Some(&found)).is_empty())
+        };
+        below(&self.path("member")).into_iter().filter(is_wrong).collect()
+    }
+
+    /// Within the directory, which may be a mount point.
+    fn move_aside(&self) -> Result<Changes> {
+        let aside = self.path(&format!("member.former-{}", saltern_wire::now()));
+        fs::rename(self.path("member"), &aside)
+            .context(format_args!("move the data to {}", aside.display()))?;
+        Ok(change("data", format!("moved to {}", aside.display())))
+    }
+}
+
+/// A path and all that is under it.
+fn below(path: &Path) -> Vec<PathBuf> {
+    let children = fs::read_dir(path).into_iter().flatten().flatten();
+    let descend = |child: fs::DirEntry| {
+        if child.file_type().is_ok_and(|kind| kind.is_dir()) {
+            below(&child.path())
+        } else {
+            vec![child.path()]
+        }
+    };
+    [path.to_owned()].into_iter().chain(children.flat_map(descend)).collect()
+}
+
+impl Resource for EtcdData {
+    fn observe(&self, host: &Host) -> Result<Changes> {
+        let (directory, name) = (Directory(self), &self.name);
+        if self.phase == EtcdPhase::Voter && !directory.has_data() {
+            let node = host.node.as_ref().map_or("NODE", |node| node.as_str());
+            return Err(Failure::Failed(format!(
+                "etcd's data is gone from {name}, and saltern will not start an empty member in its place. If a disk \
+                 is not mounted, mount it. If the other members have a quorum, run `saltern node rejoin {node}` on the \
+                 master. Otherwise restore a snapshot"
+            )));
+        }
+        if self.phase == EtcdPhase::Founder && directory.has_data() && !directory.is_marked() {
+            return Err(Failure::Failed(format!(
+                "{name} holds the data of another etcd: move it away, or set dataDirs.etcd"
+            )));
+        }
+        let mut changes = directory.owner(Some(0o700)).differences(fs::metadata(name).ok().as_ref());
+        if directory.is_stale() {
+            changes.extend(change("data", "an earlier membership's, to be moved aside"));
+        } else if !directory.misowned().is_empty() {
+            changes.extend(change("files", format!("given to {}", self.user)));
+        }
+        if self.phase != EtcdPhase::Outside && !directory.is_marked() {
+            changes.extend(change("membership", self.membership.as_str()));
+        }
+        Ok(changes)
+    }
+
+    fn apply(&self, _: &Host, hands: &Hands, mut found: Changes) -> Result<Changes> {
+        let directory = Directory(self);
+        hands.make_dirs(Path::new(&self.name))?;
+        directory
+            .owner(Some(0o700))
+            .enforce(&fs::canonicalize(&self.name).context("find etcd's directory")?)?;
+        if directory.is_stale() {
+            found.extend(directory.move_aside()?);
+        }
+        directory.misowned().iter().try_for_each(|path| directory.owner(None).enforce(path))?;
+        if self.phase != EtcdPhase::Outside && !directory.is_marked() {
+            hands.write(
+                &directory.path(MARKER),
+                format!("{}\n", self.membership).as_bytes(),
+                Access::mode(0o644),
+            )?;
+        }
+        Ok(found)
+    }
+
+    fn remove(&self, _: &Host, _: &Hands) -> Result<Changes> {
+        let directory = Directory(self);
+        // Without a marker, whatever is there was never saltern's.
+        let is_ours = directory.path(MARKER).exists() && directory.path("member").exists();
+        let changes = if is_ours { directory.move_aside()? } else { Changes::new() };
+        let _ = fs::remove_file(directory.path(MARKER));
+        let _ = fs::remove_dir(&self.name);
+        Ok(changes)
+    }
+}

@@ -1,0 +1,196 @@
+//! The first node, from nothing to a working cluster. Each step looks before it acts,
+//! so the whole is finished by running it again.
+
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+    time::Instant,
+};
+
+use anyhow::{Result, bail};
+use saltern_agent::{enroll::Candidate, facts, home::Enrollment};
+use saltern_bundle::Bundle;
+use saltern_master::admin::{About, Request, Rollout};
+use saltern_model::{Facts, NodeName, Role};
+use saltern_pillar::{config::Config, inventory::Inventory, node, place};
+use saltern_wire::Token;
+
+use super::{bundle, join};
+use crate::{
+    admin,
+    config_file::ConfigFile,
+    display::{job, progress::step},
+    install,
+    output::{self, remark, say, usage},
+    paths,
+    preflight::Preflight,
+};
+
+const BUNDLE_FILE: &str = "saltern-bundle.tar";
+const SHARED_DIR: &str = "/usr/local/share/saltern";
+
+/// Makes this host the first node of a cluster; bootstrap.sh runs this
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  sudo saltern bootstrap --config cluster.yaml --bundle saltern-bundle.tar"
+)]
+pub struct Args {
+    /// The cluster's description [default: /etc/saltern/cluster.yaml if it exists]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The binaries and images [default: saltern-bundle.tar beside this program or in /usr/local/share/saltern, else one is built]
+    #[arg(long, value_name = "FILE")]
+    bundle: Option<PathBuf>,
+    /// This node's name [default: the hostname]
+    #[arg(long)]
+    name: Option<NodeName>,
+    #[command(flatten)]
+    preflight: Preflight,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let file = ConfigFile::read(args.config.as_deref())?.unwrap_or_else(ConfigFile::defaults);
+    let config = file.parse()?;
+    install::require_root()?;
+    admin::block_on(bootstrap(&args, &file, &config))
+}
+
+async fn bootstrap(args: &Args, file: &ConfigFile, config: &Config) -> Result<ExitCode> {
+    let began = Instant::now();
+    let (facts, home) = (facts::gather(), paths::agent_home());
+    let enrolled = home.read::<Enrollment>()?;
+    let has_store = saltern_master::store_path(Path::new(paths::MASTER_STATE)).exists();
+    if enrolled.is_some() && !has_store {
+        bail!(
+            "this host is a node of a cluster whose master's store is not in {}, and new keys would not fit that \
+             cluster: put the store back, or run `saltern reset` to start afresh",
+            paths::MASTER_STATE
+        );
+    }
+    let name = choose_name(args.name.clone().or(enrolled.map(|enrolled| enrolled.name)), config, &facts)?;
+
+    let bundle = step("Find the bundle", async { find_bundle(args.bundle.as_deref(), config) }).await?;
+    step("Check this host", async { check(args, config, &name, &facts, &bundle, has_store) }).await?;
+    let has_new_binary = step("Start the master", async {
+        let has_new_binary = install::binary()?;
+        if !has_store {
+            saltern_master::initialize(Path::new(paths::MASTER_STATE))?;
+        }
+        install::MASTER.start(has_new_binary).map(|()| has_new_binary)
+    })
+    .await?;
+    let about: About = admin::ask(Request::About).await?;
+    let proposal = file.proposal(Some(bundle.path()))?;
+    let found =
+        Request::Found { proposal: proposal.clone(), name: name.clone(), facts: Box::new(facts.clone()) };
+    let token: Token =
+        step("Give it the config and the bundle", admin::ask::<String>(found)).await?.parse()?;
+    step(&format!("Enroll {name}"), async {
+        let mut candidate = Candidate::new(home, token.masters.clone(), token.ca)?;
+        candidate.proof = Some(token.proof());
+        candidate.apply(&facts).await?;
+        install::AGENT.start(has_new_binary)
+    })
+    .await?;
+
+    if about.bootstrapped && about.config.as_ref() != Some(&file.text) {
+        let rollout = Rollout { target: "*".into(), batch: None, preview: false, proposal: Some(proposal) };
+        if !job::follow(admin::job(Request::Rollout(rollout)).await?, false).await?.succeeded {
+            return Ok(ExitCode::FAILURE);
+        }
+    }
+    file.install()?;
+    let succeeded = join::follow().await?;
+    if succeeded {
+        farewell(config, &name, began);
+    } else {
+        remark("\nMend the cause above, then run bootstrap again: it goes on from here, with the same keys.");
+    }
+    Ok(output::exit(succeeded))
+}
+
+/// The hostname, or the name under which the config lists this host: its short or full name, or its address.
+fn choose_name(given: Option<NodeName>, config: &Config, facts: &Facts) -> Result<NodeName> {
+    let short = facts.hostname.split('.').next().unwrap_or_default();
+    let by_name = [&facts.hostname, &facts.fqdn, short].into_iter().filter_map(|name| name.parse().ok());
+    let by_address = config
+        .nodes
+        .iter()
+        .filter(|(_, node)| node.addresses.iter().any(|address| facts.interface_with(*address).is_some()));
+    let listed = by_name
+        .filter(|name| config.nodes.contains_key(name))
+        .chain(by_address.map(|(name, _)| name.clone()))
+        .next();
+    match given.or(listed) {
+        Some(name) => Ok(name),
+        None => facts.hostname.parse().map_err(|error| {
+            usage(format_args!("the hostname cannot be the node's name: {error}. Choose one with --name"))
+        }),
+    }
+}
+
+fn find_bundle(given: Option<&Path>, config: &Config) -> Result<Bundle> {
+    let shared = Path::new(SHARED_DIR).join(BUNDLE_FILE);
+    let beside = std::env::current_exe()?.with_file_name(BUNDLE_FILE);
+    let path = given.unwrap_or(if beside.exists() { &beside } else { &shared });
+    if given.is_none() && !path.exists() {
+        std::fs::create_dir_all(SHARED_DIR)?;
+        bundle::build_default(config, path)?;
+    }
+    Ok(Bundle::open(path)?)
+}
+
+fn check(
+    args: &Args,
+    config: &Config,
+    name: &NodeName,
+    facts: &Facts,
+    bundle: &Bundle,
+    has_begun: bool,
+) -> Result<()> {
+    let manifest = bundle.manifest();
+    if manifest.arch != facts.arch {
+        bail!(
+            "the bundle is for {}, and this host is {1}: build one with `--arch {1}`",
+            manifest.arch,
+            facts.arch
+        );
+    }
+    if !config.kubernetes.accepts(manifest.kubernetes()) {
+        return Err(usage(format_args!(
+            "the bundle has Kubernetes {}, which kubernetes.version does not ask for",
+            manifest.kubernetes()
+        )));
+    }
+    let all = Role::ALL.into();
+    let roles = config.roles(name, &all).clone();
+    if !roles.contains(&Role::Master) {
+        return Err(usage(format_args!(
+            "nodes.{name}.roles lacks master, which the host that runs bootstrap needs: add it"
+        )));
+    }
+    // Once it has begun the node's addresses are pinned, and the master is the judge of them.
+    if !has_begun {
+        let mut inventory = Inventory::default();
+        if config.networks.control_plane.is_empty() {
+            inventory.control_plane = place::first_networks(config, name, facts)?;
+        }
+        if let Err(place::Unplaced::Refused(reason)) = place::place(config, &inventory, name, &all, facts) {
+            return Err(usage(reason));
+        }
+    }
+    args.preflight.run(&node::expectation(config, name, roles, manifest), config.access.ssh.as_deref())
+}
+
+fn farewell(config: &Config, name: &NodeName, began: Instant) {
+    say(format_args!("\n{name} is set up, after {:.1} s.\n", began.elapsed().as_secs_f64()));
+    if config.roles(name, &Role::ALL.into()).contains(&Role::ControlPlane) {
+        say(
+            "To use the cluster, as root:\n  export KUBECONFIG=/etc/kubernetes/admin.conf\n  kubectl get nodes\n",
+        );
+    }
+    say(format_args!(
+        "To add a node, copy {} to it, and run:\n  saltern token create    # here\n  saltern join TOKEN      # there",
+        paths::BINARY
+    ));
+}

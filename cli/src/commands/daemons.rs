@@ -1,0 +1,66 @@
+//! The master and the agent as systemd services.
+
+use std::{net::Ipv6Addr, process::ExitCode, time::Duration};
+
+use anyhow::Result;
+use saltern_agent::daemon::Daemon;
+use saltern_master::{Listening, Settings};
+use saltern_model::ports;
+use sd_notify::NotifyState;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::paths;
+
+pub fn master() -> Result<ExitCode> {
+    serve(async {
+        let master = Listening::open(Settings {
+            state_dir: paths::MASTER_STATE.into(),
+            config_dir: paths::CONFIG_DIR.into(),
+            admin_socket: paths::ADMIN_SOCKET.into(),
+            listen: (Ipv6Addr::UNSPECIFIED, ports::MASTER).into(),
+        })?;
+        master.serve(until_stopped()?).await;
+        Ok(())
+    })
+}
+
+pub fn agent() -> Result<ExitCode> {
+    serve(async {
+        let agent = Daemon::new(paths::agent_home(), paths::AGENT_SETTINGS.into())?;
+        tokio::select! {
+            () = until_stopped()? => agent.hang_up(),
+            () = agent.clone().run() => {}
+        }
+        // Lets the goodbye leave.
+        tokio::time::sleep(Duration::from_millis(20)).await;
+        Ok(())
+    })
+}
+
+fn serve(service: impl Future<Output = Result<()>>) -> Result<ExitCode> {
+    // The journal adds the time.
+    tracing_subscriber::fmt().with_writer(std::io::stderr).without_time().with_target(false).init();
+    let threads = std::thread::available_parallelism().map_or(2, usize::from).min(4);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let result = runtime.block_on(service);
+    // Whatever is cut short is made to be run again.
+    runtime.shutdown_background();
+    result.map(|()| ExitCode::SUCCESS)
+}
+
+/// Tells systemd that the service is ready, and feeds its watchdog until it is asked to stop.
+fn until_stopped() -> Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    sd_notify::notify(&[NotifyState::Ready])?;
+    let mut heartbeat =
+        tokio::time::interval(sd_notify::watchdog_enabled().unwrap_or(Duration::from_secs(3600)) / 4);
+    Ok(async move {
+        loop {
+            tokio::select! {
+                _ = heartbeat.tick() => drop(sd_notify::notify(&[NotifyState::Watchdog])),
+                _ = terminate.recv() => break,
+                _ = interrupt.recv() => break,
+            }
+        }
+    })
+}

@@ -1,0 +1,106 @@
+use std::{process::ExitCode, time::Duration};
+
+use anyhow::Result;
+use saltern_master::admin::{About, Applicant, Removal, Request};
+use saltern_model::NodeName;
+use serde_json::json;
+
+use crate::{
+    admin,
+    display::{job, table},
+    output::{self, Out, say},
+};
+
+/// Lists, accepts and removes nodes
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  saltern node remove w3")]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    /// How to print the result
+    #[arg(long, value_enum, default_value_t, global = true)]
+    out: Out,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// The same as `saltern status`
+    #[command(after_help = "Example:\n  saltern node list")]
+    List,
+    /// Lists the machines that ask to join without a token, and how to ask
+    #[command(after_help = "Example:\n  saltern node pending")]
+    Pending,
+    /// Admits a machine that asked without a token
+    #[command(after_help = "Example:\n  saltern node accept w3 --fingerprint 5d41402abc4b")]
+    Accept {
+        name: NodeName,
+        /// What the machine printed, to be sure that it is the one
+        #[arg(long)]
+        fingerprint: Option<String>,
+    },
+    /// Drains a node, takes it out of etcd and revokes its identity; it may be dead
+    #[command(after_help = "Example:\n  saltern node remove w3 --drain-timeout 10m")]
+    Remove {
+        name: NodeName,
+        /// How long its pods get to leave
+        #[arg(long, default_value = "5m", value_parser = humantime::parse_duration)]
+        drain_timeout: Duration,
+        /// Do not evict its pods first, whatever their disruption budgets say
+        #[arg(long, conflicts_with = "drain_timeout")]
+        skip_drain: bool,
+    },
+    /// Takes a member whose data is lost or damaged out of etcd, and back in with a fresh copy
+    #[command(after_help = "Example:\n  saltern node rejoin cp2")]
+    Rejoin { name: NodeName },
+}
+
+pub fn run(Args { action, out }: Args) -> Result<ExitCode> {
+    let request = match action {
+        Action::List => return super::status::show(out),
+        Action::Pending => return admin::block_on(pending(out)),
+        Action::Accept { name, fingerprint } => {
+            let applicant: Applicant = admin::block_on(admin::ask(Request::Accept { name, fingerprint }))?;
+            match out {
+                Out::Json => output::json(&applicant)?,
+                Out::Text => say(format_args!(
+                    "{} is accepted, with the key {}.",
+                    applicant.name,
+                    applicant.fingerprint.short()
+                )),
+            }
+            return Ok(ExitCode::SUCCESS);
+        }
+        Action::Remove { name, drain_timeout, skip_drain } => {
+            Request::Remove(Removal { name, drain_seconds: (!skip_drain).then_some(drain_timeout.as_secs()) })
+        }
+        Action::Rejoin { name } => Request::RejoinEtcd(name),
+    };
+    let account = admin::block_on(async { job::follow(admin::job(request).await?, false).await })?;
+    if out == Out::Json {
+        account.show_states(out)?;
+    }
+    Ok(output::exit(account.succeeded))
+}
+
+async fn pending(out: Out) -> Result<ExitCode> {
+    let about: About = admin::ask(Request::About).await?;
+    let applicants: Vec<Applicant> = admin::ask(Request::Applicants).await?;
+    if out == Out::Json {
+        output::json(
+            &json!({"masters": about.addresses, "fingerprint": about.fingerprint, "pending": applicants}),
+        )?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let row = |one: &Applicant| {
+        [one.name.to_string(), one.from.ip().to_canonical().to_string(), one.fingerprint.short()]
+    };
+    table::show(["NAME", "FROM", "FINGERPRINT"], applicants.iter().map(row));
+    if let Some(master) = about.addresses.first() {
+        say(format_args!(
+            "\nA machine asks with:\n  saltern join --master {} --fingerprint {}",
+            master.ip(),
+            about.fingerprint
+        ));
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,67 @@
+//! Reading the operator's `cluster.yaml`.
+
+use std::{fs, io, path::Path};
+
+use anyhow::Result;
+use saltern_master::admin::Proposal;
+use saltern_pillar::config::{self, Config};
+
+use crate::{
+    output::{remark, usage},
+    paths,
+};
+
+pub struct ConfigFile {
+    pub name: String,
+    pub text: String,
+}
+
+impl ConfigFile {
+    /// The given file, or else the usual one, which may be absent.
+    pub fn read(given: Option<&Path>) -> Result<Option<Self>> {
+        let path = given.unwrap_or(Path::new(paths::CONFIG));
+        match fs::read_to_string(path) {
+            Ok(text) => Ok(Some(Self { name: path.display().to_string(), text })),
+            Err(error) if error.kind() == io::ErrorKind::NotFound && given.is_none() => Ok(None),
+            Err(error) => {
+                let remedy = match error.kind() {
+                    io::ErrorKind::InvalidData => "save it as UTF-8",
+                    _ => "check the path, and that you may read it",
+                };
+                Err(usage(format_args!("cannot read {}: {error}: {remedy}", path.display())))
+            }
+        }
+    }
+
+    /// What stands for no file at all.
+    pub fn defaults() -> Self {
+        let text = "# Every field is optional. After a change, run `saltern apply`.\napiVersion: saltern/v1\nkind: Cluster\n";
+        Self { name: paths::CONFIG.into(), text: text.into() }
+    }
+
+    /// Parses it, and prints its notes.
+    pub fn parse(&self) -> Result<Config> {
+        let parsed = config::parse(&self.name, &self.text).map_err(usage)?;
+        parsed.notes.iter().for_each(|note| remark(format_args!("note: {note}")));
+        Ok(parsed.config)
+    }
+
+    pub fn proposal(&self, bundle: Option<&Path>) -> Result<Proposal> {
+        Ok(Proposal {
+            file: self.name.clone(),
+            text: self.text.clone(),
+            bundle: bundle.map(std::path::absolute).transpose()?,
+        })
+    }
+
+    /// Makes it the usual file, so that a later `saltern apply` does not undo it.
+    /// Other text that was there is kept beside it.
+    pub fn install(&self) -> Result<()> {
+        match fs::read(paths::CONFIG) {
+            Ok(held) if held == self.text.as_bytes() => return Ok(()),
+            Ok(held) => crate::install::put(Path::new(&format!("{}.previous", paths::CONFIG)), &held, 0o600)?,
+            Err(_) => false,
+        };
+        crate::install::put(Path::new(paths::CONFIG), self.text.as_bytes(), 0o600).map(drop)
+    }
+}

@@ -1,0 +1,147 @@
+//! Following a job, and showing what came of it.
+
+use std::{collections::BTreeMap, pin::pin, time::Duration};
+
+use anyhow::{Context, Result};
+use console::style;
+use futures::{Stream, StreamExt};
+use saltern_model::{Changes, NodeName, Outcome, Report, State, StateResult, report::Progress};
+use saltern_wire::{
+    job::{CLUSTER, Event, Status, Step},
+    protocol::CommandOutput,
+};
+use serde_json::{Map, Value, json};
+
+use super::{progress::Board, report};
+use crate::output::{self, Out, say};
+
+/// All that a job's events added up to.
+#[derive(Default)]
+pub struct Account {
+    pub succeeded: bool,
+    pub steps: BTreeMap<usize, Step>,
+    /// By node, and [`CLUSTER`].
+    pub reports: BTreeMap<String, Report>,
+    pub outputs: BTreeMap<NodeName, CommandOutput>,
+}
+
+/// Shows the steps live until the job ends. With `reports_follow`, what they will say is not said twice.
+pub async fn follow(events: impl Stream<Item = Result<Event>>, reports_follow: bool) -> Result<Account> {
+    let (mut events, mut board, mut account) = (pin!(events), Board::default(), Account::default());
+    loop {
+        let event = tokio::time::timeout(Duration::from_millis(500), events.next()).await;
+        board.tick();
+        let Ok(event) = event else { continue };
+        match event.context("the job's events ended early")?? {
+            Event::Began { .. } => {}
+            Event::Step { index, mut step } => {
+                account.steps.insert(index, step.clone());
+                if reports_follow && step.status == Status::Failed {
+                    step.detail = account.unreported(&step.detail);
+                }
+                board.update(index, &step);
+            }
+            Event::State { node, progress: Progress::Finished(result) } => board.glimpse(&node, &result.id),
+            Event::State { .. } => {}
+            Event::Report { of, report } => merge(account.reports.entry(of).or_default(), report),
+            Event::Output { node, output } => drop(account.outputs.insert(node, output)),
+            Event::Note(note) => board.print(&note),
+            Event::Ended { succeeded } => return Ok(Account { succeeded, ..account }),
+        }
+    }
+}
+
+/// A node may run its plan more than once in a job. A later run that found a state right does not
+/// hide that an earlier one changed it.
+fn merge(earlier: &mut Report, later: Report) {
+    let positions: BTreeMap<_, _> =
+        earlier.results.iter().enumerate().map(|(at, result)| (result.key.clone(), at)).collect();
+    for result in later.results {
+        match positions.get(&result.key) {
+            Some(_) if result.outcome == Outcome::Done && result.changes.is_empty() => {}
+            Some(&at) => earlier.results[at] = result,
+            None => earlier.results.push(result),
+        }
+    }
+}
+
+impl Account {
+    pub fn has_changes(&self) -> bool {
+        self.reports.values().any(|report| report.changed().next().is_some())
+    }
+
+    pub fn show_states(&self, out: Out) -> Result<()> {
+        if out == Out::Json {
+            return output::json(&self.to_salt());
+        }
+        for (node, report) in &self.reports {
+            say("");
+            report::show(node, report);
+        }
+        Ok(())
+    }
+
+    /// For a preview, whose steps are numbered in the order that the real job would take.
+    pub fn show_restarts(&self) {
+        let of_node = |node: &NodeName| {
+            let restarts: Vec<_> = self.reports.get(node.as_str())?.restarts().collect();
+            let units: Vec<_> =
+                restarts.iter().map(|restart| restart.unit.trim_end_matches(".service")).collect();
+            let gate = if restarts.iter().any(|restart| restart.gated) {
+                " (alone, behind a health gate)"
+            } else {
+                ""
+            };
+            (!units.is_empty()).then(|| format!("{node}: {}{gate}", units.join(", ")))
+        };
+        let lines: Vec<_> = self.steps.values().filter_map(|step| of_node(step.node.as_ref()?)).collect();
+        if lines.is_empty() {
+            return say("\nNo running service would restart.");
+        }
+        say(format_args!("\n{}", style("These would restart, in this order:").bold()));
+        lines.iter().zip(1..).for_each(|(line, number)| say(format_args!("  {number}. {line}")));
+    }
+
+    /// A step that failed or was skipped for a reason outside any state becomes a result of its own.
+    fn to_salt(&self) -> Value {
+        let mut reports = self.reports.clone();
+        for step in self.steps.values().filter(|step| step.status != Status::Done) {
+            let reason = self.unreported(&step.detail);
+            if !reason.is_empty() {
+                let state = State::implied("saltern", "step", &step.title);
+                let result = StateResult::of(
+                    &state,
+                    Outcome::Failed,
+                    Changes::new(),
+                    reason,
+                    Duration::from_millis(step.took_ms),
+                );
+                reports
+                    .entry(step.node.as_ref().map_or(CLUSTER, NodeName::as_str).into())
+                    .or_default()
+                    .results
+                    .push(result);
+            }
+        }
+        reports.into_iter().map(|(node, report)| (node, report.to_salt())).collect::<Map<_, _>>().into()
+    }
+
+    pub fn outputs_as_json(&self) -> Value {
+        let of_step = |step: &Step| {
+            let node = step.node.as_ref()?;
+            Some((
+                node.to_string(),
+                self.outputs.get(node).map_or_else(|| json!({"error": step.detail}), |output| json!(output)),
+            ))
+        };
+        self.steps.values().filter_map(of_step).collect::<Map<_, _>>().into()
+    }
+
+    /// The lines of a step's failure that no state's result has.
+    fn unreported(&self, detail: &str) -> String {
+        let failures = self.reports.values().flat_map(Report::failures);
+        let reported: String =
+            failures.map(|result| format!("{}: {}\n", result.id, result.comment)).collect();
+        detail.lines().filter(|line| !reported.contains(line)).collect::<Vec<_>>().join("\n")
+    }
+}

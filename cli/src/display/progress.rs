@@ -1,0 +1,123 @@
+//! Steps as they run: live lines on a terminal, plain ones anywhere else. All on standard error.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use console::{Term, style};
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use saltern_wire::job::{Status, Step};
+
+use crate::output::remark;
+
+/// Without a terminal, a wait is mentioned once it has lasted this long.
+const WORTH_MENTIONING: Duration = Duration::from_secs(3);
+/// More would scroll the screen.
+const MAX_LIVE_LINES: usize = 20;
+
+pub struct Board {
+    live: Option<MultiProgress>,
+    running: BTreeMap<usize, Line>,
+}
+
+struct Line {
+    step: Step,
+    bar: Option<ProgressBar>,
+    /// When the present wait began, until it has been mentioned.
+    unmentioned_since: Option<Instant>,
+}
+
+impl Default for Board {
+    fn default() -> Self {
+        Self { live: Term::stderr().is_term().then(MultiProgress::new), running: BTreeMap::new() }
+    }
+}
+
+impl Board {
+    pub fn update(&mut self, index: usize, step: &Step) {
+        let former = self.running.remove(&index);
+        if step.status.is_over() {
+            former.and_then(|line| line.bar).inspect(|bar| bar.finish_and_clear());
+            return self.print(&line(step));
+        }
+        let bar = former.and_then(|line| line.bar).or_else(|| self.spinner(&step.title));
+        bar.iter().for_each(|bar| bar.set_message(step.detail.clone()));
+        let unmentioned_since = (step.status == Status::Waiting).then(Instant::now);
+        self.running.insert(index, Line { step: step.clone(), bar, unmentioned_since });
+    }
+
+    /// Shows the latest thing that happened within a node's running step.
+    pub fn glimpse(&self, node: &saltern_model::NodeName, text: &str) {
+        let own = self.running.values().filter(|line| line.step.node.as_ref() == Some(node));
+        own.filter_map(|line| line.bar.as_ref()).for_each(|bar| bar.set_message(text.to_owned()));
+    }
+
+    /// Call it now and then, so that long waits are told also where nothing is live.
+    pub fn tick(&mut self) {
+        for line in self.running.values_mut().filter(|_| self.live.is_none()) {
+            if line.unmentioned_since.take_if(|since| since.elapsed() >= WORTH_MENTIONING).is_some() {
+                remark(format_args!("  {:>7}  {}: waiting: {}", "", line.step.title, line.step.detail));
+            }
+        }
+    }
+
+    pub fn print(&self, text: &str) {
+        match &self.live {
+            Some(live) => live.suspend(|| remark(text)),
+            None => remark(text),
+        }
+    }
+
+    fn spinner(&self, title: &str) -> Option<ProgressBar> {
+        let live = self.live.as_ref().filter(|_| self.running.len() < MAX_LIVE_LINES)?;
+        let look =
+            ProgressStyle::with_template("{spinner:.cyan} {elapsed:>7}  {prefix}  {wide_msg:.dim}").ok()?;
+        let bar = live.add(ProgressBar::new_spinner().with_style(look).with_prefix(title.to_owned()));
+        bar.enable_steady_tick(Duration::from_millis(120));
+        Some(bar)
+    }
+}
+
+/// Runs a step of the command's own, and shows it as a job's steps are shown.
+pub async fn step<T>(title: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let (mut board, began) = (Board::default(), Instant::now());
+    let mut step = Step {
+        title: title.into(),
+        node: None,
+        status: Status::Running,
+        detail: String::new(),
+        began_ms: 0,
+        took_ms: 0,
+    };
+    board.update(0, &step);
+    let result = work.await;
+    step.status = if result.is_ok() { Status::Done } else { Status::Failed };
+    step.took_ms = began.elapsed().as_millis().try_into()?;
+    board.update(0, &step);
+    result
+}
+
+/// A step with its time and, below it, why it failed or what it waits for.
+pub fn line(step: &Step) -> String {
+    let mark = match step.status {
+        Status::Done => style("✓").green(),
+        Status::Failed | Status::Interrupted => style("✗").red(),
+        Status::Skipped => style("-").dim(),
+        Status::Queued | Status::Running | Status::Waiting => style("…").cyan(),
+    };
+    let head = |time: &str| format!("{} {time:>7}  {}", mark.clone().for_stderr(), step.title);
+    match step.status {
+        Status::Skipped => format!("{} (skipped)", head("")),
+        Status::Queued if !step.detail.is_empty() => format!("{} (after: {})", head(""), step.detail),
+        _ => step
+            .detail
+            .lines()
+            .fold(head(&seconds(step.took_ms)), |text, line| format!("{text}\n           {line}")),
+    }
+}
+
+pub fn seconds(milliseconds: u64) -> String {
+    format!("{:.1} s", Duration::from_millis(milliseconds).as_secs_f64())
+}

@@ -1,0 +1,14 @@
+//! Where saltern's own files are.
+
+pub const BINARY: &str = "/usr/local/bin/saltern";
+pub const CONFIG_DIR: &str = "/etc/saltern";
+pub const CONFIG: &str = "/etc/saltern/cluster.yaml";
+pub const AGENT_SETTINGS: &str = "/etc/saltern/agent.json";
+pub const STATE_DIR: &str = "/var/lib/saltern";
+pub const MASTER_STATE: &str = "/var/lib/saltern/master";
+pub const ADMIN_SOCKET: &str = "/run/saltern/admin.sock";
+pub const UNITS: &str = "/etc/systemd/system";
+
+pub fn agent_home() -> saltern_agent::home::Home {
+    saltern_agent::home::Home("/var/lib/saltern/agent".into())
+}
