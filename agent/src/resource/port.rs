@@ -36,7 +36,7 @@ impl Resource for Listening<'_> {
             Ok(said.trim().parse().unwrap_or_default())
         };
         let before = restarts()?;
-        let mut backoff = Backoff::default();
+        let mut backoff = Backoff::up_to(250);
         while !self.is_open() {
             if began.elapsed() > Duration::from_secs(2) && restarts()? >= before + 2 {
                 return Err(systemd.failure(unit, "keeps failing"));

@@ -58,7 +58,7 @@ impl Proposal {
             let importer = master.clone();
             let bundle = blocking(move || importer.bundles.import(&path)).await?;
             let arch = bundle.manifest().arch.clone();
-            master.ledger.write().update_meta(|meta| drop(meta.bundles.insert(arch, bundle.id())))?;
+            master.ledger.write().update_meta(|meta| meta.bundles.extend([(arch, bundle.id())]))?;
         }
         master.ledger.write().adopt(&self.text, config)
     }
