@@ -265,12 +265,20 @@ fn possible(
     let bundle = master.bundles.current(&state.meta, &application.facts.arch)?;
     let mut expectation = node::expectation(&state.config, &name, roles, bundle.manifest());
     // A peer that is down is no fault of the newcomer's.
-    let up = state.inventory.nodes.iter().filter(|(other, entry)| {
-        **other != name && master.agents.is_serving(state, other) && node::serves_api(&state.inventory, entry)
-    });
-    expectation
-        .peers
-        .extend(up.filter_map(|(_, entry)| Some(SocketAddr::new(*entry.addresses.first()?, ports::KUBELET))));
+    let is_up = |other: &NodeName| *other != name && master.agents.is_serving(state, other);
+    for (_, peer) in state.inventory.nodes.iter().filter(|(other, _)| is_up(other)) {
+        let serves_api = node::serves_api(&state.inventory, peer);
+        let needed = [
+            (ports::KUBELET, serves_api),
+            // A firewall lets the newcomer reach the API only once it has enrolled.
+            (ports::API, serves_api && state.config.access.api.is_none()),
+            (ports::ETCD_PEER, node::votes(peer) && expectation.roles.contains(&Role::Etcd)),
+        ];
+        let ports = needed.into_iter().filter(|(_, is_needed)| *is_needed).map(|(port, _)| port);
+        expectation
+            .peers
+            .extend(ports.filter_map(|port| Some(SocketAddr::new(*peer.addresses.first()?, port))));
+    }
     let known = state.holder_of(Digest::of(&application.public_key)).is_some();
     Ok(Admission::Possible {
         name,

@@ -13,6 +13,9 @@ pub enum Error {
     Usage(String),
     #[error("{0} did not answer: check that it is on, and look at `systemctl status saltern-agent` there")]
     Unanswered(NodeName),
+    /// A plan took a healthy control-plane member down.
+    #[error("{0}")]
+    Harmed(String),
     #[error("there is no node {0}: `saltern status` lists those that have enrolled")]
     UnknownNode(NodeName),
     #[error("the store {} is unusable: {cause}. Nothing was changed: put back a good copy of the file", path.display())]

@@ -49,10 +49,25 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let file = ConfigFile::read(args.config.as_deref())?.unwrap_or_else(ConfigFile::defaults);
-    let config = file.parse()?;
     install::require_root()?;
-    admin::block_on(bootstrap(&args, &file, &config))
+    admin::block_on(async {
+        let file = match ConfigFile::read(args.config.as_deref())? {
+            Some(file) => file,
+            None => adopted_config().await?,
+        };
+        bootstrap(&args, &file, &file.parse()?).await
+    })
+}
+
+/// With no file, a cluster that has begun keeps its config: the defaults would undo it.
+async fn adopted_config() -> Result<ConfigFile> {
+    let defaults = ConfigFile::defaults();
+    if !saltern_master::store_path(Path::new(paths::MASTER_STATE)).exists() {
+        return Ok(defaults);
+    }
+    install::MASTER.start(install::binary()?)?;
+    let about: About = admin::ask(Request::About).await?;
+    Ok(ConfigFile { text: about.config.unwrap_or(defaults.text), ..defaults })
 }
 
 async fn bootstrap(args: &Args, file: &ConfigFile, config: &Config) -> Result<ExitCode> {

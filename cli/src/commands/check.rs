@@ -1,20 +1,16 @@
 //! `saltern check`: validates a `cluster.yaml` offline.
 
-use std::{
-    fs, io,
-    path::{Path, PathBuf},
-    process::ExitCode,
-};
+use std::{path::PathBuf, process::ExitCode};
 
 use saltern_pillar::config::{self, Parsed};
 use serde_json::json;
 
 use crate::{
+    config_file::ConfigFile,
     display::yaml,
     output::{self, Out},
+    paths,
 };
-
-const DEFAULT_FILE: &str = "/etc/saltern/cluster.yaml";
 
 /// Validates a cluster.yaml offline, and prints it with defaults filled in and every range resolved.
 #[derive(clap::Args)]
@@ -37,22 +33,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         output::json(&config::schema())?;
         return Ok(ExitCode::SUCCESS);
     }
-    let path = args.file.as_deref().unwrap_or(Path::new(DEFAULT_FILE));
-    let text = match fs::read_to_string(path) {
-        Ok(text) => text,
-        Err(error) if error.kind() == io::ErrorKind::NotFound && args.file.is_none() => {
-            output::remark(format_args!("note: there is no {DEFAULT_FILE}, so these are the defaults"));
-            String::new()
-        }
-        Err(error) => {
-            let remedy = match error.kind() {
-                io::ErrorKind::InvalidData => "save it as UTF-8",
-                _ => "check the path, and that you may read it",
-            };
-            return Err(output::usage(format_args!("cannot read {}: {error}: {remedy}", path.display())));
-        }
-    };
-    match config::parse(&path.display().to_string(), &text) {
+    let file = ConfigFile::read(args.file.as_deref())?.unwrap_or_else(|| {
+        output::remark(format_args!("note: there is no {}, so these are the defaults", paths::CONFIG));
+        ConfigFile::defaults()
+    });
+    match config::parse(&file.name, &file.text) {
         Ok(Parsed { config, notes }) => {
             match args.out {
                 Out::Json => output::json(&config.resolved())?,

@@ -154,6 +154,7 @@ fn forget(agent_state: &Path, is_master: bool) -> Result<()> {
         remark(format_args!("The master's store, with the cluster's keys, was moved to {aside}"));
     }
     unless(remove_tree(agent_state).into_iter().collect())?;
+    unless(remove_tree(&Path::new(paths::STATE_DIR).join("call")).into_iter().collect())?;
     let _ = fs::remove_dir(paths::STATE_DIR);
     Ok(())
 }

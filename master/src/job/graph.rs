@@ -126,13 +126,33 @@ impl Spec<'_> {
 #[derive(Default)]
 pub struct Graph<'a> {
     specs: Vec<Spec<'a>>,
-    /// After a failure no more steps start. A node that does not answer was not changed, so it halts nothing.
-    pub halts: bool,
+    pub halt: Halt,
+}
+
+/// Which failures keep any more steps from starting. Each takes in those above it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Halt {
+    /// A plan that took a healthy member down would do the same to the next.
+    #[default]
+    OnHarm,
+    /// All but a node's silence, since that node was not changed.
+    OnFailure,
+    OnSilence,
+}
+
+impl Halt {
+    fn follows(self, error: &Error) -> bool {
+        self >= match error {
+            Error::Harmed(_) => Self::OnHarm,
+            Error::Unanswered(_) => Self::OnSilence,
+            _ => Self::OnFailure,
+        }
+    }
 }
 
 impl<'a> Graph<'a> {
     pub fn halting() -> Self {
-        Self { specs: Vec::new(), halts: true }
+        Self { specs: Vec::new(), halt: Halt::OnSilence }
     }
 
     pub fn step<F>(
@@ -205,7 +225,7 @@ impl Job {
             match result {
                 Ok(()) => steps[id].finish(Status::Done, String::new()),
                 Err(error) => {
-                    if graph.halts && !matches!(error, Error::Unanswered(_)) {
+                    if graph.halt.follows(&error) {
                         halted_by.get_or_insert(id);
                         halted.store(true, Ordering::Relaxed);
                     }

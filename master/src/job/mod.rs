@@ -8,7 +8,7 @@ use std::{
     time::Instant,
 };
 
-pub use graph::{Graph, Step};
+pub use graph::{Graph, Halt, Step};
 use saltern_wire::job::{self, Event, Status};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;

@@ -47,7 +47,15 @@ pub struct Converge<'a> {
 impl Converge<'_> {
     pub async fn run(self, source: Source<'_>) -> Result<()> {
         let _node = self.master.locks.node(self.name).take(self.step).await;
-        let result = self.run_locked(source).await;
+        let before = self.master.agents.get(self.name).map(|agent| agent.connection.stable_id());
+        let mut result = self.run_locked(source).await;
+        // An agent that was restarted under the step looks again, and goes on from there.
+        if matches!(result, Err(Error::Unanswered(_)))
+            && before.is_some()
+            && self.agent().await.is_ok_and(|agent| Some(agent.connection.stable_id()) != before)
+        {
+            result = self.run_locked(source).await;
+        }
         if let Err(error) = &result
             && !matches!(error, Error::Unanswered(_))
         {
@@ -167,7 +175,7 @@ impl Converge<'_> {
         let report = self.apply(agent, release, scope).await?;
         let Some(gate) = gate else { return verdict(&report) };
         let Err(error) = gate.leave(self, &report).await else { return verdict(&report) };
-        let Some(former) = former else { return Err(error) };
+        let Some(former) = former else { return Err(Error::Harmed(error.to_string())) };
 
         self.step.waiting("putting the former plan back");
         let restored = self.apply(agent, former, scope).await?;
@@ -175,7 +183,7 @@ impl Converge<'_> {
             Ok(()) => format!("{} was rolled back to its former plan, and is serving again", self.name),
             Err(again) => format!("rolling {} back failed too: {again}", self.name),
         };
-        fail!("{error}\n{outcome}")
+        Err(Error::Harmed(format!("{error}\n{outcome}")))
     }
 
     async fn look(self, agent: &Agent, plan: Plan, scope: Scope) -> Result<Report> {

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     Master, Renderer,
     error::Result,
-    job::{Graph, Job},
+    job::{Graph, Halt, Job},
     kube::objects::Extent,
     ledger::Stage,
 };
@@ -122,7 +122,8 @@ async fn roll_out(
     let config = master.ledger.read().config.clone();
     let order = Order::of(master, names, &config).await?;
     let mut graph = Graph::default();
-    graph.halts = rollout.proposal.is_some();
+    let is_change = rollout.proposal.is_some();
+    graph.halt = if is_change { Halt::OnFailure } else { Halt::OnHarm };
 
     // Each step of the control plane follows those in `last`.
     let mut last: Vec<_> =
@@ -160,8 +161,8 @@ async fn roll_out(
     }
 
     // Workers need nothing of the control plane, but a new config is proved there first.
-    let proved: &[usize] = if graph.halts { &last } else { &[] };
-    let default = Batch::Percent(if graph.halts { 10 } else { 100 });
+    let proved: &[usize] = if is_change { &last } else { &[] };
+    let default = Batch::Percent(if is_change { 10 } else { 100 });
     let size = rollout.batch.unwrap_or(default).size(order.workers.len());
     let mut workers = Vec::new();
     for (position, name) in order.workers.iter().enumerate() {

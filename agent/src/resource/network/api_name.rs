@@ -5,7 +5,7 @@ use saltern_model::{Changes, Family, action::cluster::NetworkApiName};
 use super::{control_planes, has_family, not_yet, own, read_or_empty, record_lines, rewrite};
 use crate::{
     host::{Hands, Host},
-    resource::{Failure, Resource, Result},
+    resource::{Failure, Resource, Result, file::lines::editing},
 };
 
 const HOSTS: &str = "/etc/hosts";
@@ -17,10 +17,12 @@ impl Resource for NetworkApiName {
     }
 
     fn apply(&self, host: &Host, _: &Hands, _: Changes) -> Result<Changes> {
+        let _editing = editing();
         commit(edit(&self.name, &addresses(self, host)?)?)
     }
 
     fn remove(&self, _: &Host, _: &Hands) -> Result<Changes> {
+        let _editing = editing();
         commit(edit(&self.name, &[])?)
     }
 

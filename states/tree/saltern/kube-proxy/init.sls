@@ -21,4 +21,17 @@ clusterCIDR: {{ s.networks.pods | join(',') | json }}
 {{ running('kube-proxy') }}
     - require:
       - saltern-proxy runs
+{%- else %}
+
+kube-proxy is off:
+  service.dead:
+    - name: kube-proxy
+    - enable: False
+
+# Rules that nothing keeps current would send Services' traffic to pods that are gone.
+kube-proxy's rules go with it:
+  cmd.run:
+    - name: nft 'table ip kube-proxy; delete table ip kube-proxy; table ip6 kube-proxy; delete table ip6 kube-proxy'
+    - onchanges:
+      - kube-proxy is off
 {%- endif %}
