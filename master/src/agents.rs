@@ -114,7 +114,7 @@ impl Agent {
         drop(order);
         loop {
             match frame::read_reply(&mut answers).await.map_err(|error| self.explain(error))? {
-                Running::Progress(step) => progress(step),
+                Running::Progress(step) => progress(*step),
                 Running::Done(report) => return Ok(report),
             }
         }

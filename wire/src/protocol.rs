@@ -164,7 +164,7 @@ pub enum Scope {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Running {
-    Progress(Progress),
+    Progress(Box<Progress>),
     Done(Report),
 }
 

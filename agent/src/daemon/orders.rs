@@ -94,7 +94,7 @@ impl Daemon {
         });
         let relaying = async {
             while let Some(step) = progress.recv().await {
-                let _ = reply(send, Running::Progress(step)).await;
+                let _ = reply(send, Running::Progress(Box::new(step))).await;
             }
         };
         let (report, ()) = tokio::join!(running, relaying);

@@ -134,25 +134,25 @@ pub struct Graph<'a> {
 pub enum Halt {
     /// A plan that took a healthy member down would do the same to the next.
     #[default]
-    OnHarm,
+    Harm,
     /// All but a node's silence, since that node was not changed.
-    OnFailure,
-    OnSilence,
+    Failure,
+    Silence,
 }
 
 impl Halt {
     fn follows(self, error: &Error) -> bool {
         self >= match error {
-            Error::Harmed(_) => Self::OnHarm,
-            Error::Unanswered(_) => Self::OnSilence,
-            _ => Self::OnFailure,
+            Error::Harmed(_) => Self::Harm,
+            Error::Unanswered(_) => Self::Silence,
+            _ => Self::Failure,
         }
     }
 }
 
 impl<'a> Graph<'a> {
     pub fn halting() -> Self {
-        Self { specs: Vec::new(), halt: Halt::OnSilence }
+        Self { specs: Vec::new(), halt: Halt::Silence }
     }
 
     pub fn step<F>(

@@ -123,7 +123,7 @@ async fn roll_out(
     let order = Order::of(master, names, &config).await?;
     let mut graph = Graph::default();
     let is_change = rollout.proposal.is_some();
-    graph.halt = if is_change { Halt::OnFailure } else { Halt::OnHarm };
+    graph.halt = if is_change { Halt::Failure } else { Halt::Harm };
 
     // Each step of the control plane follows those in `last`.
     let mut last: Vec<_> =
