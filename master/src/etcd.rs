@@ -1,5 +1,7 @@
 //! etcd's membership and health, through its JSON gateway.
 
+mod snapshot;
+
 use std::time::Duration;
 
 use futures::future::join_all;
