@@ -53,7 +53,13 @@ pub fn apply(master: &Master, application: &Application, from: SocketAddr) -> Re
 
     // A join that was cut off comes back with the key that it enrolled, and needs no second use.
     if let Some(name) = ledger.holder_of(key).cloned() {
-        let roles = ledger.node(&name)?.0.roles.clone();
+        let (entry, record) = ledger.node(&name)?;
+        let is_renamed = application.name.as_ref().is_some_and(|asked| *asked != name);
+        let is_second = is_copy(entry, facts) && master.agents.get(&name).is_some();
+        if is_renamed || is_second || record.facts.machine_id != facts.machine_id {
+            return Err(copied(&name));
+        }
+        let roles = entry.roles.clone();
         return if *trial {
             possible(master, &ledger, name, roles, application)
         } else {
@@ -81,6 +87,19 @@ pub fn apply(master: &Master, application: &Application, from: SocketAddr) -> Re
     master.bundles.current(&ledger.meta, &facts.arch)?;
     admit(master, &mut ledger, &name, entry, key, facts, vec![token.spent()])?;
     grant(&ledger, name, public_key)
+}
+
+/// Whether a machine that has a node's key lacks all of that node's addresses.
+pub fn is_copy(entry: &Entry, facts: &Facts) -> bool {
+    !entry.addresses.is_empty()
+        && entry.addresses.iter().all(|address| facts.interface_with(*address).is_none())
+}
+
+pub fn copied(name: &NodeName) -> Error {
+    Error::Failed(format!(
+        "this machine has the identity of {name}. If it is a clone of that one, run `saltern reset` on it, give it \
+         its own machine-id and hostname, and join again"
+    ))
 }
 
 /// Admits an applicant, with the roles that the config gives its name or else as a worker.
@@ -196,7 +215,10 @@ fn admissible(
         former.map_or_else(|| granted.clone(), |former| former.granted.union(granted).copied().collect());
     let mut inventory = std::borrow::Cow::Borrowed(&state.inventory);
     if let Some(former) = former {
-        if node::votes(former)
+        if former.roles.contains(&Role::Master) && state.with_role(Role::Master).count() == 1 {
+            fail!("{name} runs the only master, so no other machine can take its name");
+        }
+        if former.etcd.phase == EtcdPhase::Voter
             && state.inventory.nodes.values().filter(|entry| node::votes(entry)).count() < 3
         {
             fail!(

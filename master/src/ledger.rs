@@ -34,6 +34,8 @@ pub struct Meta {
     pub epoch: u64,
     /// The number of the adopted config; 0 before there is one.
     pub revision: u64,
+    /// An `apply` has begun, and none has reached every node since.
+    pub is_rolling_out: bool,
     /// The host that ran bootstrap.
     pub first_node: Option<NodeName>,
     /// The bundle in use, by architecture.

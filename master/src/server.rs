@@ -163,6 +163,11 @@ impl Caller {
     ) -> Result<()> {
         let master = &self.master;
         facts.check().map_err(|error| Error::Failed(error.0))?;
+        if master.agents.get(&self.name).is_some()
+            && enroll::is_copy(master.ledger.read().node(&self.name)?.0, &facts)
+        {
+            return Err(enroll::copied(&self.name));
+        }
         master.ledger.write().update_node(&self.name, |_, record| record.facts = facts)?;
         let (whole, mut updates) = master.ledger.watch_peers();
         reply(send, &whole).await?;

@@ -4,7 +4,6 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use saltern_model::{NodeName, Role, Roles};
-use saltern_pillar::node;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -83,10 +82,13 @@ pub async fn status(master: &Master) -> Result<Status> {
         probed.into_iter().map(|(name, problem)| Member { name, problem }).collect::<Vec<_>>()
     };
     let mut etcd = members(health.etcd);
-    etcd.extend(state.with_role(Role::Etcd).filter(|(_, entry)| !node::votes(entry)).map(|(name, entry)| {
-        let standing = if entry.etcd.id.is_some() { "a learner" } else { "not a member yet" };
-        Member { name: name.clone(), problem: Some(standing.into()) }
-    }));
+    let probed: Vec<_> = etcd.iter().map(|member| member.name.clone()).collect();
+    etcd.extend(state.with_role(Role::Etcd).filter(|(name, _)| !probed.contains(name)).map(
+        |(name, entry)| {
+            let standing = if entry.etcd.id.is_some() { "a learner" } else { "not a member yet" };
+            Member { name: name.clone(), problem: Some(standing.into()) }
+        },
+    ));
     let nodes = state.inventory.nodes.iter().zip(state.records.values()).map(describe).collect();
     Ok(Status { cluster: state.config.name.clone(), nodes, etcd, api: members(health.api) })
 }

@@ -29,6 +29,8 @@ pub struct Entry {
     /// In the order of the cluster's pod ranges.
     pub pod_cidrs: Vec<IpNet>,
     pub etcd: Membership,
+    /// Its API server has run, and so goes on with the other voters while its own etcd has no vote.
+    pub has_served: bool,
 }
 
 impl Entry {

@@ -65,7 +65,10 @@ async fn adopted_config() -> Result<ConfigFile> {
     if !saltern_master::store_path(Path::new(paths::MASTER_STATE)).exists() {
         return Ok(defaults);
     }
-    install::MASTER.start(install::binary()?)?;
+    if !Path::new(paths::BINARY).exists() {
+        install::binary()?;
+    }
+    install::MASTER.start(false)?;
     let about: About = admin::ask(Request::About).await?;
     Ok(ConfigFile { text: about.config.unwrap_or(defaults.text), ..defaults })
 }
@@ -108,7 +111,7 @@ async fn bootstrap(args: &Args, file: &ConfigFile, config: &Config) -> Result<Ex
     })
     .await?;
 
-    if about.bootstrapped && about.config.as_ref() != Some(&file.text) {
+    if about.bootstrapped && (about.is_rolling_out || about.config.as_ref() != Some(&file.text)) {
         let rollout = Rollout { target: "*".into(), batch: None, preview: false, proposal: Some(proposal) };
         if !job::follow(admin::job(Request::Rollout(rollout)).await?, false).await?.succeeded {
             return Ok(ExitCode::FAILURE);

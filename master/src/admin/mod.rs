@@ -85,6 +85,8 @@ pub struct About {
     pub addresses: Vec<SocketAddr>,
     /// The adopted `cluster.yaml`, if there is one.
     pub config: Option<String>,
+    /// Whether that has yet to reach every node.
+    pub is_rolling_out: bool,
     /// Whether the first node has finished joining.
     pub bootstrapped: bool,
     pub first_node: Option<NodeName>,

@@ -113,6 +113,7 @@ fn about(master: &Master) -> Result<About> {
             .store
             .read::<Revision>(&revision_key(state.meta.revision))?
             .map(|revision| revision.text),
+        is_rolling_out: state.meta.is_rolling_out,
         bootstrapped: first.is_some_and(|(_, record)| record.stage == Stage::Joined),
         first_node: first.map(|(name, _)| name.clone()),
         api_name: state.config.api.name.clone(),

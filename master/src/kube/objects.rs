@@ -19,6 +19,8 @@ use crate::{
 };
 
 const OWNED: &str = "objects";
+/// Present once the whole plan, the operator's part included, has been applied.
+const COMPLETED: &str = "objects-completed";
 /// How long a kind, a namespace or a service range that has only just been made may take to work.
 const SETTLING: Duration = Duration::from_secs(10);
 /// Deleting these would delete data, so they are left behind.
@@ -45,7 +47,7 @@ pub enum Extent {
 }
 
 pub fn ever_applied(store: &dyn Store) -> Result<bool> {
-    Ok(store.get(OWNED)?.is_some())
+    Ok(store.get(COMPLETED)?.is_some())
 }
 
 pub async fn apply(
@@ -80,6 +82,9 @@ pub async fn apply(
     }
     if extent != Extent::BuiltIn && report.succeeded() {
         report.results.extend(run.prune().await);
+        if !preview && !ever_applied(store)? {
+            store.commit(&[Write::put(COMPLETED, &true)])?;
+        }
     }
     let redactor = Redactor::new(&plan.secrets);
     for result in &mut report.results {

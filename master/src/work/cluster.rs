@@ -111,12 +111,15 @@ impl<'a> Cluster<'a> {
         if self.previewing.is_none() {
             return self.step.patiently(API_PATIENCE, || Kube::connect(self.master)).await.map(Some);
         }
-        let kube = Kube::connect(self.master).await;
-        Ok(kube
-            .inspect_err(|error| {
-                self.step.job.note(format!("Objects in the cluster were not previewed: {error}."))
-            })
-            .ok())
+        let error = match Kube::connect(self.master).await {
+            Ok(kube) => return Ok(Some(kube)),
+            Err(error) => error,
+        };
+        // The real job may well bring the API back first, so this is unknown rather than failed.
+        let state = State::implied("kubernetes", "reachable", "The cluster's objects are as they should be");
+        let comment = format!("Not yet known, since {error}");
+        let unknown = StateResult::of(&state, Outcome::Pending, Changes::new(), comment, Duration::ZERO);
+        self.report(CLUSTER, Report { results: vec![unknown] }).map(|()| None)
     }
 
     fn wanted(self, names: &[NodeName]) -> Vec<nodes::Wanted> {

@@ -243,6 +243,7 @@ fn placed(
         return Ok(old.clone());
     }
     let mut entry = place(config, &state.inventory, name, &old.granted, facts)?;
+    entry.has_served = record.released.is_some() && saltern_pillar::node::serves_api(&state.inventory, old);
     // Its etcd must run until it has left the cluster, which is a step of its own.
     if old.etcd.phase != EtcdPhase::Outside && config == &*state.config {
         entry.roles.insert(Role::Etcd);

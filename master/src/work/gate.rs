@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use saltern_model::{NodeName, Report};
+use saltern_model::{NodeName, Report, action::cluster::EtcdPhase};
 
 use super::converge::Converge;
 use crate::{
@@ -23,13 +23,23 @@ type Members = Vec<(NodeName, Option<String>)>;
 pub struct Health {
     pub etcd: Members,
     pub api: Members,
+    /// etcd has never answered, so its founder holds nothing that could be lost.
+    unfounded: bool,
 }
 
 impl Health {
     pub async fn probe(master: &Master) -> Result<Self> {
         let (etcd, servers) = (Etcd::new(master)?, Servers::new(master)?);
-        let (etcd, api) = tokio::join!(etcd.health(), servers.health());
-        Ok(Self { etcd, api })
+        let (mut etcd, api) = tokio::join!(etcd.health(), servers.health());
+        let state = master.ledger.read();
+        // etcd counts the machine that a rebuilt one replaces until the newcomer is added.
+        let replaced = state
+            .inventory
+            .nodes
+            .iter()
+            .filter(|(_, entry)| entry.etcd.phase == EtcdPhase::Outside && entry.etcd.id.is_some());
+        etcd.extend(replaced.map(|(name, _)| (name.clone(), Some("it is being replaced".to_owned()))));
+        Ok(Self { etcd, api, unfounded: state.meta.etcd_cluster_id.is_none() })
     }
 
     /// Whether the node is a member of etcd or of the API, and well in each.
@@ -54,10 +64,18 @@ impl Health {
             .then(|| format!("restarting {unit} on {name} would cost {service}, since {}", ailments(members)))
     }
 
+    /// Why the node must not stop serving the API for good, if it must not.
+    pub fn blocks_api_loss(&self, name: &NodeName) -> Option<String> {
+        let serves = self.api.iter().any(|(server, _)| server == name);
+        (serves && !self.unfounded && others_well(&self.api, name) == 0).then(|| {
+            format!("no other API server is ready: join or repair a control-plane node before {name} goes")
+        })
+    }
+
     /// Why the node must not leave etcd, if it must not.
     pub fn blocks_departure(&self, name: &NodeName) -> Option<String> {
         match self.etcd.len() {
-            _ if !self.etcd.iter().any(|(voter, _)| voter == name) => None,
+            _ if self.unfounded || !self.etcd.iter().any(|(voter, _)| voter == name) => None,
             1 => Some(format!("{name} is etcd's only member: join another with the etcd role first")),
             // The removal itself needs a quorum of the present members, and what is left needs its own.
             voters if others_well(&self.etcd, name) < quorum(voters - 1) => Some(format!(
@@ -153,7 +171,7 @@ mod tests {
     fn health(up: &[bool]) -> Health {
         let member = |(letter, up): (char, &bool)| (name(letter), (!up).then(|| "refused".to_owned()));
         let members: Members = ('a'..).zip(up).map(member).collect();
-        Health { etcd: members.clone(), api: members }
+        Health { etcd: members.clone(), api: members, unfounded: false }
     }
 
     fn name(letter: char) -> NodeName {
@@ -169,6 +187,17 @@ mod tests {
         assert!(degraded.blocks_restart(&name('a'), "etcd").unwrap().contains("c is down"));
         assert_eq!(degraded.blocks_restart(&name('a'), "kube-apiserver"), None);
         assert!(health(&[true, false]).blocks_restart(&name('a'), "kube-apiserver").is_some());
+    }
+
+    #[test]
+    fn the_last_ready_api_server_stays() {
+        assert!(health(&[true, false]).blocks_api_loss(&name('a')).is_some());
+        assert_eq!(health(&[true, false]).blocks_api_loss(&name('b')), None);
+    }
+
+    #[test]
+    fn a_founder_that_never_started_may_leave() {
+        assert_eq!(Health { unfounded: true, ..health(&[false]) }.blocks_departure(&name('a')), None);
     }
 
     #[test]

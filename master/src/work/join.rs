@@ -68,12 +68,17 @@ async fn join(master: &Master, job: &Arc<Job>, name: &NodeName) -> Result<()> {
         .id;
     let mut settled = converged;
     if is_new && has(Role::Etcd) && !is_first {
+        let repoint = |step| async move { membership::repoint(master, &step, renderer).await };
+        let has_clients = !membership::remote_clients(master).is_empty();
+        // A rebuilt machine has the address of a voter, which API servers must drop while it learns.
+        if has_clients && master.ledger.read().node(name)?.0.etcd.id.is_some() {
+            settled = graph.step(membership::REPOINT, repoint).needs([settled]).id;
+        }
         let admit =
             |step| async move { membership::admit(Converge { master, step: &step, name }, renderer).await };
         settled = graph.step(format!("Add {name} to etcd"), admit).on(name).needs([settled]).id;
-        if !membership::remote_clients(master).is_empty() {
-            let repoint = |step| async move { membership::repoint(master, &step, renderer).await };
-            settled = graph.step("Tell the API servers of the new member", repoint).needs([settled]).id;
+        if has_clients {
+            settled = graph.step(membership::REPOINT, repoint).needs([settled]).id;
         }
     }
     if has(Role::ControlPlane) && config.api.dns.is_some() {

@@ -77,6 +77,9 @@ pub async fn record_founding(Converge { master, name, .. }: Converge<'_>) -> Res
 pub async fn admit(node: Converge<'_>, renderer: &Renderer) -> Result<()> {
     let Converge { master, step, name } = node;
     let _node = master.locks.node(name).take(step).await;
+    if !master.ledger.read().node(name)?.0.roles.contains(&Role::Etcd) {
+        fail!("{name} no longer has the etcd role");
+    }
     match membership(master, name)?.phase {
         EtcdPhase::Voter => return Ok(()),
         EtcdPhase::Founder => {
@@ -170,6 +173,8 @@ pub fn remote_clients(master: &Master) -> Vec<NodeName> {
     });
     remote.map(|(name, _)| name.clone()).collect()
 }
+
+pub const REPOINT: &str = "Tell the API servers of etcd's members";
 
 /// Gives those API servers the present voters, one at a time.
 pub async fn repoint(master: &Master, step: &Step, renderer: &Renderer) -> Result<()> {

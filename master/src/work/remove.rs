@@ -10,7 +10,8 @@ use super::{
     cluster::{API_PATIENCE, Cluster},
     converge::{Converge, Source},
     gate::Health,
-    membership, take_turn,
+    membership::{self, REPOINT},
+    take_turn,
 };
 use crate::{
     Error, Master, Renderer,
@@ -41,10 +42,14 @@ async fn remove(master: &Master, job: &Arc<Job>, removal: &Removal) -> Result<()
     let Some(_turn) = take_turn(master, job).await else { return Ok(()) };
     let name = &removal.name;
     let renderer = &Renderer::of(master)?;
-    let (is_member, publishes) = {
+    let (is_member, is_worker, publishes) = {
         let state = master.ledger.read();
         let entry = state.node(name)?.0;
-        (entry.etcd != Default::default(), state.config.api.dns.is_some())
+        (
+            entry.etcd != Default::default(),
+            entry.roles == [Role::Worker].into(),
+            state.config.api.dns.is_some(),
+        )
     };
 
     let mut graph = Graph::halting();
@@ -64,20 +69,16 @@ async fn remove(master: &Master, job: &Arc<Job>, removal: &Removal) -> Result<()
         .needs([last])
         .id;
     last = graph.step("Revoke its identity", |step| revoke(master, step, renderer, name)).needs([last]).id;
-    last =
-        graph.step("Delete its Node and free its ranges", |step| forget(master, step, name)).needs([last]).id;
-    if is_member && !membership::remote_clients(master).is_empty() {
+    if !is_worker && !membership::remote_clients(master).is_empty() {
         let repoint = |step| async move { membership::repoint(master, &step, renderer).await };
-        graph.step("Tell the API servers of etcd's members", repoint).needs([last]);
+        last = graph.step(REPOINT, repoint).needs([last]).id;
     }
-    if publishes {
-        graph
-            .step(
-                "Publish the API's name",
-                |step| async move { Cluster::new(master, &step).publish_name().await },
-            )
-            .needs([last]);
+    if !is_worker && publishes {
+        let publish = |step| async move { Cluster::new(master, &step).publish_name().await };
+        last = graph.step("Publish the API's name", publish).needs([last]).id;
     }
+    // Last, since a node that is forgotten cannot be named to finish the job.
+    graph.step("Delete its Node and free its ranges", |step| forget(master, step, name)).needs([last]);
     if job.run(graph).await? {
         job.note(format!("{name} is out of the cluster. Run `saltern reset` on the machine to clear it."));
     }
@@ -89,11 +90,7 @@ async fn check(master: &Master, name: &NodeName) -> Result<()> {
     if let Some(reason) = health.blocks_departure(name) {
         fail!("{reason}");
     }
-    let (own, others): (Vec<_>, Vec<_>) = health.api.iter().partition(|(server, _)| server == name);
-    if !own.is_empty() && !others.iter().any(|(_, ailment)| ailment.is_none()) {
-        fail!("no other API server is ready: join or repair a control-plane node first");
-    }
-    Ok(())
+    health.blocks_api_loss(name).map_or(Ok(()), |reason| Err(Error::Failed(reason)))
 }
 
 async fn drain(master: &Master, step: Step, name: &NodeName, seconds: u64) -> Result<()> {
@@ -122,6 +119,9 @@ async fn strip(master: &Master, step: Step, renderer: &Renderer, name: &NodeName
         let (entry, record) = ledger.node(name)?;
         if record.stage == Stage::Revoked {
             return Ok(());
+        }
+        if entry.etcd != Default::default() {
+            fail!("{name} has joined etcd in the meantime: run this again");
         }
         let had_keys = record.stage == Stage::Leaving || entry.roles.iter().any(|role| *role != Role::Worker);
         ledger.update_node(name, |entry, record| {
@@ -174,12 +174,15 @@ pub fn rejoin_etcd(master: &Arc<Master>, user: &str, name: NodeName) -> Result<A
             membership::dismiss(master, &step, name).await
         };
         let out = graph.step(format!("Take {name} out of etcd"), dismiss).id;
+        let repoint = |step| async move { membership::repoint(master, &step, renderer).await };
+        let avoided = graph.step(REPOINT, repoint).needs([out]).id;
         let stop =
             |step| async move { Converge { master, step: &step, name }.run(Source::Fresh(renderer)).await };
-        let stopped = graph.step(format!("Stop etcd on {name}"), stop).on(name).needs([out]).id;
+        let stopped = graph.step(format!("Stop etcd on {name}"), stop).on(name).needs([avoided]).id;
         let admit =
             |step| async move { membership::admit(Converge { master, step: &step, name }, renderer).await };
-        graph.step(format!("Add {name} to etcd"), admit).on(name).needs([stopped]);
+        let back = graph.step(format!("Add {name} to etcd"), admit).on(name).needs([stopped]).id;
+        graph.step(REPOINT, repoint).needs([back]);
         job.run(graph).await.map(drop)
     })
 }

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     Master, Renderer,
-    error::Result,
+    error::{Result, fail},
     job::{Graph, Halt, Job},
     kube::objects::Extent,
     ledger::Stage,
@@ -62,8 +62,11 @@ pub fn start(master: &Arc<Master>, user: &str, rollout: Rollout) -> Result<Arc<J
         }
         let Some(_turn) = take_turn(&master, &job).await else { return Ok(()) };
         if let Some(proposal) = &rollout.proposal {
+            master.ledger.write().update_meta(|meta| meta.is_rolling_out = true)?;
             proposal.adopt(&master).await?;
         }
+        // Nodes may have joined or left while this job waited for its turn.
+        let names = select(&master, &renderer, &rollout.target)?;
         roll_out(&master, &job, &renderer, &names, &rollout).await
     })
 }
@@ -141,15 +144,18 @@ async fn roll_out(
         last = vec![graph.step(format!("Add {name} to etcd"), admit).on(name).needs(own).after(last).id];
     }
     let repoint = move |step| async move { membership::repoint(master, &step, renderer).await };
-    let repointing = "Tell the API servers of etcd's members";
     if !order.entering.is_empty() {
-        last = vec![graph.step(repointing, repoint).after(last).id];
+        last = vec![graph.step(membership::REPOINT, repoint).after(last).id];
     }
     for &name in &order.retiring {
-        let leaves_etcd =
-            !config.roles(name, &master.ledger.read().node(name)?.0.granted).contains(&Role::Etcd);
+        let wanted = config.roles(name, &master.ledger.read().node(name)?.0.granted).clone();
         let retire = move |step| async move {
-            if leaves_etcd {
+            if !wanted.contains(&Role::ControlPlane)
+                && let Some(reason) = Health::probe(master).await?.blocks_api_loss(name)
+            {
+                fail!("{reason}");
+            }
+            if !wanted.contains(&Role::Etcd) {
                 membership::dismiss(master, &step, name).await?;
             }
             Converge { master, step: &step, name }.run(Source::Fresh(renderer)).await
@@ -157,7 +163,7 @@ async fn roll_out(
         last = vec![graph.step(format!("Take roles from {name}"), retire).on(name).needs(last).id];
     }
     if !order.retiring.is_empty() {
-        last = vec![graph.step(repointing, repoint).after(last).id];
+        last = vec![graph.step(membership::REPOINT, repoint).after(last).id];
     }
 
     // Workers need nothing of the control plane, but a new config is proved there first.
@@ -176,6 +182,9 @@ async fn roll_out(
 
     if job.run(graph).await? {
         let mut ledger = master.ledger.write();
+        if is_change {
+            ledger.update_meta(|meta| meta.is_rolling_out = false)?;
+        }
         let joining: Vec<_> = names
             .iter()
             .filter(|name| ledger.node(name).is_ok_and(|(_, record)| record.stage == Stage::Joining))
@@ -204,6 +213,11 @@ async fn preview(
     }
     add_cluster_steps(&mut graph, master, renderer, names, Some(config), &[], &[]);
     job.run(graph).await?;
+    if !order.entering.is_empty() || !order.retiring.is_empty() {
+        for name in membership::remote_clients(master) {
+            job.note(format!("kube-apiserver on {name} would restart each time that etcd's members change."));
+        }
+    }
     order.entering.iter().for_each(|name| job.note(format!("{name} would join etcd, first as a learner.")));
     order
         .retiring

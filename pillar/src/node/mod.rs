@@ -202,11 +202,11 @@ pub fn serves_api(inventory: &Inventory, entry: &Entry) -> bool {
 
 /// An API server beside an etcd member uses that one alone, so that joins elsewhere do not restart it.
 fn etcd_servers(inventory: &Inventory, entry: &Entry) -> Vec<String> {
-    if entry.roles.contains(&Role::Etcd) {
-        return votes(entry)
-            .then(|| format!("https://127.0.0.1:{}", ports::ETCD_CLIENT))
-            .into_iter()
-            .collect();
+    if entry.roles.contains(&Role::Etcd) && votes(entry) {
+        return vec![format!("https://127.0.0.1:{}", ports::ETCD_CLIENT)];
+    }
+    if entry.roles.contains(&Role::Etcd) && !entry.has_served {
+        return Vec::new();
     }
     let voters = inventory.nodes.values().filter(|other| votes(other) && other.roles.contains(&Role::Etcd));
     voters.filter_map(|voter| url(voter, ports::ETCD_CLIENT)).collect()

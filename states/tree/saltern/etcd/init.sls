@@ -47,7 +47,8 @@ etcd runs:
 {%- else %}
 {{ running('etcd', gated=true) }}
     {%- if s.etcd.phase == 'learner' %}
-    - timeout: 30
+    # It is ready only once it has the leader's snapshot. One that reaches no peer exits long before.
+    - timeout: 300
     {%- endif %}
     - require:
       - etcd's data is this member's
