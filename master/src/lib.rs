@@ -93,6 +93,11 @@ impl Listening {
         Ok(Self { master: Arc::new(master), endpoint, admin })
     }
 
+    /// Where it listens, with the port that it was given if it asked for any.
+    pub fn address(&self) -> SocketAddr {
+        self.master.settings.listen
+    }
+
     /// Serves until `stop` completes. Jobs that are cut short are finished by running them again.
     pub async fn serve(self, stop: impl Future<Output = ()>) {
         tokio::select! {

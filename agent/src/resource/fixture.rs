@@ -19,7 +19,7 @@ use tempfile::TempDir;
 use super::{Tools, file::walk};
 use crate::{
     executor::{Options, run_with},
-    host::{Hands, Host, NoMaster},
+    host::{Hands, Host, NoMaster, Supplier},
 };
 
 /// Keeps each unit's state in files beside itself, and logs every call.
@@ -85,22 +85,25 @@ pub fn plan(states: impl IntoIterator<Item = State>) -> Plan {
     Plan { states: states.into_iter().collect(), secrets: Vec::new() }
 }
 
-pub struct Machine(TempDir);
+pub struct Machine {
+    directory: TempDir,
+    pub supplier: Arc<dyn Supplier>,
+}
 
 impl Machine {
     pub fn new() -> Self {
-        let machine = Self(TempDir::new().unwrap());
+        let machine = Self { directory: TempDir::new().unwrap(), supplier: Arc::new(NoMaster) };
         machine.program("systemctl", SYSTEMCTL);
         machine.program("journalctl", "echo 'the last words'");
         machine
     }
 
     pub fn path(&self, name: &str) -> String {
-        self.0.path().join(name).display().to_string()
+        self.directory.path().join(name).display().to_string()
     }
 
     pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
-        let path = self.0.path().join(name);
+        let path = self.directory.path().join(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, bytes).unwrap();
     }
@@ -131,7 +134,8 @@ impl Machine {
 
     /// Every path but the log of calls, with enough to tell whether it was written.
     pub fn snapshot(&self) -> BTreeMap<PathBuf, (u64, u32, Vec<u8>)> {
-        let paths = walk(self.0.path()).unwrap().into_iter().filter(|(path, _)| !path.ends_with("bin/calls"));
+        let paths =
+            walk(self.directory.path()).unwrap().into_iter().filter(|(path, _)| !path.ends_with("bin/calls"));
         paths
             .map(|(path, found)| {
                 (path.clone(), (found.ino(), found.mode(), fs::read(path).unwrap_or_default()))
@@ -147,7 +151,7 @@ impl Machine {
         progress: &(dyn Fn(Progress) + Sync),
     ) -> Report {
         let host = Host { state_dir: self.path("state").into(), node: None, peers: Arc::default() };
-        let hands = Hands { supplier: Arc::new(NoMaster) };
+        let hands = Hands { supplier: self.supplier.clone() };
         let tools = Tools { directories: vec![self.path("bin").into()] };
         run_with(tools, plan, &host, (!is_preview).then_some(&hands), &options, progress)
     }

@@ -49,3 +49,55 @@ impl Resource for Listening<'_> {
         Ok(Changes::new())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{net::SocketAddr, time::Instant};
+
+    use saltern_model::{Outcome, State};
+    use serde_json::json;
+    use socket2::{Domain, Socket, Type};
+
+    use super::*;
+    use crate::resource::{
+        fixture::{Machine, plan, state},
+        tests::fails,
+    };
+
+    /// A port of the test's own, which refuses connections until it is told to listen.
+    fn closed_port() -> (Socket, State) {
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        socket.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+        let address = socket.local_addr().unwrap().as_socket().unwrap();
+        (socket, state("port.listening", &address.to_string(), json!({"unit": "web"})))
+    }
+
+    #[test]
+    fn a_closed_port_is_pending_and_waiting_for_it_changes_nothing() {
+        let (machine, (socket, state)) = (Machine::new(), closed_port());
+        let plan = plan([state]);
+        assert_eq!(machine.preview(&plan).results[0].outcome, Outcome::Pending);
+
+        let waited = std::thread::scope(|scope| {
+            let waiting = scope.spawn(|| machine.apply(&plan));
+            let (began, mut backoff) = (Instant::now(), Backoff::up_to(50));
+            while machine.calls("show --value") == 0 && began.elapsed() < Duration::from_secs(30) {
+                backoff.pause();
+            }
+            assert!(!waiting.is_finished());
+            socket.listen(16).unwrap();
+            waiting.join().unwrap()
+        });
+        for report in [waited, machine.preview(&plan), machine.apply(&plan)] {
+            assert!(report.succeeded() && report.changed().count() == 0, "{report:#?}");
+        }
+    }
+
+    #[test]
+    fn a_unit_that_keeps_crashing_ends_the_wait_with_its_log() {
+        let (machine, (_socket, state)) = (Machine::new(), closed_port());
+        machine.program("systemctl", "echo >> restarts; wc -l < restarts");
+        fails(&machine, state.clone(), "keeps failing");
+        fails(&machine, state, "the last words");
+    }
+}

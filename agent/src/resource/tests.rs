@@ -20,7 +20,7 @@ use super::fixture::{Build, Machine, plan, state};
 const KEY: &str = "AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA";
 
 /// A preview writes nothing, an apply converges, and a second apply is empty.
-fn keeps_the_contract(machine: &Machine, state: State) {
+pub fn keeps_the_contract(machine: &Machine, state: State) {
     let (plan, before) = (plan([state]), machine.snapshot());
     let preview = machine.preview(&plan);
     assert_eq!(preview.results[0].outcome, Outcome::Pending, "{preview:#?}");
@@ -37,7 +37,7 @@ fn keeps_the_contract(machine: &Machine, state: State) {
     assert!(machine.snapshot() == after, "the second apply wrote: {first:#?}");
 }
 
-fn fails(machine: &Machine, state: State, reason: &str) {
+pub fn fails(machine: &Machine, state: State, reason: &str) {
     let report = machine.apply(&plan([state]));
     assert!(report.failures().any(|result| result.comment.contains(reason)), "{report:#?}");
 }

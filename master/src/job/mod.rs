@@ -1,6 +1,8 @@
 //! Jobs: work that belongs to the master, not to the terminal that asked for it, and its history.
 
 mod graph;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::BTreeMap,
