@@ -1,4 +1,4 @@
-//! The Lease object, through this node's own API server.
+//! The Lease object, through this node's own API server, or through any to give it up.
 
 use std::time::{Duration, Instant, SystemTime};
 
@@ -7,7 +7,7 @@ use saltern_wire::https::cause;
 use serde_json::{Value, json};
 
 use super::election::{Sighting, TERM};
-use crate::proxy::{Credentials, LOCAL_API};
+use crate::proxy::{Credentials, LISTEN, LOCAL_API};
 
 const NAME: &str = "saltern-vip";
 
@@ -18,6 +18,8 @@ pub struct Lease {
     pub seen: Option<Sighting>,
     /// Whether the last request was a write that went through, so that `object` needs no reading.
     pub current: bool,
+    /// This node's API server is not serving, so requests go through the proxy.
+    pub detour: bool,
     timed_out: bool,
 }
 
@@ -27,7 +29,7 @@ impl Lease {
     const PATIENCE: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(4)];
 
     pub fn new(credentials: Credentials) -> Self {
-        Self { credentials, object: None, seen: None, current: false, timed_out: false }
+        Self { credentials, object: None, seen: None, current: false, detour: false, timed_out: false }
     }
 
     pub async fn read(&mut self) -> Result<(), String> {
@@ -84,8 +86,8 @@ impl Lease {
 
     async fn request(&mut self, method: Method, body: Option<Value>) -> Result<(StatusCode, Value), String> {
         self.current = false;
-        let mut url =
-            format!("https://{LOCAL_API}/apis/coordination.k8s.io/v1/namespaces/kube-system/leases");
+        let server = if self.detour { LISTEN } else { LOCAL_API };
+        let mut url = format!("https://{server}/apis/coordination.k8s.io/v1/namespaces/kube-system/leases");
         if method != Method::POST {
             url = format!("{url}/{NAME}");
         }

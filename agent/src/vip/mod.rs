@@ -92,11 +92,12 @@ impl Candidate<'_> {
             Health::Live => holding && status.since.elapsed() < UNREADY_FOR,
             Health::Closed | Health::Dead => false,
         });
+        self.lease.detour = !serving;
         if !serving {
             step_down(self.config, self.term_ends, "this node's API server is not ready");
-            let answers = status.is_some_and(|status| status.health == Health::Live);
+            // Otherwise the others would wait out the term each time that this server restarts.
             let named = self.lease.seen.as_ref().is_some_and(|seen| seen.holder == self.config.node.as_str());
-            return if answers && named { self.act(None).await } else { Ok(()) };
+            return if named { self.act(None).await } else { Ok(()) };
         }
         match places(&self.config.addresses) {
             Ok(places) => self.act(Some(&places)).await,
