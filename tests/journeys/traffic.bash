@@ -99,7 +99,12 @@ start_traffic() {
   on "$caller" systemd-run --quiet --collect --unit traffic --property StandardOutput=append:/root/calls \
     bash /root/caller "http://$(in_url "$service")/"
   eventually 30 test -s "$traffic/writes"
-  eventually 30 on "$caller" test -s /root/calls
+  eventually 15 on "$caller" test -s /root/calls || {
+    on "$caller" journalctl --unit traffic --unit kube-proxy --output cat --lines 20
+    kubectl --namespace traffic get pods,endpointslices -o wide
+    on "$caller" curl --silent --show-error --max-time 2 "http://$(in_url "$service")/"
+    return 1
+  }
 }
 
 # Usage: longest_gap END <LOG. In milliseconds. A client that never came back has its gap at the end.
