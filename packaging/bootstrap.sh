@@ -25,14 +25,15 @@ as_builder() {
 }
 
 # shellcheck disable=SC2016 # The builder's shell expands these.
+builders_cargo() {
+  as_builder 'PATH=$PATH:$HOME/.cargo/bin; cd "$0" && cargo "$@"' "$checkout" "$@"
+}
+
 build() {
-  with_cargo='PATH=$PATH:$HOME/.cargo/bin; cd "$0" && "$@"'
-  as_builder "$with_cargo" "$checkout" cargo --version >/dev/null 2>&1 ||
-    fail "there is no saltern binary, and no cargo to build one: install Rust, or put saltern in $here"
   command -v cc >/dev/null || fail "building saltern takes a C compiler: install build-essential or gcc"
   echo "Building saltern" >&2
-  as_builder "$with_cargo" "$checkout" cargo build --release --locked -p saltern --target-dir target >&2 ||
-    fail "saltern did not build: see cargo's message above"
+  builders_cargo build --release --locked -p saltern --target-dir target >&2 ||
+    fail "saltern did not build: see cargo's message above. To use an installed one, run saltern bootstrap"
 }
 
 case " $* " in
@@ -42,13 +43,12 @@ esac
 
 if [ -f "$here/saltern" ]; then
   saltern=$here/saltern
-elif saltern=$(PATH=$PATH:/usr/local/bin && command -v saltern); then
-  :
-elif [ -f "$checkout/cli/Cargo.toml" ]; then
+elif [ -f "$checkout/cli/Cargo.toml" ] && builders_cargo --version >/dev/null 2>&1; then
+  # Ahead of an installed binary, which may be older than the checkout.
   build
   saltern=$checkout/target/release/saltern
-else
-  fail "there is no saltern binary in $here or on PATH: copy it there, or run this from a checkout"
+elif ! saltern=$(PATH=$PATH:/usr/local/bin && command -v saltern); then
+  fail "there is no saltern binary in $here or on PATH: copy it there, or install Rust and run this from a checkout"
 fi
 [ -x "$saltern" ] || fail "$saltern is not executable: run chmod +x $saltern"
 

@@ -102,20 +102,16 @@ impl Renderer {
 
     /// The cluster-wide plan, which is rendered with the pillar of the master's node.
     pub(crate) async fn cluster(&self, master: &Master, proposed: Option<&Config>) -> Result<Plan> {
-        let rendering = {
+        let (rendering, fleet) = {
             let state = master.ledger.read();
             let config = proposed.unwrap_or(&state.config);
             let Some(name) = &state.meta.first_node else { fail!("bootstrap has not begun") };
             let (entry, record) = state.node(name)?;
-            let mut rendering = self.supposing(master, &state, config, name, entry, &record.facts)?;
+            let rendering = self.supposing(master, &state, config, name, entry, &record.facts)?;
             let fleet = Fleet::new(config, &state.inventory, state.meta.barred.keys().copied().collect());
-            rendering.node.builtin.get_or_insert_default()["fleet"] = json!(fleet);
-            rendering
+            (rendering, fleet)
         };
-        blocking(move || {
-            Ok(rendering.compiler.cluster(&rendering.node, &rendering.compiler.pillar(&rendering.node)?)?)
-        })
-        .await
+        blocking(move || rendering.cluster_plan(&fleet)).await
     }
 }
 
@@ -138,6 +134,17 @@ impl Rendering {
 
     pub fn plan(&self) -> Result<Plan> {
         Ok(self.compiler.highstate(&self.node, &self.compiler.pillar(&self.node)?)?)
+    }
+
+    /// For a node whose facts are not known.
+    pub fn suppose_grain(&mut self, name: &str, value: Value) {
+        self.node.grains[name] = value;
+    }
+
+    /// The cluster-wide plan, if this is the master's node.
+    pub fn cluster_plan(mut self, fleet: &Fleet) -> Result<Plan> {
+        self.node.builtin.get_or_insert_default()["fleet"] = json!(fleet);
+        Ok(self.compiler.cluster(&self.node, &self.compiler.pillar(&self.node)?)?)
     }
 
     pub fn masked_plan(&self) -> Result<Plan> {

@@ -60,6 +60,8 @@ pub struct Address {
 }
 
 impl Facts {
+    /// Stands for a fact of a machine that has not been seen. No real one has these characters.
+    pub const UNKNOWN: &str = "<unknown>";
     const MAX_ITEMS: usize = 1024;
 
     pub fn addresses(&self) -> impl Iterator<Item = (&Interface, &Address)> {

@@ -26,6 +26,8 @@ impl fmt::Display for Generation {
 pub struct Plan {
     /// Free of cycles. Each state comes after all that it waits for.
     pub states: Vec<State>,
+    /// The built-in states that the operator has excluded, without arguments. What they made is left alone.
+    pub excluded: Vec<State>,
     /// Values to mask in every diff, comment and error.
     pub secrets: Vec<Secret>,
 }
@@ -196,7 +198,7 @@ impl Plan {
                 body.0 = text.into_bytes();
             }
         };
-        for state in &mut self.states {
+        for state in self.states.iter_mut().chain(&mut self.excluded) {
             let Guards { unless, onlyif, creates, check_cmd } = &mut state.guards;
             let guards = [unless, onlyif, creates, check_cmd].into_iter().flatten();
             guards.chain([&mut state.id, &mut state.name]).for_each(|text| redactor.text(text));

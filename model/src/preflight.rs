@@ -13,6 +13,7 @@ pub struct Expectation {
     pub pods: Vec<IpNet>,
     pub services: Vec<IpNet>,
     pub cni: Cni,
+    pub kube_proxy: bool,
     /// The shared libraries that the bundle's binaries need.
     pub libraries: BTreeSet<String>,
     /// The oldest glibc that they run on; empty for any.

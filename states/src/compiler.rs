@@ -89,11 +89,11 @@ impl Compiler {
         roots: impl FnOnce(&Renderers) -> Result<Vec<Listed>> + Send,
     ) -> Result<Plan> {
         let secrets = Secrets::new(node.secrets.iter().chain(&pillar.secrets));
-        let states = guarded(&secrets, || {
+        let plan = guarded(&secrets, || {
             let renderers = Renderers::new(&self.states, node, &pillar.data, &secrets);
             sls::compile(&renderers, &roots(&renderers)?, reach)
         })?;
-        Ok(Plan { states, secrets: secrets.list() })
+        Ok(Plan { secrets: secrets.list(), ..plan })
     }
 }
 
@@ -152,7 +152,12 @@ mod tests {
 
     #[test]
     fn built_in_requisites_give_way_to_an_exclude() {
-        let states = highstate(&[("own.sls", "exclude: [id: config]\n/a: file.absent")]).unwrap().states;
+        let Plan { states, excluded, .. } =
+            highstate(&[("own.sls", "exclude: [id: config]\n/a: file.absent")]).unwrap();
+        assert_eq!(
+            excluded.iter().map(|state| state.key()).collect::<Vec<_>>(),
+            ["file_|-config_|-/a_|-managed"]
+        );
         assert_eq!((states.len(), states[0].id.as_str(), states[0].requisites.len()), (2, "unit", 0));
     }
 

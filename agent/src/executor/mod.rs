@@ -209,18 +209,17 @@ impl Run<'_> {
         let began = Instant::now();
         let end = catch_unwind(AssertUnwindSafe(work))
             .unwrap_or_else(|_| End::new(Outcome::Failed, "saltern panicked, which is a bug: see its log"));
+        // The master's gates go by these names, and a built-in state's come from no pillar.
+        let label = |text: &str| if state.origin.builtin { text.to_owned() } else { self.masked(text) };
         let mut result = StateResult {
             key: self.masked(&state.key()),
             id: self.masked(&state.id),
             name: self.masked(&state.name),
-            sls: self.masked(&state.origin.sls),
+            sls: label(&state.origin.sls),
             outcome: end.outcome,
             changes: end.changes.clone(),
             comment: self.masked(&end.comment),
-            restart: end
-                .restart
-                .as_ref()
-                .map(|restart| Restart { unit: self.masked(&restart.unit), ..*restart }),
+            restart: end.restart.as_ref().map(|restart| Restart { unit: label(&restart.unit), ..*restart }),
             duration_ms: began.elapsed().as_secs_f64() * 1e3,
         };
         self.shared.redactor.map(&mut result.changes);

@@ -31,8 +31,11 @@ impl Run<'_> {
             let claims = Action::parse(old).map(|action| action.claims()).unwrap_or_default();
             let has_heir = claims.iter().any(|claim| claimed.contains(claim))
                 || self.plan.states.iter().any(|state| has_same_subject(state, old));
+            // By ID too, since a name may have a version in it.
+            let is_excluded =
+                self.plan.excluded.iter().any(|state| state.id == old.id || has_same_subject(state, old));
             let label = State { function: "pruned".into(), ..old.clone() };
-            if has_heir || !self.announce(&label, || self.remove(old)).outcome.is_failure() {
+            if has_heir || is_excluded || !self.announce(&label, || self.remove(old)).outcome.is_failure() {
                 self.ledger.strike(old);
             } else if old.module == "service" {
                 return;

@@ -224,7 +224,7 @@ fn no_secret_leaves_a_run_not_even_an_old_one() {
     };
     let mut plan = plan([
         replace("known", json!({})).holding("hunter2"),
-        replace("private", json!({"mode": 600})).builtin(),
+        replace("private", json!({"mode": 600})),
         replace("quiet", json!({"show_changes": false})),
         state("cmd.run", "echo hunter2; false", json!({})),
         state("cmd.run", "echo hunter3; false", json!({})),
@@ -279,4 +279,84 @@ fn a_ledger_that_cannot_be_read_stops_pruning_alone_and_is_kept() {
     let file = state("file.managed", &machine.path("file"), json!({})).holding("body").builtin();
     assert_eq!(end(&machine.run(&plan([file]), false, PRUNE, &|_| {}), "ledger"), (Failed, false));
     assert_eq!([machine.read("file").unwrap(), machine.read("state/ledger.json").unwrap()], ["body", newer]);
+}
+
+#[test]
+fn a_private_files_diff_is_shown_only_if_asked_for() {
+    let machine = Machine::new();
+    machine.write("file", "old");
+    let file = state("file.managed", &machine.path("file"), json!({"mode": 600, "show_changes": true}));
+    assert!(
+        machine.preview(&plan([file.holding("new")])).results[0].changes["diff"].to_string().contains("-old")
+    );
+}
+
+#[test]
+fn no_secret_hides_a_built_in_restart_from_the_gates() {
+    let machine = Machine::new();
+    machine.apply(&service_plan(&machine, "one", Watch));
+    let mut plan = service_plan(&machine, "two", Watch);
+    plan.secrets = vec![Secret::new("web")];
+    plan.states[1].origin.sls = "saltern.web".into();
+    for (builtin, wanted) in [(true, ["saltern.web", "web"]), (false, ["saltern.<secret>", "<secret>"])] {
+        plan.states[1].origin.builtin = builtin;
+        let result = machine.preview(&plan).results.remove(1);
+        assert_eq!([result.sls, result.restart.unwrap().unit], wanted);
+    }
+}
+
+#[test]
+fn what_an_excluded_state_made_is_left_alone_for_good() {
+    let machine = Machine::new();
+    let made = service_plan(&machine, "one", Watch).states.into_iter().map(Build::builtin);
+    assert!(machine.run(&plan(made.clone()), false, PRUNE, &|_| {}).succeeded());
+    let excluding = Plan { excluded: made.collect(), ..Plan::default() };
+    for (plan, is_preview) in [(&excluding, true), (&excluding, false), (&plan([]), false)] {
+        assert!(machine.run(plan, is_preview, PRUNE, &|_| {}).results.is_empty());
+    }
+    assert_eq!((machine.calls("stop"), machine.read("conf")), (0, Some("one".into())));
+}
+
+#[test]
+fn a_drop_in_that_no_state_manages_is_moved_aside_and_its_unit_restarted() {
+    let machine = Machine::new();
+    let mut plan = plan([
+        state("systemd.dropins", &machine.path("web.service.d"), json!({})).builtin(),
+        state("service.running", "web", json!({"gated": true})).with(Watch, 0),
+        state("file.managed", &machine.path("web.service.d/own.conf"), json!({"makedirs": true})),
+    ]);
+    assert_eq!(end(&machine.apply(&plan), &machine.path("web.service.d")), (Done, false));
+    for text in ["first", "second"] {
+        machine.write("web.service.d/override.conf", text);
+        assert_eq!(machine.preview(&plan).restarts().filter(|restart| restart.gated).count(), 1);
+        assert_eq!(machine.apply(&plan).restarts().count(), 1);
+        assert_eq!(machine.apply(&plan).changed().count(), 0);
+    }
+    let left = ["override.conf", "override.conf.aside", "override.conf.aside.2", "own.conf"];
+    let left = left.map(|name| machine.read(&format!("web.service.d/{name}")));
+    assert_eq!(left, [None, Some("first".into()), Some("second".into()), Some("".into())]);
+
+    machine.write("web.service.d/override.conf", "of a unit that the operator has taken over");
+    plan.excluded.push(state("file.managed", &machine.path("web.service"), json!({})));
+    assert_eq!(machine.apply(&plan).changed().count(), 0);
+}
+
+#[test]
+fn what_a_built_in_link_displaced_comes_back_when_it_goes() {
+    let machine = Machine::new();
+    machine.write("file", "the operator's");
+    std::os::unix::fs::symlink(machine.path("file"), machine.path("link")).unwrap();
+    for name in ["link", "file"] {
+        for version in ["opt/1/tool", "opt/2/tool"] {
+            let args = json!({"target": machine.path(version), "backupname": "before"});
+            assert!(
+                machine
+                    .apply(&plan([state("file.symlink", &machine.path(name), args).builtin()]))
+                    .succeeded()
+            );
+        }
+        assert_eq!(machine.read(name), None);
+        assert!(machine.run(&plan([]), false, PRUNE, &|_| {}).succeeded());
+        assert_eq!(machine.read(name).unwrap(), "the operator's");
+    }
 }

@@ -160,16 +160,14 @@ fn is_foreign_cni(path: &Path) -> bool {
     is_config && !path.ends_with("10-saltern.conflist")
 }
 
-fn needed_ports(expected: &Expectation) -> impl Iterator<Item = Port> {
+pub(super) fn needed_ports(expected: &Expectation) -> impl Iterator<Item = Port> {
     let has = |role| expected.roles.contains(&role);
-    // Another CNI may stand in for kube-proxy, on its ports.
-    let own_network = expected.cni != Cni::None;
     [
         (true, "tcp", ports::API_PROXY, "saltern-proxy"),
         (true, "tcp", ports::KUBELET, "the kubelet"),
         (true, "tcp", 10248, "the kubelet"),
-        (own_network, "tcp", 10249, "kube-proxy"),
-        (own_network, "tcp", 10256, "kube-proxy"),
+        (expected.kube_proxy, "tcp", 10249, "kube-proxy"),
+        (expected.kube_proxy, "tcp", 10256, "kube-proxy"),
         (expected.cni == Cni::Vxlan, "udp", ports::VXLAN, "the pod network"),
         (has(Role::Master), "udp", ports::MASTER, "saltern's master"),
         (has(Role::ControlPlane), "tcp", ports::API, "the API server"),

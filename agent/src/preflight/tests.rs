@@ -141,3 +141,11 @@ fn a_real_snapshot_sees_foreign_etcd_data_and_missing_libraries() {
     std::fs::write(folder.path().join("saltern-member"), "").unwrap();
     assert!(!found().contains(&"etcd-data"));
 }
+
+#[test]
+fn kube_proxys_ports_are_needed_exactly_while_it_is_enabled() {
+    for (cni, kube_proxy) in [(Cni::None, true), (Cni::Routed, false)] {
+        let expected = Expectation { kube_proxy, ..expectation(cni) };
+        assert_eq!(super::snapshot::needed_ports(&expected).any(|port| port.number == 10256), kube_proxy);
+    }
+}

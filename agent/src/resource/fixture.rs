@@ -82,7 +82,7 @@ impl Build for State {
 }
 
 pub fn plan(states: impl IntoIterator<Item = State>) -> Plan {
-    Plan { states: states.into_iter().collect(), secrets: Vec::new() }
+    Plan { states: states.into_iter().collect(), ..Plan::default() }
 }
 
 pub struct Machine {

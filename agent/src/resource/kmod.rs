@@ -2,12 +2,13 @@
 
 use std::{fs, path::Path};
 
-use saltern_model::{Changes, action::system::Kmod};
+use saltern_model::{
+    Changes,
+    action::{MODULES_FILE, system::Kmod},
+};
 
 use super::{Failure, Resource, Result, Tools, file::lines};
 use crate::host::{Hands, Host};
-
-const PERSISTED: &str = "/etc/modules-load.d/saltern.conf";
 
 pub struct Modules<'a> {
     pub kmod: Kmod,
@@ -61,7 +62,7 @@ impl Resource for Modules<'_> {
     fn observe(&self, _: &Host) -> Result<Changes> {
         let mut changes = Changes::new();
         for name in self.names()?.into_iter().filter(|name| !(self.present && self.is_excused(name))) {
-            let persists = || lines::would_change(PERSISTED.as_ref(), |lines| self.persist(&name, lines));
+            let persists = || lines::would_change(MODULES_FILE.as_ref(), |lines| self.persist(&name, lines));
             let what = match self.present {
                 true if !self.is_there(&name) => "loaded",
                 false if self.is_there(&name) => "unloaded",
@@ -86,7 +87,7 @@ impl Resource for Modules<'_> {
                 _ => {}
             }
             if self.kmod.persist {
-                lines::edit(hands, PERSISTED.as_ref(), |lines| self.persist(&name, lines))?;
+                lines::edit(hands, MODULES_FILE.as_ref(), |lines| self.persist(&name, lines))?;
             }
             changes.insert(name, what);
         }
@@ -97,8 +98,8 @@ impl Resource for Modules<'_> {
     fn remove(&self, _: &Host, hands: &Hands) -> Result<Changes> {
         let mut changes = Changes::new();
         for name in self.names()?.into_iter().filter(|_| self.kmod.persist) {
-            if lines::edit(hands, PERSISTED.as_ref(), |lines| lines.retain(|line| *line != name))? {
-                lines::remove_if_empty(PERSISTED.as_ref())?;
+            if lines::edit(hands, MODULES_FILE.as_ref(), |lines| lines.retain(|line| *line != name))? {
+                lines::remove_if_empty(MODULES_FILE.as_ref())?;
                 changes.insert(name, "no longer loaded at boot".into());
             }
         }

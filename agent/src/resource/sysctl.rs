@@ -8,14 +8,11 @@ use std::{
 
 use saltern_model::{
     Changes,
-    action::{sysctl_key, system::Sysctl},
+    action::{SYSCTL_FILE, sysctl_key, system::Sysctl},
 };
 
 use super::{Context, Failure, Resource, Result, change, file::lines};
 use crate::host::{Hands, Host};
-
-/// The last file in order wins, and distributions number theirs up to 99.
-const PERSISTED: &str = "/etc/sysctl.d/zz-saltern.conf";
 
 pub struct KernelSetting {
     key: String,
@@ -39,7 +36,7 @@ impl KernelSetting {
             value => squeeze(value),
         };
         let live = Path::new("/proc/sys").join(parts.join("/"));
-        Ok(Self { key, value, live, persisted: sysctl.config.unwrap_or(PERSISTED.into()) })
+        Ok(Self { key, value, live, persisted: sysctl.config.unwrap_or(SYSCTL_FILE.into()) })
     }
 
     fn is_live(&self) -> Result<bool> {

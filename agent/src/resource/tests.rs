@@ -251,11 +251,30 @@ fn a_link_in_a_built_in_files_place_is_replaced_and_never_written_through() {
 }
 
 #[test]
-fn an_owner_or_a_parent_that_is_not_there_yet_is_pending_in_a_preview() {
+fn an_owner_that_is_not_there_yet_is_pending_in_a_preview() {
     let machine = Machine::new();
-    let file = state("file.managed", &machine.path("not/yet"), json!({"user": "saltern-no-such-user"}));
+    let file = state("file.managed", &machine.path("file"), json!({"user": "saltern-no-such-user"}));
     assert_eq!(machine.preview(&plan([file.clone()])).results[0].outcome, Outcome::Pending);
     fails(&machine, file, "there is no user");
+}
+
+#[test]
+fn a_preview_promises_nothing_in_a_directory_that_nothing_makes() {
+    let machine = Machine::new();
+    for (function, args) in [
+        ("file.managed", json!({})),
+        ("file.directory", json!({})),
+        ("file.touch", json!({})),
+        ("file.symlink", json!({"target": "/"})),
+        ("file.copy", json!({"source": machine.path("bin/draft")})),
+    ] {
+        let lone = state(function, &machine.path("not/yet"), args);
+        assert_eq!(machine.preview(&plan([lone.clone()])).results[0].outcome, Outcome::Failed, "{function}");
+        let preview =
+            machine.preview(&plan([state("file.directory", &machine.path("not"), json!({})), lone.clone()]));
+        assert!(preview.results.iter().all(|result| !result.changes.is_empty()), "{preview:#?}");
+        fails(&machine, lone, "add makedirs");
+    }
 }
 
 #[test]

@@ -7,9 +7,9 @@ use std::{
 
 use anyhow::Result;
 use saltern_master::{Renderer, Rendering, admin::Request};
-use saltern_model::{NodeName, Plan, closest};
+use saltern_model::{NodeName, Plan, Role, closest};
 use saltern_pillar::{
-    node::{Inputs, placeholder},
+    node::{Fleet, Inputs, placeholder},
     offline,
 };
 use serde_json::Value;
@@ -22,19 +22,29 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-struct Subject {
-    node: NodeName,
+struct Offline {
     /// Work from this file and the states/ and pillar/ beside it, with no master or bundle
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// With --config, suppose that the node has this grain; may repeat
+    #[arg(long, value_name = "KEY=VALUE", requires = "config", value_parser = grain)]
+    grain: Vec<(String, Value)>,
+}
+
+/// A whole number, a list or a map is read as JSON; a release such as 24.10 stays text.
+fn grain(text: &str) -> Result<(String, Value), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write it as in os_family=Debian")?;
+    let typed = serde_json::from_str(value).ok().filter(|typed: &Value| !typed.is_f64());
+    Ok((name.into(), typed.unwrap_or_else(|| value.into())))
 }
 
 /// Prints a node's pillar, with secrets masked
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  saltern pillar w1 --config cluster.yaml")]
 pub struct PillarArgs {
+    node: NodeName,
     #[command(flatten)]
-    subject: Subject,
+    offline: Offline,
     /// How to print the result
     #[arg(long, value_enum, default_value_t)]
     out: Out,
@@ -43,11 +53,16 @@ pub struct PillarArgs {
 /// Prints a node's plan with the bodies of its files, with secrets masked
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  saltern render cp1\n  saltern render cp1 --out dot | dot -Tsvg > cp1.svg"
+    after_help = "Examples:\n  saltern render cp1\n  saltern render --cluster\n  saltern render w1 --config cluster.yaml --grain os_family=Debian\n  saltern render cp1 --out dot | dot -Tsvg > cp1.svg"
 )]
 pub struct RenderArgs {
+    #[arg(required_unless_present = "cluster")]
+    node: Option<NodeName>,
+    /// Print the cluster-wide plan, of Kubernetes objects, instead of a node's
+    #[arg(long, conflicts_with = "node")]
+    cluster: bool,
     #[command(flatten)]
-    subject: Subject,
+    offline: Offline,
     /// How to print the result
     #[arg(long, value_enum, default_value = "text")]
     out: Form,
@@ -61,10 +76,10 @@ enum Form {
     Dot,
 }
 
-pub fn pillar(PillarArgs { subject, out }: PillarArgs) -> Result<ExitCode> {
-    let pillar: Value = match &subject.config {
-        Some(path) => offline(path, &subject.node)?.masked_pillar().map_err(usage)?,
-        None => admin::block_on(admin::ask(Request::Pillar(subject.node)))?,
+pub fn pillar(PillarArgs { node, offline, out }: PillarArgs) -> Result<ExitCode> {
+    let pillar: Value = match &offline.config {
+        Some(path) => suppose(path, Some(node), &offline.grain)?.0.masked_pillar().map_err(usage)?,
+        None => admin::block_on(admin::ask(Request::Pillar(node)))?,
     };
     match out {
         Out::Json => output::json(&pillar)?,
@@ -73,10 +88,14 @@ pub fn pillar(PillarArgs { subject, out }: PillarArgs) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn render(RenderArgs { subject, out }: RenderArgs) -> Result<ExitCode> {
-    let plan: Plan = match &subject.config {
-        Some(path) => offline(path, &subject.node)?.masked_plan().map_err(usage)?,
-        None => admin::block_on(admin::ask(Request::Render(subject.node)))?,
+pub fn render(RenderArgs { node, cluster, offline, out }: RenderArgs) -> Result<ExitCode> {
+    let plan: Plan = match &offline.config {
+        Some(path) => {
+            let (rendering, fleet) = suppose(path, node, &offline.grain)?;
+            let plan = if cluster { rendering.cluster_plan(&fleet) } else { rendering.plan() };
+            plan.map_err(usage)?.masked()
+        }
+        None => admin::block_on(admin::ask(node.map_or(Request::RenderCluster, Request::Render)))?,
     };
     match out {
         Form::Json => output::json(&plan.states)?,
@@ -87,15 +106,18 @@ pub fn render(RenderArgs { subject, out }: RenderArgs) -> Result<ExitCode> {
 }
 
 /// A name that the file does not list stands for the first node, if the file lists none with the master role.
-fn offline(path: &Path, name: &NodeName) -> Result<Rendering> {
+/// So does no name.
+fn suppose(path: &Path, name: Option<NodeName>, grains: &[(String, Value)]) -> Result<(Rendering, Fleet)> {
     let mut config = ConfigFile::read(Some(path))?.unwrap_or_else(ConfigFile::defaults).parse()?;
+    let first =
+        config.nodes.iter().find(|(_, node)| node.roles.iter().any(|roles| roles.contains(&Role::Master)));
+    let has_first = first.is_some();
+    let name = &match name.or(first.map(|(name, _)| name.clone())) {
+        Some(name) => name,
+        None => "first".parse()?,
+    };
     if !config.nodes.contains_key(name) {
-        let has_first = config
-            .nodes
-            .values()
-            .flat_map(|node| &node.roles)
-            .any(|roles| roles.contains(&saltern_model::Role::Master));
-        let roles = (!has_first).then(|| saltern_model::Role::ALL.into());
+        let roles = (!has_first).then(|| Role::ALL.into());
         let meant = closest(name.as_str(), config.nodes.keys().map(NodeName::as_str));
         output::remark(format_args!(
             "note: the file does not list {name}{}, so it is shown as {}",
@@ -118,7 +140,7 @@ fn offline(path: &Path, name: &NodeName) -> Result<Rendering> {
     let renderer =
         Renderer::load(beside, inventory.nodes.keys().map(|name| (name, &facts))).map_err(usage)?;
     let (keys, manifest) = (&placeholder::keys(), &placeholder::manifest(&config));
-    Ok(renderer.prepare(Inputs {
+    let mut rendering = renderer.prepare(Inputs {
         config: &config,
         inventory: &inventory,
         keys,
@@ -126,5 +148,14 @@ fn offline(path: &Path, name: &NodeName) -> Result<Rendering> {
         name,
         entry,
         facts: &facts,
-    }))
+    });
+    if grains.is_empty() && beside.join("states").is_dir() {
+        output::remark(
+            "note: the node's grains are not known here: give those that your states use with --grain",
+        );
+    }
+    for (name, value) in grains {
+        rendering.suppose_grain(name, value.clone());
+    }
+    Ok((rendering, Fleet::new(&config, &inventory, Vec::new())))
 }

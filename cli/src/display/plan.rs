@@ -7,6 +7,7 @@ use saltern_model::{
 };
 use serde_json::{Value, json};
 
+use super::yaml;
 use crate::output::say;
 
 pub fn show(plan: &Plan) {
@@ -39,6 +40,12 @@ fn show_fields(state: &State) {
     let guards = json!(state.guards);
     let guards = guards.as_object().into_iter().flatten().filter(|(_, commands)| **commands != json!([]));
     for (name, value) in state.args.iter().chain(guards) {
+        if let Some(objects) = value.as_array().filter(|_| name == "objects") {
+            objects
+                .iter()
+                .for_each(|object| show_body(&Body(format!("---\n{}", yaml::document(object)).into())));
+            continue;
+        }
         // A blob is told by its digest; its sizes say nothing to a reader.
         let value = value.get("digest").filter(|_| name == "blob").unwrap_or(value);
         say(format_args!("  {name}: {}", plain(value)));

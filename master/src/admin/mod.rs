@@ -68,6 +68,8 @@ pub enum Request {
     Pillar(NodeName),
     /// Answered by the plan that a highstate would release now, with secrets masked.
     Render(NodeName),
+    /// Likewise, the cluster-wide plan.
+    RenderCluster,
     /// Answered by each job's [`Summary`].
     Jobs,
     /// This and all below are answered by a job's events.

@@ -86,6 +86,10 @@ async fn answer(master: &Arc<Master>, stream: &mut UnixStream) -> Result<()> {
             let rendering = Renderer::of(master)?.current(master, &name)?;
             return reply(stream, blocking(move || rendering.masked_plan()).await?).await;
         }
+        Request::RenderCluster => {
+            let renderer = Renderer::of(master)?;
+            return reply(stream, renderer.cluster(master, None).await?.masked()).await;
+        }
         Request::Jobs => return reply(stream, master.jobs.list()?).await,
         Request::Follow(id) => master.jobs.follow(id)?,
         Request::Rollout(asked) => rollout::start(master, &user, asked)?.follow(),

@@ -9,6 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Action;
 
+/// The last file in order wins, and distributions number theirs up to 99.
+pub const SYSCTL_FILE: &str = "/etc/sysctl.d/zz-saltern.conf";
+pub const MODULES_FILE: &str = "/etc/modules-load.d/saltern.conf";
+pub const HOSTS_FILE: &str = "/etc/hosts";
+
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Claim {
@@ -78,6 +83,16 @@ impl Action {
             _ => return Vec::new(),
         };
         vec![claim]
+    }
+
+    /// The file in which it keeps lines of its own, beside those of others.
+    pub fn shared_file(&self) -> Option<&Path> {
+        match self {
+            Self::SysctlPresent(sysctl) => Some(sysctl.config.as_deref().unwrap_or(Path::new(SYSCTL_FILE))),
+            Self::KmodPresent(kmod) if kmod.persist => Some(Path::new(MODULES_FILE)),
+            Self::NetworkApiName(_) => Some(Path::new(HOSTS_FILE)),
+            _ => None,
+        }
     }
 }
 

@@ -32,7 +32,7 @@ pub mod system;
 mod tests;
 mod value;
 
-pub use claim::{Claim, normal_path, sysctl_key, unit_name};
+pub use claim::{Claim, HOSTS_FILE, MODULES_FILE, SYSCTL_FILE, normal_path, sysctl_key, unit_name};
 pub use value::{Backup, Env, List, Mode, Package, Text};
 
 use crate::{Invalid, State, closest, plan::Content};
@@ -124,6 +124,7 @@ functions! {
     "pki.kubeconfig" => PkiKubeconfig(cluster::PkiKubeconfig),
     "etcd.data" => EtcdData(cluster::EtcdData),
     "port.listening" => PortListening(cluster::PortListening),
+    "systemd.dropins" => SystemdDropins(file::Named),
     "swap.off" => SwapOff(cluster::SwapOff),
     "network.address" => NetworkAddress(cluster::NetworkAddress),
     "network.routes" => NetworkRoutes(cluster::NetworkRoutes),

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 use super::{
     Fault, Problem,
+    secrets::sounds_secret,
     yaml::{self, Kind, Node},
 };
 
@@ -213,15 +214,20 @@ impl<'a> Field<'a> {
 
     /// A mapping that belongs to another program.
     pub fn object(&self) -> Map<String, Value> {
-        self.entries().into_iter().map(|(key, field)| (key.to_owned(), field.value())).collect()
+        self.entries().into_iter().map(|(key, field)| (key.to_owned(), field.value(key))).collect()
     }
 
-    fn value(&self) -> Value {
+    /// A secret is text, even if it is all digits. A feature gate may sound like one, and stays a switch.
+    fn value(&self, key: &str) -> Value {
         match self.kind {
             Kind::Null => Value::Null,
-            Kind::Scalar { text, plain: true } => yaml::typed(text),
+            Kind::Scalar { text, plain: true } => match yaml::typed(text) {
+                switch @ Value::Bool(_) if !key.eq_ignore_ascii_case("password") => switch,
+                _ if sounds_secret(key) => text.as_str().into(),
+                typed => typed,
+            },
             Kind::Scalar { text, plain: false } => text.as_str().into(),
-            Kind::List(_) => self.items().iter().map(Self::value).collect(),
+            Kind::List(_) => self.items().iter().map(|item| item.value(key)).collect(),
             Kind::Map(_) => self.object().into(),
         }
     }

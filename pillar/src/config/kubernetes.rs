@@ -8,10 +8,10 @@ use super::{
     Audit, Component, ExtraFile, Kubernetes, NodeSettings,
     field::Field,
     protected::{self, Rules},
-    settings, syntax,
+    settings, syntax, workable,
 };
 
-const EXTRA_DIR: &str = "/etc/kubernetes/extra/";
+pub const EXTRA_DIR: &str = "/etc/kubernetes/extra/";
 
 /// Also gives the settings that every node starts from.
 pub fn read(field: &Field) -> (Kubernetes, NodeSettings) {
@@ -54,6 +54,7 @@ pub fn read(field: &Field) -> (Kubernetes, NodeSettings) {
         audit,
         extra_files,
     };
+    workable::check_flags(field, &kubernetes);
     check_authorization(&api_args, &kubernetes.api_server);
     keep_node_restriction(&api_args, &mut kubernetes.api_server);
     let mut base = NodeSettings::default();

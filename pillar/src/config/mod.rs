@@ -14,6 +14,7 @@ mod secrets;
 mod settings;
 mod site;
 mod syntax;
+mod workable;
 mod yaml;
 
 use std::{collections::BTreeMap, net::IpAddr, time::Duration};

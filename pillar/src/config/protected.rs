@@ -122,12 +122,17 @@ pub const LABELS: Rules = &[
 
 const CAUSE: &str = "saltern manages this, and it cannot be overridden";
 
-/// Refuses a flag or label that is protected.
-pub fn check_name(rules: Rules, name: &str, field: &Field) {
+/// What to do instead of setting a flag or label, if it is protected.
+pub fn remedy(rules: Rules, name: &str) -> Option<&'static str> {
     let matches =
         |pattern: &str| pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start));
-    if let Some((_, remedy)) = rules.iter().find(|(patterns, _)| patterns.split(' ').any(matches)) {
-        field.fail(CAUSE, *remedy);
+    rules.iter().find(|(patterns, _)| patterns.split(' ').any(matches)).map(|(_, remedy)| *remedy)
+}
+
+/// Refuses a flag or label that is protected.
+pub fn check_name(rules: Rules, name: &str, field: &Field) {
+    if let Some(remedy) = remedy(rules, name) {
+        field.fail(CAUSE, remedy);
     }
 }
 

@@ -29,6 +29,7 @@ impl Config {
         for (flag, values) in flags.chain(settings().flat_map(|settings| &settings.kubelet_args)) {
             found.extend(values.iter().filter_map(|value| secret_part(flag, value)));
         }
+        in_object(&kubernetes.proxy.config, &mut found);
         for settings in settings() {
             in_object(&settings.containerd_config, &mut found);
             in_object(&settings.kubelet_config, &mut found);
@@ -45,15 +46,17 @@ pub(super) fn password(url: &str) -> Option<&str> {
     Some(authority.rsplit_once('@')?.0.split_once(':')?.1).filter(|password| !password.is_empty())
 }
 
-/// What is secret in the value of a flag or setting, going by its name.
-pub(super) fn secret_part<'a>(name: &str, value: &'a str) -> Option<&'a str> {
+pub(super) fn sounds_secret(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     let endings = ["password", "passphrase", "secret", "token", "authorization", "-key"];
     // etcd's `auth-token` names a kind of token; containerd's `auth` is a registry's login.
-    let sounds_secret =
-        name == "auth" || (name != "auth-token" && endings.iter().any(|end| name.ends_with(end)));
+    name == "auth" || (name != "auth-token" && endings.iter().any(|end| name.ends_with(end)))
+}
+
+/// What is secret in the value of a flag or setting, going by its name.
+pub(super) fn secret_part<'a>(name: &str, value: &'a str) -> Option<&'a str> {
     let is_path_or_switch = value.starts_with("/etc/") || matches!(value, "" | "true" | "false");
-    if sounds_secret && !is_path_or_switch { Some(value) } else { password(value) }
+    if sounds_secret(name) && !is_path_or_switch { Some(value) } else { password(value) }
 }
 
 fn in_object<'a>(object: &'a Map<String, Value>, found: &mut Vec<&'a str>) {

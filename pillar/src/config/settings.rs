@@ -4,7 +4,7 @@ use std::{fmt, path::Path};
 
 use serde_json::{Map, Value};
 
-use super::{DataDirs, Fault, NodeSettings, Taint, field::Field, kubernetes, protected, syntax};
+use super::{DataDirs, Fault, NodeSettings, Taint, field::Field, kubernetes, protected, syntax, workable};
 
 /// The fields are `labels`, `taints`, `kubelet`, `containerd` and `dataDirs`.
 pub fn read([labels, taints, kubelet, containerd, dirs]: [Field; 5], base: &NodeSettings) -> NodeSettings {
@@ -97,8 +97,13 @@ impl fmt::Display for Taint {
 
 fn read_data_dirs(field: &Field, dirs: &mut DataDirs) {
     let given = field.section(["etcd", "containerd", "kubelet"]);
-    for (field, dir) in given.iter().zip([&mut dirs.etcd, &mut dirs.containerd, &mut dirs.kubelet]) {
-        if let Some(path) = field.parse(syntax::data_dir) {
+    let paths = [
+        given[0].parse(workable::etcd_data_dir),
+        given[1].parse(syntax::data_dir),
+        given[2].parse(syntax::data_dir),
+    ];
+    for (path, dir) in paths.into_iter().zip([&mut dirs.etcd, &mut dirs.containerd, &mut dirs.kubelet]) {
+        if let Some(path) = path {
             *dir = path;
         }
     }

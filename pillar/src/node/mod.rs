@@ -141,6 +141,7 @@ pub fn expectation(config: &Config, name: &NodeName, roles: Roles, manifest: &Ma
         pods: config.networks.pods.clone(),
         services: config.networks.services.clone(),
         cni: config.networks.cni,
+        kube_proxy: config.kubernetes.proxy_enabled,
         libraries: manifest.libraries.clone(),
         glibc: manifest.glibc.clone(),
         data_dirs: etcd.into_iter().chain([dirs.containerd, dirs.kubelet]).collect(),

@@ -47,7 +47,7 @@ pub fn manifest(config: &Config) -> Manifest {
 }
 
 pub fn facts() -> Facts {
-    let unknown = || "<unknown>".to_owned();
+    let unknown = || Facts::UNKNOWN.to_owned();
     let mut facts = Facts { ipv6: true, ..Facts::default() };
     let Facts { hostname, fqdn, machine_id, arch, kernel_release, os, .. } = &mut facts;
     for fact in

@@ -12,7 +12,7 @@ use minijinja::{
 
 use super::{
     args::{Argument, Callable, Result, bind, refuse, split, width},
-    collections, encodings, merge, methods, network, patterns, strings, values,
+    collections, encodings, merge, methods, network, patterns, secrecy, strings, values,
 };
 
 const FILTERS: &[(&str, Callable)] = &[
@@ -76,6 +76,17 @@ const FILTERS: &[(&str, Callable)] = &[
             args.get(2..).unwrap_or_default(),
         )
     }),
+    ("e", |state, args| Value::from_function(minijinja::filters::escape).call(state, args)),
+    ("escape", |state, args| Value::from_function(minijinja::filters::escape).call(state, args)),
+    ("upper", |state, args| Value::from_function(minijinja::filters::upper).call(state, args)),
+    ("lower", |state, args| Value::from_function(minijinja::filters::lower).call(state, args)),
+    ("title", |state, args| Value::from_function(minijinja::filters::title).call(state, args)),
+    ("capitalize", |state, args| Value::from_function(minijinja::filters::capitalize).call(state, args)),
+    ("replace", |state, args| Value::from_function(minijinja::filters::replace).call(state, args)),
+    ("reverse", |state, args| {
+        state.consume_fuel(args[0].len().unwrap_or(0) as u64 / 64)?;
+        Value::from_function(minijinja::filters::reverse).call(state, args)
+    }),
     ("int", int),
     ("float", float),
     ("indent", indent),
@@ -92,7 +103,8 @@ pub fn register(environment: &mut Environment) {
         environment.add_filter(name, move |state: &mut State, value: Value, rest: Rest<ValueOrKwargs>| {
             // Printing an undefined value gives the error that names it.
             let value = if value.is_undefined() { state.format(value)?.into() } else { value };
-            filter(state, &[vec![value], rest.into_values()].concat())
+            let made = filter(state, &[vec![value.clone()], rest.into_values()].concat())?;
+            secrecy::follow(state, name, &value, made)
         });
     }
     environment.add_filter("default", default);

@@ -1,6 +1,7 @@
 //! Looking things up in pillar, grains and other nodes' facts.
 
 use minijinja::{State, Value};
+use saltern_model::Facts;
 use serde_json::Value as Json;
 
 use super::{
@@ -110,6 +111,12 @@ pub fn filter_by(data: &Value, selector: &str, args: &[Value]) -> Result<Value> 
         } else if is_map(&base) {
             chosen = merge::merged(&base, &chosen, "recurse", false)?;
         }
+    }
+    if chosen.is_none() && wanted.iter().any(|value| value.to_string().contains(Facts::UNKNOWN)) {
+        let key = key.or("os_family");
+        return Err(refuse(format!(
+            "the grain {key} is not known without the node: add --grain {key}=VALUE"
+        )));
     }
     if over.is_true() {
         chosen = chosen.or(values::dict([]));

@@ -4,14 +4,15 @@ use minijinja::{ErrorKind, State, Value};
 
 use super::{
     args::{Argument, Result, bind, fail, refuse, split},
-    strings,
+    secrecy, strings,
     values::{self, Dict, List},
 };
 use crate::data::MAX_ITEMS;
 
 pub fn call(state: &mut State, value: &Value, method: &str, args: &[Value]) -> Result<Value> {
     if let Some(text) = value.as_str() {
-        strings::call(state, text, method, args)
+        let made = strings::call(state, text, method, args)?;
+        secrecy::follow(state, method, value, made)
     } else if let Some(dict) = value.downcast_object_ref::<Dict>() {
         dict_method(value, dict, method, args)
     } else if values::is_list(value) {

@@ -13,6 +13,7 @@ mod network;
 mod patterns;
 mod rewrite;
 mod scope;
+mod secrecy;
 mod strings;
 mod syntax;
 mod values;

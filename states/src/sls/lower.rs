@@ -99,6 +99,21 @@ pub fn lower(loaded: &Loaded) -> Result<Vec<Step>> {
     Ok(ranked.into_iter().map(|(_, step)| step).collect())
 }
 
+/// The built-in states that `exclude` dropped, with no more than tells what they made.
+pub fn excluded(loaded: &Loaded) -> Result<Vec<State>> {
+    let name = |declaration: &Declaration| {
+        let step = step(declaration, &declaration.id, declaration.arguments.clone())?;
+        if (step.state.module.as_str(), step.state.function.as_str()) == ("etcd", "data") {
+            return Err(step.error(
+                "it cannot be excluded, since it keeps etcd from starting on lost or foreign data: \
+                 narrow the `exclude`, or take the etcd role from the node",
+            ));
+        }
+        Ok(State { args: Map::new(), ..step.state })
+    };
+    loaded.excluded.iter().filter(|declaration| declaration.file.builtin).map(name).collect()
+}
+
 fn step(declaration: &Declaration, name: &str, arguments: Arguments) -> Result<Step> {
     let Declaration { id, module, function, place, file, extended_at, .. } = declaration.clone();
     let origin = Origin { sls: file.sls.clone(), file: place.file, line: place.line, builtin: file.builtin };

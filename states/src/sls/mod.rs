@@ -5,15 +5,13 @@ mod declare;
 mod load;
 mod lower;
 mod order;
+mod owners;
 mod requisites;
 
-use std::{
-    cell::OnceCell,
-    collections::{BTreeMap, HashSet},
-};
+use std::cell::OnceCell;
 
 pub use load::{MAX_INCLUDE_DEPTH, absolute_name};
-use saltern_model::{State, action::Action};
+use saltern_model::Plan;
 use serde_json::Value;
 
 use self::lower::Step;
@@ -59,8 +57,9 @@ impl<'a> Renderers<'a> {
     }
 }
 
-pub fn compile(renderers: &Renderers, roots: &[Listed], reach: Reach) -> Result<Vec<State>> {
+pub fn compile(renderers: &Renderers, roots: &[Listed], reach: Reach) -> Result<Plan> {
     let loaded = load::load(renderers, roots)?;
+    let excluded = lower::excluded(&loaded)?;
     let mut steps = lower::lower(&loaded)?;
     requisites::resolve(&mut steps, &loaded)?;
     for step in &mut steps {
@@ -68,8 +67,8 @@ pub fn compile(renderers: &Renderers, roots: &[Listed], reach: Reach) -> Result<
         lower::take_guards(step)?;
         content::fill(renderers, &mut step.state, &step.file.path).map_err(|error| step.blame(error))?;
     }
-    check_arguments_and_owners(&steps)?;
-    order::arrange(steps)
+    owners::check(&steps)?;
+    Ok(Plan { states: order::arrange(steps)?, excluded, ..Plan::default() })
 }
 
 fn check_reach(step: &Step, reach: Reach) -> Result<()> {
@@ -83,24 +82,4 @@ fn check_reach(step: &Step, reach: Reach) -> Result<()> {
         )),
         _ => Ok(()),
     }
-}
-
-fn check_arguments_and_owners(steps: &[Step]) -> Result<()> {
-    let (mut owners, mut keys) = (BTreeMap::new(), HashSet::new());
-    for (index, step) in steps.iter().enumerate() {
-        let action = Action::parse(&step.state).map_err(|invalid| step.error(invalid.0))?;
-        if !keys.insert(step.state.key()) {
-            return Err(step.error(format!("`{}` is in `names` twice", step.state.name)));
-        }
-        for claim in action.claims() {
-            if let Some(owner) = owners.insert(claim.clone(), index).filter(|owner| *owner != index) {
-                let State { id, origin, .. } = &steps[owner].state;
-                return Err(step.error(format!(
-                    "{claim} is already managed by `{id}` at {origin}: \
-                     keep one of them, and change it with `extend` or drop it with `exclude`"
-                )));
-            }
-        }
-    }
-    Ok(())
 }

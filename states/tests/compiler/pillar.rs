@@ -72,3 +72,27 @@ fn an_include_takes_defaults_and_a_key() {
     let compiler = compiler(&[], &[FOR_ALL, ("main.sls", main), ("user.sls", "shell: {{ shell }}")]);
     assert_eq!(compiler.pillar(&node()).unwrap().data, json!({"users": {"ada": {"shell": "zsh"}}}));
 }
+
+#[test]
+fn a_secret_stays_one_through_whatever_can_be_undone() {
+    let main = "/a:\n  file.managed:\n    - source: salt://a\n    - template: jinja\n";
+    for way in [
+        " | regex_escape",
+        " | e",
+        " | upper",
+        " | title",
+        " | reverse",
+        " | replace('&', '+')",
+        ".upper()",
+        " | json | json",
+        " | quote | e",
+        " | regex_replace('&', '-')",
+    ] {
+        let template = format!("{{{{ pillar.word{way} }}}}");
+        let pillar = [FOR_ALL, ("main.sls", r#"word: !secret 'hunter.2&"x"'"#)];
+        let plan =
+            apply(&compiler(&[("main.sls", main), ("a", &template)], &pillar), &node()).unwrap().masked();
+        let shown = text(&plan.states[0]).to_lowercase();
+        assert!(shown.contains("<secret>") && !shown.contains("hunter"), "{way}: {shown}");
+    }
+}

@@ -13,10 +13,10 @@ use saltern_model::{
     action::{Mode, Text},
 };
 
-use super::look;
+use super::{look, no_directory};
 use crate::{
     host::Access,
-    resource::{Context, Failure, Result, Setting, account, lock},
+    resource::{Context, Result, Setting, account, lock},
 };
 
 /// The kernel shows it here; the system call cannot read it without setting it.
@@ -124,10 +124,7 @@ impl<'a> Attributes<'a> {
         match path.parent().filter(|parent| !parent.is_dir()) {
             None => Ok(()),
             Some(parent) if makedirs => self.make_dirs(parent),
-            Some(parent) => Err(Failure::Failed(format!(
-                "there is no directory {}: add makedirs: True",
-                parent.display()
-            ))),
+            Some(parent) => Err(no_directory(parent)),
         }
     }
 }

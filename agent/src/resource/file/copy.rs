@@ -15,7 +15,7 @@ use saltern_model::{
     },
 };
 
-use super::{absolute, attributes::Attributes, delete, look, resolve, walk};
+use super::{absolute, attributes::Attributes, delete, expect_parent, look, resolve, walk};
 use crate::{
     host::{Hands, Host},
     resource::{Context, Failure, Resource, Result, Setting, change},
@@ -34,6 +34,7 @@ impl Duplicate<'_> {
 
 impl Resource for Duplicate<'_> {
     fn observe(&self, _: &Host) -> Result<Changes> {
+        expect_parent(absolute(&self.0.name)?, self.0.makedirs, self.1)?;
         let (from, to) = self.ends()?;
         if !from.exists() {
             return Err(Failure::Missing(format!("the source {} does not exist", from.display())));

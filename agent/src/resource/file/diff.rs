@@ -22,8 +22,13 @@ pub fn show(old: &[u8], new: &[u8], mode: Option<u32>, show_changes: bool, setti
     else {
         return "withheld: the file is binary".into();
     };
-    let is_private = setting.state.origin.builtin && mode.is_some_and(|mode| mode & 0o004 == 0);
-    if is_private || setting.shared.redactor.finds(old) || setting.shared.redactor.finds(new) {
+    let is_asked_for = ["show_changes", "show_diff"]
+        .iter()
+        .any(|name| setting.state.args.get(*name).is_some_and(|given| given == true));
+    if mode.is_some_and(|mode| mode & 0o004 == 0) && !is_asked_for {
+        return "withheld: others cannot read the file, so it may hold a secret".into();
+    }
+    if setting.shared.redactor.finds(old) || setting.shared.redactor.finds(new) {
         return "withheld: the file may hold a secret".into();
     }
     TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(old, new).unified_diff().to_string()

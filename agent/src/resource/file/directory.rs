@@ -17,7 +17,7 @@ use saltern_model::{
 };
 use serde_json::json;
 
-use super::{absolute, attributes::Attributes, delete, look, resolve, walk};
+use super::{absolute, attributes::Attributes, delete, expect_parent, look, resolve, walk};
 use crate::{
     host::{Hands, Host},
     resource::{Context, Failure, Resource, Result, Setting, change},
@@ -69,6 +69,7 @@ impl ManagedDirectory<'_> {
 
 impl Resource for ManagedDirectory<'_> {
     fn observe(&self, _: &Host) -> Result<Changes> {
+        expect_parent(absolute(&self.0.name)?, self.0.makedirs, self.1)?;
         let path = self.path()?;
         let found = match look(&path)? {
             Some(found) if found.is_dir() => found,

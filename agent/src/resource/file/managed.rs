@@ -14,7 +14,7 @@ use saltern_model::{
     action::{Mode, Text, file::Managed, system::Cmd},
 };
 
-use super::{absolute, attributes::Attributes, delete, diff, look, resolve};
+use super::{absolute, attributes::Attributes, delete, diff, expect_parent, look, resolve};
 use crate::{
     host::{Hands, Host},
     resource::{Context, Failure, Resource, Result, Setting, cmd, process::capture, source::Source},
@@ -67,6 +67,8 @@ impl<'a> ManagedFile<'a> {
             return Ok(survey);
         }
         if survey.old.is_none() {
+            // `file.recurse` makes its own directories.
+            expect_parent(&survey.path, file.makedirs || self.body.is_some(), self.setting)?;
             let what = if found.is_some() { "New file, in place of a link" } else { "New file" };
             survey.changes.insert("diff".into(), what.into());
             survey.body = Some(self.wanted(None)?.unwrap_or_default());

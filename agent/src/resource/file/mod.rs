@@ -17,9 +17,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use saltern_model::{Changes, action::normal_path};
+use saltern_model::{Changes, State, action::normal_path};
 
-use super::{Context, Failure, Result, change};
+use super::{Context, Failure, Result, Setting, change};
 
 pub fn absolute(path: &Path) -> Result<&Path> {
     if path.is_absolute() {
@@ -66,6 +66,35 @@ pub fn walk(directory: &Path) -> Result<Vec<(PathBuf, Metadata)>> {
     }
     found.sort_by(|a, b| a.0.cmp(&b.0));
     Ok(found)
+}
+
+/// The path, with a number after it if something is there already.
+pub fn free_name(path: &Path) -> PathBuf {
+    let (mut name, mut number) = (path.to_owned(), 1);
+    while name.symlink_metadata().is_ok() {
+        number += 1;
+        name = path.with_added_extension(number.to_string());
+    }
+    name
+}
+
+pub fn move_to(from: &Path, to: &Path) -> Result<()> {
+    fs::rename(from, to).context(format_args!("move {} to {}", from.display(), to.display()))
+}
+
+/// Keeps a preview from promising a path whose directory is neither there nor in the plan.
+pub fn expect_parent(path: &Path, makedirs: bool, setting: Setting) -> Result<()> {
+    let Some(parent) = path.parent().filter(|parent| !makedirs && !parent.is_dir()) else { return Ok(()) };
+    let makes_it = |state: &State| {
+        state.function == "directory"
+            && state.name != setting.state.name
+            && Path::new(&state.name).starts_with(parent)
+    };
+    if setting.plan.states.iter().any(makes_it) { Ok(()) } else { Err(no_directory(parent)) }
+}
+
+fn no_directory(path: &Path) -> Failure {
+    Failure::Missing(format!("there is no directory {}: add makedirs: True", path.display()))
 }
 
 /// Removes a file, a link or a whole directory.

@@ -9,10 +9,10 @@ use std::{
 
 use saltern_model::{Changes, action::file::Touch};
 
-use super::{absolute, attributes::Attributes, delete, look};
+use super::{absolute, attributes::Attributes, delete, expect_parent, look};
 use crate::{
     host::{Hands, Host},
-    resource::{Context, Failure, Resource, Result, change},
+    resource::{Context, Failure, Resource, Result, Setting, change},
 };
 
 pub struct Absent(pub PathBuf);
@@ -49,11 +49,12 @@ impl Resource for Expected {
 }
 
 /// Without times it changes at every run, as in Salt.
-pub struct Touched(pub Touch);
+pub struct Touched<'a>(pub Touch, pub Setting<'a>);
 
-impl Resource for Touched {
+impl Resource for Touched<'_> {
     fn observe(&self, _: &Host) -> Result<Changes> {
-        let (Self(touch), path) = (self, absolute(&self.0.name)?);
+        let (Self(touch, setting), path) = (self, absolute(&self.0.name)?);
+        expect_parent(path, touch.makedirs, *setting)?;
         let Ok(found) = path.metadata() else { return Ok(change("new", path.display().to_string())) };
         let times = [(touch.atime, found.atime()), (touch.mtime, found.mtime())];
         let is_set = touch.atime.or(touch.mtime).is_some()
@@ -62,7 +63,7 @@ impl Resource for Touched {
     }
 
     fn apply(&self, _: &Host, _: &Hands, found: Changes) -> Result<Changes> {
-        let (Self(touch), path) = (self, absolute(&self.0.name)?);
+        let (Self(touch, _), path) = (self, absolute(&self.0.name)?);
         Attributes::default().make_parent(path, touch.makedirs)?;
         let time = |given: Option<u32>| {
             given.map_or_else(SystemTime::now, |since| {

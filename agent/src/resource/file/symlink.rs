@@ -3,12 +3,12 @@
 use std::{
     fs::{self, File},
     os::unix::fs::symlink,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use saltern_model::{Changes, action::file::Symlink};
 
-use super::{absolute, attributes::Attributes, delete, look};
+use super::{absolute, attributes::Attributes, delete, expect_parent, free_name, look, move_to};
 use crate::{
     host::{Hands, Host},
     resource::{Context, Failure, Resource, Result, Setting, change},
@@ -24,11 +24,27 @@ impl Link<'_> {
     fn is_in_place(&self, path: &Path) -> bool {
         fs::read_link(path).is_ok_and(|target| target == self.0.target)
     }
+
+    /// Where a built-in link keeps what it displaced, until it is removed.
+    fn refuge(&self, path: &Path) -> Option<PathBuf> {
+        self.0
+            .backupname
+            .as_ref()
+            .filter(|_| self.1.state.origin.builtin)
+            .map(|name| path.with_file_name(name))
+    }
+
+    /// Versions are installed side by side, so a link into the directory of all of them is saltern's own.
+    fn leads_to_another_version(&self, path: &Path) -> bool {
+        let versions = self.0.target.ancestors().nth(2);
+        fs::read_link(path).ok().zip(versions).is_some_and(|(target, versions)| target.starts_with(versions))
+    }
 }
 
 impl Resource for Link<'_> {
     fn observe(&self, _: &Host) -> Result<Changes> {
         let (Self(link, _), path) = (self, absolute(&self.0.name)?);
+        expect_parent(path, link.makedirs, self.1)?;
         match look(path)? {
             Some(found) if self.is_in_place(path) => Ok(self.owner().differences(Some(&found))),
             Some(found) if !found.is_symlink() && !link.force && link.backupname.is_none() => {
@@ -47,6 +63,15 @@ impl Resource for Link<'_> {
         self.owner().access(None)?;
         if !self.is_in_place(path) {
             self.owner().of_parents(link.mode, *setting).make_parent(path, link.makedirs)?;
+            if let Some(refuge) = self.refuge(path)
+                && look(path)?.is_some()
+                && !self.leads_to_another_version(path)
+            {
+                if look(&refuge)?.is_some() {
+                    move_to(&refuge, &free_name(&refuge))?;
+                }
+                move_to(path, &refuge)?;
+            }
             match (look(path)?.filter(|found| !found.is_symlink()), &link.backupname) {
                 (Some(_), Some(backup)) => {
                     let backup = directory.join(backup);
@@ -54,7 +79,7 @@ impl Resource for Link<'_> {
                         return Err(Failure::Failed(format!("{} exists: add force: True", backup.display())));
                     }
                     delete(&backup)?;
-                    fs::rename(path, &backup).context(format_args!("move {} aside", path.display()))?;
+                    move_to(path, &backup)?;
                 }
                 (Some(found), None) if found.is_dir() => drop(delete(path)?),
                 _ => {}
@@ -73,6 +98,14 @@ impl Resource for Link<'_> {
 
     fn remove(&self, _: &Host, _: &Hands) -> Result<Changes> {
         let path = absolute(&self.0.name)?;
-        if self.is_in_place(path) { delete(path) } else { Ok(Changes::new()) }
+        let mut changes = if self.is_in_place(path) { delete(path)? } else { Changes::new() };
+        if let Some(refuge) = self.refuge(path)
+            && look(&refuge)?.is_some()
+            && look(path)?.is_none()
+        {
+            move_to(&refuge, path)?;
+            changes.extend(change("restored", refuge.display().to_string()));
+        }
+        Ok(changes)
     }
 }

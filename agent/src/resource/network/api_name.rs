@@ -1,14 +1,16 @@
 use std::{net::IpAddr, path::Path};
 
-use saltern_model::{Changes, Family, action::cluster::NetworkApiName};
+use saltern_model::{
+    Changes, Family,
+    action::{HOSTS_FILE, cluster::NetworkApiName},
+};
 
-use super::{control_planes, has_family, not_yet, own, read_or_empty, record_lines, rewrite};
+use super::{control_planes, has_family, own, read_or_empty, record_lines, rewrite};
 use crate::{
     host::{Hands, Host},
     resource::{Failure, Resource, Result, file::lines::editing},
 };
 
-const HOSTS: &str = "/etc/hosts";
 const MARK: &str = "# managed by saltern";
 
 impl Resource for NetworkApiName {
@@ -27,9 +29,9 @@ impl Resource for NetworkApiName {
     }
 
     fn note(&self, _: &Host) -> Option<String> {
-        let hosts = crate::facts::read(HOSTS);
+        let hosts = crate::facts::read(HOSTS_FILE);
         let rival = hosts.lines().find(|line| names(line, &self.name) && !is_ours(line, &self.name))?;
-        Some(format!("{HOSTS} also has {:?}, which saltern leaves alone", rival.trim()))
+        Some(format!("{HOSTS_FILE} also has {:?}, which saltern leaves alone", rival.trim()))
     }
 }
 
@@ -51,23 +53,20 @@ fn addresses(state: &NetworkApiName, host: &Host) -> Result<Vec<IpAddr>> {
     if addresses.iter().any(usable) {
         addresses.retain(usable);
     }
-    if addresses.is_empty() {
-        return Err(not_yet(format!("there is no control-plane node yet for {} to stand for", state.name)));
-    }
     Ok(addresses)
 }
 
 fn edit(name: &str, addresses: &[IpAddr]) -> Result<(Vec<u8>, Changes)> {
-    let old = read_or_empty(Path::new(HOSTS))?;
+    let old = read_or_empty(Path::new(HOSTS_FILE))?;
     let new = with_entries(&old, name, addresses);
     let mut changes = Changes::new();
-    record_lines(&mut changes, HOSTS, &old, &new);
+    record_lines(&mut changes, HOSTS_FILE, &old, &new);
     Ok((new, changes))
 }
 
 fn commit((hosts, changes): (Vec<u8>, Changes)) -> Result<Changes> {
     if !changes.is_empty() {
-        rewrite(Path::new(HOSTS), &hosts)?;
+        rewrite(Path::new(HOSTS_FILE), &hosts)?;
     }
     Ok(changes)
 }
@@ -129,5 +128,11 @@ mod tests {
         assert_eq!(resolve("api", "192.0.2.10"), Ok(sample::list("192.0.2.10")));
         assert_eq!(resolve("api", "2001:db8::10"), Ok(sample::list("192.0.2.1")));
         assert!(resolve("api\n192.0.2.66 bank", "").is_err());
+
+        let founder = sample::host(&[["e1", "master etcd", "192.0.2.3", ""]]);
+        assert_eq!(
+            addresses(&NetworkApiName { name: "api".into(), vips: Vec::new() }, &founder),
+            Ok(Vec::new())
+        );
     }
 }

@@ -18,6 +18,9 @@ impl Resource for NetworkBackends {
             &read_or_empty(Path::new(&self.name))?,
             wanted(host)?.as_bytes(),
         );
+        if !Path::new(&self.name).exists() {
+            changes.entry("backends").or_insert("none yet".into());
+        }
         Ok(changes)
     }
 
@@ -31,7 +34,7 @@ impl Resource for NetworkBackends {
     }
 }
 
-/// One line for each API server: its address, then the name of its node.
+/// One line for each API server: its address, then the name of its node. A cluster may have none yet.
 fn wanted(host: &Host) -> Result<String> {
     let own = own(host)?;
     let lines = control_planes(host).filter_map(|(name, peer)| {
@@ -44,13 +47,23 @@ fn wanted(host: &Host) -> Result<String> {
         Some(format!("{address} {name}\n"))
     });
     Some(lines.collect::<String>())
-        .filter(|text| !text.is_empty())
+        .filter(|text| !text.is_empty() || control_planes(host).next().is_none())
         .ok_or_else(|| not_yet("no control-plane node has an address of a family that this node has".into()))
 }
 
 #[cfg(test)]
 mod tests {
     use super::{super::sample, *};
+
+    #[test]
+    fn before_there_is_a_control_plane_the_file_is_empty() {
+        let host = sample::host(&[["e1", "master etcd", "192.0.2.1", ""]]);
+        let folder = tempfile::tempdir().unwrap();
+        let state = NetworkBackends { name: folder.path().join("backends").display().to_string() };
+        assert!(!state.apply(&host, &sample::hands(), state.observe(&host).unwrap()).unwrap().is_empty());
+        assert_eq!(std::fs::read_to_string(&state.name).unwrap(), "");
+        assert!(state.observe(&host).unwrap().is_empty());
+    }
 
     #[test]
     fn the_own_server_is_on_loopback_and_the_others_in_a_shared_family() {

@@ -62,7 +62,11 @@ impl Resource for NetworkFirewall {
 fn render(state: &NetworkFirewall, host: &Host) -> Result<String> {
     // Filtering before the peers are known would shut them out.
     let filters = state.api.is_some() || state.ssh.is_some();
-    let own = if filters { &own(host)?.addresses[..] } else { &[] };
+    let own = match own(host) {
+        Ok(own) => &own.addresses[..],
+        Err(unlisted) if filters => return Err(unlisted),
+        Err(_) => &[],
+    };
     Ok(Ruleset { state, peers: &host.peers, own, ssh_ports: &ssh::ports(), ipv6: has_ipv6() }.to_string())
 }
 

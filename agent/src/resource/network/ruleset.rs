@@ -72,10 +72,28 @@ impl Ruleset<'_> {
         )
     }
 
-    /// API servers know a node by its pinned address. Left to itself, the kernel may send from another:
-    /// the first of the subnet, or an IPv6 privacy address.
+    /// API servers behind an access list, and etcd's peers by its certificate, know a node by its pinned
+    /// address. Left to itself, the kernel may send from another: the first of the subnet, or an IPv6
+    /// privacy address.
     fn pin_source(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let servers = self.peers.values().filter(|peer| peer.roles.contains(&Role::ControlPlane));
+        let mut rules = Vec::new();
+        if self.state.api.is_some() {
+            rules.extend(self.pins(Role::ControlPlane, ports::API));
+        }
+        if self.peers.values().any(|peer| peer.addresses == self.own && peer.roles.contains(&Role::Etcd)) {
+            rules.extend(self.pins(Role::Etcd, ports::ETCD_PEER));
+        }
+        if rules.is_empty() {
+            return Ok(());
+        }
+        // Ahead of every masquerade, kube-proxy's too.
+        let hook = "type nat hook postrouting priority srcnat - 1; policy accept;".into();
+        chain(f, "pinned_source", [hook].into_iter().chain(rules))
+    }
+
+    /// For each family, the rule for connections to a port of the other nodes that have a role.
+    fn pins(&self, role: Role, port: u16) -> Vec<String> {
+        let servers = self.peers.values().filter(|peer| peer.roles.contains(&role));
         let servers: Vec<_> =
             servers.flat_map(|peer| &peer.addresses).filter(|at| !self.own.contains(at)).collect();
         let rule = |&own: &IpAddr| {
@@ -83,16 +101,10 @@ impl Ruleset<'_> {
             let servers = servers.iter().filter(|&&&server| keyword(server) == protocol);
             let servers = servers.map(ToString::to_string).collect::<Vec<_>>().join(", ");
             (self.has(own) && !servers.is_empty()).then(|| {
-                format!("{protocol} daddr {{ {servers} }} tcp dport {} snat {protocol} to {own}", ports::API)
+                format!("{protocol} daddr {{ {servers} }} tcp dport {port} snat {protocol} to {own}")
             })
         };
-        let rules: Vec<_> = self.own.iter().filter_map(rule).collect();
-        if self.state.api.is_none() || rules.is_empty() {
-            return Ok(());
-        }
-        // Ahead of every masquerade, kube-proxy's too.
-        let hook = "type nat hook postrouting priority srcnat - 1; policy accept;".into();
-        chain(f, "to_api", [hook].into_iter().chain(rules))
+        self.own.iter().filter_map(rule).collect()
     }
 
     fn masquerade(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -163,6 +175,25 @@ mod tests {
         assert!(text.contains("chain access_ssh {\n\t\tjump cluster\n\t\tcounter drop"), "{text}");
         assert!(text.contains("ip daddr { 192.0.2.2 } tcp dport 6443 snat ip to 192.0.2.1"), "{text}");
         assert!(text.contains("tcp dport { 22, 2222 } jump access_ssh"), "{text}");
+    }
+
+    #[test]
+    fn an_etcd_member_speaks_to_its_peers_from_its_pinned_address() {
+        let state =
+            NetworkFirewall { name: String::new(), api: None, ssh: None, pods: vec![], masquerade: false };
+        let host = sample::host(&[
+            ["a", "etcd", "2001:db8::1", ""],
+            ["b", "etcd control-plane", "2001:db8::2", ""],
+            ["w", "worker", "2001:db8::3", ""],
+        ]);
+        let of = |own| {
+            let own = &sample::list(own);
+            Ruleset { state: &state, peers: &host.peers, own, ssh_ports: &[22].into(), ipv6: true }
+                .to_string()
+        };
+        let text = of("2001:db8::1");
+        assert!(text.contains("ip6 daddr { 2001:db8::2 } tcp dport 2380 snat ip6 to 2001:db8::1"), "{text}");
+        assert!(!text.contains("6443") && !of("2001:db8::3").contains("snat"), "{text}");
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! `service.*`, through systemd.
 
+pub mod dropins;
 pub mod systemd;
 
 use std::{

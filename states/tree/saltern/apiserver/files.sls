@@ -40,6 +40,21 @@ The control plane shares a group:
       - kube-controller-manager runs
       - kube-scheduler runs
 
+{#- A component reads the files that its flags name, and those that these name in turn. #}
+{%- set reads = {} %}
+{%- for component in [me, 'kube-controller-manager', 'kube-scheduler'] %}
+  {%- set found = [] %}
+  {%- for name in s.extra_files if ('/etc/kubernetes/extra/' ~ name) in s.components[component].args | json %}
+    {%- do found.append(name) %}
+  {%- endfor %}
+  {%- for next in range(s.extra_files | length) %}
+    {%- for name in s.extra_files if next < found | length and name not in found and name in s.extra_files[found[next]] %}
+      {%- do found.append(name) %}
+    {%- endfor %}
+  {%- endfor %}
+  {%- do reads.update({component: found}) %}
+{%- endfor %}
+
 {%- for name, contents in s.extra_files.items() %}
 
 {{ ('/etc/kubernetes/extra/' ~ name) | json }}:
@@ -52,8 +67,7 @@ The control plane shares a group:
     - require:
       - file: /etc/kubernetes/extra
       - The control plane shares a group
-    # A component restarts for the files that its flags name.
-    {%- for component in [me, 'kube-controller-manager', 'kube-scheduler'] if ('/etc/kubernetes/extra/' ~ name) in s.components[component].args | json %}
+    {%- for component in reads if name in reads[component] %}
     {%- if loop.first %}
     - watch_in:
     {%- endif %}

@@ -53,6 +53,10 @@ etcd runs:
     - require:
       - etcd's data is this member's
       - etcd knows how to begin
+      {%- if s.etcd.phase == 'learner' %}
+      # Its peers turn it away unless it speaks from the address in its certificate.
+      - The nftables table is in place
+      {%- endif %}
     - watch:
       - file: /etc/kubernetes/pki/etcd/ca.crt
 {%- endif %}

@@ -1,4 +1,5 @@
-{%- from 'saltern/states.jinja' import s, binary, configuration, kubeconfig, running, unit with context %}
+{%- from 'saltern/states.jinja' import s, binary, configuration, kubeconfig, running, text, unit with context %}
+{%- set marker = '/etc/saltern/kube-proxy.rules' %}
 ordering: requisites
 
 {%- if s.components['kube-proxy'].enabled %}
@@ -18,8 +19,11 @@ clusterCIDR: {{ s.networks.pods | join(',') | json }}
 
 {{ unit('kube-proxy', 'kube-proxy/kube-proxy.service') }}
 
+{{ text(marker, "The nftables tables named kube-proxy are saltern's to delete.") }}
+
 {{ running('kube-proxy') }}
     - require:
+      - file: {{ marker }}
       - saltern-proxy runs
 {%- else %}
 
@@ -28,10 +32,12 @@ kube-proxy is off:
     - name: kube-proxy
     - enable: False
 
-# Rules that nothing keeps current would send Services' traffic to pods that are gone.
+# Rules that nothing keeps current would send Services' traffic to pods that are gone. They go once,
+# with the marker: any that appear later are those of another kube-proxy.
 kube-proxy's rules go with it:
   cmd.run:
-    - name: nft 'table ip kube-proxy; delete table ip kube-proxy; table ip6 kube-proxy; delete table ip6 kube-proxy'
-    - onchanges:
+    - name: nft 'table ip kube-proxy; delete table ip kube-proxy; table ip6 kube-proxy; delete table ip6 kube-proxy' && rm {{ marker }}
+    - onlyif: test -e {{ marker }}
+    - require:
       - kube-proxy is off
 {%- endif %}

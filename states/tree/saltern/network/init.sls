@@ -55,7 +55,7 @@ Pods on other nodes are reachable:
     - services: {{ s.networks.services | json }}
 {%- endif %}
 
-{%- if own_cni or s.access %}
+{%- if own_cni or s.access or 'etcd' in s.roles %}
 
 The nftables table is in place:
   network.firewall:

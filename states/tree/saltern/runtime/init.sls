@@ -1,5 +1,6 @@
 {%- from 'saltern/states.jinja' import s, binary, command, configuration, directory, running, unit with context %}
 {%- set binaries = s.bundle.binaries %}
+{%- set registry = s.components.containerd.config.set | traverse('plugins>io.containerd.grpc.v1.cri>registry', {}, '>') %}
 ordering: requisites
 
 {%- for path in ['/etc/containerd', binaries.containerd.directory, binaries.runc.directory] %}
@@ -21,7 +22,10 @@ plugins:
     # No pod is to be safer from the OOM killer than containerd, which also suits hosts that forbid it.
     restrict_oom_score_adj: true
     cni: {bin_dir: /opt/cni/bin, conf_dir: /etc/cni/net.d}
+    {#- containerd refuses the older settings for mirrors and TLS beside a config_path. #}
+    {%- if not registry | traverse('mirrors') and '"tls":' not in registry | traverse('configs', {}) | json %}
     registry: {config_path: /etc/containerd/certs.d}
+    {%- endif %}
     containerd:
       runtimes:
         runc:
