@@ -17,6 +17,10 @@ pub struct Facts {
     pub arch: String,
     pub os: Os,
     pub kernel_release: String,
+    /// As `systemd-detect-virt` has it: `none`, `kvm`, `docker` and so on.
+    pub virtualization: String,
+    /// Such as `257`.
+    pub systemd_version: String,
     pub cpus: u32,
     pub memory_mib: u64,
     /// Without loopback, and without what saltern or pods made.
@@ -87,7 +91,7 @@ impl Facts {
         let words =
             [&self.hostname, &self.fqdn, &self.machine_id, &self.arch, &self.kernel_release, id, version_id]
                 .into_iter()
-                .chain([codename])
+                .chain([codename, &self.virtualization, &self.systemd_version])
                 .chain(id_like)
                 .chain(&self.search_domains)
                 .chain(self.interfaces.iter().flat_map(|interface| [&interface.name, &interface.mac]));

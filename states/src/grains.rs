@@ -82,9 +82,29 @@ pub fn grains(id: &str, facts: &Facts) -> Value {
             "search": facts.search_domains,
         },
     });
+    let platform = json!({
+        "virtual": virtualization(&facts.virtualization),
+        "systemd": {"version": facts.systemd_version},
+        "lsb_distrib_id": full_name,
+        "lsb_distrib_release": release,
+        "lsb_distrib_codename": facts.os.codename,
+    });
     let mut grains = system;
+    crate::data::merge(&mut grains, platform);
     crate::data::merge(&mut grains, network);
     grains
+}
+
+/// Salt's word for one of systemd's.
+fn virtualization(kind: &str) -> &str {
+    match kind {
+        "none" => "physical",
+        "vmware" => "VMware",
+        "oracle" => "VirtualBox",
+        "microsoft" => "VirtualPC",
+        "lxc" | "lxc-libvirt" | "systemd-nspawn" | "docker" | "podman" | "container-other" => "container",
+        other => other,
+    }
 }
 
 /// Salt's `os` and `os_family`.
@@ -115,6 +135,16 @@ fn distribution(os: &Os) -> (&str, &str) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_platform_has_salts_names() {
+        let os = Os { id: "debian".into(), codename: "trixie".into(), ..Os::default() };
+        let facts =
+            Facts { os, virtualization: "none".into(), systemd_version: "257".into(), ..Facts::default() };
+        let grains = grains("w1", &facts);
+        let found = ["virtual", "systemd", "lsb_distrib_id", "lsb_distrib_codename"].map(|key| &grains[key]);
+        assert_eq!(json!(found), json!(["physical", {"version": "257"}, "Debian", "trixie"]));
+    }
 
     #[test]
     fn distributions_have_salts_names() {

@@ -31,6 +31,8 @@ pub fn gather() -> Facts {
         },
         os: os(&os_release),
         kernel_release: word(&read("/proc/sys/kernel/osrelease")),
+        virtualization: virtualization(),
+        systemd_version: word(ask("systemctl", &["--version"]).split_whitespace().nth(1).unwrap_or("")),
         cpus: read("/proc/stat").lines().filter(is_cpu).count() as u32,
         memory_mib: memory_mib(),
         interfaces: live_interfaces().unwrap_or_else(|error| {
@@ -41,6 +43,15 @@ pub fn gather() -> Facts {
         nameservers: resolver.nameservers.into_iter().take(MAX_LIST).collect(),
         search_domains: resolver.search.iter().take(MAX_LIST).map(|domain| word(domain)).collect(),
     }
+}
+
+fn ask(program: &str, arguments: &[&str]) -> String {
+    crate::tool::run(program, arguments).unwrap_or_default()
+}
+
+/// The program fails where it finds none.
+fn virtualization() -> String {
+    Some(word(&ask("systemd-detect-virt", &[]))).filter(|kind| !kind.is_empty()).unwrap_or("none".into())
 }
 
 /// False where the kernel lacks IPv6 or has it switched off on every interface.

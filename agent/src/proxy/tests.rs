@@ -114,6 +114,15 @@ async fn a_connection_is_held_until_a_server_is_ready() {
 }
 
 #[tokio::test]
+async fn it_starts_on_an_empty_list_and_finds_the_first_server() {
+    let site = Site::new().await;
+    site.list(&[]);
+    tokio::net::TcpStream::connect(site.proxy).await.unwrap();
+    site.list(&[&site.server("first", true)]);
+    assert_eq!(site.served_by(&site.client()).await, "first");
+}
+
+#[tokio::test]
 async fn a_new_list_moves_new_connections_and_keeps_the_old() {
     let site = Site::new().await;
     let (old, new) = (site.server("old", true), site.server("new", true));

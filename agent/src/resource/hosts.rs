@@ -1,8 +1,11 @@
-//! `host.present` and `host.absent`.
+//! `host.present`, `host.absent` and `host.only`.
 
 use std::net::IpAddr;
 
-use saltern_model::{Changes, action::system::HostEntry};
+use saltern_model::{
+    Changes,
+    action::system::{HostEntry, HostOnly},
+};
 
 use super::{Resource, Result, change, file::lines};
 use crate::host::{Hands, Host};
@@ -67,5 +70,42 @@ impl Resource for Hosts {
 
     fn remove(&self, _: &Host, hands: &Hands) -> Result<Changes> {
         self.make(hands, false)
+    }
+}
+
+/// An address has these names, on one line, and no others.
+pub struct Only(pub HostOnly);
+
+impl Only {
+    fn names(&self) -> Vec<&str> {
+        self.0.hostnames.iter().map(|name| &**name).collect()
+    }
+
+    fn edit(&self, lines: &mut Vec<String>) {
+        let (address, names) = (self.0.name, self.names());
+        let is_ours =
+            |line: &str| line.split_whitespace().next().and_then(|word| word.parse().ok()) == Some(address);
+        let entries = lines.iter().filter(|line| is_ours(line)).filter_map(|line| line.split('#').next());
+        if !entries.flat_map(|entry| entry.split_whitespace().skip(1)).eq(names.iter().copied()) {
+            lines::put(
+                lines,
+                is_ours,
+                (!names.is_empty()).then(|| format!("{address}\t{}", names.join(" "))),
+            );
+        }
+    }
+}
+
+impl Resource for Only {
+    fn observe(&self, _: &Host) -> Result<Changes> {
+        for name in self.names() {
+            lines::word("a host's name", &name.replace('#', " "))?;
+        }
+        let would_change = lines::would_change(&self.0.config, |lines| self.edit(lines))?;
+        Ok(if would_change { change(self.0.name, self.names()) } else { Changes::new() })
+    }
+
+    fn apply(&self, _: &Host, hands: &Hands, found: Changes) -> Result<Changes> {
+        lines::edit(hands, &self.0.config, |lines| self.edit(lines)).map(|_| found)
     }
 }

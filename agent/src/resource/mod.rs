@@ -28,7 +28,12 @@ mod tests;
 
 use std::{fmt, time::Duration};
 
-use saltern_model::{Changes, action::Action, report::Restart};
+use saltern_model::{
+    Changes,
+    action::{Action, system::Pkg},
+    plan::Content,
+    report::Restart,
+};
 use serde_json::Value;
 
 pub use self::{
@@ -153,10 +158,18 @@ pub fn of<'a>(action: Action, setting: Setting<'a>) -> Result<Box<dyn Resource +
         Action::PkgLatest(pkg) => Box::new(Packages::new(pkg, Goal::Latest, setting)?),
         Action::PkgRemoved(pkg) => Box::new(Packages::new(pkg, Goal::Removed, setting)?),
         Action::PkgPurged(pkg) => Box::new(Packages::new(pkg, Goal::Purged, setting)?),
+        Action::PkgHeld(pkg) => {
+            Box::new(Packages::new(Pkg { hold: Some(true), ..pkg }, Goal::Installed, setting)?)
+        }
+        Action::PkgUptodate(how) => Box::new(pkg::uptodate::Upgrades(how, setting.shared)),
+        Action::PkgrepoManaged(repo) => Box::new(pkg::repository::Listed { repo, present: true, setting }),
+        Action::PkgrepoAbsent(repo) => Box::new(pkg::repository::Listed { repo, present: false, setting }),
         Action::SshAuthPresent(auth) => Box::new(AuthorizedKeys { auth, present: true, setting }),
         Action::SshAuthAbsent(auth) => Box::new(AuthorizedKeys { auth, present: false, setting }),
         Action::MountMounted(mount) => Box::new(mount::Mount(mount, tools)),
         Action::MountUnmounted(mount) => Box::new(mount::Unmount(mount, tools)),
+        Action::MountFstabPresent(entry) => Box::new(mount::Mount(entry.into(), tools)),
+        Action::HostOnly(entry) => Box::new(hosts::Only(entry)),
         Action::HostPresent(entry) => Box::new(hosts::Hosts { entry, present: true }),
         Action::HostAbsent(entry) => Box::new(hosts::Hosts { entry, present: false }),
         Action::SysctlPresent(sysctl) => Box::new(sysctl::KernelSetting::new(sysctl)?),
@@ -183,6 +196,10 @@ pub fn of<'a>(action: Action, setting: Setting<'a>) -> Result<Box<dyn Resource +
         Action::TestFailWithoutChanges(test) => Box::new(pretend(false, false, test.comment)),
         Action::TestFailWithChanges(test) => Box::new(pretend(false, true, test.comment)),
         Action::TestConfigurable(test) => Box::new(pretend(test.result, test.changes, test.comment)),
+        Action::TestCheckPillar(_) => match &setting.state.content {
+            Content::Missing(reason) => return Err(Failure::Failed(reason.clone())),
+            _ => Box::new(pretend(true, false, None)),
+        },
         Action::TestShowNotification(notice) => Box::new(pretend(true, false, Some(notice.text))),
 
         _ => {

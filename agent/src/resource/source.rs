@@ -69,6 +69,12 @@ impl Source<'_> {
         remote.and_then(|place| self.checksum(place).ok()?).is_some_and(|checksum| checksum.matches(bytes))
     }
 
+    /// The digest that the first place must have, in hexadecimal.
+    pub fn digest(&self) -> Result<Option<String>> {
+        let Some(place) = self.places.and_then(<[_]>::first) else { return Ok(None) };
+        Ok(self.checksum(place)?.map(|checksum| hex::encode(checksum.1)))
+    }
+
     /// `source_hash` is a digest, or the place of a list of them.
     fn checksum(&self, place: &str) -> Result<Option<Checksum>> {
         let Some(hash) = self.hash.filter(|_| !self.skip_verify) else { return Ok(None) };

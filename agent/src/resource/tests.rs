@@ -310,3 +310,90 @@ fn commands_take_their_arguments() {
         state("cmd.script", "script", json!({"args": "'a; b' c"})).holding("#!/bin/sh\necho \"$1|$2\"\n");
     assert_eq!(run(script).changes["stdout"], "a; b|c");
 }
+
+#[test]
+fn repositories_keep_the_contract() {
+    let machine = Machine::new();
+    machine.program("dnf", "");
+    machine.write("own.repo", "[own]\nbaseurl=old\n[other]\nbaseurl=kept\n");
+    let args = json!({"file": machine.path("own.repo"), "baseurl": "https://rpm.example", "gpgcheck": 1});
+    keeps_the_contract(&machine, state("pkgrepo.managed", "own", args.clone()));
+    let other = "[other]\nbaseurl=kept\n";
+    let own = "[own]\nname=own\nenabled=1\nbaseurl=https://rpm.example\ngpgcheck=1\n";
+    assert_eq!(machine.read("own.repo").unwrap(), format!("{own}{other}"));
+    keeps_the_contract(&machine, state("pkgrepo.absent", "own", args));
+    assert_eq!(machine.read("own.repo").unwrap(), other);
+
+    machine.program("apt-get", "");
+    machine.write("own.list", "# deb https://apt.example/ stable old\ndeb https://other.example ./\n");
+    machine.write("key", "-----BEGIN PGP PUBLIC KEY BLOCK-----\nComment: c\n\na2V5\n=AAAA\n-----END PGP\n");
+    let (line, keyring) = ("deb [arch=amd64] https://apt.example stable main", machine.path("keys/own.gpg"));
+    let args = json!({"file": machine.path("own.list"), "signedby": keyring, "key_url": machine.path("key")});
+    keeps_the_contract(&machine, state("pkgrepo.managed", line, args.clone()));
+    let other = "deb https://other.example ./\n";
+    let own = format!("deb [arch=amd64 signed-by={keyring}] https://apt.example stable main\n");
+    assert_eq!(
+        [machine.read("own.list").unwrap(), machine.read("keys/own.gpg").unwrap()],
+        [own + other, "key".into()]
+    );
+    keeps_the_contract(&machine, state("pkgrepo.absent", line, args.clone()));
+    assert_eq!(machine.read("own.list").unwrap(), other);
+    fails(&machine, state("pkgrepo.managed", "ppa:some/one", args), "name is a line");
+}
+
+#[test]
+fn package_files_holds_and_upgrades_keep_the_contract_against_a_stand_in_for_apt() {
+    let machine = Machine::new();
+    machine.program(
+        "dpkg-query",
+        r#"[ -e version ] && echo "$(cat hold || echo install) ok installed $(cat version)""#,
+    );
+    machine.program("dpkg", r#"[ "${2%%.*}" -gt "${4%%.*}" ]"#);
+    machine.program("apt-mark", "echo hold > hold");
+    machine.program(
+        "apt-get",
+        r#"for last; do :; done
+        case $3 in
+        install) cp "$last" version ;;
+        --simulate) grep -q ^3 version || echo 'Inst tool [2.0] (3.0 Example [all])' ;;
+        upgrade) echo 3.0 > version ;;
+        esac"#,
+    );
+    machine.write("download", "2.0");
+    let sources = json!({"sources": [{"tool": machine.path("download")}]});
+    keeps_the_contract(&machine, state("pkg.installed", "tools", sources));
+    for (version, changes) in [("1.0", 0), ("4.0", 1)] {
+        let at_least = state("pkg.installed", "tool", json!({"version": version, "allow_updates": true}));
+        assert_eq!(machine.preview(&plan([at_least])).changed().count(), changes);
+    }
+    keeps_the_contract(&machine, state("pkg.uptodate", "all", json!({})));
+    keeps_the_contract(&machine, state("pkg.held", "tool", json!({})));
+}
+
+#[test]
+fn an_addresss_only_names_and_a_line_of_fstab_keep_the_contract() {
+    let machine = Machine::new();
+    machine.write("hosts", "192.0.2.9 a\n192.0.2.90 kept\n192.0.2.9 b\n");
+    let args = json!({"hostnames": ["b", "c"], "config": machine.path("hosts")});
+    keeps_the_contract(&machine, state("host.only", "192.0.2.9", args));
+    assert_eq!(machine.read("hosts").unwrap(), "192.0.2.9\tb c\n192.0.2.90 kept\n");
+    let args =
+        json!({"fs_file": "/no/such", "fs_vfstype": "xfs", "fs_passno": 2, "config": machine.path("fstab")});
+    keeps_the_contract(&machine, state("mount.fstab_present", "LABEL=data", args));
+    assert_eq!(machine.read("fstab").unwrap(), "LABEL=data\t/no/such\txfs\tdefaults\t0\t2\n");
+}
+
+#[test]
+fn a_replaced_file_is_backed_up_and_a_replaced_archive_extracted_again() {
+    let machine = Machine::new();
+    for text in ["one", "two"] {
+        let file = state("file.managed", &machine.path("file"), json!({"backup": "minion"}));
+        keeps_the_contract(&machine, file.holding(text));
+        let archive = tar(&[("kit/run", text)]);
+        let args = json!({"source": machine.path("tar"), "source_hash": Digest::of(&archive), "source_hash_update": true});
+        machine.write("tar", archive);
+        keeps_the_contract(&machine, state("archive.extracted", &machine.path("out"), args));
+        assert_eq!(machine.read("out/kit/run").unwrap(), text);
+    }
+    assert_eq!(machine.read(&format!("state/file_backup{}", machine.path("file"))).unwrap(), "one");
+}

@@ -43,6 +43,12 @@ pub enum ArchiveFormat {
     Zip,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+pub enum Encoding {
+    #[serde(rename = "utf-8", alias = "utf8", alias = "UTF-8", alias = "UTF8")]
+    Utf8,
+}
+
 arguments! {
     /// `file.absent`, `file.exists` and `file.missing`.
     Named {
@@ -70,6 +76,11 @@ arguments! {
         /// Given the path of a draft, as its last word.
         check_cmd: List<Text>,
         tmp_ext: String,
+        /// Salt's `minion`: each replaced body is kept in the agent's state directory.
+        backup: Backup = Backup(None),
+        encoding: Option<Encoding>,
+        /// Nothing is cached, so there is nothing to keep.
+        keep_source: bool,
         #[serde(skip)]
         has_content: bool,
     }
@@ -254,6 +265,8 @@ arguments! {
         source: Option<List<String>>,
         source_hash: Option<Text>,
         skip_verify: bool,
+        /// Extract again when the archive is another, though its names are the same.
+        source_hash_update: bool,
         archive_format: Option<ArchiveFormat>,
         /// Only `--strip-components`.
         options: Option<String>,

@@ -33,7 +33,7 @@ mod tests;
 mod value;
 
 pub use claim::{Claim, HOSTS_FILE, MODULES_FILE, SYSCTL_FILE, normal_path, sysctl_key, unit_name};
-pub use value::{Backup, Env, List, Mode, Package, Text};
+pub use value::{Backup, Env, List, Mode, Package, Text, True};
 
 use crate::{Invalid, State, closest, plan::Content};
 
@@ -96,6 +96,10 @@ functions! {
     "pkg.latest" => PkgLatest(system::Pkg),
     "pkg.removed" => PkgRemoved(system::Pkg),
     "pkg.purged" => PkgPurged(system::Pkg),
+    "pkg.held" => PkgHeld(system::Pkg),
+    "pkg.uptodate" => PkgUptodate(system::Uptodate),
+    "pkgrepo.managed" => PkgrepoManaged(system::Repository),
+    "pkgrepo.absent" => PkgrepoAbsent(system::Repository),
     "user.present" => UserPresent(system::User),
     "user.absent" => UserAbsent(system::UserAbsent),
     "group.present" => GroupPresent(system::Group),
@@ -107,6 +111,8 @@ functions! {
     "kmod.absent" => KmodAbsent(system::Kmod),
     "mount.mounted" => MountMounted(system::Mounted) needs "device" "fstype",
     "mount.unmounted" => MountUnmounted(system::Unmounted),
+    "mount.fstab_present" => MountFstabPresent(system::FstabEntry) needs "fs_file" "fs_vfstype",
+    "host.only" => HostOnly(system::HostOnly) needs "hostnames",
     "host.present" => HostPresent(system::HostEntry) needs "ip",
     "host.absent" => HostAbsent(system::HostEntry) needs "ip",
 
@@ -116,6 +122,7 @@ functions! {
     "test.fail_without_changes" => TestFailWithoutChanges(system::Test),
     "test.fail_with_changes" => TestFailWithChanges(system::Test),
     "test.configurable_test_state" => TestConfigurable(system::ConfigurableTest),
+    "test.check_pillar" => TestCheckPillar(system::Named),
     "test.show_notification" => TestShowNotification(system::Notification) needs "text",
 
     "bundle.installed" => BundleInstalled(cluster::BundleInstalled),

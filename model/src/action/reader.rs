@@ -22,6 +22,7 @@ fn compiled(function: &str) -> &'static str {
         "file.managed" => {
             "contents contents_pillar contents_grains contents_newline template context defaults"
         }
+        "test.check_pillar" => "present boolean integer string listing dictionary verbose",
         "file.serialize" => "dataset dataset_pillar serializer formatter",
         "kubernetes.applied" => "source template context defaults contents dataset",
         "file.recurse" | "file.append" | "file.prepend" | "file.blockreplace" | "cmd.script" => {

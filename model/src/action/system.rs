@@ -1,10 +1,13 @@
 //! The arguments of Salt's modules other than `file` and `archive`.
 
-use std::{net::IpAddr, path::PathBuf};
+use std::{
+    net::{IpAddr, Ipv4Addr},
+    path::PathBuf,
+};
 
 use serde::Deserialize;
 
-use super::{Env, List, Mode, Package, Text};
+use super::{Env, List, Mode, Package, Text, True};
 
 /// `test.nop` takes whatever it is given.
 #[derive(Debug, Clone, Deserialize)]
@@ -27,6 +30,7 @@ arguments! {
         group: Option<Text>,
         umask: Option<Mode>,
         shell: Option<String>,
+        python_shell: True,
         stdin: Option<Text>,
         /// Seconds.
         timeout: Option<f64>,
@@ -49,6 +53,8 @@ arguments! {
         unmask: bool,
         /// Seconds to let the unit settle before it is judged.
         init_delay: f64,
+        /// Unused: systemd knows whether a unit runs.
+        sig: Option<Text>,
         /// One node at a time may restart it.
         gated: bool,
         /// Seconds.
@@ -71,6 +77,52 @@ arguments! {
         install_recommends: bool = true,
         skip_verify: bool,
         hold: Option<bool>,
+        /// A later version than the one given will do.
+        allow_updates: bool,
+        /// Packages by name, each with the place of its file.
+        sources: Env,
+    }
+
+    /// `pkg.uptodate`.
+    Uptodate {
+        name: String,
+        refresh: bool,
+        dist_upgrade: bool,
+    }
+
+    /// `pkgrepo.managed` and `pkgrepo.absent`.
+    Repository {
+        /// For apt, its line; for dnf, its ID.
+        name: String,
+        humanname: Option<Text>,
+        file: Option<PathBuf>,
+        enabled: Option<Text>,
+        disabled: bool,
+        /// The lists are refreshed before the next installation either way.
+        #[serde(alias = "refresh_db")]
+        refresh: bool,
+
+        dist: Option<Text>,
+        comps: Option<Text>,
+        architectures: Option<Text>,
+        signedby: Option<Text>,
+        key_url: Option<String>,
+        /// A key is always a file of its own, which is how apt-key's successors keep it.
+        aptkey: bool,
+        clean_file: bool,
+
+        baseurl: Option<Text>,
+        mirrorlist: Option<Text>,
+        metalink: Option<Text>,
+        gpgcheck: Option<Text>,
+        repo_gpgcheck: Option<Text>,
+        gpgkey: Option<Text>,
+        priority: Option<Text>,
+        exclude: Option<Text>,
+        module_hotfixes: Option<Text>,
+        skip_if_unavailable: Option<Text>,
+        sslverify: Option<Text>,
+        metadata_expire: Option<Text>,
     }
 
     User {
@@ -157,6 +209,25 @@ arguments! {
         config: PathBuf = "/etc/fstab".into(),
     }
 
+    /// `mount.fstab_present`.
+    FstabEntry {
+        /// The device.
+        name: String,
+        fs_file: PathBuf,
+        fs_vfstype: String,
+        fs_mntops: List<Text> = List(vec!["defaults".into()]),
+        fs_freq: u32,
+        fs_passno: u32,
+        config: PathBuf = "/etc/fstab".into(),
+    }
+
+    /// `host.only`.
+    HostOnly {
+        name: IpAddr = Ipv4Addr::LOCALHOST.into(),
+        hostnames: List<Text>,
+        config: PathBuf = "/etc/hosts".into(),
+    }
+
     /// `host.present` and `host.absent`.
     HostEntry {
         name: String,
@@ -181,5 +252,21 @@ arguments! {
     Notification {
         name: String,
         text: Text,
+    }
+}
+
+impl From<FstabEntry> for Mounted {
+    fn from(entry: FstabEntry) -> Self {
+        Self {
+            name: entry.fs_file,
+            device: entry.name,
+            fstype: entry.fs_vfstype,
+            opts: entry.fs_mntops,
+            dump: entry.fs_freq,
+            pass_num: entry.fs_passno,
+            config: entry.config,
+            mount: false,
+            ..Self::default()
+        }
     }
 }

@@ -75,3 +75,16 @@ fn two_spellings_of_one_thing_make_one_claim() {
     assert_eq!(claims("file.append", "/etc/b", json!({"text": "x"})), []);
     assert_eq!(claims("service.enabled", "etcd", json!({})), []);
 }
+
+#[test]
+fn an_argument_that_does_nothing_is_taken_only_where_that_is_what_it_asks() {
+    for (function, args, is_taken) in [
+        ("file.managed", json!({"encoding": "UTF-8", "keep_source": false}), true),
+        ("file.managed", json!({"encoding": "utf-16"}), false),
+        ("cmd.run", json!({"python_shell": true}), true),
+        ("cmd.run", json!({"python_shell": false}), false),
+        ("service.running", json!({"sig": "nginx"}), true),
+    ] {
+        assert_eq!(parse(function, "/x", args.clone()).is_ok(), is_taken, "{args}");
+    }
+}

@@ -53,6 +53,16 @@ impl fmt::Display for Text {
     }
 }
 
+/// A switch that saltern has only in the position that is Salt's default.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct True;
+
+impl<'de> Deserialize<'de> for True {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        bool::deserialize(deserializer)?.then_some(Self).ok_or_else(|| wanted("True"))
+    }
+}
+
 /// One value, or a list of them.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct List<T>(pub Vec<T>);

@@ -63,6 +63,8 @@ const FILTERS: &[(&str, Callable)] = &[
     ("ipaddr", |_, args| network::only(args, |_| true)),
     ("ipv4", |_, args| network::only(args, IpAddr::is_ipv4)),
     ("ipv6", |_, args| network::only(args, IpAddr::is_ipv6)),
+    ("ipwrap", network::wrap),
+    ("ip_host", network::host),
     ("network_hosts", network::hosts),
     ("network_size", network::size),
     ("to_bool", to_bool),
@@ -246,8 +248,12 @@ fn truncate(_: &mut State, args: &[Value]) -> Result<Value> {
 /// Breaks lines between words only.
 fn wordwrap(_: &mut State, args: &[Value]) -> Result<Value> {
     let [text, limit, _, separator] = bind(args, ["s", "width", "break_long_words", "wrapstring"])?;
-    let (limit, mut lines) = (width(&limit, 79)?, Vec::new());
-    for paragraph in text.text()?.lines() {
+    Ok(wrap(text.text()?, width(&limit, 79)?).join(separator.text_or("\n")?).into())
+}
+
+pub fn wrap(text: &str, limit: usize) -> Vec<String> {
+    let mut lines = Vec::new();
+    for paragraph in text.lines() {
         let mut line = String::new();
         for word in paragraph.split_whitespace() {
             if !line.is_empty() && line.chars().count() + word.chars().count() >= limit {
@@ -257,7 +263,7 @@ fn wordwrap(_: &mut State, args: &[Value]) -> Result<Value> {
         }
         lines.push(line);
     }
-    Ok(lines.join(separator.text_or("\n")?).into())
+    lines
 }
 
 /// Unlike `file.join`, it goes on through a part that begins with a slash.

@@ -8,8 +8,8 @@ use std::{
 use minijinja::{State, Value, value::Object};
 
 use super::{
-    args::{Argument, Callable, Result, bind, fail, located, refuse, split},
-    encodings, lookup, merge, network, rewrite,
+    args::{Argument, Callable, Result, bind, fail, located, refuse, split, width},
+    encodings, filters, lookup, merge, network, rewrite,
     scope::Scope,
     values,
 };
@@ -48,6 +48,7 @@ const FUNCTIONS: &[(&str, Callable)] = &[
     ("match.grain_pcre", |state, args| lookup::matches(state, "grain_pcre", args)),
     ("match.pillar", |state, args| lookup::matches(state, "pillar", args)),
     ("match.ipcidr", |state, args| lookup::matches(state, "ipcidr", args)),
+    ("defaults.get", defaults_get),
     ("defaults.merge", merge::defaults_merge),
     ("defaults.update", merge::defaults_update),
     ("defaults.deepcopy", |_, args| values::deep_copy(&bind(args, ["source"])?[0])),
@@ -58,6 +59,7 @@ const FUNCTIONS: &[(&str, Callable)] = &[
     ("slsutil.serialize", serialize),
     ("slsutil.deserialize", deserialize),
     ("slsutil.boolstr", boolstr),
+    ("slsutil.banner", banner),
     ("slsutil.findup", findup),
     ("slsutil.file_exists", |state, args| Ok(Scope::of(state)?.files.has(&path(args)?).into())),
     ("slsutil.dir_exists", |state, args| Ok(folders(&*Scope::of(state)?).contains(&path(args)?).into())),
@@ -243,6 +245,47 @@ fn deserialize(state: &mut State, args: &[Value]) -> Result<Value> {
         "json" => encodings::load_json(state, &[text]),
         _ => Err(refuse("slsutil.deserialize reads yaml and json")),
     }
+}
+
+/// `formula:a:b` is the key `a:b` in `formula/defaults.yaml` or `.json`.
+fn defaults_get(state: &mut State, args: &[Value]) -> Result<Value> {
+    let ([key, default], scope) = (bind(args, ["key", "default"])?, Scope::of(state)?);
+    let (formula, key) = key.text()?.split_once(':').unwrap_or((key.text()?, ""));
+    for kind in ["yaml", "json"] {
+        let path = clean(&format!("{}/defaults.{kind}", formula.replace('.', "/"))).map_err(located)?;
+        let Some(text) = scope.files.text(&path).map_err(located)? else { continue };
+        let load = if kind == "yaml" { encodings::load_yaml } else { encodings::load_json };
+        let data = load(state, &[text.into(), path.into()])?;
+        let found = if key.is_empty() {
+            Some(data)
+        } else {
+            lookup::traverse(&data, &key.into(), &Value::UNDEFINED)?
+        };
+        return Ok(found.unwrap_or(default.or("")));
+    }
+    Ok(default.or(""))
+}
+
+/// A boxed comment for the top of a managed file.
+fn banner(_: &mut State, args: &[Value]) -> Result<Value> {
+    let names = ["width", "commentchar", "borderchar", "blockstart", "blockend", "title", "text", "newline"];
+    let [columns, comment, border, start, end, title, text, newline] = bind(args, names)?;
+    let (comment, border) = (comment.text_or("#")?.trim_end(), border.text_or("#")?);
+    let inner = width(&columns, 72)?.saturating_sub(2 * comment.trim().chars().count() + 2);
+    let edge = format!("{comment}{}{}", border.repeat(inner + 2), comment.trim());
+    let wrapped = |text| filters::wrap(text, inner).into_iter();
+    let title = wrapped(title.text_or("MANAGED BY SALTERN")?).map(|line| format!("{line:^inner$}"));
+    let text = wrapped(
+        text.text_or("A change made here is lost at the next highstate: make it in the state tree.")?,
+    );
+    let rows = title
+        .chain([String::new()])
+        .chain(text)
+        .map(|row| format!("{comment} {row:inner$} {}", comment.trim()));
+    let [start, end] = [start, end].map(|line| line.as_str().map(String::from));
+    let lines: Vec<_> =
+        start.into_iter().chain([edge.clone()]).chain(rows).chain([edge]).chain(end).collect();
+    Ok((lines.join("\n") + if newline.is_true() { "\n" } else { "" }).into())
 }
 
 fn boolstr(_: &mut State, args: &[Value]) -> Result<Value> {

@@ -58,6 +58,29 @@ pub fn only(args: &[Value], family: fn(&IpAddr) -> bool) -> Result<Value> {
     Ok(values::list(kept.collect::<Result<Vec<_>>>()?))
 }
 
+/// Applies `change` to a value, or to each item of a list.
+fn each(value: &Value, change: impl Fn(&Value) -> Option<Value>) -> Result<Value> {
+    if values::is_list(value) {
+        return Ok(values::list(value.items()?.iter().filter_map(change)));
+    }
+    Ok(change(value).into())
+}
+
+/// Puts IPv6 addresses in brackets, and leaves all else.
+pub fn wrap(_: &mut State, args: &[Value]) -> Result<Value> {
+    each(&bind(args, ["value"])?[0], |value| {
+        let text = value.as_str().filter(|_| parse(value).is_some_and(|net| net.addr().is_ipv6()));
+        let Some(text) = text else { return Some(value.clone()) };
+        let (address, length) = text.split_at(text.find('/').unwrap_or(text.len()));
+        Some(format!("[{address}]{length}").into())
+    })
+}
+
+/// Addresses with their prefix lengths, as an interface has them.
+pub fn host(_: &mut State, args: &[Value]) -> Result<Value> {
+    each(&bind(args, ["value"])?[0], |value| parse(value).map(|net| net.to_string().into()))
+}
+
 pub fn hosts(_: &mut State, args: &[Value]) -> Result<Value> {
     let subnet = subnet(&bind(args, ["value"])?[0])?;
     if subnet.max_prefix_len() - subnet.prefix_len() > 16 {

@@ -35,6 +35,9 @@ pub fn fill(renderers: &Renderers, state: &mut State, path: &str) -> Result<()> 
         }
         "cmd.script" | "cmd.wait_script" => |maker| maker.script(),
         "archive.extracted" | "ssh_auth.present" | "ssh_auth.absent" => |maker| maker.source(),
+        "pkg.installed" => |maker| maker.package_files(),
+        "pkgrepo.managed" => |maker| maker.repository_key(),
+        "test.check_pillar" => |maker| Ok(maker.pillar_check()),
         "kubernetes.applied" => |maker| maker.objects(),
         _ => return Ok(()),
     };
@@ -272,6 +275,53 @@ impl Maker<'_, '_> {
             args.insert("source".into(), name.split_whitespace().next().into());
         }
         self.source()
+    }
+
+    /// Those of `sources` that are in the tree, by their packages' names.
+    fn package_files(&self) -> Result<Content> {
+        let sources = as_list(self.state.args.get("sources").cloned().unwrap_or_default());
+        let mut files = BTreeMap::new();
+        for (name, address) in sources.iter().filter_map(Value::as_object).flatten() {
+            match self.file_at(address)? {
+                Content::File(body) => drop(files.insert(name.clone(), body)),
+                Content::None => {}
+                missing => return Ok(missing),
+            }
+        }
+        Ok(if files.is_empty() { Content::None } else { Content::Tree(files) })
+    }
+
+    fn repository_key(&self) -> Result<Content> {
+        self.file_at(self.state.args.get("key_url").unwrap_or(&Value::Null))
+    }
+
+    /// Nothing, unless it is a `salt://` address.
+    fn file_at(&self, address: &Value) -> Result<Content> {
+        let Some(path) = address.as_str().and_then(salt_path).transpose()? else { return Ok(Content::None) };
+        Ok(match self.renderers.files().bytes(&path)? {
+            Some(bytes) => Content::File(Body(bytes.to_vec())),
+            None => Content::Missing(format!("the state tree has no salt://{path}")),
+        })
+    }
+
+    fn pillar_check(&mut self) -> Content {
+        self.take("verbose");
+        let mut faults = Vec::new();
+        for kind in ["present", "boolean", "integer", "string", "listing", "dictionary"] {
+            for key in self.take(kind).map(as_list).unwrap_or_default() {
+                match (kind, self.look_up("pillar", &key, ":")) {
+                    (_, Err(reason)) => faults.push(reason),
+                    ("present", _)
+                    | ("boolean", Ok(Value::Bool(_)))
+                    | ("string", Ok(Value::String(_)))
+                    | ("listing", Ok(Value::Array(_)))
+                    | ("dictionary", Ok(Value::Object(_))) => {}
+                    ("integer", Ok(value)) if value.is_i64() => {}
+                    _ => faults.push(format!("the pillar key {} is no {kind}", python_text(&key))),
+                }
+            }
+        }
+        if faults.is_empty() { Content::None } else { Content::Missing(faults.join("; ")) }
     }
 
     /// Whatever is missing is an error here: objects left out of the plan would be pruned.

@@ -96,3 +96,14 @@ fn a_secret_stays_one_through_whatever_can_be_undone() {
         assert!(shown.contains("<secret>") && !shown.contains("hunter"), "{way}: {shown}");
     }
 }
+
+#[test]
+fn a_pillar_check_names_each_key_that_is_amiss() {
+    let main = "good: {test.check_pillar: [present: [a], integer: 'a:b']}\n\
+        bad: {test.check_pillar: [present: c, string: ['a:b']]}";
+    let plan =
+        apply(&compiler(&[("main.sls", main)], &[FOR_ALL, ("main.sls", "a: {b: 1}")]), &node()).unwrap();
+    assert_eq!(plan.states[0].content, Content::None);
+    let reason = "there is no pillar key c; the pillar key a:b is no string";
+    assert_eq!(plan.states[1].content, Content::Missing(reason.into()));
+}

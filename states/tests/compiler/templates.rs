@@ -8,6 +8,7 @@ fn render(template: &str) -> String {
         ("main.sls", "/a:\n  file.managed:\n    - source: salt://app/a\n    - template: jinja\n"),
         ("app/a", template),
         ("lib/a.jinja", LIBRARY),
+        ("formula/defaults.yaml", "a: {b: 7}\n"),
         ("lib/d.json", "{\"a\": 1}\n"),
         ("lib/set.jinja", "{% set v = 2 %}i{{ v }}\n"),
     ];
@@ -67,4 +68,20 @@ fn systemd_quote_keeps_text_as_text() {
         r#"{% for word in ['--a=b', '', ';', 'a "b"\\\n%i $X'] %}{{ word | systemd_quote }} {% endfor %}"#;
     assert_eq!(render(template), r#"--a=b "" ";" "a \"b\"\\\n%%i $$X" "#);
     assert_eq!(render("{{ 'A=$B%' | systemd_quote(false) }}"), r#""A=$B%%""#);
+}
+
+#[test]
+fn formulas_have_their_defaults_banners_and_address_filters() {
+    assert_eq!(
+        render("{{ salt.defaults.get('formula:a:b') }} {{ salt.defaults.get('formula:c', 1) }}"),
+        "7 1"
+    );
+    assert_eq!(
+        render("{{ salt.slsutil.banner(width=11, title='Top', text='one two three') }}"),
+        "###########\n#   Top   #\n#         #\n# one two #\n# three   #\n###########"
+    );
+    assert_eq!(
+        render("{{ ['2001:db8::1/64', '192.0.2.1', 'db'] | ipwrap }} {{ '192.0.2.1' | ip_host }}"),
+        "['[2001:db8::1]/64', '192.0.2.1', 'db'] 192.0.2.1/32"
+    );
 }

@@ -10,7 +10,7 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use saltern_model::{Changes, action::file::Extracted, plan::Content};
+use saltern_model::{Changes, Digest, action::file::Extracted, plan::Content};
 
 use self::format::{Archive, Kind, Member};
 use super::{
@@ -18,16 +18,31 @@ use super::{
     file::{absolute, attributes::Attributes, delete, look},
     source::{self, Source},
 };
-use crate::host::{Hands, Host};
+use crate::host::{Access, Hands, Host};
 
 pub struct Extraction<'a>(pub Extracted, pub Setting<'a>);
 
 impl Extraction<'_> {
+    fn source(&self) -> Source<'_> {
+        let Extracted { source, source_hash, skip_verify, .. } = &self.0;
+        Source { places: source.as_deref(), hash: source_hash.as_deref(), skip_verify: *skip_verify }
+    }
+
+    /// For `source_hash_update`: the file that records which archive was extracted, and what it should say.
+    fn receipt(&self, host: &Host) -> Result<Option<(PathBuf, String)>> {
+        let digest = match &self.1.state.content {
+            _ if !self.0.source_hash_update => None,
+            Content::File(body) => Some(Digest::of(&body.0).to_string()),
+            _ => self.source().digest()?,
+        };
+        let path = host.state_dir.join("extracted").join(Digest::of(self.1.state.key()).to_string());
+        Ok(digest.map(|digest| (path, digest)))
+    }
+
     fn open(&self) -> Result<Archive> {
-        let Self(wanted, setting) = self;
+        let Self(_, setting) = self;
         let file = if setting.state.content == Content::None {
-            let (places, hash) = (wanted.source.as_deref(), wanted.source_hash.as_deref());
-            Source { places, hash, skip_verify: wanted.skip_verify }.open()?
+            self.source().open()?
         } else {
             let bytes = source::content(setting.state, None)?.unwrap_or_default();
             let mut file = tempfile::tempfile().context("make a temporary file")?;
@@ -121,13 +136,15 @@ fn tops(members: &[Member]) -> BTreeSet<Component<'_>> {
 }
 
 impl Resource for Extraction<'_> {
-    fn observe(&self, _: &Host) -> Result<Changes> {
+    fn observe(&self, host: &Host) -> Result<Changes> {
         let (Self(wanted, _), root) = (self, absolute(&self.0.name)?);
         if wanted.if_missing.as_ref().is_some_and(|path| path.exists()) {
             return Ok(Changes::new());
         }
         let members = self.members(&self.open()?)?;
-        let (mut is_due, mut changes) = (wanted.overwrite, Changes::new());
+        let is_another =
+            self.receipt(host)?.is_some_and(|(path, digest)| fs::read_to_string(path).ok() != Some(digest));
+        let (mut is_due, mut changes) = (wanted.overwrite || is_another, Changes::new());
         for member in &members {
             let path = root.join(&member.path);
             match look(&path)? {
@@ -146,7 +163,7 @@ impl Resource for Extraction<'_> {
         Ok(if is_due { change("extracted_files", members.len()) } else { changes })
     }
 
-    fn apply(&self, _: &Host, hands: &Hands, found: Changes) -> Result<Changes> {
+    fn apply(&self, host: &Host, hands: &Hands, found: Changes) -> Result<Changes> {
         let (archive, extracts) = (self.open()?, found.contains_key("extracted_files"));
         let members = self.members(&archive)?;
         if extracts {
@@ -160,6 +177,10 @@ impl Resource for Extraction<'_> {
         for member in members.iter().rev() {
             let mode = (extracts && member.kind == Kind::Directory).then_some(member.mode & 0o1777);
             Attributes { mode, ..self.owner() }.enforce(&self.place(&member.path)?)?;
+        }
+        if let Some((path, digest)) = self.receipt(host)? {
+            Attributes::default().make_parent(&path, true)?;
+            hands.write(&path, digest.as_bytes(), Access::mode(0o644))?;
         }
         Ok(found)
     }

@@ -11,12 +11,12 @@ use std::{
 use nix::unistd::geteuid;
 use saltern_model::{
     Changes,
-    action::{Mode, Text, file::Managed, system::Cmd},
+    action::{Mode, Text, file::Managed, normal_path, system::Cmd},
 };
 
-use super::{absolute, attributes::Attributes, delete, diff, expect_parent, look, resolve};
+use super::{absolute, attributes::Attributes, delete, diff, expect_parent, free_name, look, resolve};
 use crate::{
-    host::{Hands, Host},
+    host::{Access, Hands, Host},
     resource::{Context, Failure, Resource, Result, Setting, cmd, process::capture, source::Source},
 };
 
@@ -117,12 +117,20 @@ impl<'a> ManagedFile<'a> {
     }
 }
 
+/// Away from the file, where nothing that reads its whole directory finds the copy.
+fn back_up(path: &Path, host: &Host, hands: &Hands) -> Result<()> {
+    let copy = host.state_dir.join("file_backup").join(normal_path(path).strip_prefix("/").unwrap_or(path));
+    Attributes { mode: Some(0o700), ..Attributes::default() }.make_parent(&copy, true)?;
+    let old = fs::read(path).context(format_args!("read {}", path.display()))?;
+    hands.write(&free_name(&copy), &old, Access::mode(0o600))
+}
+
 impl Resource for ManagedFile<'_> {
     fn observe(&self, _: &Host) -> Result<Changes> {
         Ok(self.survey()?.changes)
     }
 
-    fn apply(&self, _: &Host, hands: &Hands, _: Changes) -> Result<Changes> {
+    fn apply(&self, host: &Host, hands: &Hands, _: Changes) -> Result<Changes> {
         let (survey, attributes) = (self.survey()?, self.attributes());
         if let Some(body) = &survey.body {
             let access = attributes.access(survey.old.as_ref())?;
@@ -130,6 +138,9 @@ impl Resource for ManagedFile<'_> {
             attributes
                 .of_parents(self.file.dir_mode, self.setting)
                 .make_parent(&survey.path, self.file.makedirs)?;
+            if survey.old.is_some() && self.file.backup.0.is_some() {
+                back_up(&survey.path, host, hands)?;
+            }
             hands.write(&survey.path, body, access)?;
         } else {
             attributes.enforce(&survey.path)?;

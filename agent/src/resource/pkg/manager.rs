@@ -1,8 +1,13 @@
 //! What apt and dnf are asked and told.
 
+use std::path::Path;
+
 use saltern_model::action::{Package, system::Pkg};
 
 use crate::resource::{Failure, Result, Tools, process::succeed};
+
+const KEEP_CONFIGURATION: [&str; 2] =
+    ["-oDPkg::Options::=--force-confold", "-oDPkg::Options::=--force-confdef"];
 
 #[derive(Clone, Copy)]
 pub enum Manager<'a> {
@@ -70,6 +75,63 @@ impl<'a> Manager<'a> {
         }
     }
 
+    /// Neither version may have quotes or braces in it.
+    pub fn is_later(self, version: &str, than: &str) -> Result<bool> {
+        Ok(match self {
+            Self::Apt(tools) => tools.ask("dpkg", ["--compare-versions", version, "gt", than])?.code == 0,
+            Self::Dnf(tools) => {
+                let script = format!("%{{lua:print(rpm.vercmp('{version}', '{than}'))}}");
+                tools.run("rpm", ["--eval", &script])?.trim() == "1"
+            }
+        })
+    }
+
+    /// Every package that has an upgrade, with its new version, by the lists as they are.
+    pub fn upgrades(self, dist_upgrade: bool) -> Result<Vec<(String, String)>> {
+        let listing = match self {
+            Self::Apt(tools) => {
+                let uncached = ["-oDir::Cache::pkgcache=", "-oDir::Cache::srcpkgcache="];
+                tools.run(
+                    "apt-get",
+                    uncached.into_iter().chain(["--simulate", self.upgrade_verb(dist_upgrade)]),
+                )?
+            }
+            Self::Dnf(tools) => match tools.ask("dnf", ["--quiet", "--cacheonly", "check-update"])? {
+                output if matches!(output.code, 0 | 100) => output.stdout,
+                output => {
+                    return Err(Failure::Missing(format!(
+                        "dnf cannot list upgrades: {}",
+                        output.complaint()
+                    )));
+                }
+            },
+        };
+        let upgrade = |line: &str| match (self, &line.split_whitespace().collect::<Vec<_>>()[..]) {
+            (Self::Apt(_), ["Inst", name, rest @ ..]) => {
+                Some((name.to_string(), rest.iter().find_map(|word| word.strip_prefix('('))?.to_owned()))
+            }
+            (Self::Dnf(_), [name, version, _]) => {
+                Some((name.rsplit_once('.')?.0.to_owned(), version.to_string()))
+            }
+            _ => None,
+        };
+        Ok(listing.lines().take_while(|line| !line.starts_with("Obsoleting")).filter_map(upgrade).collect())
+    }
+
+    pub fn upgrade_all(self, dist_upgrade: bool) -> Result<()> {
+        let flags = KEEP_CONFIGURATION.into_iter().filter(|_| matches!(self, Self::Apt(_)));
+        self.tell([self.upgrade_verb(dist_upgrade)].into_iter().chain(flags).map(String::from).collect())
+    }
+
+    fn upgrade_verb(self, dist_upgrade: bool) -> &'static str {
+        if dist_upgrade && matches!(self, Self::Apt(_)) { "dist-upgrade" } else { "upgrade" }
+    }
+
+    /// Both programs take a package's file in place of its name, if it ends like one.
+    pub fn file_in(self, directory: &Path, name: &str) -> String {
+        format!("{}/{name}.{}", directory.display(), if matches!(self, Self::Apt(_)) { "deb" } else { "rpm" })
+    }
+
     pub fn refresh(self) -> Result<()> {
         self.tell(match self {
             Self::Apt(_) => vec!["update".into()],
@@ -82,8 +144,8 @@ impl<'a> Manager<'a> {
             Self::Apt(_) => (
                 '=',
                 [
-                    (true, "-oDPkg::Options::=--force-confold"),
-                    (true, "-oDPkg::Options::=--force-confdef"),
+                    (true, KEEP_CONFIGURATION[0]),
+                    (true, KEEP_CONFIGURATION[1]),
                     (packages.iter().any(|package| package.version.is_some()), "--allow-downgrades"),
                     (how.hold.is_some(), "--allow-change-held-packages"),
                     (!how.install_recommends, "--no-install-recommends"),

@@ -1,15 +1,24 @@
-//! `pkg.installed`, `pkg.latest`, `pkg.removed` and `pkg.purged`.
+//! `pkg.installed`, `pkg.latest`, `pkg.held`, `pkg.removed` and `pkg.purged`.
 
 mod manager;
+pub mod repository;
+pub mod uptodate;
+
+use std::{
+    fs::{self, File},
+    io,
+    path::Path,
+};
 
 use saltern_model::{
     Changes,
     action::{Package, system::Pkg},
+    plan::Content,
 };
 use serde_json::json;
 
 use self::manager::{Installed, Manager};
-use super::{Failure, Resource, Result, Setting, Shared, lock};
+use super::{Context, Failure, Resource, Result, Setting, Shared, lock, source::Source};
 use crate::host::{Hands, Host};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -33,12 +42,18 @@ pub struct Packages<'a> {
     wanted: Vec<(Package, Goal)>,
     manager: Manager<'a>,
     shared: &'a Shared,
+    /// Those of `sources` that are in the state tree.
+    files: &'a Content,
 }
 
 impl<'a> Packages<'a> {
     pub fn new(how: Pkg, goal: Goal, setting: Setting<'a>) -> Result<Self> {
-        let named =
-            || vec![Package { name: how.name.clone(), version: how.version.clone().map(|text| text.0) }];
+        let named = || match &how.sources.0[..] {
+            [] => vec![Package { name: how.name.clone(), version: how.version.clone().map(|text| text.0) }],
+            sources => {
+                sources.iter().map(|(name, _)| Package { name: name.clone(), version: None }).collect()
+            }
+        };
         // Anything else would be an option, a pattern or, with a last dash, a removal.
         let is_plain = |text: &str, more: &str| {
             text.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -57,7 +72,13 @@ impl<'a> Packages<'a> {
             }
             wanted.push((package, if is_latest && goal == Goal::Installed { Goal::Latest } else { goal }));
         }
-        Ok(Self { how, wanted, manager: Manager::find(&setting.shared.tools)?, shared: setting.shared })
+        Ok(Self {
+            how,
+            wanted,
+            manager: Manager::find(&setting.shared.tools)?,
+            shared: setting.shared,
+            files: &setting.state.content,
+        })
     }
 
     fn step(&self, package: &Package, goal: Goal, found: &Installed) -> Result<Option<Step>> {
@@ -69,7 +90,9 @@ impl<'a> Packages<'a> {
                 (goal == Goal::Purged && found.has_remains).then_some(Step::Remove)
             }
             (_, None) => Some(Step::Install),
-            (_, Some(version)) if !fits(version) => Some(Step::Install),
+            (_, Some(version)) if !fits(version) && !self.is_allowed_update(package, version)? => {
+                Some(Step::Install)
+            }
             (Goal::Latest, Some(version))
                 if self.manager.has_upgrade(&package.name, version, &self.how)? =>
             {
@@ -77,6 +100,35 @@ impl<'a> Packages<'a> {
             }
             _ => self.how.hold.filter(|hold| *hold != found.is_held).map(Step::Hold),
         })
+    }
+
+    fn is_allowed_update(&self, package: &Package, version: &str) -> Result<bool> {
+        let Some(least) = package.version.as_deref().filter(|_| self.how.allow_updates) else {
+            return Ok(false);
+        };
+        let version =
+            version.split_once(':').filter(|_| !least.contains(':')).map_or(version, |(_, rest)| rest);
+        self.manager.is_later(version, least.trim_end_matches('*'))
+    }
+
+    /// The package as the manager is to be told of it: one from `sources` is a file in `directory`.
+    fn fetch(&self, package: &Package, directory: &Path) -> Result<Package> {
+        let Some((name, place)) = self.how.sources.0.iter().find(|(name, _)| *name == package.name) else {
+            return Ok(package.clone());
+        };
+        let path = self.manager.file_in(directory, name);
+        let written = match self.files {
+            Content::Missing(reason) => return Err(Failure::Failed(reason.clone())),
+            Content::Tree(files) if files.contains_key(name) => fs::write(&path, &files[name].0),
+            _ => {
+                let mut source =
+                    Source { places: Some(std::slice::from_ref(place)), hash: None, skip_verify: true }
+                        .open()?;
+                File::create(&path).and_then(|mut file| io::copy(&mut source, &mut file)).map(drop)
+            }
+        };
+        written.context(format_args!("write {path}"))?;
+        Ok(Package { name: path, version: None })
     }
 
     fn steps(&self) -> Result<Vec<(&Package, Installed, Step)>> {
@@ -115,7 +167,12 @@ impl<'a> Packages<'a> {
             if !self.has_goal(Goal::Latest) {
                 self.refresh(is_refreshed)?;
             }
-            self.manager.install(&packages, &self.how)?;
+            let directory = tempfile::tempdir().context("make a temporary directory")?;
+            let fetched: Vec<_> = packages
+                .iter()
+                .map(|package| self.fetch(package, directory.path()))
+                .collect::<Result<_>>()?;
+            self.manager.install(&Vec::from_iter(&fetched), &self.how)?;
         }
         those(Step::Upgrade).map_or(Ok(()), |packages| self.manager.upgrade(&packages, &self.how))?;
         those(Step::Remove)

@@ -1,0 +1,37 @@
+//! `pkg.uptodate`.
+
+use saltern_model::{Changes, action::system::Uptodate};
+use serde_json::json;
+
+use super::manager::Manager;
+use crate::{
+    host::{Hands, Host},
+    resource::{Resource, Result, Shared, lock},
+};
+
+pub struct Upgrades<'a>(pub Uptodate, pub &'a Shared);
+
+impl Resource for Upgrades<'_> {
+    fn prepare(&self, _: &Hands) -> Result<()> {
+        if self.0.refresh {
+            let mut is_refreshed = lock(&self.1.packages);
+            Manager::find(&self.1.tools)?.refresh()?;
+            *is_refreshed = true;
+        }
+        Ok(())
+    }
+
+    fn observe(&self, _: &Host) -> Result<Changes> {
+        let manager = Manager::find(&self.1.tools)?;
+        let entry = |(name, new): (String, String)| {
+            let old = manager.installed(&name)?.version.unwrap_or_default();
+            Ok((name, json!({"old": old, "new": new})))
+        };
+        manager.upgrades(self.0.dist_upgrade)?.into_iter().map(entry).collect()
+    }
+
+    fn apply(&self, _: &Host, _: &Hands, found: Changes) -> Result<Changes> {
+        let _turn = lock(&self.1.packages);
+        Manager::find(&self.1.tools)?.upgrade_all(self.0.dist_upgrade).map(|()| found)
+    }
+}
