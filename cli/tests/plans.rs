@@ -129,13 +129,13 @@ fn awkward_text_in_a_flag_stays_one_argument() {
         ("proxy", "kube-proxy"),
         ("kubelet", "kubelet"),
     ];
-    let sections = units.map(|(section, _)| (section, json!({"extraArgs": {"example": values}})));
+    let sections = units.map(|(section, _)| (section, json!({"extraArgs": {"vmodule": values}})));
     let awkward = render("all", &with_kubernetes(sections.into_iter().collect()));
     let plain = render("all", &with_kubernetes(json!({})));
     for (_, unit) in units {
         let (added, rest): (Vec<_>, Vec<_>) =
-            command_line(&awkward, unit).into_iter().partition(|word| word.starts_with("--example="));
-        assert_eq!(added, values.map(|value| format!("--example={value}")), "{unit}");
+            command_line(&awkward, unit).into_iter().partition(|word| word.starts_with("--vmodule="));
+        assert_eq!(added, values.map(|value| format!("--vmodule={value}")), "{unit}");
         assert_eq!(rest, command_line(&plain, unit));
     }
 }
