@@ -28,6 +28,9 @@ pub const BINARIES: [(&str, &str); 16] = [
     ("portmap", "cni"),
 ];
 
+/// What a bundle with etcd 3.6 or later has besides: from then on `etcdctl` cannot restore a snapshot.
+pub const ETCDUTL: (&str, &str) = ("etcdutl", "etcd");
+
 /// The images that every bundle has.
 pub const IMAGES: [&str; 2] = ["pause", "coredns"];
 

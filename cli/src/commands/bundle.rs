@@ -197,9 +197,10 @@ fn headline(bundle: &Bundle) -> String {
 
 fn show(bundle: &Bundle) {
     let manifest = bundle.manifest();
-    let binaries = BINARIES.into_iter().filter_map(|(name, project)| {
-        Some((format!("{name} {}", manifest.versions.get(project)?), manifest.binaries.get(name)?))
-    });
+    let binaries =
+        BINARIES.into_iter().chain([saltern_model::bundle::ETCDUTL]).filter_map(|(name, project)| {
+            Some((format!("{name} {}", manifest.versions.get(project)?), manifest.binaries.get(name)?))
+        });
     let images = manifest.images.values().map(|image| (image.reference.clone(), &image.blob));
     let parts: Vec<_> = binaries.chain(images).collect();
     let width = parts.iter().map(|(name, _)| name.len()).max().unwrap_or(0);

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use saltern_model::bundle::{BINARIES, FORMAT, Image, Manifest};
+use saltern_model::bundle::{BINARIES, ETCDUTL, FORMAT, Image, Manifest};
 
 use crate::{
     Arch, Bundle, Proxies, Source, Version,
@@ -85,7 +85,8 @@ fn scratch_beside(out: &Path) -> Result<tempfile::TempDir> {
 fn pack_binaries(gathered: &Gathered, arch: Arch, writer: &mut Writer) -> Result<Manifest> {
     let mut binaries = BTreeMap::new();
     let mut needs = Linkage::default();
-    for (name, _) in BINARIES {
+    let needs_etcdutl = gathered.versions.get("etcd").is_some_and(|etcd| *etcd >= Version(3, 6, 0));
+    for (name, _) in BINARIES.into_iter().chain(needs_etcdutl.then_some(ETCDUTL)) {
         let path = gathered.program(name)?;
         let bytes = fs::read(&path).doing("read", &path)?;
         let linkage = Linkage::of(&path, &bytes, arch)?;

@@ -67,7 +67,9 @@ pub struct Gathered {
 impl Gathered {
     pub fn program(&self, name: &str) -> Result<PathBuf> {
         let found = self.folders.iter().map(|folder| folder.join(name)).find(|path| path.is_file());
-        found.ok_or_else(|| Error::Recipe(format!("the downloads hold no {name}: try another --from")))
+        found.ok_or_else(|| {
+            Error::Recipe(format!("there is no {name} among the programs: add it, or try another --from"))
+        })
     }
 }
 

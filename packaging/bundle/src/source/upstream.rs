@@ -8,7 +8,7 @@ use std::{
 };
 
 use flate2::read::MultiGzDecoder;
-use saltern_model::bundle::BINARIES;
+use saltern_model::bundle::{BINARIES, ETCDUTL};
 use url::Url;
 
 use super::{Gathered, Job, programs};
@@ -93,7 +93,8 @@ fn unpack(archive: &Path, project: &str, into: &Path) -> io::Result<()> {
     for entry in tar::Archive::new(MultiGzDecoder::new(File::open(archive)?)).entries()? {
         let mut entry = entry?;
         let path = entry.path()?.into_owned();
-        let wanted = programs().find(|(name, owner)| *owner == project && path.ends_with(name));
+        let wanted =
+            programs().chain([ETCDUTL]).find(|(name, owner)| *owner == project && path.ends_with(name));
         if let Some((name, _)) = wanted.filter(|_| entry.header().entry_type().is_file()) {
             io::copy(&mut entry, &mut File::create(into.join(name))?)?;
         }

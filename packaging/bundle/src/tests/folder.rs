@@ -23,7 +23,7 @@ impl Folder {
     fn new() -> Self {
         let root = tempfile::tempdir().unwrap();
         let folder = Self { recipe: recipe(Source::Folder(root.path().to_owned())), root };
-        for name in BINARIES.map(|(name, _)| name).into_iter().chain(["coredns"]) {
+        for name in BINARIES.map(|(name, _)| name).into_iter().chain(["coredns", "etcdutl"]) {
             folder.put(name, program(name, Arch::HOST));
         }
         let versions = json!({"kubernetes": "v1.34.3", "etcd": "3.6.5", "containerd": "2.2.1",
@@ -63,6 +63,17 @@ fn every_binary_comes_out_as_it_went_in() {
         assert_eq!((Digest::of(&bytes), bytes.len() as u64), (blob.digest, blob.size));
         assert_eq!(bytes, program(name, Arch::HOST));
     }
+}
+
+#[test]
+fn etcdutl_is_needed_from_etcd_3_6_on() {
+    let folder = Folder::new();
+    assert!(folder.build().unwrap().manifest().binaries.contains_key("etcdutl"));
+    fs::remove_file(folder.root.path().join("etcdutl")).unwrap();
+    assert!(folder.build().unwrap_err().to_string().contains("no etcdutl"));
+    let versions = fs::read_to_string(folder.root.path().join("versions.json")).unwrap();
+    folder.put("versions.json", versions.replace("3.6.5", "3.5.16"));
+    folder.build().unwrap();
 }
 
 #[test]
