@@ -47,13 +47,17 @@ impl Candidate {
 
     /// Asks to be enrolled, and keeps the identity if it is granted.
     pub async fn apply(&self, facts: &Facts) -> Result<Admission> {
-        self.home.write(&Key { pem: Secret::new(self.key.serialize_pem()) })?;
+        self.keep_key()?;
         let admission = self.ask(facts, false).await?;
         if let Admission::Granted { name, certificate } = &admission {
             let (name, certificate) = (name.clone(), certificate.clone());
             self.home.write(&Enrollment { name, certificate, ca: self.ca, masters: self.masters.clone() })?;
         }
         Ok(admission)
+    }
+
+    pub fn keep_key(&self) -> Result<()> {
+        self.home.write(&Key { pem: Secret::new(self.key.serialize_pem()) })
     }
 
     async fn ask(&self, facts: &Facts, trial: bool) -> Result<Admission> {

@@ -5,6 +5,7 @@ pub mod daemon;
 pub mod enroll;
 pub mod executor;
 pub mod facts;
+pub mod guard;
 pub mod home;
 pub mod host;
 pub mod netlink;

@@ -222,7 +222,7 @@ fn admissible(
             && state.inventory.nodes.values().filter(|entry| node::votes(entry)).count() < 3
         {
             fail!(
-                "etcd has no quorum without the data that {name} held, so it cannot take {name} back: restore etcd from a snapshot"
+                "etcd has no quorum without the data that {name} held, so it cannot take {name} back: run `saltern restore --from-member` with another member, or `saltern restore` with a backup"
             );
         }
         let etcd = Membership { phase: EtcdPhase::Outside, id: former.etcd.id, ..Default::default() };

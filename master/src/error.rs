@@ -16,9 +16,14 @@ pub enum Error {
     /// A plan took a healthy control-plane member down.
     #[error("{0}")]
     Harmed(String),
+    #[error(
+        "the master does not know this machine, which was removed or replaced, or joined after the backup that \
+         the cluster was restored from: run `saltern reset` on it, then join it again"
+    )]
+    NotEnrolled,
     #[error("there is no node {0}: `saltern status` lists those that have enrolled")]
     UnknownNode(NodeName),
-    #[error("the store {} is unusable: {cause}. Nothing was changed: put back a good copy of the file", path.display())]
+    #[error("the store {} is unusable: {cause}. Nothing was changed: put back a good copy of the file, or run `saltern reset` and then `saltern restore` with a backup", path.display())]
     Store { path: PathBuf, cause: String },
     #[error("the API answered {status}: {message}")]
     Api { status: u16, message: String },
@@ -36,7 +41,11 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
-        Self { usage: matches!(error, Error::Usage(_) | Error::UnknownNode(_)), message: error.to_string() }
+        Self {
+            usage: matches!(error, Error::Usage(_) | Error::UnknownNode(_)),
+            stranger: matches!(error, Error::NotEnrolled),
+            message: error.to_string(),
+        }
     }
 }
 

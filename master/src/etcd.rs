@@ -58,7 +58,10 @@ fn number_in_text<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Re
 
 impl Etcd {
     pub fn new(master: &Master) -> Result<Self> {
-        let state = master.ledger.read();
+        Self::of(&master.ledger.read())
+    }
+
+    pub fn of(state: &crate::ledger::State) -> Result<Self> {
         let voters = state.inventory.nodes.iter().filter(|(_, entry)| node::votes(entry));
         let voters =
             voters.filter_map(|(name, entry)| Some((name.clone(), node::url(entry, ports::ETCD_CLIENT)?)));

@@ -2,6 +2,7 @@
 
 pub mod admin;
 mod agents;
+pub mod archive;
 mod bundles;
 pub mod dns;
 mod enroll;
@@ -32,6 +33,7 @@ use error::{Context, Result};
 pub use render::{Renderer, Rendering};
 pub use store::FORMAT as STORE_FORMAT;
 use store::{Sqlite, Store, Write};
+pub use work::restore::Rebuild;
 
 /// Where a master keeps and finds things.
 #[derive(Debug, Clone)]
@@ -104,6 +106,8 @@ impl Listening {
             () = server::serve(self.master.clone(), &self.endpoint) => {}
             () = admin::serve(self.master.clone(), self.admin) => {}
             () = work::upkeep::run(self.master.clone()) => {}
+            () = work::backup::schedule::run(self.master.clone()) => {}
+            () = work::restore::latecomers::run(self.master.clone()) => {}
             () = stop => {}
         }
         self.endpoint.close(0u32.into(), b"the master is stopping");

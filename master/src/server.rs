@@ -86,7 +86,7 @@ async fn greet(master: &Arc<Master>, incoming: Incoming) -> Option<Caller> {
     let (mut send, mut receive) = connection.accept_bi().await.ok()?;
     let answer = match frame::read(&mut receive, frame::STRANGER_LIMIT).await {
         Ok(Request::Enroll(application)) => enroll::apply(master, &application, connection.remote_address()),
-        Ok(_) => Err(not_enrolled()),
+        Ok(_) => Err(Error::NotEnrolled),
         Err(error) => Err(error.into()),
     };
     if let Err(error) = &answer {
@@ -96,14 +96,6 @@ async fn greet(master: &Arc<Master>, incoming: Incoming) -> Option<Caller> {
     // Closing first could drop the answer.
     connection.closed().await;
     None
-}
-
-fn not_enrolled() -> Error {
-    Error::Failed(
-        "the master does not know this machine, which may have been removed or replaced: \
-         run `saltern reset` on it, then join it again"
-            .into(),
-    )
 }
 
 /// A connection that has proved to be an enrolled node's.
@@ -123,7 +115,7 @@ impl Caller {
             .records
             .get(&self.name)
             .filter(|record| record.key == self.key && record.stage != Stage::Revoked);
-        known.map(drop).ok_or_else(not_enrolled)
+        known.map(drop).ok_or(Error::NotEnrolled)
     }
 
     async fn serve(self) {
@@ -147,6 +139,7 @@ impl Caller {
         match request {
             Request::Enroll(_) => fail!("this machine is enrolled already, as {}", self.name),
             Request::Hello { facts, version, kept } => self.hello(facts, version, kept, send).await,
+            Request::Standing => reply(send, &work::restore::standing(&self.master, &self.name)?).await,
             Request::Join => self.follow_join(send).await,
             Request::Sign { profile, public_key } => reply(send, &self.sign(&profile, &public_key)?).await,
             Request::Blob { packed, offset } => self.send_blob(packed, offset, send).await,

@@ -27,15 +27,18 @@ pub struct Refusal {
     /// The fault is in what was typed or configured.
     #[serde(default)]
     pub usage: bool,
+    /// The master does not know the machine that asks.
+    #[serde(default)]
+    pub stranger: bool,
 }
 
 impl Refusal {
     pub fn new(message: impl ToString) -> Self {
-        Self { message: message.to_string(), usage: false }
+        Self { message: message.to_string(), usage: false, stranger: false }
     }
 
     pub fn usage(message: impl ToString) -> Self {
-        Self { message: message.to_string(), usage: true }
+        Self { message: message.to_string(), usage: true, stranger: false }
     }
 }
 
@@ -55,6 +58,16 @@ pub enum Request {
     Blob { packed: Digest, offset: u64 },
     /// What the node found or did on its own. Answered by nothing but the acknowledgement.
     Tell(OwnRun),
+    /// Answered by [`Standing`].
+    Standing,
+}
+
+/// A node's place in etcd, as the master has it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Standing {
+    pub epoch: u64,
+    /// Empty for a node that is no member.
+    pub membership: String,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

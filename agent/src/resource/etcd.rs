@@ -1,5 +1,7 @@
 //! etcd's data directory. Data is never deleted, and an empty directory never stands in for a lost one.
 
+mod restore;
+
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -16,6 +18,11 @@ use crate::host::{Access, Hands, Host};
 /// Says which membership the data beside it belongs to.
 const MARKER: &str = "saltern-member";
 
+/// The membership that the data in a directory belongs to.
+pub fn membership_in(directory: &Path) -> Option<String> {
+    fs::read_to_string(directory.join(MARKER)).ok().map(|marker| marker.trim().to_owned())
+}
+
 struct Directory<'a>(&'a EtcdData);
 
 impl Directory<'_> {
@@ -30,7 +37,7 @@ impl Directory<'_> {
     }
 
     fn is_marked(&self) -> bool {
-        fs::read_to_string(self.path(MARKER)).is_ok_and(|marker| marker.trim() == self.0.membership)
+        membership_in(Path::new(&self.0.name)).is_some_and(|held| held == self.0.membership)
     }
 
     /// What an earlier membership left, which a learner must not start from.
@@ -75,12 +82,14 @@ fn below(path: &Path) -> Vec<PathBuf> {
 impl Resource for EtcdData {
     fn observe(&self, host: &Host) -> Result<Changes> {
         let (directory, name) = (Directory(self), &self.name);
-        if self.phase == EtcdPhase::Voter && !directory.has_data() {
+        let had_data = self.phase == EtcdPhase::Voter || (self.phase.restores() && directory.is_marked());
+        if had_data && !directory.has_data() {
             let node = host.node.as_ref().map_or("NODE", |node| node.as_str());
             return Err(Failure::Failed(format!(
                 "etcd's data is gone from {name}, and saltern will not start an empty member in its place. If a disk \
                  is not mounted, mount it. If the other members have a quorum, run `saltern node rejoin {node}` on the \
-                 master. Otherwise restore a snapshot"
+                 master. Otherwise run `saltern restore --from-member` with a member that still has its data, or \
+                 `saltern restore` with a backup"
             )));
         }
         if self.phase == EtcdPhase::Founder && directory.has_data() && !directory.is_marked() {
@@ -89,7 +98,9 @@ impl Resource for EtcdData {
             )));
         }
         let mut changes = directory.owner(Some(0o700)).differences(fs::metadata(name).ok().as_ref());
-        if directory.is_stale() {
+        if let Some(restore) = directory.due_restore() {
+            changes.extend(restore.foresee()?);
+        } else if directory.is_stale() {
             changes.extend(change("data", "an earlier membership's, to be moved aside"));
         } else if !directory.misowned().is_empty() {
             changes.extend(change("files", format!("given to {}", self.user)));
@@ -106,7 +117,9 @@ impl Resource for EtcdData {
         directory
             .owner(Some(0o700))
             .enforce(&fs::canonicalize(&self.name).context("find etcd's directory")?)?;
-        if directory.is_stale() {
+        if let Some(restore) = directory.due_restore() {
+            found.extend(restore.run(hands)?);
+        } else if directory.is_stale() {
             found.extend(directory.move_aside()?);
         }
         directory.misowned().iter().try_for_each(|path| directory.owner(None).enforce(path))?;
@@ -117,6 +130,8 @@ impl Resource for EtcdData {
                 Access::mode(0o644),
             )?;
         }
+        // Only now: until the marker is written, this is what says that the restore is done.
+        let _ = fs::remove_dir_all(directory.path(restore::DRAFT));
         Ok(found)
     }
 

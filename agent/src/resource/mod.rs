@@ -4,7 +4,7 @@ mod account;
 mod archive;
 mod bundle;
 pub(crate) mod cmd;
-mod etcd;
+pub(crate) mod etcd;
 pub mod file;
 #[cfg(test)]
 pub(crate) mod fixture;

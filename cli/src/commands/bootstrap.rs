@@ -81,13 +81,13 @@ async fn bootstrap(args: &Args, file: &ConfigFile, config: &Config) -> Result<Ex
     if enrolled.is_some() && !has_store {
         bail!(
             "this host is a node of a cluster whose master's store is not in {}, and new keys would not fit that \
-             cluster: put the store back, or run `saltern reset` to start afresh",
+             cluster: put the store back, or run `saltern reset` and then `saltern restore` with a backup",
             paths::MASTER_STATE
         );
     }
     let name = choose_name(args.name.clone().or(enrolled.map(|enrolled| enrolled.name)), config, &facts)?;
 
-    let bundle = step("Find the bundle", async { find_bundle(args.bundle.as_deref(), config) }).await?;
+    let bundle = step("Find the bundle", async { find_bundle(args.bundle.as_deref(), config, true) }).await?;
     step("Check this host", async { check(args, config, &name, &facts, &bundle, has_store) }).await?;
     let has_new_binary = step("Start the master", async {
         let has_new_binary = install::binary()?;
@@ -147,11 +147,11 @@ fn choose_name(given: Option<NodeName>, config: &Config, facts: &Facts) -> Resul
     }
 }
 
-fn find_bundle(given: Option<&Path>, config: &Config) -> Result<Bundle> {
+pub fn find_bundle(given: Option<&Path>, config: &Config, may_build: bool) -> Result<Bundle> {
     let shared = Path::new(SHARED_DIR).join(BUNDLE_FILE);
     let beside = std::env::current_exe()?.with_file_name(BUNDLE_FILE);
     let path = given.unwrap_or(if beside.exists() { &beside } else { &shared });
-    if given.is_none() && !path.exists() {
+    if may_build && given.is_none() && !path.exists() {
         std::fs::create_dir_all(SHARED_DIR)?;
         bundle::build_default(config, path)?;
     }

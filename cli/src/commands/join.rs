@@ -85,7 +85,8 @@ async fn join(candidate: &Candidate, preflight: &Preflight) -> Result<ExitCode> 
     };
     if former.is_some() && !known {
         bail!(
-            "this machine was removed from the cluster, and still has what it had then: run `saltern reset` here first"
+            "this machine was removed from the cluster, or joined after the backup that the cluster was restored \
+             from, and still has what it had then: run `saltern reset` here first"
         );
     }
     step("Check this host", async { preflight.run(&expectation, ssh.as_deref()) }).await?;
@@ -106,10 +107,13 @@ async fn join(candidate: &Candidate, preflight: &Preflight) -> Result<ExitCode> 
 }
 
 async fn enroll_and_start(candidate: &Candidate, facts: &Facts) -> Result<()> {
+    // An agent that is looking for the master at a former address would be slow to try the new one.
+    let has_moved =
+        paths::agent_home().read::<Enrollment>()?.is_some_and(|held| held.masters != candidate.masters);
     while let Admission::Waiting { .. } = candidate.apply(facts).await? {
         tokio::time::sleep(ASK_AGAIN).await;
     }
-    install::AGENT.start(install::binary()?)
+    install::AGENT.start(install::binary()? || has_moved)
 }
 
 /// Shows this node's join job, and says whether it succeeded. A master that restarts begins the job again.

@@ -1,11 +1,13 @@
 //! One module for each command.
 
+mod backup;
 mod bootstrap;
 mod bundle;
 mod call;
 mod check;
 mod daemons;
 mod dns;
+mod etcd_guard;
 mod highstate;
 mod inspect;
 mod jobs;
@@ -14,6 +16,7 @@ mod kept;
 mod node;
 mod proxy;
 mod reset;
+mod restore;
 mod run;
 mod status;
 mod token;
@@ -40,6 +43,8 @@ pub enum Command {
     Render(inspect::RenderArgs),
     Dns(dns::Args),
     Bundle(bundle::Args),
+    Backup(backup::Args),
+    Restore(restore::Args),
     Reset(reset::Args),
     /// Runs the master; its unit does this
     #[command(after_help = "Example:\n  systemctl start saltern-master")]
@@ -48,6 +53,7 @@ pub enum Command {
     #[command(after_help = "Example:\n  systemctl start saltern-agent")]
     Agent,
     Proxy(proxy::Args),
+    EtcdGuard(etcd_guard::Args),
 }
 
 impl Command {
@@ -69,6 +75,9 @@ impl Command {
             Self::Render(args) => inspect::render(args),
             Self::Dns(args) => dns::run(args),
             Self::Bundle(args) => bundle::run(args),
+            Self::Backup(args) => backup::run(args),
+            Self::Restore(args) => restore::run(args),
+            Self::EtcdGuard(args) => etcd_guard::run(args),
             Self::Reset(args) => reset::run(args),
             Self::Master => daemons::master(),
             Self::Agent => daemons::agent(),

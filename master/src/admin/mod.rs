@@ -22,9 +22,11 @@ pub use crate::{
     status::{Member, Node, Status},
     tokens::Terms,
     work::{
+        backup::Backup,
         command::Command,
         config::Proposal,
         remove::Removal,
+        restore::{Origin, Recovery},
         rollout::{Batch, Rollout},
         validate::Check,
     },
@@ -76,6 +78,8 @@ pub enum Request {
     Follow(u64),
     Rollout(Rollout),
     Run(Command),
+    Backup(Backup),
+    Restore(Recovery),
     Remove(Removal),
     RejoinEtcd(NodeName),
 }

@@ -94,6 +94,8 @@ async fn answer(master: &Arc<Master>, stream: &mut UnixStream) -> Result<()> {
         Request::Follow(id) => master.jobs.follow(id)?,
         Request::Rollout(asked) => rollout::start(master, &user, asked)?.follow(),
         Request::Run(asked) => command::start(master, &user, asked)?.follow(),
+        Request::Backup(asked) => crate::work::backup::start(master, &user, asked)?.follow(),
+        Request::Restore(asked) => crate::work::restore::start(master, &user, asked)?.follow(),
         Request::Remove(asked) => remove::start(master, &user, asked)?.follow(),
         Request::RejoinEtcd(name) => remove::rejoin_etcd(master, &user, name)?.follow(),
     };

@@ -25,7 +25,7 @@ fn record(master: &Master, name: &NodeName, etcd: Membership) -> Result<()> {
     master.ledger.write().update_node(name, |entry, _| entry.etcd = etcd)
 }
 
-fn new_tag() -> String {
+pub fn new_tag() -> String {
     Digest(saltern_wire::random()).short()
 }
 
@@ -62,7 +62,7 @@ async fn conclude(master: &Master, name: &NodeName) -> Result<EtcdPhase> {
 
 /// Once the founder's etcd answers, it is a voter like any other. Says whether that happened now.
 pub async fn record_founding(Converge { master, name, .. }: Converge<'_>) -> Result<bool> {
-    if membership(master, name)?.phase != EtcdPhase::Founder {
+    if !membership(master, name)?.phase.founds() {
         return Ok(false);
     }
     let Ok(list) = Etcd::new(master)?.members().await else { return Ok(false) };
@@ -82,7 +82,7 @@ pub async fn admit(node: Converge<'_>, renderer: &Renderer) -> Result<()> {
     }
     match membership(master, name)?.phase {
         EtcdPhase::Voter => return Ok(()),
-        EtcdPhase::Founder => {
+        EtcdPhase::Founder | EtcdPhase::Restorer | EtcdPhase::Survivor => {
             fail!("etcd on {name} does not answer: look at `journalctl -u etcd` there, then run highstate")
         }
         EtcdPhase::Outside | EtcdPhase::Learner => {}

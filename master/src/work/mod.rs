@@ -1,5 +1,6 @@
 //! The master's jobs, each readable from top to bottom, and the steps that they share.
 
+pub mod backup;
 pub mod cluster;
 pub mod command;
 pub mod config;
@@ -8,6 +9,7 @@ pub mod gate;
 pub mod join;
 pub mod membership;
 pub mod remove;
+pub mod restore;
 pub mod rollout;
 pub mod upkeep;
 pub mod validate;

@@ -116,8 +116,23 @@ pub enum EtcdPhase {
     Outside,
     /// Starts the cluster. One node is in this phase, once.
     Founder,
+    /// Starts the cluster again, alone, from a backup's snapshot.
+    Restorer,
+    /// Starts the cluster again, alone, from the data that it held as a member.
+    Survivor,
     Learner,
     Voter,
+}
+
+impl EtcdPhase {
+    pub fn restores(self) -> bool {
+        matches!(self, Self::Restorer | Self::Survivor)
+    }
+
+    /// Whether it is the first member of a cluster that has not answered yet.
+    pub fn founds(self) -> bool {
+        self == Self::Founder || self.restores()
+    }
 }
 
 /// `etcd.data`: the directory `name` holds this member's data, or may begin to.
@@ -129,6 +144,19 @@ pub struct EtcdData {
     /// Tells this membership from the node's earlier ones.
     pub membership: String,
     pub user: String,
+    /// In the phases that restore.
+    pub restore: Option<EtcdRestore>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct EtcdRestore {
+    /// `etcdutl`, or before etcd 3.6 `etcdctl`.
+    pub program: String,
+    /// Absent: the member's own database.
+    pub snapshot: Option<String>,
+    pub member: String,
+    pub peer_url: String,
 }
 
 /// `port.listening`: the unit `unit`, which cannot tell systemd that it is ready, listens at `name`.

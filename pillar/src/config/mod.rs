@@ -1,5 +1,6 @@
 //! `cluster.yaml` once it is read: checked, with defaults filled in and ranges resolved.
 
+mod backup;
 mod field;
 mod kubernetes;
 mod metalk8s;
@@ -25,6 +26,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub use self::{
+    backup::Backup,
     problem::{Fault, Problem, Problems},
     read::{Parsed, parse},
     schema::schema,
@@ -39,6 +41,7 @@ pub struct Config {
     pub access: Access,
     pub proxies: Proxies,
     pub drift: Drift,
+    pub backup: Backup,
     /// `certificates.lifetime`, of leaves. Default: a year.
     pub certificate_lifetime: Duration,
     /// What a node gets that is not listed. A listed node's settings already include these.

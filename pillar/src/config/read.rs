@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    Config, Drift, Problem, Problems,
+    Config, Drift, Problem, Problems, backup,
     field::{Field, Log},
     kubernetes, metalk8s, networks, nodes, settings, site, syntax,
     yaml::{self, Kind, Node},
@@ -56,6 +56,7 @@ fn read(root: &Field) -> Config {
         access,
         proxies,
         drift,
+        backup,
         certificates,
         defaults,
         nodes,
@@ -69,6 +70,7 @@ fn read(root: &Field) -> Config {
         "access",
         "proxies",
         "drift",
+        "backup",
         "certificates",
         "nodeDefaults",
         "nodes",
@@ -90,6 +92,7 @@ fn read(root: &Field) -> Config {
             interval: interval.parse(|text| syntax::duration(text, SECOND..=7 * DAY)).unwrap_or(10 * MINUTE),
             repair: repair.boolean().unwrap_or(false),
         },
+        backup: backup::read(&backup),
         certificate_lifetime: lifetime
             .parse(|text| syntax::duration(text, MINUTE..=3653 * DAY))
             .unwrap_or(365 * DAY),

@@ -68,6 +68,12 @@ impl Config {
                 "noProxy": self.proxies.no_proxy,
             })),
             "drift": {"interval": show_duration(self.drift.interval), "repair": self.drift.repair},
+            "backup": tidy(json!({
+                "interval": self.backup.interval.map(show_duration),
+                "directory": self.backup.interval.map(|_| &self.backup.directory),
+                "keep": self.backup.interval.map(|_| self.backup.keep),
+                "recipients": self.backup.recipients,
+            })),
             "certificates": {"lifetime": show_duration(self.certificate_lifetime)},
             "nodeDefaults": settings(&self.node_defaults, None),
             "nodes": nodes.collect::<Map<_, _>>(),

@@ -18,6 +18,7 @@ pub fn schema() -> Value {
             ("access", access()),
             ("proxies", proxies()),
             ("drift", drift()),
+            ("backup", backup()),
             ("certificates", section("Leaf certificates.", [("lifetime", scalar("Default: 365d."))])),
             ("nodeDefaults", section("What every node starts from.", settings())),
             ("nodes", map("Nodes by name. Others may join by token.", node())),
@@ -137,6 +138,18 @@ fn drift() -> Value {
     section(
         "How nodes watch for changes made by hand.",
         [("interval", scalar("Default: 10m.")), ("repair", switch("Undoes them. Default: false."))],
+    )
+}
+
+fn backup() -> Value {
+    section(
+        "Backups that the master makes by itself.",
+        [
+            ("interval", scalar("How often, such as 6h. Default: never.")),
+            ("directory", scalar("On the master. Default: /var/backups/saltern.")),
+            ("keep", number("How many scheduled backups are kept. Default: 7.", 1, 10_000)),
+            ("recipients", list("The age public keys that backups are encrypted to.")),
+        ],
     )
 }
 

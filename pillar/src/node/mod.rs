@@ -14,7 +14,7 @@ use ipnet::IpNet;
 use saltern_model::{
     Cni, Digest, Expectation, Facts, Family, NodeName, Role, Roles, Secret,
     action::cluster::EtcdPhase,
-    bundle::{BINARIES, Manifest},
+    bundle::{BINARIES, ETCDUTL, Manifest},
     ports,
 };
 use serde_json::{Map, Value};
@@ -189,7 +189,7 @@ pub fn url(entry: &Entry, port: u16) -> Option<String> {
 
 /// Whether etcd on this node has a vote, and so may be given clients.
 pub fn votes(entry: &Entry) -> bool {
-    matches!(entry.etcd.phase, EtcdPhase::Founder | EtcdPhase::Voter)
+    entry.etcd.phase.founds() || entry.etcd.phase == EtcdPhase::Voter
 }
 
 /// Whether some node is meant to run an API server by now.
@@ -325,7 +325,7 @@ fn bundle(manifest: &Manifest) -> Bundle {
     };
     Bundle {
         versions: manifest.versions.clone(),
-        binaries: BINARIES.iter().filter_map(binary).collect(),
+        binaries: BINARIES.iter().chain([&ETCDUTL]).filter_map(binary).collect(),
         images: manifest.images.clone(),
     }
 }

@@ -1,4 +1,5 @@
 {%- from 'saltern/states.jinja' import s, account, binary, certificate, command, directory, running, unit with context %}
+{%- set utility = 'etcdutl' if 'etcdutl' in s.bundle.binaries else 'etcdctl' %}
 ordering: requisites
 
 include:
@@ -8,6 +9,9 @@ include:
 {{ directory(s.bundle.binaries.etcd.directory) }}
 {{ binary('etcd', 'etcd') }}
 {{ command('etcdctl') }}
+{%- if utility == 'etcdutl' %}
+{{ command('etcdutl') }}
+{%- endif %}
 {{ certificate('etcd-server', '/etc/kubernetes/pki/etcd/server', 'etcd', 'etcd') }}
 {{ certificate('etcd-peer', '/etc/kubernetes/pki/etcd/peer', 'etcd', 'etcd') }}
 {{ certificate('etcd-healthcheck-client', '/etc/kubernetes/pki/etcd/healthcheck-client', 'root') }}
@@ -20,6 +24,21 @@ etcd's data is this member's:
     - user: etcd
     - require:
       - The user etcd exists
+{%- if s.etcd.phase in ['restorer', 'survivor'] %}
+      - {{ utility }} is installed
+    - restore:
+        program: {{ s.bundle.binaries[utility].path | json }}
+        member: {{ s.name | json }}
+        peer_url: {{ s.etcd.peer_url | json }}
+        {%- if s.etcd.phase == 'restorer' %}
+        snapshot: /var/lib/saltern/master/restored-etcd.db
+        {%- endif %}
+    {%- if 'control-plane' in s.roles %}
+    # What the API server has cached is of the former cluster.
+    - watch_in:
+      - kube-apiserver runs
+    {%- endif %}
+{%- endif %}
 
 # etcd reads this only when it has no data, so a change restarts nothing. Only the founder is
 # ever told "new": any other member that has lost its data refuses to start.
