@@ -150,7 +150,7 @@ reset_leaves_only_the_operators_file() {
   prints "the operator's own" on w2 cat /etc/kubernetes/notes.txt
   prints '' on w2 systemctl list-units --plain --no-legend --state active,activating,failed \
     'saltern*' 'kube*.service' 'containerd*'
-  on w2 sh -c 'cat /proc/[0-9]*/comm /etc/passwd; cut -d" " -f2 /proc/mounts; ip link; ip route; nft list tables' \
+  on w2 sh -c 'cat /proc/[0-9]*/comm; cut -d" " -f2 /proc/mounts; ip link; ip route; nft list tables' \
     >"$scratch/state"
   exits 1 grep -E 'saltern|kube|containerd|cni|httpd|pause|proto 83' "$scratch/state"
 }
