@@ -71,7 +71,7 @@ pub fn apply(master: &Master, application: &Application, from: SocketAddr) -> Re
     let terms = token.as_ref().map(|token| &token.terms);
     let name = choose_name(application, terms.and_then(|terms| terms.name.as_ref()))?;
     let granted = terms.map_or_else(|| [Role::Worker].into(), |terms| terms.roles.clone());
-    if let Some(terms) = terms.filter(|terms| terms.name.is_none()) {
+    if let Some(terms) = terms.filter(|terms| terms.name.is_none() && !ledger.records.contains_key(&name)) {
         check_claim(&ledger, &name, &terms.roles)?;
     }
     let entry = admissible(&ledger, &name, &granted, facts, terms.is_some_and(|terms| terms.replace))?;

@@ -142,15 +142,20 @@ impl Daemon {
 
     /// A report leaves the outbox only once the master has acknowledged it.
     async fn deliver(&self, connection: &Connection) -> Result<()> {
-        let read = || self.home.read::<Vec<OwnRun>>().ok().flatten().unwrap_or_default();
-        let waiting = read();
+        let waiting: Vec<OwnRun> = self.home.read().ok().flatten().unwrap_or_default();
         for run in &waiting {
             quic::ask::<()>(connection, &Request::Tell(run.clone())).await?;
         }
         if waiting.is_empty() {
             return Ok(());
         }
-        self.home.write(&read().into_iter().filter(|run| !waiting.contains(run)).collect::<Vec<_>>())
+        let home = self.home.clone();
+        blocking(move || {
+            let _no_run_posts = home.lock()?;
+            let posted: Vec<OwnRun> = home.read()?.unwrap_or_default();
+            home.write(&posted.into_iter().filter(|run| !waiting.contains(run)).collect::<Vec<_>>())
+        })
+        .await
     }
 
     async fn renew_identity(&self, connection: &Connection) -> Result<()> {

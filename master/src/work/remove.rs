@@ -21,6 +21,9 @@ use crate::{
     ledger::Stage,
 };
 
+/// Each API server takes up a changed admission policy within a second, and does not say when it has.
+const POLICY_DELAY: Duration = Duration::from_secs(2);
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Removal {
     pub name: NodeName,
@@ -146,7 +149,9 @@ async fn revoke(master: &Master, step: Step, renderer: &Renderer, name: &NodeNam
         ledger.bar(name)?;
     }
     master.agents.shut_out(name, "this node has been removed from the cluster");
-    Cluster::new(master, &step).apply_objects(renderer, Extent::BuiltIn).await
+    Cluster::new(master, &step).apply_objects(renderer, Extent::BuiltIn).await?;
+    tokio::time::sleep(POLICY_DELAY).await;
+    Ok(())
 }
 
 async fn forget(master: &Master, step: Step, name: &NodeName) -> Result<()> {

@@ -76,7 +76,7 @@ pub fn flags(field: &Field, rules: &[Rules]) -> BTreeMap<String, Vec<String>> {
             .items()
             .iter()
             .filter_map(Field::text)
-            .map(|text| text.trim().to_owned())
+            .map(|text| text.trim_end_matches('\n').to_owned())
             .collect::<Vec<_>>();
         if values.iter().any(|value| value.contains(char::is_control)) {
             flag.fail("the value has a line break or another control character", "write it on one line");
