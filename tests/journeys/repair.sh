@@ -265,6 +265,9 @@ exclude:
 EOF
   saltern highstate w1
   prints 600 on w1 stat -c %a /etc/saltern/agent.json
+  # What an excluded state made is left alone: neither removed nor put back.
+  on w1 rm /usr/local/bin/ctr
+  saltern highstate w1
   lacks w1 /usr/local/bin/ctr
   # What an operator's state made is never pruned.
   on w1 test -s /etc/site.conf

@@ -35,6 +35,8 @@ struct Object {
     kind: String,
     label: String,
     path: String,
+    /// The id of the state that applied it.
+    state: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -81,7 +83,7 @@ pub async fn apply(
         report.results.push(StateResult::of(state, outcome, changes, comment, began.elapsed()));
     }
     if extent != Extent::BuiltIn && report.succeeded() {
-        report.results.extend(run.prune().await);
+        report.results.extend(run.prune(&plan.excluded).await);
         if !preview && !ever_applied(store)? {
             store.commit(&[Write::put(COMPLETED, &true)])?;
         }
@@ -170,7 +172,10 @@ impl Run<'_> {
         if let Some(other) = self.wanted.insert(id.clone(), owner.clone()).filter(|other| *other != owner) {
             fail!("{label} is managed by both {other} and {owner}: keep one, or exclude the other");
         }
-        self.own(id, Object { kind: kind.clone(), label: label.clone(), path: path.clone() })?;
+        self.own(
+            id,
+            Object { kind: kind.clone(), label: label.clone(), path: path.clone(), state: state.id.clone() },
+        )?;
 
         let before = self.kube.get(&path).await?;
         let after = match self.kube.apply(&path, &object, self.preview).await {
@@ -209,7 +214,7 @@ impl Run<'_> {
         self.store.commit(&[Write::put(OWNED, &self.owned)])
     }
 
-    async fn prune(&mut self) -> Option<StateResult> {
+    async fn prune(&mut self, excluded: &[State]) -> Option<StateResult> {
         let began = Instant::now();
         let mut changes = Changes::new();
         let unwanted: Vec<_> =
@@ -219,7 +224,8 @@ impl Run<'_> {
         }
         let result = async {
             for (id, object) in unwanted {
-                let keep = HOLD_DATA.contains(&object.kind.as_str());
+                let is_excluded = excluded.iter().any(|state| state.id == object.state);
+                let keep = is_excluded || HOLD_DATA.contains(&object.kind.as_str());
                 if !self.preview {
                     if !keep {
                         self.kube.delete(&object.path).await?;
@@ -227,8 +233,7 @@ impl Run<'_> {
                     self.owned.remove(&id);
                     self.store.commit(&[Write::put(OWNED, &self.owned)])?;
                 }
-                let fate =
-                    if keep { "no longer managed, but kept since it may hold data" } else { "deleted" };
+                let fate = if keep { "no longer managed, and left as it is" } else { "deleted" };
                 changes.insert(object.label, json!(fate));
             }
             Ok(())
