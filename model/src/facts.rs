@@ -27,6 +27,8 @@ pub struct Facts {
     pub interfaces: Vec<Interface>,
     /// False where the kernel lacks IPv6 or has it switched off.
     pub ipv6: bool,
+    /// The host mounts the old cgroup hierarchies, not the unified one.
+    pub cgroup_v1: bool,
     /// The resolvers that a pod can reach: no loopback ones, and those behind a local stub.
     pub nameservers: Vec<IpAddr>,
     pub search_domains: Vec<String>,

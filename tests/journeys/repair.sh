@@ -76,7 +76,7 @@ delete_files() {
 }
 
 edit_files() {
-  damage w1 sed -i 's/SystemdCgroup = true/SystemdCgroup = false/' /etc/containerd/config.toml
+  damage w1 sed -i 's/SystemdCgroup/NoPivotRoot/' /etc/containerd/config.toml
   append w1 $units/saltern-proxy.service
   append w1 "$(binary portmap)"
   damage w1 sed -i 's/:6444/:6445/' /etc/kubernetes/kube-proxy.conf

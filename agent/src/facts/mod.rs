@@ -39,6 +39,7 @@ pub fn gather() -> Facts {
             tracing::warn!("cannot list the network interfaces: {error}");
             Vec::new()
         }),
+        cgroup_v1: std::path::Path::new("/sys/fs/cgroup/devices").is_dir(),
         ipv6: has_ipv6(),
         nameservers: resolver.nameservers.into_iter().take(MAX_LIST).collect(),
         search_domains: resolver.search.iter().take(MAX_LIST).map(|domain| word(domain)).collect(),

@@ -64,6 +64,7 @@ impl Pillar {
                 labels: labels(config, name, entry),
                 taints: taints(config, name, entry),
                 data_dirs: settings.data_dirs.clone(),
+                cgroup_v1: facts.cgroup_v1,
                 nameservers: facts.nameservers.iter().copied().filter(reachable).take(3).collect(),
                 search_domains: facts.search_domains.clone(),
             },

@@ -51,6 +51,7 @@ pub struct Node {
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
     pub data_dirs: DataDirs,
+    pub cgroup_v1: bool,
     /// The host's resolvers that pods can reach.
     pub nameservers: Vec<IpAddr>,
     pub search_domains: Vec<String>,

@@ -1,4 +1,4 @@
-{%- from 'saltern/states.jinja' import s, binary, certificate, configuration, kubeconfig, running, unit with context %}
+{%- from 'saltern/states.jinja' import s, binary, certificate, cgroup_driver, configuration, kubeconfig, running, unit with context %}
 ordering: requisites
 
 {{ binary('kubelet', 'kubelet') }}
@@ -24,7 +24,7 @@ enableProfilingHandler: false
 tlsCertFile: /etc/kubernetes/pki/kubelet.crt
 tlsPrivateKeyFile: /etc/kubernetes/pki/kubelet.key
 rotateCertificates: false
-cgroupDriver: systemd
+cgroupDriver: {{ cgroup_driver }}
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 # Services are kept with nftables, and iptables may not be installed.
 makeIPTablesUtilChains: false

@@ -1,4 +1,4 @@
-{%- from 'saltern/states.jinja' import s, binary, command, configuration, directory, running, unit with context %}
+{%- from 'saltern/states.jinja' import s, binary, cgroup_driver, command, configuration, directory, running, unit with context %}
 {%- set binaries = s.bundle.binaries %}
 {%- set registry = s.components.containerd.config.set | traverse('plugins>io.containerd.grpc.v1.cri>registry', {}, '>') %}
 ordering: requisites
@@ -30,7 +30,7 @@ plugins:
       runtimes:
         runc:
           runtime_type: io.containerd.runc.v2
-          options: {SystemdCgroup: true, BinaryName: {{ binaries.runc.path | json }}}
+          options: {SystemdCgroup: {{ cgroup_driver == 'systemd' }}, BinaryName: {{ binaries.runc.path | json }}}
 {%- endload %}
 {{ configuration('containerd', '/etc/containerd/config.toml', defaults, 'toml') }}
 
