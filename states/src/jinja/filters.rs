@@ -84,7 +84,7 @@ const FILTERS: &[(&str, Callable)] = &[
     ("lower", |state, args| Value::from_function(minijinja::filters::lower).call(state, args)),
     ("title", |state, args| Value::from_function(minijinja::filters::title).call(state, args)),
     ("capitalize", |state, args| Value::from_function(minijinja::filters::capitalize).call(state, args)),
-    ("replace", |state, args| Value::from_function(minijinja::filters::replace).call(state, args)),
+    ("replace", replace),
     ("reverse", |state, args| {
         state.consume_fuel(args[0].len().unwrap_or(0) as u64 / 64)?;
         Value::from_function(minijinja::filters::reverse).call(state, args)
@@ -243,6 +243,13 @@ fn truncate(_: &mut State, args: &[Value]) -> Result<Value> {
     let kept =
         kept.rsplit_once(' ').filter(|_| !mid_word.is_true()).map_or(kept.as_str(), |(words, _)| words);
     Ok(format!("{kept}{end}").into())
+}
+
+/// The string method, on the printed forms of the value and of both texts.
+fn replace(state: &mut State, args: &[Value]) -> Result<Value> {
+    let [text, old, new, count] = bind(args, ["s", "old", "new", "count"])?;
+    let (text, old, new) = (state.format(text)?, state.format(old)?, state.format(new)?);
+    strings::call(state, &text, "replace", &[old.into(), new.into(), count.or(-1)])
 }
 
 /// Breaks lines between words only.
