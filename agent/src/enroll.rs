@@ -1,10 +1,10 @@
 //! This machine's side of enrollment, and connecting once it is enrolled.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use quinn::Connection;
 use rcgen::{KeyPair, PublicKeyData};
-use saltern_model::{Digest, Facts, NodeName, Secret};
+use saltern_model::{Digest, Facts, NodeName, Peers, Role, Secret, ports};
 use saltern_wire::{
     protocol::{Admission, Application, Proof, Request},
     quic::{self, Credentials},
@@ -79,8 +79,33 @@ impl Candidate {
 /// Connects as the node that this machine is.
 pub async fn connect(home: &Home) -> Result<Connection> {
     let (enrollment, key) = identity(home)?;
+    let masters = all_masters(home, &enrollment);
     let credentials = Credentials { chain: &enrollment.certificate, key: key.pem.expose() };
-    Ok(quic::connect(&enrollment.masters, enrollment.ca, Some(credentials)).await?)
+    Ok(quic::connect(&masters, enrollment.ca, Some(credentials)).await?)
+}
+
+/// The masters in the table of peers, but for this node.
+pub fn other_masters(home: &Home, enrollment: &Enrollment) -> Vec<SocketAddr> {
+    let port = enrollment.masters.first().map_or(ports::MASTER, SocketAddr::port);
+    // A damaged table must not keep the node from the master that replaces it.
+    let peers = home.read::<Peers>().ok().flatten().unwrap_or_default();
+    let masters =
+        peers.iter().filter(|(name, peer)| **name != enrollment.name && peer.roles.contains(&Role::Master));
+    masters.flat_map(|(_, peer)| &peer.addresses).map(|address| SocketAddr::new(*address, port)).collect()
+}
+
+/// Every address at which a master may be. Only the one that leads answers.
+fn all_masters(home: &Home, enrollment: &Enrollment) -> Vec<SocketAddr> {
+    let mut masters = [enrollment.masters.clone(), other_masters(home, enrollment)].concat();
+    let own = home.read::<Peers>().ok().flatten().and_then(|mut peers| peers.remove(&enrollment.name));
+    if own.is_some_and(|own| own.roles.contains(&Role::Master)) {
+        masters.extend(
+            enrollment.masters.first().map(|any| SocketAddr::from((Ipv4Addr::LOCALHOST, any.port()))),
+        );
+    }
+    masters.sort();
+    masters.dedup();
+    masters
 }
 
 pub fn identity(home: &Home) -> Result<(Enrollment, Key)> {

@@ -9,22 +9,28 @@ use std::{
 };
 
 use saltern_bundle::Bundle;
-use saltern_model::Digest;
+use saltern_model::{
+    Digest,
+    bundle::{Blob, Manifest},
+};
 
 use crate::{
     error::{Context, Result, fail},
     ledger::Meta,
     lock,
+    work::upgrade::Host,
 };
 
 pub struct Bundles {
     directory: PathBuf,
     open: Mutex<BTreeMap<Digest, Arc<Bundle>>>,
+    /// saltern's own program, packed, while it is being rolled out.
+    offered: Mutex<BTreeMap<Digest, PathBuf>>,
 }
 
 impl Bundles {
     pub fn new(directory: PathBuf) -> Self {
-        Self { directory, open: Mutex::default() }
+        Self { directory, open: Mutex::default(), offered: Mutex::default() }
     }
 
     /// Takes a verified copy, unless there is a sound one already. This blocks.
@@ -73,8 +79,48 @@ impl Bundles {
         self.get(*id)
     }
 
+    /// What a node's plan is made from: in mid-upgrade, parts of several bundles.
+    pub fn manifest(&self, meta: &Meta, host: Host) -> Result<Manifest> {
+        let read = |id: Option<Digest>| {
+            Ok(id.map_or_else(|| self.current(meta, host.arch), |id| self.get(id))?.manifest().clone())
+        };
+        meta.upgrade.as_ref().map_or_else(|| read(None), |upgrade| upgrade.manifest(host, read))
+    }
+
+    /// Packs a program, and serves it to any node until it is withdrawn. This blocks.
+    pub fn offer(&self, arch: &str, program: &[u8]) -> Result<Blob> {
+        let path = self.directory.join(format!("saltern-{arch}.zst"));
+        let packed = zstd::encode_all(program, 0).context("pack the program")?;
+        fs::create_dir_all(&self.directory)
+            .and_then(|()| fs::write(&path, &packed))
+            .context(format_args!("write {}", path.display()))?;
+        let blob = Blob {
+            packed: Digest::of(&packed),
+            packed_size: packed.len() as u64,
+            digest: Digest::of(program),
+            size: program.len() as u64,
+        };
+        lock(&self.offered).insert(blob.packed, path);
+        Ok(blob)
+    }
+
+    pub fn is_offered(&self, packed: &Digest) -> bool {
+        lock(&self.offered).contains_key(packed)
+    }
+
+    pub fn withdraw(&self) {
+        for path in std::mem::take(&mut *lock(&self.offered)).into_values() {
+            // The next offer writes over one that stays.
+            let _ = fs::remove_file(path);
+        }
+    }
+
     /// A handle at the start of a blob, and its length. A released plan may name any bundle's.
     pub fn blob(&self, packed: &Digest) -> Result<(File, u64)> {
+        if let Some(path) = lock(&self.offered).get(packed) {
+            let open = || Ok::<_, io::Error>((File::open(path)?, fs::metadata(path)?.len()));
+            return open().context(format_args!("read {}", path.display()));
+        }
         let files =
             fs::read_dir(&self.directory).context(format_args!("read {}", self.directory.display()))?;
         let ids = files.filter_map(|file| file.ok()?.path().file_stem()?.to_str()?.parse().ok());

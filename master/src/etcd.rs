@@ -1,5 +1,6 @@
 //! etcd's membership and health, through its JSON gateway.
 
+mod maintenance;
 mod snapshot;
 
 use std::time::Duration;

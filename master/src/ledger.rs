@@ -40,6 +40,9 @@ pub struct Meta {
     pub first_node: Option<NodeName>,
     /// The bundle in use, by architecture.
     pub bundles: BTreeMap<String, Digest>,
+    /// While one is unfinished.
+    pub upgrade: Option<crate::work::upgrade::Progress>,
+    pub reboot: Option<crate::work::reboot::Unfinished>,
     pub control_plane: Vec<IpNet>,
     pub etcd_cluster_id: Option<u64>,
     /// The kubelet certificates of removed machines, each with its expiry.
@@ -67,6 +70,8 @@ pub struct Record {
     /// The plan last released to it, and a digest of that.
     pub released: Option<(Generation, Digest)>,
     pub condition: Condition,
+    /// It has a new address, of which etcd has yet to be told.
+    pub has_moved: bool,
     /// Its certificates that have not expired, oldest first.
     pub issued: Vec<Issued>,
 }

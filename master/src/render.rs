@@ -15,6 +15,7 @@ use crate::{
     Master, blocking,
     error::{Result, fail},
     ledger::{Release, State},
+    work::upgrade::Host,
 };
 
 /// The trees as they were when a job began.
@@ -87,8 +88,8 @@ impl Renderer {
         entry: &Entry,
         facts: &Facts,
     ) -> Result<Rendering> {
-        let bundle = master.bundles.current(&state.meta, &facts.arch)?;
-        let (inventory, manifest) = (&state.inventory, bundle.manifest());
+        let host = Host { name, arch: &facts.arch, roles: &entry.roles };
+        let (inventory, manifest) = (&state.inventory, &master.bundles.manifest(&state.meta, host)?);
         Ok(self.prepare(Inputs {
             config,
             inventory,

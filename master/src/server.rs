@@ -255,11 +255,12 @@ impl Caller {
     async fn send_blob(&self, packed: Digest, offset: u64, send: &mut SendStream) -> Result<()> {
         let wanted = packed.to_string();
         let names_it = |state: &State| state.args.get("blob").is_some_and(|blob| blob["packed"] == wanted);
-        if !self
-            .master
-            .ledger
-            .release(&self.name)?
-            .is_some_and(|release| release.plan.states.iter().any(names_it))
+        if !self.master.bundles.is_offered(&packed)
+            && !self
+                .master
+                .ledger
+                .release(&self.name)?
+                .is_some_and(|release| release.plan.states.iter().any(names_it))
         {
             fail!("the plan released to {} has no such file: run highstate", self.name);
         }

@@ -24,6 +24,10 @@ pub async fn read<T: DeserializeOwned>(
     stream: &mut (impl AsyncRead + Unpin),
     limit: usize,
 ) -> Result<T, Error> {
+    serde_json::from_slice(&read_body(stream, limit).await?).map_err(|error| Error::Malformed(error.column()))
+}
+
+pub async fn read_body(stream: &mut (impl AsyncRead + Unpin), limit: usize) -> Result<Vec<u8>, Error> {
     let size = stream.read_u32().await.map_err(Error::lost)? as usize;
     if size > limit {
         return Err(Error::TooLarge { size, limit });
@@ -34,7 +38,7 @@ pub async fn read<T: DeserializeOwned>(
     if body.len() < size {
         return Err(Error::Lost("it ended in the middle of a message".into()));
     }
-    serde_json::from_slice(&body).map_err(|error| Error::Malformed(error.column()))
+    Ok(body)
 }
 
 /// Reads one answer, which may be a refusal.

@@ -7,7 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 use saltern_model::{
-    Digest, Expectation, Facts, Generation, NodeName, Peers, Plan, Report, report::Progress,
+    Digest, Expectation, Facts, Generation, NodeName, Peers, Plan, Report, bundle::Blob, report::Progress,
 };
 use serde::{Deserialize, Serialize};
 
@@ -146,13 +146,84 @@ pub enum Order {
     /// Answered by [`Facts`].
     Facts,
     /// Answered by [`Running`] frames. It starts once the node has the table of peers `peers`.
-    Run { plan: Plan, mode: Mode, peers: u64 },
+    Run {
+        plan: Plan,
+        mode: Mode,
+        peers: u64,
+    },
     /// Keeps a released plan without running it.
-    Keep { plan: Plan, generation: Generation },
+    Keep {
+        plan: Plan,
+        generation: Generation,
+    },
     /// Answered by [`CommandOutput`].
-    Command { command: String, timeout_seconds: u64 },
+    Command {
+        command: String,
+        timeout_seconds: u64,
+    },
     /// Answered by the addresses of `name`, from `server` or else from the host's resolver.
-    Resolve { name: String, server: Option<SocketAddr>, ipv6: bool },
+    Resolve {
+        name: String,
+        server: Option<SocketAddr>,
+        ipv6: bool,
+    },
+    /// Answered by [`Outdated`]: what on the node is not the saltern with this digest.
+    Outdated(Digest),
+    /// Makes this blob the node's saltern. It restarts nothing.
+    Install(Blob),
+    Restart(Service),
+    /// Answered by the id of the node's present boot.
+    Boot,
+    Reboot,
+}
+
+impl Order {
+    /// Reads an order. One from a later release is refused by name.
+    pub fn decode(body: &[u8]) -> Reply<Self> {
+        serde_json::from_slice(body).map_err(|_| {
+            // Only the name is quoted: the rest may be secret.
+            let name = match serde_json::from_slice(body) {
+                Ok(serde_json::Value::String(name)) => name,
+                Ok(serde_json::Value::Object(order)) => order.keys().next().cloned().unwrap_or_default(),
+                _ => String::new(),
+            };
+            Refusal::new(format!(
+                "this node's saltern {} does not understand the order `{name:.40}`: \
+                 give it the master's release with `saltern upgrade --binary`",
+                env!("CARGO_PKG_VERSION")
+            ))
+        })
+    }
+}
+
+/// The services that run saltern's own program.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Service {
+    Agent,
+    Proxy,
+    Master,
+}
+
+impl Service {
+    /// In the order that they restart: a program whose agent cannot come back gets no further.
+    pub const ALL: [Self; 3] = [Self::Agent, Self::Proxy, Self::Master];
+
+    pub fn unit(self) -> &'static str {
+        match self {
+            Self::Agent => "saltern-agent",
+            Self::Proxy => "saltern-proxy",
+            Self::Master => "saltern-master",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Outdated {
+    /// The installed program is another.
+    pub file: bool,
+    /// These run another.
+    pub services: Vec<Service>,
 }
 
 pub type Resolved = Vec<IpAddr>;

@@ -2,6 +2,7 @@
 
 mod minding;
 mod orders;
+mod program;
 mod resolve;
 
 use std::{

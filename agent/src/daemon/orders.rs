@@ -11,7 +11,7 @@ use saltern_wire::{
 use serde::Serialize;
 use tokio::sync::mpsc;
 
-use super::{Daemon, blocking, resolve};
+use super::{Daemon, blocking, program, resolve};
 use crate::{
     facts,
     home::Kept,
@@ -31,7 +31,8 @@ impl Daemon {
         mut receive: RecvStream,
     ) {
         let done = async {
-            self.carry_out(frame::read(&mut receive, frame::LIMIT).await?, connection, &mut send).await
+            let order = Order::decode(&frame::read_body(&mut receive, frame::LIMIT).await?);
+            self.carry_out(order.map_err(saltern_wire::Error::from)?, connection, &mut send).await
         };
         if let Err(failure) = done.await {
             let _ = frame::write(&mut send, &Reply::<()>::Err(Refusal::new(failure))).await;
@@ -63,6 +64,16 @@ impl Daemon {
                 reply(send, resolve::at(server, &name, ipv6).await?).await
             }
             Order::Resolve { name, server: None, .. } => reply(send, resolve::on_host(&name).await?).await,
+            Order::Outdated(wanted) => reply(send, blocking(move || program::outdated(wanted)).await?).await,
+            Order::Install(blob) => {
+                let supplier = Arc::new(FromMaster::new(connection));
+                reply(send, blocking(move || program::install(&home, supplier, &blob)).await?).await
+            }
+            Order::Restart(service) => {
+                reply(send, blocking(move || program::restart(&home, service)).await?).await
+            }
+            Order::Boot => reply(send, program::boot_id()?).await,
+            Order::Reboot => reply(send, blocking(move || program::reboot(&home)).await?).await,
         }
     }
 

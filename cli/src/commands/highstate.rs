@@ -39,6 +39,9 @@ pub struct Args {
 pub struct ApplyArgs {
     /// [default: /etc/saltern/cluster.yaml]
     file: Option<PathBuf>,
+    /// Apply an earlier config again, by its number in `saltern config list`
+    #[arg(long, value_name = "N", conflicts_with = "file")]
+    revision: Option<u64>,
     /// Also take in this bundle, of the cluster's Kubernetes version: for another architecture, or with more images
     #[arg(long, value_name = "FILE", conflicts_with = "test")]
     bundle: Option<PathBuf>,
@@ -119,7 +122,13 @@ pub fn run(Args { target, expression, how }: Args) -> Result<ExitCode> {
 }
 
 pub fn apply(args: ApplyArgs) -> Result<ExitCode> {
-    let file = ConfigFile::read(args.file.as_deref())?;
+    let file = match args.revision {
+        Some(number) => {
+            let text = admin::block_on(admin::ask(Request::Recall(number)))?;
+            Some(ConfigFile { name: format!("revision {number}"), text })
+        }
+        None => ConfigFile::read(args.file.as_deref())?,
+    };
     let file =
         file.ok_or_else(|| usage(format_args!("there is no {}: name the file to apply", paths::CONFIG)))?;
     args.lockout.check(file.parse()?.access.ssh.as_deref())?;

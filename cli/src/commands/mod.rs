@@ -5,8 +5,10 @@ mod bootstrap;
 mod bundle;
 mod call;
 mod check;
+mod config;
 mod daemons;
 mod dns;
+mod etcd;
 mod etcd_guard;
 mod highstate;
 mod inspect;
@@ -20,6 +22,7 @@ mod restore;
 mod run;
 mod status;
 mod token;
+mod upgrade;
 mod validate;
 
 use std::process::ExitCode;
@@ -31,6 +34,9 @@ pub enum Command {
     Join(join::Args),
     Highstate(highstate::Args),
     Apply(highstate::ApplyArgs),
+    Config(config::Args),
+    Upgrade(upgrade::Args),
+    Etcd(etcd::Args),
     Status(status::Args),
     Validate(validate::Args),
     Node(node::Args),
@@ -64,6 +70,9 @@ impl Command {
             Self::Join(args) => join::run(args),
             Self::Highstate(args) => highstate::run(args),
             Self::Apply(args) => highstate::apply(args),
+            Self::Config(args) => config::run(args),
+            Self::Upgrade(args) => upgrade::run(args),
+            Self::Etcd(args) => etcd::run(args),
             Self::Status(args) => status::run(args),
             Self::Validate(args) => validate::run(args),
             Self::Node(args) => node::run(args),

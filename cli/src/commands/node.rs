@@ -1,7 +1,7 @@
 use std::{process::ExitCode, time::Duration};
 
 use anyhow::Result;
-use saltern_master::admin::{About, Applicant, Removal, Request};
+use saltern_master::admin::{About, Applicant, Reboot, Removal, Request};
 use saltern_model::NodeName;
 use serde_json::json;
 
@@ -11,7 +11,7 @@ use crate::{
     output::{self, Out, say},
 };
 
-/// Lists, accepts and removes nodes
+/// Lists, accepts, reboots and removes nodes
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  saltern node remove w3")]
 pub struct Args {
@@ -49,6 +49,17 @@ enum Action {
         #[arg(long, conflicts_with = "drain_timeout")]
         skip_drain: bool,
     },
+    /// Drains nodes, reboots them and gives them back, keeping etcd's quorum and the API
+    #[command(after_help = "Examples:\n  saltern node reboot cp2\n  saltern node reboot '*' --batch 25%")]
+    Reboot {
+        /// A glob or a compound, as for highstate
+        target: String,
+        #[command(flatten)]
+        pace: super::upgrade::PaceArgs,
+        /// Check the quorum and show the order, and change nothing
+        #[arg(long)]
+        test: bool,
+    },
     /// Takes a member whose data is lost or damaged out of etcd, and back in with a fresh copy
     #[command(after_help = "Example:\n  saltern node rejoin cp2")]
     Rejoin { name: NodeName },
@@ -72,6 +83,9 @@ pub fn run(Args { action, out }: Args) -> Result<ExitCode> {
         }
         Action::Remove { name, drain_timeout, skip_drain } => {
             Request::Remove(Removal { name, drain_seconds: (!skip_drain).then_some(drain_timeout.as_secs()) })
+        }
+        Action::Reboot { target, pace, test } => {
+            Request::Reboot(Reboot { target, pace: pace.into(), preview: test })
         }
         Action::Rejoin { name } => Request::RejoinEtcd(name),
     };

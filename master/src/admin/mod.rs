@@ -18,16 +18,19 @@ use tokio::net::UnixStream;
 pub use crate::{
     enroll::Applicant,
     job::Summary,
-    ledger::{Condition, Stage},
+    ledger::{Condition, Revision, Stage},
     status::{Member, Node, Status},
     tokens::Terms,
     work::{
         backup::Backup,
         command::Command,
         config::Proposal,
+        maintain::{Pace, etcd::Defragmentation},
+        reboot::Reboot,
         remove::Removal,
         restore::{Origin, Recovery},
         rollout::{Batch, Rollout},
+        upgrade::{Upgrade, program::Replacement},
         validate::Check,
     },
 };
@@ -62,6 +65,12 @@ pub enum Request {
         name: NodeName,
         fingerprint: Option<String>,
     },
+    /// Answered by every [`Revision`], oldest first.
+    Revisions,
+    /// Answered by that revision's text, fit for the Kubernetes version that runs now.
+    Recall(u64),
+    /// Answered by the digest of the program that the master runs.
+    Program,
     /// Answered by [`Status`].
     Status,
     /// Answered by the [`Check`]s.
@@ -77,6 +86,10 @@ pub enum Request {
     /// This and all below are answered by a job's events.
     Follow(u64),
     Rollout(Rollout),
+    Upgrade(Upgrade),
+    Replace(Replacement),
+    Reboot(Reboot),
+    Defragment(Defragmentation),
     Run(Command),
     Backup(Backup),
     Restore(Recovery),

@@ -18,7 +18,7 @@ use crate::{
     error::{Context, Result, fail},
     ledger::{Revision, Stage, revision_key},
     status, tokens,
-    work::{command, config, remove, rollout, validate},
+    work::{command, config, history, maintain, reboot, remove, rollout, upgrade, validate},
 };
 
 pub fn listen(path: &Path) -> Result<UnixListener> {
@@ -76,6 +76,9 @@ async fn answer(master: &Arc<Master>, stream: &mut UnixStream) -> Result<()> {
             tracing::info!(user, node = %name, "accepted");
             return reply(stream, applicant).await;
         }
+        Request::Revisions => return reply(stream, history::list(master)?).await,
+        Request::Recall(number) => return reply(stream, history::recall(master, number)?).await,
+        Request::Program => return reply(stream, upgrade::program::running().await?).await,
         Request::Status => return reply(stream, status::status(master).await?).await,
         Request::Validate => return reply(stream, validate::validate(master).await?).await,
         Request::Pillar(name) => {
@@ -93,6 +96,10 @@ async fn answer(master: &Arc<Master>, stream: &mut UnixStream) -> Result<()> {
         Request::Jobs => return reply(stream, master.jobs.list()?).await,
         Request::Follow(id) => master.jobs.follow(id)?,
         Request::Rollout(asked) => rollout::start(master, &user, asked)?.follow(),
+        Request::Upgrade(asked) => upgrade::start(master, &user, asked)?.follow(),
+        Request::Replace(asked) => upgrade::program::start(master, &user, asked).await?.follow(),
+        Request::Reboot(asked) => reboot::start(master, &user, asked)?.follow(),
+        Request::Defragment(asked) => maintain::etcd::start(master, &user, asked)?.follow(),
         Request::Run(asked) => command::start(master, &user, asked)?.follow(),
         Request::Backup(asked) => crate::work::backup::start(master, &user, asked)?.follow(),
         Request::Restore(asked) => crate::work::restore::start(master, &user, asked)?.follow(),

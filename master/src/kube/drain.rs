@@ -9,10 +9,15 @@ use crate::{
     error::{Result, fail},
 };
 
+/// The API records who set a field, and a write that changes nothing takes none over. So a cordon has
+/// this owner only if the node was not cordoned already, and has not been uncordoned since.
+const OWNER: &str = "saltern-drain";
+
 /// Cordons the node and asks for each pod's eviction. It fails, naming what holds it up,
 /// until the node is empty: call it again until then.
 pub async fn attempt(kube: &Kube, name: &NodeName) -> Result<()> {
-    match kube.merge(&nodes::path(name), &json!({"spec": {"unschedulable": true}})).await {
+    let path = format!("{}?fieldManager={OWNER}", nodes::path(name));
+    match kube.merge(&path, &json!({"spec": {"unschedulable": true}})).await {
         Err(Error::Api { status: 404, .. }) => return Ok(()),
         other => other?,
     };
@@ -41,6 +46,17 @@ pub async fn attempt(kube: &Kube, name: &NodeName) -> Result<()> {
         Some(reason) => fail!("{reason}"),
         None => Ok(()),
     }
+}
+
+/// Lifts the cordon of `node`, unless it is someone else's.
+pub async fn uncordon(kube: &Kube, name: &NodeName, node: &Value) -> Result<()> {
+    let is_ours = |fields: &Value| {
+        fields["manager"] == OWNER && !fields["fieldsV1"]["f:spec"]["f:unschedulable"].is_null()
+    };
+    if items(&node["metadata"]["managedFields"]).iter().any(is_ours) {
+        kube.merge(&nodes::path(name), &json!({"spec": {"unschedulable": null}})).await?;
+    }
+    Ok(())
 }
 
 /// A daemon's or a static pod would only come back, and a finished one runs nothing.

@@ -44,6 +44,10 @@ impl Proposal {
         }
         check_masters(&state, &config)?;
         let given = self.bundle.as_deref().map(Bundle::open).transpose()?;
+        let is_foreign = |given: &Bundle| !state.meta.bundles.values().any(|id| *id == given.id());
+        if state.meta.upgrade.is_some() && given.as_ref().is_some_and(is_foreign) {
+            refuse!("an upgrade is unfinished: run `saltern upgrade --bundle` again before adding a bundle");
+        }
         let held =
             state.meta.bundles.values().filter_map(|id| master.bundles.get(*id).ok()).collect::<Vec<_>>();
         let is_live = state.meta.etcd_cluster_id.is_some();
@@ -83,13 +87,15 @@ fn check_versions<'a>(config: &Config, manifests: impl Iterator<Item = &'a Manif
             config.kubernetes.version.as_ref().filter(|_| !config.kubernetes.accepts(version))
         {
             refuse!(
-                "cluster.yaml asks for Kubernetes {asked}, but the bundle has {version}: use one version for both"
+                "cluster.yaml asks for Kubernetes {asked}, but the bundle has {version}: use one version for both. \
+                 A running cluster changes version by `saltern upgrade --bundle`, which also sets the field"
             );
         }
         let given = *first.get_or_insert(version);
         if given != version {
             refuse!(
-                "the given bundle has Kubernetes {given}, but the cluster runs {version}: give a bundle of {version}"
+                "the given bundle has Kubernetes {given}, but the cluster runs {version}: give a bundle of {version}, \
+                 or use `saltern upgrade --bundle`"
             );
         }
     }

@@ -1,6 +1,6 @@
 //! The step that every job is made of: give one node its plan, and have it applied safely.
 
-use std::{sync::Arc, time::Duration};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use saltern_model::{
     Facts, NodeName, Outcome, Plan, Report, Role, State, StateResult, action::cluster::EtcdPhase,
@@ -9,6 +9,7 @@ use saltern_model::{
 use saltern_pillar::{
     config::Config,
     inventory::Entry,
+    node,
     place::{Unplaced, place},
 };
 use saltern_wire::{
@@ -16,7 +17,10 @@ use saltern_wire::{
     protocol::{Mode, Order, Scope},
 };
 
-use super::{gate::Gate, membership, verdict};
+use super::{
+    gate::{Gate, MEMBER_UNITS},
+    membership, verdict,
+};
 use crate::{
     Error, Master, Renderer,
     agents::Agent,
@@ -75,6 +79,9 @@ impl Converge<'_> {
                 return self.apply_gated(&agent, release, scope).await;
             }
         };
+        if self.is_moving()? {
+            return self.relocate(&agent, renderer).await;
+        }
         self.place(&agent).await?;
         membership::settle(self).await?;
         let applied = self.apply_gated(&agent, self.render(renderer).await?, Scope::Everything).await;
@@ -83,6 +90,30 @@ impl Converge<'_> {
             return applied.and(self.apply_fresh(renderer).await);
         }
         applied
+    }
+
+    fn is_moving(self) -> Result<bool> {
+        let state = self.master.ledger.read();
+        let (entry, record) = state.node(self.name)?;
+        Ok(record.stage == Stage::Joined
+            && (record.has_moved || is_leaving_address(&state, self.name, entry)))
+    }
+
+    /// Gives a member its new address. The gate comes first: once that address is pinned, the member is
+    /// looked for there, and would pass for one that is down. The former plan is no way back either.
+    async fn relocate(self, agent: &Agent, renderer: &Renderer) -> Result<()> {
+        let gate = Gate::open(self, &MEMBER_UNITS).await?;
+        self.master.ledger.write().update_node(self.name, |_, record| record.has_moved = true)?;
+        self.place(agent).await?;
+        // Where the others have no quorum without it, etcd can only be told afterwards.
+        let _ = membership::announce_address(self).await;
+        let report = self.apply(agent, self.render(renderer).await?, Scope::Everything).await?;
+        self.step.patiently(membership::AGREEMENT, || membership::announce_address(self)).await?;
+        self.master.ledger.write().update_node(self.name, |_, record| record.has_moved = false)?;
+        if let Some(gate) = gate {
+            gate.leave(self, &report).await.map_err(|error| Error::Harmed(error.to_string()))?;
+        }
+        verdict(&report)
     }
 
     /// Renders and applies, with no lock and no gate: the caller has seen to both.
@@ -223,6 +254,14 @@ impl Converge<'_> {
     fn record(self, condition: Condition) -> Result<()> {
         self.master.ledger.write().update_node(self.name, |_, record| record.condition = condition)
     }
+}
+
+/// Whether the config lists another address in place of the one that a member serves on.
+pub fn is_leaving_address(state: &ledger::State, name: &NodeName, entry: &Entry) -> bool {
+    let is_member = entry.etcd.phase == EtcdPhase::Voter || node::serves_api(&state.inventory, entry);
+    let listed = state.config.nodes.get(name).map_or(&[][..], |node| &node.addresses);
+    let replaces = |held: &IpAddr| listed.iter().any(|new| new.is_ipv4() == held.is_ipv4() && new != held);
+    is_member && entry.addresses.first().is_some_and(replaces)
 }
 
 async fn facts(agent: &Agent) -> Result<Facts> {

@@ -13,6 +13,8 @@ use crate::{
     locks::Held,
 };
 
+/// The units that a gate counts.
+pub const MEMBER_UNITS: [&str; 2] = ["etcd", "kube-apiserver"];
 const OPENING: Duration = Duration::from_secs(30);
 const RECOVERY: Duration = Duration::from_secs(60);
 
@@ -49,7 +51,7 @@ impl Health {
     }
 
     /// Why `unit` must not be restarted on the node now, if it must not.
-    fn blocks_restart(&self, name: &NodeName, unit: &str) -> Option<String> {
+    pub fn blocks_restart(&self, name: &NodeName, unit: &str) -> Option<String> {
         let (members, needed, service) = match unit {
             // With one or two voters no restart keeps a quorum, so it is enough that the rest are well.
             "etcd" => (
@@ -114,9 +116,12 @@ pub struct Gate {
 impl Gate {
     /// Waits until the restarts in `foreseen` are safe. Nothing, if they touch nothing healthy.
     pub async fn enter(node: Converge<'_>, foreseen: &Report) -> Result<Option<Self>> {
-        let Converge { master, step, name } = node;
-        let units: Vec<_> =
-            foreseen.restarts().filter(|restart| restart.gated).map(|restart| &restart.unit).collect();
+        let gated = foreseen.restarts().filter(|restart| restart.gated);
+        Self::open(node, &gated.map(|restart| restart.unit.as_str()).collect::<Vec<_>>()).await
+    }
+
+    /// Waits until the cluster can spare these units of the node.
+    pub async fn open(Converge { master, step, name }: Converge<'_>, units: &[&str]) -> Result<Option<Self>> {
         if units.is_empty() {
             return Ok(None);
         }
@@ -137,7 +142,6 @@ impl Gate {
 
     /// Waits until all that was well on the node is well again.
     pub async fn leave(&self, node: Converge<'_>, report: &Report) -> Result<()> {
-        let Converge { master, step, name } = node;
         let is_control_plane =
             |sls: &str| ["etcd", "apiserver", "controller-manager", "scheduler"].contains(&sls);
         let broken = report
@@ -146,6 +150,11 @@ impl Gate {
         if let Some(result) = broken {
             fail!("{}: {}", result.id, result.comment.trim_end());
         }
+        self.recover(node).await
+    }
+
+    /// As [`Gate::leave`], where no plan was applied.
+    pub async fn recover(&self, Converge { master, step, name }: Converge<'_>) -> Result<()> {
         let is_back = || async {
             let now = Health::probe(master).await?;
             for (what, before, now) in

@@ -5,7 +5,10 @@ use std::time::Duration;
 use saltern_model::{Digest, NodeName, Role, action::cluster::EtcdPhase, ports};
 use saltern_pillar::{inventory::Membership, node};
 
-use super::{converge::Converge, gate::Health};
+use super::{
+    converge::{Converge, is_leaving_address},
+    gate::Health,
+};
 use crate::{
     Error, Master, Renderer,
     error::{Result, fail},
@@ -14,7 +17,7 @@ use crate::{
 };
 
 /// etcd takes no change of membership until all its members have been in touch for five seconds.
-const AGREEMENT: Duration = Duration::from_secs(30);
+pub const AGREEMENT: Duration = Duration::from_secs(30);
 const CATCHING_UP: Duration = Duration::from_secs(120);
 
 fn membership(master: &Master, name: &NodeName) -> Result<Membership> {
@@ -162,6 +165,24 @@ pub async fn dismiss(master: &Master, step: &Step, name: &NodeName) -> Result<()
         step.patiently(AGREEMENT, || async { Etcd::new(master)?.without(name).remove(id).await }).await?;
     }
     record(master, name, Membership::default())
+}
+
+/// Gives etcd the peer URL that a voter has now.
+pub async fn announce_address(Converge { master, name, .. }: Converge<'_>) -> Result<()> {
+    let url = node::url(master.ledger.read().node(name)?.0, ports::ETCD_PEER);
+    match (membership(master, name)?, url) {
+        (Membership { phase: EtcdPhase::Voter, id: Some(id), .. }, Some(url)) => {
+            Etcd::new(master)?.relocate(id, &url).await
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Whether a rollout will change a voter's address that an API server on another node lists.
+pub fn expects_move(master: &Master) -> bool {
+    let has_clients = !remote_clients(master).is_empty();
+    let state = master.ledger.read();
+    has_clients && state.with_role(Role::Etcd).any(|(name, entry)| is_leaving_address(&state, name, entry))
 }
 
 /// The API servers that list etcd's voters, and so must hear of a change among them.

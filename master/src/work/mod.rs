@@ -6,11 +6,15 @@ pub mod command;
 pub mod config;
 pub mod converge;
 pub mod gate;
+pub mod history;
 pub mod join;
+pub mod maintain;
 pub mod membership;
+pub mod reboot;
 pub mod remove;
 pub mod restore;
 pub mod rollout;
+pub mod upgrade;
 pub mod upkeep;
 pub mod validate;
 

@@ -31,7 +31,7 @@ pub struct Rollout {
     pub proposal: Option<Proposal>,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Batch {
     Nodes(usize),
@@ -144,7 +144,7 @@ async fn roll_out(
         last = vec![graph.step(format!("Add {name} to etcd"), admit).on(name).needs(own).after(last).id];
     }
     let repoint = move |step| async move { membership::repoint(master, &step, renderer).await };
-    if !order.entering.is_empty() {
+    if !order.entering.is_empty() || membership::expects_move(master) {
         last = vec![graph.step(membership::REPOINT, repoint).after(last).id];
     }
     for &name in &order.retiring {

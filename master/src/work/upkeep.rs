@@ -53,6 +53,7 @@ pub fn hear(master: &Arc<Master>, name: &NodeName, run: OwnRun) -> Result<()> {
 }
 
 pub async fn run(master: Arc<Master>) {
+    super::reboot::resume(&master);
     // For each node, which due date was last acted on, and when.
     let mut tried = BTreeMap::<NodeName, (i64, i64)>::new();
     loop {

@@ -10,6 +10,7 @@ mod problem;
 mod protected;
 mod read;
 mod resolved;
+mod restate;
 mod schema;
 mod secrets;
 mod settings;
@@ -29,6 +30,7 @@ pub use self::{
     backup::Backup,
     problem::{Fault, Problem, Problems},
     read::{Parsed, parse},
+    restate::with_version,
     schema::schema,
 };
 

@@ -319,7 +319,13 @@ fn bundle(manifest: &Manifest) -> Bundle {
     let binary = |(name, project): &(&str, &str)| {
         let directory = match *project {
             "cni" => "/opt/cni/bin".to_owned(),
-            _ => format!("/opt/saltern/{project}-{}", manifest.versions.get(*project)?),
+            // A container that outlives an upgrade goes on calling runc where it was started from.
+            "runc" => "/opt/saltern/runc".to_owned(),
+            // In mid-upgrade a project's binaries differ, and each has a version under its own name.
+            _ => format!(
+                "/opt/saltern/{project}-{}",
+                manifest.versions.get(*name).or(manifest.versions.get(*project))?
+            ),
         };
         let blob = *manifest.binaries.get(*name)?;
         Some(((*name).to_owned(), Binary { path: format!("{directory}/{name}"), directory, blob }))

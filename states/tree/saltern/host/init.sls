@@ -4,7 +4,12 @@ ordering: requisites
 include:
   - saltern.host.kernel
 
-{%- for path in ['/etc/saltern', '/etc/kubernetes', '/etc/kubernetes/pki', '/opt/saltern', s.bundle.binaries.kubelet.directory] %}
+{#- One directory, or several in mid-upgrade. #}
+{%- set releases = [] %}
+{%- for name, binary in s.bundle.binaries.items() if name.startswith('kube') %}
+  {%- do releases.append(binary.directory) %}
+{%- endfor %}
+{%- for path in ['/etc/saltern', '/etc/kubernetes', '/etc/kubernetes/pki', '/opt/saltern'] + releases | unique | list %}
 {{ directory(path) }}
 {%- endfor %}
 

@@ -3,6 +3,7 @@ ordering: requisites
 
 include:
   - saltern.host
+  - saltern.program
   - saltern.self.agent
   - saltern.network
   - saltern.network.proxy

@@ -1,0 +1,93 @@
+//! Replacing saltern itself, and rebooting. Each waits for the node's turn, so none cuts a run short.
+//!
+//! Nothing here is owed or remembered: what is left to do is read from the running processes.
+
+use std::{
+    fs::{self, File},
+    os::unix::fs::MetadataExt,
+    path::Path,
+    process::Command,
+    sync::Arc,
+    thread,
+    time::Duration,
+};
+
+use saltern_model::{Digest, bundle::Blob};
+use saltern_wire::protocol::{Outdated, Service};
+
+use crate::{
+    blobs,
+    home::Home,
+    host::{Access, Hands, Host, Supplier},
+    resource::{Context, Failure, Result, process},
+};
+
+const PROGRAM: &str = "/usr/local/bin/saltern";
+/// How long the turn is kept for systemd to end this process.
+const ENDING: Duration = Duration::from_secs(120);
+
+pub fn outdated(wanted: Digest) -> Result<Outdated> {
+    let installed = File::open(PROGRAM).ok().filter(|file| blobs::digest_of(file).ok() == Some(wanted));
+    let identity = |file: fs::Metadata| (file.dev(), file.ino());
+    let installed = installed.and_then(|file| file.metadata().ok()).map(identity);
+    let mut services = Vec::new();
+    for service in Service::ALL {
+        let pid = systemctl(&["show", "--value", "--property=MainPID", service.unit()])?;
+        let running = fs::metadata(Path::new("/proc").join(pid.trim()).join("exe")).ok().map(identity);
+        if running.is_some() && running != installed {
+            services.push(service);
+        }
+    }
+    Ok(Outdated { file: installed.is_none(), services })
+}
+
+/// The program takes the place of the present one only once it has been seen to run here.
+pub fn install(home: &Home, supplier: Arc<dyn Supplier>, blob: &Blob) -> Result<()> {
+    let _turn = home.lock()?;
+    let (host, hands) =
+        (Host { state_dir: home.0.clone(), node: None, peers: Arc::default() }, Hands { supplier });
+    let packed = blobs::obtain(&host, &hands, "saltern", blob)?;
+    let draft = Path::new(PROGRAM).with_extension("new");
+    hands.write_with(&draft, Access::mode(0o755), |file| packed.unpack(file))?;
+    let said = process::succeed(Command::new(&draft).arg("--version"), None);
+    if !said.as_ref().is_ok_and(|said| said.starts_with("saltern ")) {
+        let _ = fs::remove_file(&draft);
+        let said = said.unwrap_or_else(|failure| failure.to_string());
+        return Err(Failure::Failed(format!(
+            "the new program does not run here, so the present one stays: {said}"
+        )));
+    }
+    fs::rename(&draft, PROGRAM).context(format_args!("replace {PROGRAM}"))
+}
+
+pub fn restart(home: &Home, service: Service) -> Result<()> {
+    if service == Service::Agent {
+        return end_by(home, &["restart", "--no-block", service.unit()]);
+    }
+    let _turn = home.lock()?;
+    systemctl(&["restart", service.unit()]).map(drop)
+}
+
+pub fn boot_id() -> Result<String> {
+    let id = fs::read_to_string("/proc/sys/kernel/random/boot_id").context("read the boot id")?;
+    Ok(id.trim().into())
+}
+
+pub fn reboot(home: &Home) -> Result<()> {
+    end_by(home, &["reboot"])
+}
+
+/// Asks systemd for something that ends this process, and lets no run begin until it has.
+fn end_by(home: &Home, arguments: &[&str]) -> Result<()> {
+    let turn = home.lock()?;
+    systemctl(arguments)?;
+    thread::spawn(move || {
+        thread::sleep(ENDING);
+        drop(turn);
+    });
+    Ok(())
+}
+
+fn systemctl(arguments: &[&str]) -> Result<String> {
+    process::succeed(Command::new("systemctl").args(arguments), None)
+}

@@ -1,0 +1,66 @@
+use std::{io::Write, process::ExitCode};
+
+use anyhow::Result;
+use saltern_master::admin::{Request, Revision};
+use serde_json::json;
+
+use crate::{
+    admin,
+    display::table,
+    output::{self, Out, usage},
+};
+
+/// Shows the configs that the cluster has had; `saltern apply --revision` goes back to one
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  diff <(saltern config show 3) <(saltern config show)")]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    /// How to print the result
+    #[arg(long, value_enum, default_value_t, global = true)]
+    out: Out,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Lists the revisions
+    #[command(after_help = "Example:\n  saltern config list")]
+    List,
+    /// Prints a revision exactly as it was applied, with any secrets in it
+    #[command(after_help = "Example:\n  saltern config show 3")]
+    Show {
+        /// [default: the one in force]
+        revision: Option<u64>,
+    },
+}
+
+pub fn run(Args { action, out }: Args) -> Result<ExitCode> {
+    let all: Vec<Revision> = admin::block_on(admin::ask(Request::Revisions))?;
+    let in_force = |revision: &Revision| all.last().is_some_and(|last| last.number == revision.number);
+    let find = |number: Option<u64>| {
+        all.iter()
+            .rfind(|revision| number.is_none_or(|number| revision.number == number))
+            .ok_or_else(|| usage("there is no such revision: `saltern config list` lists them"))
+    };
+    match (action, out) {
+        (Action::List, Out::Json) => {
+            let entry = |it: &Revision| json!({"number": it.number, "adopted_at": it.adopted_at, "in_force": in_force(it)});
+            output::json(&all.iter().map(entry).collect::<Vec<_>>())?;
+        }
+        (Action::List, Out::Text) => {
+            let row = |it: &Revision| {
+                [
+                    it.number.to_string(),
+                    table::time(it.adopted_at),
+                    if in_force(it) { "yes" } else { "" }.into(),
+                ]
+            };
+            table::show(["REVISION", "ADOPTED", "IN FORCE"], all.iter().map(row));
+        }
+        (Action::Show { revision }, Out::Json) => output::json(find(revision)?)?,
+        (Action::Show { revision }, Out::Text) => {
+            drop(std::io::stdout().write_all(find(revision)?.text.as_bytes()))
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}

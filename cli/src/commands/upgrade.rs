@@ -1,0 +1,124 @@
+use std::{
+    fs,
+    path::PathBuf,
+    process::ExitCode,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, bail};
+use saltern_bundle::Bundle;
+use saltern_master::admin::{Batch, Pace, Replacement, Request, Upgrade};
+use saltern_model::Digest;
+use saltern_pillar::config::with_version;
+
+use super::highstate::parse_batch;
+use crate::{
+    admin,
+    config_file::ConfigFile,
+    display::{job, progress::step},
+    output::{self, Out, remark},
+    paths,
+};
+
+const MASTER_RESTART: Duration = Duration::from_secs(60);
+
+/// Upgrades Kubernetes to a bundle, or saltern to a binary, without taking the cluster down
+#[derive(clap::Args)]
+#[command(
+    group = clap::ArgGroup::new("what").args(["bundle", "binary"]).required(true),
+    after_help = "Examples:\n  saltern upgrade --bundle 1.34.3.tar --test\n  saltern upgrade --bundle 1.34.3.tar --batch 5\n  \
+                  saltern upgrade --binary ./saltern"
+)]
+pub struct Args {
+    /// The bundle to move to; give one for each architecture
+    #[arg(long, value_name = "FILE")]
+    bundle: Vec<PathBuf>,
+    /// The saltern to move to; give one for each architecture
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["drain_timeout", "skip_drain"])]
+    binary: Vec<PathBuf>,
+    #[command(flatten)]
+    pace: PaceArgs,
+    /// Check the upgrade and show its order, and change nothing
+    #[arg(long)]
+    test: bool,
+    /// How to print the result
+    #[arg(long, value_enum, default_value_t)]
+    out: Out,
+}
+
+#[derive(clap::Args)]
+pub struct PaceArgs {
+    /// Workers at a time, as a number or a percentage [default: 10%]
+    #[arg(long, short, value_parser = parse_batch)]
+    batch: Option<Batch>,
+    /// How long each node's pods get to leave
+    #[arg(long, default_value = "5m", value_parser = humantime::parse_duration)]
+    drain_timeout: Duration,
+    /// Do not evict pods first, whatever their disruption budgets say
+    #[arg(long, conflicts_with = "drain_timeout")]
+    skip_drain: bool,
+}
+
+impl From<PaceArgs> for Pace {
+    fn from(PaceArgs { batch, drain_timeout, skip_drain }: PaceArgs) -> Self {
+        Self { batch, drain_seconds: (!skip_drain).then_some(drain_timeout.as_secs()) }
+    }
+}
+
+pub fn run(Args { bundle, binary, pace, test, out }: Args) -> Result<ExitCode> {
+    let absolute = |paths: &[PathBuf]| paths.iter().map(std::path::absolute).collect::<Result<Vec<_>, _>>();
+    let request = if binary.is_empty() {
+        Request::Upgrade(Upgrade { bundles: absolute(&bundle)?, pace: pace.into(), preview: test })
+    } else {
+        Request::Replace(Replacement { binaries: absolute(&binary)?, batch: pace.batch, preview: test })
+    };
+    admin::block_on(async {
+        let succeeded = follow(request, out).await?;
+        match bundle.first() {
+            _ if test || !succeeded => {}
+            Some(bundle) => restate(Bundle::open(bundle)?.manifest().kubernetes())?,
+            None => step("Wait for the master to run it", await_master(&binary)).await?,
+        }
+        Ok(output::exit(succeeded))
+    })
+}
+
+/// Follows a job whose steps say all that there is to say.
+pub async fn follow(request: Request, out: Out) -> Result<bool> {
+    let account = job::follow(admin::job(request).await?, false).await?;
+    if out == Out::Json {
+        account.show_states(out)?;
+    }
+    Ok(account.succeeded)
+}
+
+/// Makes the same change to the operator's file as the master has made to its own copy.
+fn restate(version: &str) -> Result<()> {
+    let Some(file) = ConfigFile::read(None)? else { return Ok(()) };
+    match with_version(&file.text, version) {
+        Some(text) if text == file.text => {}
+        Some(text) => {
+            ConfigFile { text, ..file }.install()?;
+            remark(format_args!(
+                "kubernetes.version in {} now fits {version}. Do the same in any copy.",
+                paths::CONFIG
+            ));
+        }
+        None => remark(format_args!("note: see that kubernetes.version in {} fits {version}", paths::CONFIG)),
+    }
+    Ok(())
+}
+
+async fn await_master(binaries: &[PathBuf]) -> Result<()> {
+    let wanted = binaries.iter().map(|path| fs::read(path).map(Digest::of)).collect::<Result<Vec<_>, _>>()?;
+    let began = Instant::now();
+    while !admin::ask::<Digest>(Request::Program).await.is_ok_and(|running| wanted.contains(&running)) {
+        if began.elapsed() > MASTER_RESTART {
+            bail!(
+                "the master does not run the new program: look at `journalctl -u saltern-master`, then run this again"
+            );
+        }
+        tokio::time::sleep(Duration::from_millis(300)).await;
+    }
+    Ok(())
+}

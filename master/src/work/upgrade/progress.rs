@@ -1,0 +1,151 @@
+//! Which bundle each part of each node comes from while an upgrade is under way.
+//!
+//! Every plan is rendered from this. So a highstate in mid-upgrade changes nothing, and a node
+//! that joins gets of each part the version that all the others have reached.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use saltern_model::{
+    Digest, NodeName, Role, Roles,
+    bundle::{BINARIES, ETCDUTL, Manifest},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+
+/// A bundle for each architecture.
+pub type Set = BTreeMap<String, Digest>;
+
+/// What is upgraded together, in the order that Kubernetes' version-skew policy requires.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    Etcd,
+    ApiServer,
+    Controllers,
+    /// With all that runs pods: kube-proxy, containerd, runc, the CNI plugins and the images.
+    Kubelet,
+}
+
+impl Part {
+    pub const ALL: [Self; 4] = [Self::Etcd, Self::ApiServer, Self::Controllers, Self::Kubelet];
+
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Etcd => "etcd",
+            Self::ApiServer => "the API server",
+            Self::Controllers => "the controller manager and the scheduler",
+            Self::Kubelet => "the kubelet",
+        }
+    }
+
+    /// The project whose version it has.
+    pub fn project(self) -> &'static str {
+        if self == Self::Etcd { "etcd" } else { "kubernetes" }
+    }
+
+    pub fn runs_with(self, roles: &Roles) -> bool {
+        match self {
+            Self::Etcd => roles.contains(&Role::Etcd),
+            Self::ApiServer | Self::Controllers => roles.contains(&Role::ControlPlane),
+            Self::Kubelet => true,
+        }
+    }
+
+    fn of(binary: &str) -> Self {
+        match binary {
+            "etcd" | "etcdctl" | "etcdutl" => Self::Etcd,
+            "kube-apiserver" => Self::ApiServer,
+            "kube-controller-manager" | "kube-scheduler" | "kubectl" => Self::Controllers,
+            _ => Self::Kubelet,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Progress {
+    /// What the cluster ran before.
+    pub former: Set,
+    /// etcd as it was then.
+    pub snapshot: PathBuf,
+    /// The parts that every node has taken.
+    settled: BTreeMap<Part, Set>,
+    /// The nodes that are ahead of that.
+    moved: BTreeMap<Part, BTreeMap<NodeName, Digest>>,
+}
+
+/// What decides which bundles a node's plan is made from.
+#[derive(Clone, Copy)]
+pub struct Host<'a> {
+    pub name: &'a NodeName,
+    pub arch: &'a str,
+    pub roles: &'a Roles,
+}
+
+impl Progress {
+    pub fn new(former: Set, snapshot: PathBuf) -> Self {
+        Self { former, snapshot, ..Self::default() }
+    }
+
+    fn common(&self, part: Part) -> &Set {
+        self.settled.get(&part).unwrap_or(&self.former)
+    }
+
+    pub fn source(&self, host: Host, part: Part) -> Option<Digest> {
+        let own = self.moved.get(&part).and_then(|moved| moved.get(host.name));
+        own.or(self.common(part).get(host.arch)).copied()
+    }
+
+    /// Every bundle that some node may run the part from.
+    pub fn in_use(&self, part: Part) -> impl Iterator<Item = Digest> {
+        let ahead = self.moved.get(&part).into_iter().flat_map(BTreeMap::values);
+        self.common(part).values().chain(ahead).copied()
+    }
+
+    pub fn is_done(&self, part: Part, target: &Set) -> bool {
+        self.common(part) == target && !self.moved.contains_key(&part)
+    }
+
+    pub fn shift(&mut self, name: &NodeName, part: Part, to: Digest) {
+        self.moved.entry(part).or_default().insert(name.clone(), to);
+    }
+
+    pub fn settle(&mut self, part: Part, target: &Set) {
+        self.settled.insert(part, target.clone());
+        self.moved.remove(&part);
+    }
+
+    /// The manifest that the node's plan is rendered from. `read` is given no bundle for an
+    /// architecture that has none.
+    pub fn manifest(
+        &self,
+        host: Host,
+        read: impl Fn(Option<Digest>) -> Result<Manifest>,
+    ) -> Result<Manifest> {
+        let mut mixed = read(self.source(host, Part::Kubelet))?;
+        for part in Part::ALL.into_iter().filter(|part| *part != Part::Kubelet && part.runs_with(host.roles))
+        {
+            let theirs = read(self.source(host, part))?;
+            for (binary, project) in
+                BINARIES.into_iter().chain([ETCDUTL]).filter(|(binary, _)| Part::of(binary) == part)
+            {
+                mixed.binaries.extend(theirs.binaries.get(binary).map(|blob| (binary.to_owned(), *blob)));
+                mixed.versions.extend(theirs.versions.get(project).map(|at| (binary.to_owned(), at.clone())));
+            }
+        }
+        // CoreDNS's Deployment names the image that every node has, and its pods may land on any.
+        for set in [&self.former, self.common(Part::Kubelet)] {
+            let Some(id) = set.get(host.arch) else { continue };
+            if let Some(common) = read(Some(*id))?.images.remove("coredns")
+                && let Some(other) = mixed.images.insert("coredns".into(), common)
+            {
+                mixed.images.insert(other.reference.clone(), other);
+            }
+        }
+        if let Some(named) = mixed.images.get("coredns").map(|image| image.reference.clone()) {
+            mixed.images.remove(&named);
+        }
+        Ok(mixed)
+    }
+}
