@@ -20,6 +20,7 @@ pub fn options(scope: Scope) -> Options {
     match scope {
         Scope::Everything => Options { prune: true, ..Options::default() },
         Scope::Certificates => Options { only: Some(|state| state.module == "pki"), ..Options::default() },
+        Scope::Renewal { all } => Options { spare_gated: true, trigger: all, ..options(Scope::Certificates) },
     }
 }
 

@@ -113,7 +113,7 @@ impl Etcd {
     }
 
     /// Asks the first voter that proves to be in touch with a quorum.
-    async fn call<T: DeserializeOwned>(&self, path: &str, body: Value) -> Result<T> {
+    pub async fn call<T: DeserializeOwned>(&self, path: &str, body: Value) -> Result<T> {
         if self.voters.is_empty() {
             fail!("etcd has no voting member");
         }

@@ -20,7 +20,7 @@ use tokio::sync::broadcast;
 use crate::{
     Error,
     error::Result,
-    pki::Keys,
+    pki::{Keys, leaves::Issued},
     store::{Store, Write},
 };
 
@@ -72,7 +72,7 @@ pub struct Record {
     pub condition: Condition,
     /// It has a new address, of which etcd has yet to be told.
     pub has_moved: bool,
-    /// Its certificates that have not expired, oldest first.
+    /// Its present certificates and its earlier kubelet ones, in order of issue.
     pub issued: Vec<Issued>,
 }
 
@@ -99,14 +99,6 @@ pub enum Condition {
     Drifted(Vec<String>),
     Waiting(String),
     Failed(String),
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Issued {
-    pub profile: String,
-    pub fingerprint: Digest,
-    pub renew_at: i64,
-    pub not_after: i64,
 }
 
 /// A plan as released, with the certificates that the node may ask for under it.
@@ -251,6 +243,13 @@ impl Writer<'_> {
             meta.revision = number
         })?;
         self.state.config = config;
+        Ok(())
+    }
+
+    /// Only a rotation changes the keys.
+    pub fn put_keys(&mut self, keys: Keys) -> Result<()> {
+        self.ledger.store.commit(&[Write::put(KEYS, &keys)])?;
+        self.state.keys = Arc::new(keys);
         Ok(())
     }
 

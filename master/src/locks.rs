@@ -17,6 +17,7 @@ use crate::{
 pub struct Locks {
     /// Held for the whole of a job that changes several nodes. Joins and previews do without.
     pub rollout: Lock,
+    lanes: Mutex<BTreeMap<usize, Lock>>,
     nodes: Mutex<BTreeMap<NodeName, Lock>>,
     /// Held while a healthy control-plane unit restarts, or etcd's membership changes.
     pub control_plane: Lock,
@@ -25,6 +26,11 @@ pub struct Locks {
 }
 
 impl Locks {
+    /// Held while a kubelet restarts for a new credential. Up to ten nodes share a lane.
+    pub fn lane(&self, number: usize) -> Lock {
+        lock(&self.lanes).entry(number).or_default().clone()
+    }
+
     /// Held from rendering a node's plan until it is applied, so that no older plan follows a newer.
     pub fn node(&self, name: &NodeName) -> Lock {
         lock(&self.nodes).entry(name.clone()).or_default().clone()

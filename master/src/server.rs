@@ -16,7 +16,7 @@ use saltern_wire::{
     frame,
     job::Event,
     now,
-    protocol::{IDENTITY_PROFILE, Order, Refusal, Reply, Request},
+    protocol::{Order, Refusal, Reply, Request},
     quic::{self, Credentials, MASTER_NAME},
 };
 use serde::Serialize;
@@ -31,16 +31,14 @@ use crate::{
     agents::Agent,
     enroll,
     error::{Context, Result, fail},
-    ledger::{Issued, Stage},
-    pki::{self, Keys},
+    ledger::Stage,
+    pki::{self, Keys, leaves},
     work,
 };
 
 /// Handshakes and strangers at one time. Whoever finds no room is turned away, and tries again.
 const MAX_UNKNOWN: usize = 512;
 const STRANGER_TIMEOUT: Duration = Duration::from_secs(10);
-/// Certificates remembered for each node and profile.
-const MAX_ISSUED: usize = 64;
 
 pub fn listen(address: SocketAddr, keys: &Keys) -> Result<Endpoint> {
     let profile =
@@ -77,8 +75,9 @@ pub async fn serve(master: Arc<Master>, endpoint: &Endpoint) {
 async fn greet(master: &Arc<Master>, incoming: Incoming) -> Option<Caller> {
     let connection = incoming.await.ok()?;
     let caller = quic::peer_certificate(&connection).and_then(|certificate| {
+        let in_date = certificate.is_valid(now());
         let (name, key) = (certificate.common_name.parse().ok()?, Digest::of(certificate.public_key));
-        Some(Caller { master: master.clone(), connection: connection.clone(), name, key })
+        Some(Caller { master: master.clone(), connection: connection.clone(), name, key, in_date })
     });
     if let Some(caller) = caller.filter(|caller| caller.check().is_ok()) {
         return Some(caller);
@@ -105,6 +104,8 @@ struct Caller {
     connection: Connection,
     name: NodeName,
     key: Digest,
+    /// Whether its certificate was valid when it connected.
+    in_date: bool,
 }
 
 impl Caller {
@@ -136,12 +137,20 @@ impl Caller {
 
     async fn answer(&self, request: Request, send: &mut SendStream) -> Result<()> {
         self.check()?;
+        if !self.in_date && !matches!(request, Request::Identity { .. }) {
+            fail!("this node's identity is out of date: its agent renews it when it connects");
+        }
         match request {
             Request::Enroll(_) => fail!("this machine is enrolled already, as {}", self.name),
             Request::Hello { facts, version, kept } => self.hello(facts, version, kept, send).await,
             Request::Standing => reply(send, &work::restore::standing(&self.master, &self.name)?).await,
             Request::Join => self.follow_join(send).await,
-            Request::Sign { profile, public_key } => reply(send, &self.sign(&profile, &public_key)?).await,
+            Request::Sign { profile, public_key } => {
+                reply(send, &leaves::sign(&self.master, &self.name, &profile, &public_key)?).await
+            }
+            Request::Identity { certificate } => {
+                reply(send, &leaves::identity(&self.master, &self.name, &certificate)?).await
+            }
             Request::Blob { packed, offset } => self.send_blob(packed, offset, send).await,
             Request::Tell(run) => reply(send, &work::upkeep::hear(&self.master, &self.name, run)?).await,
         }
@@ -210,46 +219,6 @@ impl Caller {
             }
         }
         Ok(())
-    }
-
-    fn sign(&self, profile: &str, public_key: &[u8]) -> Result<String> {
-        let ledger = &self.master.ledger;
-        let granted = match profile {
-            IDENTITY_PROFILE => None,
-            _ => match ledger.release(&self.name)?.and_then(|mut release| release.profiles.remove(profile)) {
-                Some(granted) => Some(granted),
-                None => fail!("the plan released to {} has no such certificate: run highstate", self.name),
-            },
-        };
-        let mut ledger = ledger.write();
-        let pem = match &granted {
-            Some(granted) => ledger.keys.sign(granted, public_key, ledger.config.certificate_lifetime)?,
-            None => enroll::identity(&ledger, &self.name, public_key)?,
-        };
-        let is_live = |issued: &&Issued| issued.profile == profile && issued.not_after > now();
-        if profile == "kubelet"
-            && ledger.node(&self.name)?.1.issued.iter().filter(is_live).count() >= MAX_ISSUED
-        {
-            fail!(
-                "{} has had {MAX_ISSUED} kubelet certificates that are still valid: remove it and join it again",
-                self.name
-            );
-        }
-        let leaf = pki::read(&pem)?;
-        let issued = Issued {
-            profile: profile.into(),
-            fingerprint: leaf.fingerprint(),
-            renew_at: leaf.renew_at(),
-            not_after: leaf.not_after,
-        };
-        ledger.update_node(&self.name, |_, record| {
-            // Earlier kubelet certificates are remembered until they expire, so that a removal can bar them all.
-            record
-                .issued
-                .retain(|old| old.profile != profile || (profile == "kubelet" && old.not_after > now()));
-            record.issued.push(issued);
-        })?;
-        Ok(pem)
     }
 
     async fn send_blob(&self, packed: Digest, offset: u64, send: &mut SendStream) -> Result<()> {

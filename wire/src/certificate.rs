@@ -55,6 +55,10 @@ impl Certificate {
         now >= self.renew_at() || now < self.not_before
     }
 
+    pub fn is_valid(&self, now: i64) -> bool {
+        (self.not_before..self.not_after).contains(&now)
+    }
+
     pub fn is_signed_by(&self, ca: &Self) -> bool {
         match (parse_x509_certificate(&self.der), parse_x509_certificate(&ca.der)) {
             (Ok((_, leaf)), Ok((_, ca))) => leaf.verify_signature(Some(ca.public_key())).is_ok(),

@@ -7,6 +7,7 @@ pub mod job;
 pub mod protocol;
 pub mod quic;
 mod token;
+mod undated;
 
 pub use token::Token;
 

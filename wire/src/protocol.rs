@@ -54,6 +54,9 @@ pub enum Request {
     Join,
     /// Answered by a certificate in PEM.
     Sign { profile: String, public_key: Vec<u8> },
+    /// Shows the identity that the node holds. Answered by a new one, if by the master's clock it is due.
+    /// This is the one request open to a node that has connected with an identity that is out of date.
+    Identity { certificate: String },
     /// Answered by the number of bytes that follow, unframed.
     Blob { packed: Digest, offset: u64 },
     /// What the node found or did on its own. Answered by nothing but the acknowledgement.
@@ -161,6 +164,10 @@ pub enum Order {
         command: String,
         timeout_seconds: u64,
     },
+    /// Has the node ask for a new identity, due or not.
+    RenewIdentity,
+    /// Answered by the uids of the pods that have been given a service account token of this key.
+    TokenHolders { key_id: String },
     /// Answered by the addresses of `name`, from `server` or else from the host's resolver.
     Resolve {
         name: String,
@@ -243,6 +250,11 @@ pub enum Scope {
     Everything,
     /// Certificates, and the services that use them.
     Certificates,
+    /// The same, but a gated unit that runs is left to run, and its restart stays owed.
+    /// With `all`, certificates that are not due are renewed too.
+    Renewal {
+        all: bool,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]

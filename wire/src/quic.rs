@@ -30,7 +30,12 @@ use serde::{Serialize, de::DeserializeOwned};
 use socket2::{Domain, Socket, Type};
 use tokio::task::JoinSet;
 
-use crate::{Error, certificate::Certificate, frame, protocol};
+use crate::{
+    Error,
+    certificate::Certificate,
+    frame, protocol,
+    undated::{Undated, time_of_issue},
+};
 
 /// The name in the master's certificate. Addresses say nothing about who is the master.
 pub const MASTER_NAME: &str = "saltern-master";
@@ -55,7 +60,8 @@ impl Credentials<'_> {
     }
 }
 
-/// Listens on both families. Peers without a certificate get in too, to ask for enrollment.
+/// Listens on both families. Peers without a certificate get in too, to ask for enrollment, and so do
+/// those whose certificate is out of date, to renew it: the caller must look at [`peer_certificate`].
 pub fn listen(
     address: SocketAddr,
     ca: &str,
@@ -70,7 +76,7 @@ pub fn listen(
     let mut crypto = rustls::ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&TLS13])
         .map_err(tls)?
-        .with_client_cert_verifier(verifier.build().map_err(tls)?)
+        .with_client_cert_verifier(Arc::new(Undated(verifier.build().map_err(tls)?)))
         .with_single_cert(chain, key)
         .map_err(tls)?;
     crypto.alpn_protocols = vec![protocol::ALPN.into()];
@@ -218,8 +224,7 @@ impl ServerCertVerifier for PinnedCa {
         roots.add(ca.clone())?;
         // The master's key lives only in its process, so dates add nothing. Judging as of the day of
         // issue lets a node with a wrong clock connect, and be told about the clock.
-        let issued = Certificate::from_der(leaf).ok_or(CertificateError::BadEncoding)?.not_before;
-        let then = UnixTime::since_unix_epoch(Duration::from_secs(issued.unsigned_abs()));
+        let then = time_of_issue(leaf)?;
         let leaf = ParsedCertificate::try_from(leaf)?;
         let algorithms = self.provider.signature_verification_algorithms.all;
         verify_server_cert_signed_by_trust_anchor(&leaf, &roots, &[], then, algorithms)?;

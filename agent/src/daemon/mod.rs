@@ -1,9 +1,11 @@
 //! `saltern agent`: stays connected to the master, takes its orders, and minds the node meanwhile.
 
+mod identity;
 mod minding;
 mod orders;
 mod program;
 mod resolve;
+mod tokens;
 
 use std::{
     path::PathBuf,
@@ -15,16 +17,15 @@ pub use minding::{DataDirs, Settings};
 use quinn::Connection;
 use saltern_model::Peers;
 use saltern_wire::{
-    certificate::Certificate,
     frame,
-    protocol::{IDENTITY_PROFILE, OwnRun, PeerUpdate, Request},
+    protocol::{OwnRun, PeerUpdate, Request},
     quic,
 };
 use tokio::sync::{Notify, watch};
 
 use crate::{
     enroll, facts,
-    home::{Enrollment, Home, Kept},
+    home::{Home, Kept},
     resource::{Context, Failure, Result},
 };
 
@@ -93,7 +94,7 @@ impl Daemon {
     }
 
     async fn session(self: &Arc<Self>) -> Result<std::convert::Infallible> {
-        let connection = enroll::connect(&self.home).await?;
+        let connection = self.connect().await?;
         self.connection.send_replace(Some(connection.clone()));
         let kept = self.home.read::<Kept>().ok().flatten().map(|kept| kept.generation);
         let hello = Request::Hello {
@@ -127,7 +128,7 @@ impl Daemon {
             loop {
                 tokio::time::sleep(ERRANDS).await;
                 if let Err(failure) =
-                    self.deliver(&connection).await.and(self.renew_identity(&connection).await)
+                    self.deliver(&connection).await.and(self.mind_identity(&connection).await)
                 {
                     tracing::warn!("{failure}");
                 }
@@ -157,14 +158,6 @@ impl Daemon {
             home.write(&posted.into_iter().filter(|run| !waiting.contains(run)).collect::<Vec<_>>())
         })
         .await
-    }
-
-    async fn renew_identity(&self, connection: &Connection) -> Result<()> {
-        let (enrollment, _) = enroll::identity(&self.home)?;
-        let held = Certificate::from_pem(enrollment.certificate.as_bytes());
-        let Some(due) = held.filter(|held| held.is_due(saltern_wire::now())) else { return Ok(()) };
-        let request = Request::Sign { profile: IDENTITY_PROFILE.into(), public_key: due.public_key };
-        self.home.write(&Enrollment { certificate: quic::ask(connection, &request).await?, ..enrollment })
     }
 }
 

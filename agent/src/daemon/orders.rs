@@ -60,6 +60,8 @@ impl Daemon {
             Order::Command { command, timeout_seconds } => {
                 reply(send, blocking(move || shell(&command, timeout_seconds)).await?).await
             }
+            Order::RenewIdentity => reply(send, self.renew_identity(&connection).await?).await,
+            Order::TokenHolders { key_id } => reply(send, self.token_holders(key_id).await?).await,
             Order::Resolve { name, server: Some(server), ipv6 } => {
                 reply(send, resolve::at(server, &name, ipv6).await?).await
             }

@@ -31,7 +31,9 @@ pub struct Attempt<'a> {
 impl<'a> Attempt<'a> {
     pub fn new(run: &'a Run<'a>, step: usize, triggered: bool) -> Self {
         let state = &run.plan.states[step];
-        let triggered = triggered || unit_of(state).is_some_and(|unit| run.owed.is_due(&unit));
+        let is_asked_for = run.options.trigger && run.options.only.is_some_and(|only| only(state));
+        let triggered =
+            triggered || is_asked_for || unit_of(state).is_some_and(|unit| run.owed.is_due(&unit));
         Self { run, step, state, hands: run.hands, triggered, is_listener: false }
     }
 

@@ -41,6 +41,8 @@ pub struct Options {
     pub spare_gated: bool,
     /// Run just these states and the services that watch them. Requisites on others are ignored.
     pub only: Option<fn(&State) -> bool>,
+    /// The states that `only` names act as though something that they watch had changed.
+    pub trigger: bool,
 }
 
 /// Blocks until every state has ended. Without `hands` it is a preview.

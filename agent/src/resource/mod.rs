@@ -178,8 +178,8 @@ pub fn of<'a>(action: Action, setting: Setting<'a>) -> Result<Box<dyn Resource +
 
         Action::BundleInstalled(binary) => Box::new(binary),
         Action::ImagePresent(image) => Box::new(image),
-        Action::PkiCertificate(pair) => Box::new(pair),
-        Action::PkiKubeconfig(kubeconfig) => Box::new(kubeconfig),
+        Action::PkiCertificate(wanted) => Box::new(pki::Current { wanted, triggered }),
+        Action::PkiKubeconfig(wanted) => Box::new(pki::Current { wanted, triggered }),
         Action::EtcdData(data) => Box::new(data),
         Action::PortListening(port) => Box::new(port::Listening(port, setting)),
         Action::SystemdDropins(folder) => Box::new(service::dropins::DropIns(folder.name, setting.plan)),

@@ -4,6 +4,7 @@ mod backup;
 mod bootstrap;
 mod bundle;
 mod call;
+mod certs;
 mod check;
 mod config;
 mod daemons;
@@ -15,6 +16,7 @@ mod inspect;
 mod jobs;
 mod join;
 mod kept;
+mod kubeconfig;
 mod node;
 mod proxy;
 mod reset;
@@ -40,6 +42,8 @@ pub enum Command {
     Status(status::Args),
     Validate(validate::Args),
     Node(node::Args),
+    Certs(certs::Args),
+    Kubeconfig(kubeconfig::Args),
     Jobs(jobs::Args),
     Run(run::Args),
     /// Runs one function on this machine, with salt-call's arguments
@@ -76,6 +80,8 @@ impl Command {
             Self::Status(args) => status::run(args),
             Self::Validate(args) => validate::run(args),
             Self::Node(args) => node::run(args),
+            Self::Certs(args) => certs::run(args),
+            Self::Kubeconfig(args) => kubeconfig::run(args),
             Self::Jobs(args) => jobs::run(args),
             Self::Run(args) => run::run(args),
             Self::Call(args) => call::run(args),

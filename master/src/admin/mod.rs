@@ -19,10 +19,16 @@ pub use crate::{
     enroll::Applicant,
     job::Summary,
     ledger::{Condition, Revision, Stage},
+    pki::{
+        expiries::{Expiries, Expiry, Standing},
+        rotation::Rotated,
+        visitor::{Credential, Visitor},
+    },
     status::{Member, Node, Status},
     tokens::Terms,
     work::{
         backup::Backup,
+        certs::Renewal,
         command::Command,
         config::Proposal,
         maintain::{Pace, etcd::Defragmentation},
@@ -31,6 +37,7 @@ pub use crate::{
         restore::{Origin, Recovery},
         rollout::{Batch, Rollout},
         upgrade::{Upgrade, program::Replacement},
+        rotate::Rotate,
         validate::Check,
     },
 };
@@ -81,6 +88,10 @@ pub enum Request {
     Render(NodeName),
     /// Likewise, the cluster-wide plan.
     RenderCluster,
+    /// Answered by [`Expiries`].
+    Certificates,
+    /// Answered by a [`Credential`].
+    Kubeconfig(Visitor),
     /// Answered by each job's [`Summary`].
     Jobs,
     /// This and all below are answered by a job's events.
@@ -93,6 +104,8 @@ pub enum Request {
     Run(Command),
     Backup(Backup),
     Restore(Recovery),
+    Renew(Renewal),
+    Rotate(Rotate),
     Remove(Removal),
     RejoinEtcd(NodeName),
 }

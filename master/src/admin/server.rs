@@ -17,8 +17,8 @@ use crate::{
     Master, Renderer, blocking, enroll,
     error::{Context, Result, fail},
     ledger::{Revision, Stage, revision_key},
-    status, tokens,
-    work::{command, config, history, maintain, reboot, remove, rollout, upgrade, validate},
+    pki, status, tokens,
+    work::{certs, command, config, history, maintain, reboot, remove, rollout, rotate, upgrade, validate},
 };
 
 pub fn listen(path: &Path) -> Result<UnixListener> {
@@ -93,6 +93,8 @@ async fn answer(master: &Arc<Master>, stream: &mut UnixStream) -> Result<()> {
             let renderer = Renderer::of(master)?;
             return reply(stream, renderer.cluster(master, None).await?.masked()).await;
         }
+        Request::Certificates => return reply(stream, pki::expiries::list(master)?).await,
+        Request::Kubeconfig(asked) => return reply(stream, pki::visitor::issue(master, &user, asked)?).await,
         Request::Jobs => return reply(stream, master.jobs.list()?).await,
         Request::Follow(id) => master.jobs.follow(id)?,
         Request::Rollout(asked) => rollout::start(master, &user, asked)?.follow(),
@@ -100,6 +102,8 @@ async fn answer(master: &Arc<Master>, stream: &mut UnixStream) -> Result<()> {
         Request::Replace(asked) => upgrade::program::start(master, &user, asked).await?.follow(),
         Request::Reboot(asked) => reboot::start(master, &user, asked)?.follow(),
         Request::Defragment(asked) => maintain::etcd::start(master, &user, asked)?.follow(),
+        Request::Renew(asked) => certs::start(master, &user, asked)?.follow(),
+        Request::Rotate(asked) => rotate::start(master, &user, asked)?.follow(),
         Request::Run(asked) => command::start(master, &user, asked)?.follow(),
         Request::Backup(asked) => crate::work::backup::start(master, &user, asked)?.follow(),
         Request::Restore(asked) => crate::work::restore::start(master, &user, asked)?.follow(),

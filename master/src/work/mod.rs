@@ -1,6 +1,7 @@
 //! The master's jobs, each readable from top to bottom, and the steps that they share.
 
 pub mod backup;
+pub mod certs;
 pub mod cluster;
 pub mod command;
 pub mod config;
@@ -9,12 +10,14 @@ pub mod gate;
 pub mod history;
 pub mod join;
 pub mod maintain;
+pub mod kubelets;
 pub mod membership;
 pub mod reboot;
 pub mod remove;
 pub mod restore;
 pub mod rollout;
 pub mod upgrade;
+pub mod rotate;
 pub mod upkeep;
 pub mod validate;
 

@@ -15,6 +15,7 @@ pub fn keys() -> Keys {
             etcd_ca: "<the etcd CA>\n".into(),
             front_proxy_ca: "<the front proxy's CA>\n".into(),
             signing_ca: "<the CSR API's CA>\n".into(),
+            trusted_signing_cas: "<the CSR API's CA>\n".into(),
             service_account_keys: "<the service account public key>\n".into(),
         },
         shared: SharedKeys {

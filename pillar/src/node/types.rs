@@ -150,6 +150,8 @@ pub struct Public {
     pub front_proxy_ca: String,
     /// The intermediate that signs for Kubernetes' CSR API.
     pub signing_ca: String,
+    /// That, and during a rotation the other one.
+    pub trusted_signing_cas: String,
     pub service_account_keys: String,
 }
 

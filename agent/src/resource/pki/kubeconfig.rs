@@ -1,7 +1,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use saltern_model::{Changes, action::cluster::PkiKubeconfig};
 
-use super::{Leaf, delete, issued, misowned, owned_by, put, read};
+use super::{Current, Leaf, delete, issued, misowned, owned_by, put, read};
 use crate::{
     host::{Hands, Host},
     resource::{Resource, Result, change},
@@ -47,30 +47,33 @@ users:
     )
 }
 
-impl Resource for PkiKubeconfig {
+impl Resource for Current<PkiKubeconfig> {
     fn observe(&self, _: &Host) -> Result<Changes> {
-        let found = read(&self.name);
+        let wanted = &self.wanted;
+        let found = read(&wanted.name);
         let leaf = credentials(&found);
-        let mut changes = match leaf.fault(&self.profile, &self.ca) {
+        let mut changes = match leaf.fault(&wanted.profile, &wanted.ca, self.triggered) {
             Some(fault) => issued(fault),
-            None if found != text(self, &leaf) => {
+            None if found != text(wanted, &leaf) => {
                 change("kubeconfig", "rewritten around the same credentials")
             }
             None => Changes::new(),
         };
-        changes.extend(misowned(&self.name, owned_by(&self.user, 0o600)));
+        changes.extend(misowned(&wanted.name, owned_by(&wanted.user, 0o600)));
         Ok(changes)
     }
 
     fn apply(&self, _: &Host, hands: &Hands, found: Changes) -> Result<Changes> {
-        let mut leaf = credentials(&read(&self.name));
-        if leaf.fault(&self.profile, &self.ca).is_some() {
-            leaf = leaf.renewed(&self.profile, hands)?;
+        let wanted = &self.wanted;
+        let mut leaf = credentials(&read(&wanted.name));
+        if leaf.fault(&wanted.profile, &wanted.ca, self.triggered).is_some() {
+            leaf = leaf.renewed(&wanted.profile, hands)?;
         }
-        put(hands, &self.name, &text(self, &leaf), owned_by(&self.user, 0o600)).map(|()| found)
+        put(hands, &wanted.name, &text(wanted, &leaf), owned_by(&wanted.user, 0o600)).map(|()| found)
     }
 
     fn remove(&self, _: &Host, _: &Hands) -> Result<Changes> {
-        delete(&[&self.name])
+        let wanted = &self.wanted;
+        delete(&[&wanted.name])
     }
 }

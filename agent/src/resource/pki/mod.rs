@@ -14,6 +14,12 @@ use saltern_wire::{certificate::Certificate, now};
 use super::{Context, Failure, Result, change, file::attributes::Attributes};
 use crate::host::Hands;
 
+/// A leaf that is kept current. A trigger renews it whether it is due or not.
+pub struct Current<T> {
+    pub wanted: T,
+    pub triggered: bool,
+}
+
 /// A certificate and its key in PEM, as far as they were found.
 #[derive(Default)]
 struct Leaf {
@@ -23,7 +29,7 @@ struct Leaf {
 
 impl Leaf {
     /// Why a new certificate is needed, if one is.
-    fn fault(&self, profile: &Profile, ca: &str) -> Option<&'static str> {
+    fn fault(&self, profile: &Profile, ca: &str, triggered: bool) -> Option<&'static str> {
         let Ok(key) = KeyPair::from_pem(&self.key) else { return Some("its key is missing or damaged") };
         let Some(leaf) = Certificate::from_pem(self.certificate.as_bytes()) else {
             return Some("it is missing or damaged");
@@ -35,7 +41,10 @@ impl Leaf {
                 "another CA signed it",
             ),
             (leaf.matches(profile), "its names have changed"),
+            (leaf.not_before <= now(), "it was issued under a clock that ran ahead"),
+            (now() < leaf.not_after, "it has expired"),
             (!leaf.is_due(now()), "it is due for renewal"),
+            (!triggered, "that was asked for"),
         ];
         checks.into_iter().find(|(holds, _)| !holds).map(|(_, fault)| fault)
     }
@@ -44,9 +53,7 @@ impl Leaf {
     fn renewed(&self, profile: &Profile, hands: &Hands) -> Result<Self> {
         let key = KeyPair::from_pem(&self.key).or_else(|_| KeyPair::generate()).context("make a key")?;
         let certificate = hands.supplier.sign(&profile.name, &key.subject_public_key_info())?;
-        if Certificate::from_pem(certificate.as_bytes())
-            .is_none_or(|leaf| !(leaf.not_before..leaf.not_after).contains(&now()))
-        {
+        if Certificate::from_pem(certificate.as_bytes()).is_none_or(|leaf| !leaf.is_valid(now())) {
             return Err(Failure::Failed(
                 "the new certificate is not valid by this node's clock: set it or the master's right".into(),
             ));

@@ -159,6 +159,24 @@ fn a_certificate_follows_its_names_its_ca_and_its_age() {
 }
 
 #[test]
+fn a_leaf_from_a_wrong_clock_is_renewed_and_a_sound_one_only_on_request() {
+    let (mut machine, authority) = (Machine::new(), Authority::new());
+    let state = authority.pair(&mut machine);
+    keeps_the_contract(&machine, state.clone());
+    let key = KeyPair::from_pem(&pair_of(&machine)[1]).unwrap().subject_public_key_info();
+    for (days, reason) in [(400..765, "a clock that ran ahead"), (-765..-400, "it has expired")] {
+        machine.write("leaf.crt", Authority { days, ..authority.clone() }.sign("leaf", &key).unwrap());
+        is_mended(&machine, &state, reason);
+    }
+    for all in [false, true] {
+        let before = pair_of(&machine);
+        let options = crate::node::options(saltern_wire::protocol::Scope::Renewal { all });
+        assert!(machine.run(&plan([state.clone()]), false, options, &|_| {}).succeeded());
+        assert_eq!(pair_of(&machine) != before, all);
+    }
+}
+
+#[test]
 fn with_no_master_permissions_are_mended_and_a_lost_certificate_is_an_error() {
     let mut machine = Machine::new();
     let state = Authority::new().pair(&mut machine);

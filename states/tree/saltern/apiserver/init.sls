@@ -10,12 +10,17 @@ include:
 {{ account(me) }}
 {{ binary(me, me) }}
 
-{%- for profile in ['apiserver', 'apiserver-kubelet-client', 'apiserver-etcd-client', 'front-proxy-client'] %}
-{{ certificate(profile, pki ~ '/' ~ profile, me, me) }}
+# It rereads these by itself.
+{%- for profile in ['apiserver', 'apiserver-etcd-client', 'front-proxy-client'] %}
+{{ certificate(profile, pki ~ '/' ~ profile, me, me, reread=true) }}
 {%- endfor %}
 
+# Open connections to kubelets keep the old one. The restart also renews the API server's
+# certificate to itself, which it makes in memory when it starts.
+{{ certificate('apiserver-kubelet-client', pki ~ '/apiserver-kubelet-client', me, me) }}
+
 {{ text(pki ~ '/front-proxy-ca.crt', s.public.front_proxy_ca, me) }}
-{{ text(pki ~ '/client-ca.crt', s.public.kubernetes_ca ~ s.public.signing_ca, me) }}
+{{ text(pki ~ '/client-ca.crt', s.public.kubernetes_ca ~ s.public.trusted_signing_cas, me) }}
 {{ text(pki ~ '/sa.pub', s.public.service_account_keys, me) }}
 {{ text(pki ~ '/sa.key', s.private.service_account_key, me, user=me) }}
 

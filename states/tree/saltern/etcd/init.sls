@@ -12,8 +12,8 @@ include:
 {%- if utility == 'etcdutl' %}
 {{ command('etcdutl') }}
 {%- endif %}
-{{ certificate('etcd-server', '/etc/kubernetes/pki/etcd/server', 'etcd', 'etcd') }}
-{{ certificate('etcd-peer', '/etc/kubernetes/pki/etcd/peer', 'etcd', 'etcd') }}
+{{ certificate('etcd-server', '/etc/kubernetes/pki/etcd/server', 'etcd', 'etcd', reread=true) }}
+{{ certificate('etcd-peer', '/etc/kubernetes/pki/etcd/peer', 'etcd', 'etcd', reread=true) }}
 {{ certificate('etcd-healthcheck-client', '/etc/kubernetes/pki/etcd/healthcheck-client', 'root') }}
 
 etcd's data is this member's:

@@ -11,10 +11,7 @@ The proxy knows the API servers:
       - file: /etc/saltern
 
 {%- if holds_vip %}
-# The proxy rereads the certificate by itself.
-{{ certificate('vip', '/etc/kubernetes/pki/vip', 'saltern-proxy') }}
-    - require_in:
-      - saltern-proxy runs
+{{ certificate('vip', '/etc/kubernetes/pki/vip', 'saltern-proxy', 'saltern-proxy', reread=true) }}
 {%- endif %}
 
 saltern-proxy is configured:
@@ -42,6 +39,6 @@ saltern-proxy is configured:
     - require:
       - The user saltern-proxy exists
       - The proxy knows the API servers
+      - file: /etc/kubernetes/pki/ca.crt
     - watch:
       - saltern-proxy is configured
-      - file: /etc/kubernetes/pki/ca.crt
