@@ -32,7 +32,7 @@ async fn call(request: Request) -> Result<Client> {
             _ if Path::new(paths::UNITS).join("saltern-master.service").exists() => {
                 anyhow!("the master is not running: see `systemctl status saltern-master`")
             }
-            _ => anyhow!("there is no master on this host: run this on the node that ran bootstrap.sh"),
+            _ => anyhow!("there is no master on this host: run this on a node with the master role"),
         })?;
     let user = ["SUDO_USER", "USER"].into_iter().find_map(|name| std::env::var(name).ok());
     client.send(&Call { user: user.unwrap_or_else(|| "root".into()), request }).await?;

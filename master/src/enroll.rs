@@ -230,11 +230,6 @@ fn admissible(
         inventory.to_mut().nodes.insert(name.clone(), blank);
     }
     let roles = state.config.roles(name, &granted).clone();
-    if roles.contains(&Role::Master) && state.meta.first_node.as_ref() != Some(name) {
-        fail!(
-            "a cluster has one master, the host that ran bootstrap: take `master` from {name} in cluster.yaml"
-        );
-    }
     match place(&state.config, &inventory, name, &granted, facts) {
         Ok(entry) => Ok(entry),
         Err(Unplaced::NotYet(_)) => {

@@ -25,6 +25,12 @@ pub enum Error {
     UnknownNode(NodeName),
     #[error("the store {} is unusable: {cause}. Nothing was changed: put back a good copy of the file, or run `saltern reset` and then `saltern restore` with a backup", path.display())]
     Store { path: PathBuf, cause: String },
+    /// With why nothing shared can be written.
+    #[error(
+        "{0}, so this master changes nothing: `saltern highstate` repairs nodes from the plans already \
+         released, and `saltern takeover` goes on without etcd"
+    )]
+    ReadOnly(String),
     #[error("the API answered {status}: {message}")]
     Api { status: u16, message: String },
     #[error("cannot make a key or certificate: {0}")]

@@ -1,8 +1,9 @@
 //! All that the master has decided, in memory and written through to the store.
-//! Memory changes only after the store has, so what is seen is always durable.
+//! Memory changes only after the store has, so what is seen is always durable. The one exception is
+//! what is merely noted of a node while several masters are without etcd.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     ops::Deref,
     sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
 };
@@ -123,6 +124,8 @@ pub struct State {
     pub records: BTreeMap<NodeName, Record>,
     /// Rises whenever the table of peers changes.
     pub peers_serial: u64,
+    /// The nodes with notes that the store has yet to take.
+    unsaved: BTreeSet<NodeName>,
 }
 
 pub struct Ledger {
@@ -149,7 +152,15 @@ impl Ledger {
             records.insert(name, record);
         }
         let keys = store.require(KEYS)?;
-        let state = State { meta, keys, config: Arc::new(config), inventory, records, peers_serial: 0 };
+        let state = State {
+            meta,
+            keys,
+            config: Arc::new(config),
+            inventory,
+            records,
+            peers_serial: 0,
+            unsaved: BTreeSet::new(),
+        };
         Ok(Self { store, state: RwLock::new(state), peer_updates: broadcast::Sender::new(256) })
     }
 
@@ -169,6 +180,20 @@ impl Ledger {
             PeerUpdate { serial: state.peers_serial, whole: true, changed, removed: vec![] },
             self.peer_updates.subscribe(),
         )
+    }
+
+    /// Stores what was noted while the store took nothing.
+    pub fn save_notes(&self) -> Result<()> {
+        let unsaved = self.read().unsaved.clone();
+        for name in &unsaved {
+            let mut ledger = self.write();
+            if let Ok((entry, record)) = ledger.node(name) {
+                let (entry, record) = (entry.clone(), record.clone());
+                ledger.put_node(name, entry, record, Vec::new())?;
+            }
+            ledger.state.unsaved.remove(name);
+        }
+        Ok(())
     }
 
     /// The plan last released to a node.
@@ -192,6 +217,15 @@ impl State {
             .iter()
             .find(|(_, record)| record.key == key && record.stage != Stage::Revoked)
             .map(|(name, _)| name)
+    }
+
+    /// The node whose pillar the cluster-wide plan is rendered with, whichever master leads.
+    pub fn senior_master(&self) -> Option<&NodeName> {
+        let masters = self.with_role(Role::Master).map(|(name, _)| name);
+        let is_first = |name| self.meta.first_node.as_ref() == Some(name);
+        masters.min_by_key(|name| {
+            (!is_first(*name), self.records.get(*name).is_none_or(|it| it.stage != Stage::Joined))
+        })
     }
 
     pub fn with_role(&self, role: Role) -> impl Iterator<Item = (&NodeName, &Entry)> {
@@ -264,7 +298,17 @@ impl Writer<'_> {
         if (&entry, &record) == (old_entry, old_record) {
             return Ok(());
         }
-        self.put_node(name, entry, record, Vec::new())
+        let Record { facts, condition, issued, .. } = record.clone();
+        let is_note =
+            entry == *old_entry && record == Record { facts, condition, issued, ..old_record.clone() };
+        match self.put_node(name, entry, record.clone(), Vec::new()) {
+            Err(Error::ReadOnly(_)) if is_note => {
+                self.state.records.insert(name.clone(), record);
+                self.state.unsaved.insert(name.clone());
+                Ok(())
+            }
+            stored => stored,
+        }
     }
 
     /// Stores a node, in one commit with `writes`.
@@ -309,13 +353,16 @@ impl Writer<'_> {
             None => 1,
         };
         let generation = Generation { epoch: self.meta.epoch, serial };
+        let unchanged = record.released.filter(|(_, same)| *same == digest);
         let (entry, mut record) =
             (entry.clone(), Record { released: Some((generation, digest)), ..record.clone() });
         record.issued.retain(|issued| {
             issued.profile == IDENTITY_PROFILE || release.profiles.contains_key(&issued.profile)
         });
-        self.put_node(name, entry, record, vec![write])?;
-        Ok(generation)
+        match (self.put_node(name, entry, record, vec![write]), unchanged) {
+            (Err(Error::ReadOnly(_)), Some((of_earlier_epoch, _))) => Ok(of_earlier_epoch),
+            (stored, _) => stored.map(|()| generation),
+        }
     }
 
     /// Bars the kubelet certificates that the machine now under `name` holds.

@@ -15,6 +15,7 @@ mod locks;
 mod pki;
 mod render;
 mod server;
+mod standby;
 mod status;
 mod store;
 mod tokens;
@@ -31,8 +32,11 @@ use std::{
 pub use error::Error;
 use error::{Context, Result};
 pub use render::{Renderer, Rendering};
+use saltern_model::{NodeName, Role};
+use standby::Shared;
+pub use standby::{Identity, Standby};
 pub use store::FORMAT as STORE_FORMAT;
-use store::{Sqlite, Store, Write};
+use store::{Sqlite, Write};
 pub use work::restore::Rebuild;
 
 /// Where a master keeps and finds things.
@@ -44,16 +48,28 @@ pub struct Settings {
     pub config_dir: PathBuf,
     pub admin_socket: PathBuf,
     pub listen: SocketAddr,
+    /// Reads which node this host is. Nothing, until it has enrolled.
+    pub identity: fn() -> Option<Identity>,
 }
 
 /// What every task of a running master shares.
 struct Master {
     settings: Settings,
+    store: Arc<Shared>,
+    standbys: standby::errands::Standbys,
     ledger: ledger::Ledger,
     bundles: bundles::Bundles,
     agents: agents::Agents,
     jobs: job::Jobs,
     locks: locks::Locks,
+}
+
+impl Master {
+    /// The node that this master runs on.
+    fn name(&self) -> Option<NodeName> {
+        let enrolled = (self.settings.identity)().map(|identity| identity.name);
+        enrolled.or_else(|| self.ledger.read().meta.first_node.clone())
+    }
 }
 
 pub fn store_path(state_dir: &Path) -> PathBuf {
@@ -77,18 +93,32 @@ pub struct Listening {
 }
 
 impl Listening {
-    pub fn open(mut settings: Settings) -> Result<Self> {
-        let store: Arc<dyn Store> = Arc::new(Sqlite::open(&store_path(&settings.state_dir))?);
+    pub fn open(settings: Settings) -> Result<Self> {
+        let store = Shared::open(&settings.state_dir)?;
+        Self::on(settings, store, None)
+    }
+
+    /// A standby hands over its admin socket, so that no call finds it closed.
+    fn on(
+        mut settings: Settings,
+        store: Arc<Shared>,
+        admin: Option<tokio::net::UnixListener>,
+    ) -> Result<Self> {
         let ledger = ledger::Ledger::load(store.clone())?;
+        if ledger.read().with_role(Role::Master).count() < 2 {
+            store.go_alone();
+        }
         // The port is bound first: it is what keeps a second master from taking the admin socket.
         let endpoint = server::listen(settings.listen, &ledger.read().keys)?;
         settings.listen = endpoint.local_addr().context("read the master's own address")?;
-        let admin = admin::listen(&settings.admin_socket)?;
+        let admin = admin.map_or_else(|| admin::listen(&settings.admin_socket), Ok)?;
         let master = Master {
             bundles: bundles::Bundles::new(settings.state_dir.join("bundles")),
             agents: Default::default(),
-            jobs: job::Jobs::load(store)?,
+            jobs: job::Jobs::load(store.clone())?,
             locks: Default::default(),
+            standbys: Default::default(),
+            store,
             ledger,
             settings,
         };
@@ -100,7 +130,8 @@ impl Listening {
         self.master.settings.listen
     }
 
-    /// Serves until `stop` completes. Jobs that are cut short are finished by running them again.
+    /// Serves until `stop` completes or another master leads. Jobs that are cut short are
+    /// finished by running them again.
     pub async fn serve(self, stop: impl Future<Output = ()>) {
         tokio::select! {
             () = server::serve(self.master.clone(), &self.endpoint) => {}
@@ -108,6 +139,7 @@ impl Listening {
             () = work::upkeep::run(self.master.clone()) => {}
             () = work::backup::schedule::run(self.master.clone()) => {}
             () = work::restore::latecomers::run(self.master.clone()) => {}
+            () = standby::serve::until_deposed(self.master.clone()) => {}
             () = stop => {}
         }
         self.endpoint.close(0u32.into(), b"the master is stopping");

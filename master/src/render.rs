@@ -2,7 +2,7 @@
 
 use std::{path::Path, sync::Arc};
 
-use saltern_model::{Facts, NodeName, Plan, Redactor, Secret};
+use saltern_model::{Facts, NodeName, Plan, Redactor, Role, Secret};
 use saltern_pillar::{
     config::Config,
     inventory::Entry,
@@ -16,6 +16,7 @@ use crate::{
     error::{Result, fail},
     ledger::{Release, State},
     work::upgrade::Host,
+    standby,
 };
 
 /// The trees as they were when a job began.
@@ -38,15 +39,17 @@ impl Renderer {
         config_dir: &Path,
         nodes: impl Iterator<Item = (&'a NodeName, &'a Facts)>,
     ) -> Result<Self> {
-        let (states, pillar) =
-            (Tree::load(&config_dir.join("states"))?, Tree::load(&config_dir.join("pillar"))?);
+        Ok(Self::with(trees(config_dir)?, nodes))
+    }
+
+    fn with<'a>([states, pillar]: [Tree; 2], nodes: impl Iterator<Item = (&'a NodeName, &'a Facts)>) -> Self {
         // The built-in tree never reads the mine, so without trees of the operator's it is not worth making.
         let is_read = states != Tree::default() || pillar != Tree::default();
         let mine = nodes
             .take_while(|_| is_read)
             .map(|(name, facts)| (name.to_string(), grains(name.as_str(), facts)));
         let mine = Arc::new(mine.collect());
-        Ok(Self { compiler: Arc::new(Compiler::new(Sources { builtin: true, states, pillar })), mine })
+        Self { compiler: Arc::new(Compiler::new(Sources { builtin: true, states, pillar })), mine }
     }
 
     pub fn prepare(&self, inputs: Inputs) -> Rendering {
@@ -64,11 +67,13 @@ impl Renderer {
     }
 
     pub(crate) fn of(master: &Master) -> Result<Self> {
+        let trees = trees(&master.settings.config_dir)?;
+        let has_standbys = master.ledger.read().with_role(Role::Master).count() > 1;
+        if has_standbys {
+            standby::record_trees(&master.store, &trees)?;
+        }
         let state = master.ledger.read();
-        Self::load(
-            &master.settings.config_dir,
-            state.records.iter().map(|(name, record)| (name, &record.facts)),
-        )
+        Ok(Self::with(trees, state.records.iter().map(|(name, record)| (name, &record.facts))))
     }
 
     /// A node as the ledger has it.
@@ -101,12 +106,12 @@ impl Renderer {
         }))
     }
 
-    /// The cluster-wide plan, which is rendered with the pillar of the master's node.
+    /// The cluster-wide plan, which is rendered with the pillar of a master's node.
     pub(crate) async fn cluster(&self, master: &Master, proposed: Option<&Config>) -> Result<Plan> {
         let (rendering, fleet) = {
             let state = master.ledger.read();
             let config = proposed.unwrap_or(&state.config);
-            let Some(name) = &state.meta.first_node else { fail!("bootstrap has not begun") };
+            let Some(name) = state.senior_master() else { fail!("bootstrap has not begun") };
             let (entry, record) = state.node(name)?;
             let rendering = self.supposing(master, &state, config, name, entry, &record.facts)?;
             let fleet = Fleet::new(config, &state.inventory, state.meta.barred.keys().copied().collect());
@@ -114,6 +119,11 @@ impl Renderer {
         };
         blocking(move || rendering.cluster_plan(&fleet)).await
     }
+}
+
+/// The operator's `states/` and `pillar/`.
+pub(crate) fn trees(config_dir: &Path) -> Result<[Tree; 2]> {
+    Ok([Tree::load(&config_dir.join("states"))?, Tree::load(&config_dir.join("pillar"))?])
 }
 
 impl Rendering {

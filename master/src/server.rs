@@ -33,6 +33,7 @@ use crate::{
     error::{Context, Result, fail},
     ledger::Stage,
     pki::{self, Keys, leaves},
+    standby::errands,
     work,
 };
 
@@ -152,6 +153,7 @@ impl Caller {
                 reply(send, &leaves::identity(&self.master, &self.name, &certificate)?).await
             }
             Request::Blob { packed, offset } => self.send_blob(packed, offset, send).await,
+            Request::Master(errand) => errands::answer(&self.master, &self.name, errand, send).await,
             Request::Tell(run) => reply(send, &work::upkeep::hear(&self.master, &self.name, run)?).await,
         }
     }

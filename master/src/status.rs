@@ -11,12 +11,16 @@ use crate::{
     error::Result,
     kube::{Kube, nodes},
     ledger::{Condition, Stage},
+    standby::errands,
     work::gate::Health,
 };
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Status {
     pub cluster: String,
+    /// The master that answered.
+    pub leader: Option<NodeName>,
+    pub masters: Vec<Member>,
     pub nodes: Vec<Node>,
     pub etcd: Vec<Member>,
     pub api: Vec<Member>,
@@ -50,6 +54,7 @@ pub async fn status(master: &Master) -> Result<Status> {
     let listed = async { nodes::by_name(&Kube::connect(master).await?).await };
     let (health, listed) = tokio::join!(Health::probe(master), listed);
     let health = health?;
+    let (leader, masters) = (master.name(), errands::masters(master));
     let state = master.ledger.read();
     let describe = |((name, entry), record): (
         (&NodeName, &saltern_pillar::inventory::Entry),
@@ -90,5 +95,5 @@ pub async fn status(master: &Master) -> Result<Status> {
         },
     ));
     let nodes = state.inventory.nodes.iter().zip(state.records.values()).map(describe).collect();
-    Ok(Status { cluster: state.config.name.clone(), nodes, etcd, api: members(health.api) })
+    Ok(Status { cluster: state.config.name.clone(), leader, masters, nodes, etcd, api: members(health.api) })
 }

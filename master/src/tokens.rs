@@ -45,9 +45,6 @@ impl Stored {
 pub fn create(master: &Master, terms: Terms) -> Result<Token> {
     let addresses = {
         let state = master.ledger.read();
-        if terms.roles.contains(&Role::Master) {
-            refuse!("a cluster has one master, the host that ran bootstrap: leave `master` out of --roles");
-        }
         if let Some(name) =
             terms.name.as_ref().filter(|name| !terms.replace && state.records.contains_key(name))
         {

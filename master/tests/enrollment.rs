@@ -17,7 +17,7 @@ use saltern_wire::{
     protocol::{Admission, Application, IDENTITY_PROFILE, OwnRun, Request},
     quic,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 #[track_caller]
 fn refused<T: Debug>(answer: Result<T, Error>, texts: &[&str]) {
@@ -295,4 +295,21 @@ async fn a_replaced_machine_is_shut_out_and_its_successor_has_its_range() {
     Machine::new("rebuilt", 22).enroll(&cluster, &token).await.unwrap();
     assert_eq!(cluster.node("w1").await.unwrap().pod_cidrs, ranges);
     is_shut_out(&cluster, &machine, &identity, open).await;
+}
+
+#[tokio::test]
+async fn only_a_master_may_ask_what_masters_ask() {
+    let cluster = Cluster::new().await;
+    let (worker, identity) = cluster.worker("w1", 21).await;
+    let connection = worker.connect(&cluster, &identity).await;
+    let status = json!({"admin": {"user": "root", "request": "status"}});
+    for errand in [json!("first_copy"), json!("standing"), status.clone()] {
+        refused(quic::ask::<Value>(&connection, &Request::Master(errand)).await, &["the master role"]);
+    }
+
+    let standby = Machine::new("second", 2);
+    let token = cluster.token(Terms { roles: [Role::Master].into(), ..terms() }).await;
+    let connection = standby.connect(&cluster, &standby.enroll(&cluster, &token).await.unwrap()).await;
+    let status: admin::Status = quic::ask(&connection, &Request::Master(status)).await.unwrap();
+    assert_eq!((status.leader, status.masters.len()), (Some(name("first")), 2));
 }

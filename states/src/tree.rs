@@ -50,6 +50,14 @@ impl Tree {
         Ok(Self { entries: Arc::new(walk.entries) })
     }
 
+    /// Each file that was read, by relative path.
+    pub fn files(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.entries.iter().filter_map(|(path, entry)| match entry {
+            Entry::File(body) => Some((path.as_str(), &body.0[..])),
+            Entry::Refused(_) => None,
+        })
+    }
+
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }

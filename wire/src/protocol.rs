@@ -63,6 +63,8 @@ pub enum Request {
     Tell(OwnRun),
     /// Answered by [`Standing`].
     Standing,
+    /// Only for nodes with the master role. The master's crate says what is asked, and how it is answered.
+    Master(serde_json::Value),
 }
 
 /// A node's place in etcd, as the master has it.

@@ -1,10 +1,10 @@
 //! The master and the agent as systemd services.
 
-use std::{net::Ipv6Addr, process::ExitCode, time::Duration};
+use std::{net::Ipv6Addr, pin::pin, process::ExitCode, time::Duration};
 
 use anyhow::Result;
-use saltern_agent::daemon::Daemon;
-use saltern_master::{Listening, Settings};
+use saltern_agent::{daemon::Daemon, enroll, home::Enrollment};
+use saltern_master::{Identity, Listening, Settings, Standby};
 use saltern_model::ports;
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
@@ -13,15 +13,32 @@ use crate::paths;
 
 pub fn master() -> Result<ExitCode> {
     serve(async {
-        let master = Listening::open(Settings {
+        let settings = Settings {
             state_dir: paths::MASTER_STATE.into(),
             config_dir: paths::CONFIG_DIR.into(),
             admin_socket: paths::ADMIN_SOCKET.into(),
             listen: (Ipv6Addr::UNSPECIFIED, ports::MASTER).into(),
-        })?;
-        master.serve(until_stopped()?).await;
+            identity,
+        };
+        let Some(standby) = Standby::open(&settings)? else {
+            Listening::open(settings)?.serve(until_stopped()?).await;
+            return Ok(());
+        };
+        let mut stop = pin!(until_stopped()?);
+        if let Some(master) = standby.wait(stop.as_mut()).await? {
+            master.serve(stop).await;
+        }
         Ok(())
     })
+}
+
+/// Masters know each other by the identities of their agents.
+fn identity() -> Option<Identity> {
+    let home = paths::agent_home();
+    let (enrollment, key) = enroll::identity(&home).ok()?;
+    let masters = enroll::other_masters(&home, &enrollment);
+    let Enrollment { name, certificate, ca, .. } = enrollment;
+    Some(Identity { name, certificate, key: key.pem, ca, masters })
 }
 
 pub fn agent() -> Result<ExitCode> {

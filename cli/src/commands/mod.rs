@@ -23,6 +23,7 @@ mod reset;
 mod restore;
 mod run;
 mod status;
+mod takeover;
 mod token;
 mod upgrade;
 mod validate;
@@ -45,6 +46,7 @@ pub enum Command {
     Certs(certs::Args),
     Kubeconfig(kubeconfig::Args),
     Jobs(jobs::Args),
+    Takeover(takeover::Args),
     Run(run::Args),
     /// Runs one function on this machine, with salt-call's arguments
     Call(call::Args),
@@ -82,6 +84,7 @@ impl Command {
             Self::Node(args) => node::run(args),
             Self::Certs(args) => certs::run(args),
             Self::Kubeconfig(args) => kubeconfig::run(args),
+            Self::Takeover(args) => takeover::run(args),
             Self::Jobs(args) => jobs::run(args),
             Self::Run(args) => run::run(args),
             Self::Call(args) => call::run(args),

@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use console::style;
-use saltern_master::admin::{Condition, Node, Request, Stage, Status};
+use saltern_master::admin::{Condition, Member, Node, Request, Stage, Status};
 
 use crate::{
     admin,
@@ -10,7 +10,7 @@ use crate::{
     output::{self, Out, say},
 };
 
-/// Shows each node and each etcd member
+/// Shows each node, each etcd member and each master
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  saltern status --out json")]
 pub struct Args {
@@ -43,6 +43,7 @@ pub fn show(out: Out) -> Result<ExitCode> {
         ]
     });
     table::show(["ETCD MEMBER", "HEALTH"], members);
+    show_masters(&status);
     for node in &status.nodes {
         match &node.condition {
             Condition::Failed(reason) | Condition::Waiting(reason) => {
@@ -55,6 +56,23 @@ pub fn show(out: Out) -> Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// A cluster's only master is the one that was asked, so it goes without saying.
+fn show_masters(status: &Status) {
+    if status.masters.len() < 2 {
+        return;
+    }
+    let row = |master: &Member| {
+        let part = if status.leader.as_ref() == Some(&master.name) { "leader" } else { "standby" };
+        let health = master
+            .problem
+            .as_ref()
+            .map_or_else(|| "ready".into(), |problem| style(problem).red().to_string());
+        [master.name.to_string(), part.into(), health]
+    };
+    say("");
+    table::show(["MASTER", "PART", "HEALTH"], status.masters.iter().map(row));
 }
 
 fn row(node: &Node) -> [String; 7] {

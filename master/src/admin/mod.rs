@@ -12,7 +12,7 @@ use std::{
 use saltern_model::{Digest, Facts, NodeName};
 use saltern_wire::{Error, frame};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-pub(crate) use server::{listen, serve};
+pub(crate) use server::{dispatch, listen, receive, serve};
 use tokio::net::UnixStream;
 
 pub use crate::{
@@ -24,6 +24,7 @@ pub use crate::{
         rotation::Rotated,
         visitor::{Credential, Visitor},
     },
+    standby::takeover::Takeover,
     status::{Member, Node, Status},
     tokens::Terms,
     work::{
@@ -92,6 +93,10 @@ pub enum Request {
     Certificates,
     /// Answered by a [`Credential`].
     Kubeconfig(Visitor),
+    /// Answered by a [`Takeover`]. It is never passed on to another master.
+    Takeover {
+        preview: bool,
+    },
     /// Answered by each job's [`Summary`].
     Jobs,
     /// This and all below are answered by a job's events.
@@ -108,6 +113,20 @@ pub enum Request {
     Rotate(Rotate),
     Remove(Removal),
     RejoinEtcd(NodeName),
+}
+
+impl Request {
+    /// Whether it names files of the host that it was made on, so that only a master there can serve it.
+    pub(crate) fn is_about_this_host(&self) -> bool {
+        match self {
+            Self::Found { .. } | Self::Takeover { .. } | Self::Backup(_) => true,
+            Self::Restore(recovery) => matches!(recovery.origin, Origin::Backup(_)),
+            Self::Rollout(rollout) => {
+                rollout.proposal.as_ref().is_some_and(|proposal| proposal.bundle.is_some())
+            }
+            _ => false,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

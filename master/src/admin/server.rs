@@ -10,7 +10,10 @@ use saltern_model::Role;
 use saltern_pillar::records::api_addresses;
 use saltern_wire::{frame, protocol::Reply};
 use serde::Serialize;
-use tokio::net::{UnixListener, UnixStream};
+use tokio::{
+    io::AsyncWrite,
+    net::{UnixListener, UnixStream},
+};
 
 use super::{About, Call, Request};
 use crate::{
@@ -18,7 +21,8 @@ use crate::{
     error::{Context, Result, fail},
     ledger::{Revision, Stage, revision_key},
     pki, status, tokens,
-    work::{certs, command, config, history, maintain, reboot, remove, rollout, rotate, upgrade, validate},
+    work::{certs, command, config, history, maintain, mend, reboot, remove, rollout, rotate, upgrade, validate},
+    standby::takeover,
 };
 
 pub fn listen(path: &Path) -> Result<UnixListener> {
@@ -50,10 +54,23 @@ pub async fn serve(master: Arc<Master>, listener: UnixListener) {
 }
 
 async fn answer(master: &Arc<Master>, stream: &mut UnixStream) -> Result<()> {
+    dispatch(master, receive(stream).await?, stream).await
+}
+
+pub async fn receive(stream: &mut UnixStream) -> Result<Call> {
     if stream.peer_cred().context("identify the caller")?.uid() != nix::unistd::geteuid().as_raw() {
         fail!("only root may use the master: run this with sudo");
     }
-    let Call { user, request } = frame::read(stream, frame::LIMIT).await?;
+    Ok(frame::read(stream, frame::LIMIT).await?)
+}
+
+/// Answers a call, made on this host or passed on by a standby.
+pub async fn dispatch(
+    master: &Arc<Master>,
+    call: Call,
+    stream: &mut (impl AsyncWrite + Unpin),
+) -> Result<()> {
+    let Call { user, request } = call;
     let mut events = match request {
         Request::Found { proposal, name, facts } => {
             return reply(stream, config::found(master, proposal, name, *facts).await?.to_string()).await;
@@ -95,8 +112,14 @@ async fn answer(master: &Arc<Master>, stream: &mut UnixStream) -> Result<()> {
         }
         Request::Certificates => return reply(stream, pki::expiries::list(master)?).await,
         Request::Kubeconfig(asked) => return reply(stream, pki::visitor::issue(master, &user, asked)?).await,
+        Request::Takeover { preview } => {
+            return reply(stream, takeover::in_place(master, preview).await?).await;
+        }
         Request::Jobs => return reply(stream, master.jobs.list()?).await,
         Request::Follow(id) => master.jobs.follow(id)?,
+        Request::Rollout(asked) if mend::is_called_for(master, &asked).await => {
+            mend::start(master, &user, asked)?.follow()
+        }
         Request::Rollout(asked) => rollout::start(master, &user, asked)?.follow(),
         Request::Upgrade(asked) => upgrade::start(master, &user, asked)?.follow(),
         Request::Replace(asked) => upgrade::program::start(master, &user, asked).await?.follow(),
@@ -138,6 +161,6 @@ fn about(master: &Master) -> Result<About> {
     })
 }
 
-async fn reply(stream: &mut UnixStream, answer: impl Serialize) -> Result<()> {
+async fn reply(stream: &mut (impl AsyncWrite + Unpin), answer: impl Serialize) -> Result<()> {
     Ok(frame::write(stream, &Reply::Ok(answer)).await?)
 }

@@ -14,7 +14,13 @@ fn master() -> (Arc<Master>, TempDir) {
     let state_dir = directory.path().to_owned();
     crate::initialize(&state_dir).unwrap();
     let (config_dir, admin_socket) = (state_dir.join("config"), state_dir.join("admin.sock"));
-    let settings = Settings { state_dir, config_dir, admin_socket, listen: ([127, 0, 0, 1], 0).into() };
+    let settings = Settings {
+        state_dir,
+        config_dir,
+        admin_socket,
+        listen: ([127, 0, 0, 1], 0).into(),
+        identity: || None,
+    };
     (Listening::open(settings).unwrap().master, directory)
 }
 

@@ -17,6 +17,12 @@ pub trait Store: Send + Sync {
     fn commit(&self, writes: &[Write]) -> Result<()>;
 }
 
+/// Whether a document stays with the master that wrote it: its job history, and its own bookkeeping.
+pub fn is_local(key: &str) -> bool {
+    ["job/", "results/", "local/"].iter().any(|prefix| key.starts_with(prefix))
+}
+
+#[derive(Clone)]
 pub struct Write {
     pub key: String,
     /// Nothing deletes the key.

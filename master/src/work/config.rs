@@ -37,12 +37,12 @@ impl Proposal {
     pub(crate) fn check(&self, master: &Master) -> Result<Arc<Config>> {
         let config =
             config::parse(&self.file, &self.text).map_err(|error| Error::Usage(error.to_string()))?.config;
-        let state = master.ledger.read();
+        let (leader, state) = (master.name(), master.ledger.read());
         if state.records.values().any(|record| record.released.is_some()) {
             change::check(&state.config, &config, &state.inventory)
                 .map_err(|reasons| Error::Usage(reasons.join("\n")))?;
         }
-        check_masters(&state, &config)?;
+        check_leader(&state, &config, leader.as_ref())?;
         let given = self.bundle.as_deref().map(Bundle::open).transpose()?;
         let is_foreign = |given: &Bundle| !state.meta.bundles.values().any(|id| *id == given.id());
         if state.meta.upgrade.is_some() && given.as_ref().is_some_and(is_foreign) {
@@ -68,14 +68,15 @@ impl Proposal {
     }
 }
 
-fn check_masters(state: &State, config: &Config) -> Result<()> {
-    let Some(first) = &state.meta.first_node else { return Ok(()) };
-    for (name, roles) in config.nodes.iter().filter_map(|(name, node)| Some((name, node.roles.as_ref()?))) {
-        if roles.contains(&Role::Master) != (name == first) {
-            refuse!(
-                "nodes.{name}.roles: the master role belongs to {first}, which ran bootstrap, and to no other node"
-            );
-        }
+/// The master that runs a job cannot be the one that the job stops.
+fn check_leader(state: &State, config: &Config, leader: Option<&NodeName>) -> Result<()> {
+    let Some(name) = leader else { return Ok(()) };
+    let granted = state.node(name).map_or_else(|_| Role::ALL.into(), |(entry, _)| entry.granted.clone());
+    if !config.roles(name, &granted).contains(&Role::Master) {
+        refuse!(
+            "nodes.{name}.roles: {name} is the leading master, so it keeps that role until you have run \
+             `saltern takeover` on another master"
+        );
     }
     Ok(())
 }

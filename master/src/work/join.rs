@@ -32,6 +32,7 @@ pub fn start(master: &Arc<Master>, name: &NodeName) -> Result<Arc<Job>> {
 }
 
 async fn join(master: &Master, job: &Arc<Job>, name: &NodeName) -> Result<()> {
+    let is_own = master.name().as_ref() == Some(name);
     let (config, roles, stage, is_first) = {
         let state = master.ledger.read();
         let (entry, record) = state.node(name)?;
@@ -39,7 +40,7 @@ async fn join(master: &Master, job: &Arc<Job>, name: &NodeName) -> Result<()> {
             state.config.clone(),
             entry.roles.clone(),
             record.stage,
-            state.meta.first_node.as_ref() == Some(name),
+            is_own && state.meta.first_node.as_ref() == Some(name),
         )
     };
     if stage == Stage::Leaving {
@@ -80,6 +81,12 @@ async fn join(master: &Master, job: &Arc<Job>, name: &NodeName) -> Result<()> {
         if has_clients {
             settled = graph.step(membership::REPOINT, repoint).needs([settled]).id;
         }
+    }
+    // Masters share their store through etcd, so one that joins before there is any stands by later.
+    if has(Role::Master) && !is_own && master.ledger.read().with_role(Role::Etcd).next().is_some() {
+        graph
+            .step(format!("Wait for {name} to stand by"), |step| stand_by(master, step, name))
+            .needs([settled]);
     }
     if has(Role::ControlPlane) && config.api.dns.is_some() {
         let publish = |step| async move { Cluster::new(master, &step).publish_name().await };
@@ -155,6 +162,16 @@ async fn register(master: &Master, step: Step, name: &NodeName, everyone: bool) 
         kube.delete(&nodes::path(name)).await?;
     }
     Cluster::new(master, &step).register(&names).await
+}
+
+async fn stand_by(master: &Master, step: Step, name: &NodeName) -> Result<()> {
+    let is_ready = || async {
+        match master.standbys.problem(name) {
+            Some(problem) => fail!("the master on {name} is not ready: {problem}"),
+            None => Ok(()),
+        }
+    };
+    step.patiently(PATIENCE, is_ready).await
 }
 
 async fn wait_ready(master: &Master, step: Step, name: &NodeName) -> Result<()> {

@@ -13,6 +13,7 @@ pub mod maintain;
 pub mod kubelets;
 pub mod membership;
 pub mod reboot;
+pub mod mend;
 pub mod remove;
 pub mod restore;
 pub mod rollout;

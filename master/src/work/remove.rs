@@ -33,8 +33,11 @@ pub struct Removal {
 
 pub fn start(master: &Arc<Master>, user: &str, removal: Removal) -> Result<Arc<Job>> {
     let name = &removal.name;
-    if master.ledger.read().node(name)?.0.roles.contains(&Role::Master) {
-        refuse!("{name} runs the master, which cannot remove itself");
+    master.ledger.read().node(name)?;
+    if master.name().as_ref() == Some(name) {
+        refuse!(
+            "{name} runs the master, which cannot remove itself: run `saltern takeover` on another master first"
+        );
     }
     master.start_job(format!("remove {name}"), user, |master, job| async move {
         remove(&master, &job, &removal).await

@@ -238,7 +238,7 @@ fn add_converge<'a>(
     graph.step(format!("Converge {name}"), converge).on(name).after(after.iter().copied()).id
 }
 
-/// The cluster's own objects belong to no node, so they go with a target that takes in the master's.
+/// The cluster's own objects belong to no node, so they go with a target that takes in a master's.
 fn add_cluster_steps<'a>(
     graph: &mut Graph<'a>,
     master: &'a Master,
@@ -252,7 +252,7 @@ fn add_cluster_steps<'a>(
         move |step| async move { Cluster { master, step: &step, previewing }.register(names).await };
     graph.step("Check the Node objects", register).after(everyone.iter().copied());
     let state = master.ledger.read();
-    if !state.meta.first_node.as_ref().is_some_and(|first| names.contains(first)) {
+    if !state.with_role(Role::Master).any(|(name, _)| names.contains(name)) {
         return;
     }
     let apply = move |step| async move {

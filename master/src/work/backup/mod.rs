@@ -105,7 +105,7 @@ async fn gather(master: &Master) -> Result<Contents> {
     let trees = blocking(move || Trees::load(&config_dir)).await?;
     // Holding the ledger keeps the store from being read between two writes of one decision.
     let state = master.ledger.read();
-    let Some(first) = &state.meta.first_node else { fail!("bootstrap has not begun") };
+    let Some(first) = state.senior_master() else { fail!("bootstrap has not begun") };
     let bundle = master.bundles.current(&state.meta, &state.node(first)?.1.facts.arch)?;
     Ok(Contents {
         about: About {

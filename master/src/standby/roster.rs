@@ -1,0 +1,76 @@
+//! Who the masters are and where etcd is, as this master's copy has it.
+
+use std::{
+    collections::BTreeMap,
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use saltern_model::{NodeName, Role, action::cluster::Issuer, ports};
+use saltern_pillar::node;
+
+use super::{
+    Shared,
+    gateway::{AT_LENGTH, Gateway},
+    log::Log,
+    seal::Seal,
+};
+use crate::{error::Result, ledger::Ledger};
+
+/// Well inside the life of the certificate that the client shows etcd.
+const CLIENT_AGE: Duration = Duration::from_secs(3600);
+
+pub struct Roster {
+    pub masters: BTreeMap<NodeName, Vec<SocketAddr>>,
+    /// The masters that the config is about to take the role from.
+    pub retiring: Vec<NodeName>,
+    pub log: Arc<Log>,
+    voters: Vec<String>,
+    log_made: Instant,
+    version: u64,
+    port: u16,
+}
+
+impl Roster {
+    /// It reads the store, not the master's ledger, which is locked while a commit waits for etcd.
+    pub fn read(store: &Shared, port: u16) -> Result<Self> {
+        Self::read_after(None, store, port)
+    }
+
+    pub fn refresh(&mut self, store: &Shared) -> Result<()> {
+        if self.version != store.version() || self.log_made.elapsed() >= CLIENT_AGE {
+            *self = Self::read_after(Some(self), store, self.port)?;
+        }
+        Ok(())
+    }
+
+    fn read_after(former: Option<&Self>, store: &Shared, port: u16) -> Result<Self> {
+        let (version, ledger) = (store.version(), Ledger::load(store.local.clone())?);
+        let state = ledger.read();
+        let voters = state.inventory.nodes.values().filter(|entry| node::votes(entry));
+        let voters: Vec<_> = voters.filter_map(|entry| node::url(entry, ports::ETCD_CLIENT)).collect();
+        let (log, log_made) = match former {
+            Some(former) if former.voters == voters && former.log_made.elapsed() < CLIENT_AGE => {
+                (former.log.clone(), former.log_made)
+            }
+            _ => {
+                let etcd =
+                    Arc::new(Gateway::new(state.keys.client(Issuer::Etcd, AT_LENGTH)?, voters.clone()));
+                (Arc::new(Log { etcd, seal: Seal::new(&state.keys.enrollment.key) }), Instant::now())
+            }
+        };
+        let (mut masters, mut retiring) = (BTreeMap::new(), Vec::new());
+        for (name, entry) in state.with_role(Role::Master) {
+            masters.insert(name.clone(), entry.addresses.iter().map(|ip| (*ip, port).into()).collect());
+            if !state.config.roles(name, &entry.granted).contains(&Role::Master) {
+                retiring.push(name.clone());
+            }
+        }
+        Ok(Self { masters, retiring, log, voters, log_made, version, port })
+    }
+
+    pub fn has_only(&self, name: &NodeName) -> bool {
+        self.masters.keys().all(|master| master == name)
+    }
+}

@@ -1,0 +1,53 @@
+//! `saltern takeover`: this master leads from now on, with etcd if it answers and otherwise without.
+
+use serde::{Deserialize, Serialize};
+
+use super::decide::{Duty, Standing};
+use crate::{
+    Master,
+    error::{Result, fail},
+    ledger::Ledger,
+};
+
+/// What a takeover did, or would do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Takeover {
+    /// This master could already change things.
+    Needless,
+    /// etcd answers, so the lead moves and nothing can be lost.
+    ThroughEtcd,
+    /// The epoch rises, and this master's copy becomes the one that counts.
+    WithoutEtcd,
+}
+
+/// On the master that serves.
+pub async fn in_place(master: &Master, preview: bool) -> Result<Takeover> {
+    if master.store.settled_duty().await != Duty::Caretaking {
+        return Ok(Takeover::Needless);
+    }
+    if !preview {
+        raise_epoch(&master.ledger)?;
+    }
+    Ok(Takeover::WithoutEtcd)
+}
+
+/// Refuses what would throw away the decisions of a master that is there to be asked.
+pub(super) fn check(own: &Standing, rivals: &[Standing]) -> Result<()> {
+    for Standing { name, duty, epoch, serial } in rivals {
+        if *duty != Duty::Caretaking {
+            fail!("{name} leads and can change things: use it, or stop saltern-master there first");
+        }
+        if (epoch, serial) > (&own.epoch, &own.serial) {
+            fail!("{name} has a newer copy of the store: run `saltern takeover` there");
+        }
+    }
+    Ok(())
+}
+
+/// The time, so that of two takeovers that never heard of each other the later wins.
+pub(super) fn raise_epoch(ledger: &Ledger) -> Result<()> {
+    ledger.write().update_meta(|meta| meta.epoch = saltern_wire::now().unsigned_abs().max(meta.epoch + 1))?;
+    tracing::warn!("this master has taken over without etcd");
+    Ok(())
+}
