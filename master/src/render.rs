@@ -15,8 +15,8 @@ use crate::{
     Master, blocking,
     error::{Result, fail},
     ledger::{Release, State},
-    work::upgrade::Host,
     standby,
+    work::upgrade::Host,
 };
 
 /// The trees as they were when a job began.

@@ -169,7 +169,9 @@ pub enum Order {
     /// Has the node ask for a new identity, due or not.
     RenewIdentity,
     /// Answered by the uids of the pods that have been given a service account token of this key.
-    TokenHolders { key_id: String },
+    TokenHolders {
+        key_id: String,
+    },
     /// Answered by the addresses of `name`, from `server` or else from the host's resolver.
     Resolve {
         name: String,

@@ -37,8 +37,8 @@ pub use crate::{
         remove::Removal,
         restore::{Origin, Recovery},
         rollout::{Batch, Rollout},
-        upgrade::{Upgrade, program::Replacement},
         rotate::Rotate,
+        upgrade::{Upgrade, program::Replacement},
         validate::Check,
     },
 };

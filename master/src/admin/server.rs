@@ -20,9 +20,12 @@ use crate::{
     Master, Renderer, blocking, enroll,
     error::{Context, Result, fail},
     ledger::{Revision, Stage, revision_key},
-    pki, status, tokens,
-    work::{certs, command, config, history, maintain, mend, reboot, remove, rollout, rotate, upgrade, validate},
+    pki,
     standby::takeover,
+    status, tokens,
+    work::{
+        certs, command, config, history, maintain, mend, reboot, remove, rollout, rotate, upgrade, validate,
+    },
 };
 
 pub fn listen(path: &Path) -> Result<UnixListener> {
