@@ -120,6 +120,7 @@ impl Request {
     pub(crate) fn is_about_this_host(&self) -> bool {
         match self {
             Self::Found { .. } | Self::Takeover { .. } | Self::Backup(_) => true,
+            Self::Upgrade(_) | Self::Replace(_) | Self::Program => true,
             Self::Restore(recovery) => matches!(recovery.origin, Origin::Backup(_)),
             Self::Rollout(rollout) => {
                 rollout.proposal.as_ref().is_some_and(|proposal| proposal.bundle.is_some())

@@ -213,6 +213,7 @@ fn listening(folder: &Path) -> Listening {
         state_dir: folder.into(),
         config_dir: folder.into(),
         admin_socket: folder.join("admin.sock"),
+        identity: || None,
         listen: ([127, 0, 0, 1], 0).into(),
     };
     Listening::open(settings).unwrap()

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     converge::Converge,
     gate::{Gate, Health, MEMBER_UNITS},
-    maintain::{Pace, Queue, own_node, pods},
+    maintain::{Pace, Queue, pods},
     select, take_turn,
 };
 use crate::{
@@ -107,7 +107,7 @@ async fn cycle(node: Converge<'_>, pace: Pace) -> Result<()> {
         pods::vacate(node, pace).await?;
         gate = Gate::open(node, &MEMBER_UNITS).await?;
         record(master, |left| drop(left.insert(name.clone(), Some(present.clone()))))?;
-        if own_node(master).as_ref() == Some(name) {
+        if master.name().as_ref() == Some(name) {
             step.job.note(format!(
                 "{name} runs the master, which finishes this once it is back: see `saltern jobs`."
             ));
@@ -149,7 +149,7 @@ fn record(master: &Master, change: impl FnOnce(&mut BTreeMap<NodeName, Option<St
 }
 
 async fn queue(master: &Master, work: &Unfinished) -> Result<Queue> {
-    let (health, own) = (Health::probe(master).await?, own_node(master));
+    let (health, own) = (Health::probe(master).await?, master.name());
     let state = master.ledger.read();
     let nodes = state.inventory.nodes.iter().filter(|(name, _)| work.left.contains_key(*name));
     let mut queue = Queue::new(nodes.map(|(name, entry)| (name, &entry.roles)), &health);

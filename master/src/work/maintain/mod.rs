@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 
 use super::{gate::Health, rollout::Batch};
 use crate::{
-    Master,
     error::Result,
     job::{Graph, Halt, Step},
 };
@@ -87,20 +86,6 @@ impl Queue {
         let listed = |batch: &[NodeName]| batch.iter().map(NodeName::as_str).collect::<Vec<_>>().join(" + ");
         batches.chain(self.last.as_slice().chunks(1)).map(listed).collect::<Vec<_>>().join(", then ")
     }
-}
-
-/// The node that this master runs on.
-pub fn own_node(master: &Master) -> Option<NodeName> {
-    let machine_id = std::fs::read_to_string("/etc/machine-id").unwrap_or_default();
-    let state = master.ledger.read();
-    let is_here =
-        |name: &&NodeName| state.node(name).is_ok_and(|(_, it)| it.facts.machine_id == machine_id.trim());
-    state
-        .with_role(Role::Master)
-        .map(|(name, _)| name)
-        .find(is_here)
-        .or(state.meta.first_node.as_ref())
-        .cloned()
 }
 
 #[cfg(test)]

@@ -19,13 +19,7 @@ use crate::{
     Error, Master, blocking,
     error::{Context, Result, fail, refuse},
     job::Job,
-    work::{
-        converge::Converge,
-        gate::Health,
-        maintain::{Pace, own_node},
-        rollout::Batch,
-        take_turn,
-    },
+    work::{converge::Converge, gate::Health, maintain::Pace, rollout::Batch, take_turn},
 };
 
 /// For a transfer over a slow link, behind a run that the agent is finishing.
@@ -78,7 +72,7 @@ async fn replace(master: Arc<Master>, job: Arc<Job>, programs: Programs, asked: 
         return Ok(());
     };
 
-    let (own, health) = (own_node(&master), Health::probe(&master).await?);
+    let (own, health) = (master.name(), Health::probe(&master).await?);
     let mut queue = queue(&master.ledger.read(), &health, Part::Kubelet);
     queue.put_last(own.as_ref());
     let graph = queue.graph(pace(asked), "Upgrade saltern on", |step, name| {
@@ -146,7 +140,7 @@ async fn renew(node: Converge<'_>, blob: Blob, is_own: bool) -> Result<()> {
 async fn preview(master: &Master, job: &Arc<Job>, programs: &Programs, asked: &Replacement) -> Result<()> {
     let health = Health::probe(master).await?;
     let mut queue = queue(&master.ledger.read(), &health, Part::Kubelet);
-    queue.put_last(own_node(master).as_ref());
+    queue.put_last(master.name().as_ref());
     let digests =
         &programs.iter().map(|(arch, bytes)| (*arch, Digest::of(bytes))).collect::<BTreeMap<_, _>>();
     let graph = queue.graph(pace(asked), "Look at", |step, name| async move {
