@@ -110,17 +110,6 @@ fn addresses(new: &Config, name: &NodeName, entry: &Entry) -> Vec<String> {
     reasons.extend(
         vips.map(|vip| format!("api.vip {vip} is an address of {name}: choose one that no host has")),
     );
-    // etcd's peers and the agents know these nodes by address, and would not follow.
-    let is_known_by_address = entry.etcd.id.is_some() || entry.roles.contains(&Role::Master);
-    let moves_to = |held: &&std::net::IpAddr| {
-        listed.iter().any(|new| Family::of(*new) == Family::of(**held) && new != *held)
-    };
-    if let Some(held) = entry.addresses.first().filter(|_| is_known_by_address).filter(moves_to) {
-        reasons.push(format!(
-            "{name} cannot leave {held} while it is in etcd or runs the master: remove it and join it again or, \
-             for the master, back up and restore at the new address"
-        ));
-    }
     if new.api.name.as_deref() == Some(name.as_str()) {
         reasons.push(format!("api.name {name} is the name of a node: choose another"));
     }

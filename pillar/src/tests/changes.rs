@@ -22,7 +22,6 @@ fn what_a_live_cluster_cannot_take_is_refused_with_the_reason() {
         ("nodes: {cp1: {roles: [master, etcd]}}", "the control-plane role"),
         ("nodes: {cp1: {roles: [master, control-plane]}, absent: {roles: etcd}}", "the etcd role"),
         ("nodes: {w2: {addresses: 192.0.2.21}}", "w1 holds it"),
-        ("nodes: {cp1: {addresses: 192.0.2.99}}", "cp1 cannot leave 192.0.2.11"),
         ("api: {vip: 192.0.2.21}", "an address of w1"),
         ("api: {vip: 198.51.100.1}", "outside 192.0.2.0/24"),
     ] {
