@@ -1,0 +1,4 @@
+base:
+  w1:
+    - run
+    - sites

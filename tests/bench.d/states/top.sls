@@ -1,0 +1,3 @@
+base:
+  w1:
+    - sites
