@@ -28,7 +28,6 @@ const KEYWORDS: &[(&str, Option<RequisiteKind>)] = &[
     ("onfail_all", Some(RequisiteKind::OnfailAll)),
     ("prereq", Some(RequisiteKind::Prereq)),
     ("listen", Some(RequisiteKind::Listen)),
-    ("follow", Some(RequisiteKind::After)),
     ("use", None),
 ];
 

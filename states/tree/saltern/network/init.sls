@@ -6,7 +6,7 @@ ordering: requisites
 {{ directory('/etc/cni/net.d') }}
 
 {%- for plugin in ['bridge', 'host-local', 'loopback', 'portmap'] %}
-{{ binary(plugin, small=true) }}
+{{ binary(plugin) }}
     {%- if not own_cni %}
     # Another CNI may bring its own build.
     - creates: {{ s.bundle.binaries[plugin].path }}
