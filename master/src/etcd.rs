@@ -69,7 +69,7 @@ impl Etcd {
         Ok(Self { client: state.keys.client(Issuer::Etcd, TIMEOUT)?, voters: voters.collect() })
     }
 
-    /// Each voter, and why it cannot serve a quorum read if it cannot.
+    /// Each voter, and why it cannot serve a quorum read if it cannot. One that is merely full can.
     pub async fn health(&self) -> Vec<(NodeName, Option<String>)> {
         join_all(self.voters.iter().map(|(name, url)| async move { (name.clone(), self.ailment(url).await) }))
             .await
@@ -104,7 +104,9 @@ impl Etcd {
     }
 
     async fn ailment(&self, url: &str) -> Option<String> {
-        let answer = async { self.client.get(format!("{url}/health")).send().await?.json::<Value>().await };
+        let answer = async {
+            self.client.get(format!("{url}/health?exclude=NOSPACE")).send().await?.json::<Value>().await
+        };
         match answer.await {
             Ok(health) if health["health"] == "true" => None,
             Ok(health) => Some(health["reason"].as_str().unwrap_or("unhealthy").to_owned()),

@@ -138,7 +138,7 @@ impl Caller {
 
     async fn answer(&self, request: Request, send: &mut SendStream) -> Result<()> {
         self.check()?;
-        if !self.in_date && !matches!(request, Request::Identity { .. }) {
+        if !self.in_date && !matches!(request, Request::Identity { .. } | Request::Standing) {
             fail!("this node's identity is out of date: its agent renews it when it connects");
         }
         match request {

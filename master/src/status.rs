@@ -52,7 +52,7 @@ pub struct Member {
 
 pub async fn status(master: &Master) -> Result<Status> {
     let listed = async { nodes::by_name(&Kube::connect(master).await?).await };
-    let (health, listed) = tokio::join!(Health::probe(master), listed);
+    let (health, listed) = tokio::join!(Health::diagnose(master), listed);
     let health = health?;
     let (leader, masters) = (master.name(), errands::masters(master));
     let state = master.ledger.read();

@@ -33,9 +33,10 @@ every_api_answers() {
 }
 
 # Usage: dns_learns NAME. Only a CoreDNS that still has the API can know a new Service.
+# After many restarts of the API servers, client-go pauses up to a minute before each of two steps.
 dns_learns() {
   kubectl create service clusterip "$1" --tcp 80
-  eventually 60 every_coredns_resolves "$1" || {
+  eventually 150 every_coredns_resolves "$1" || {
     kubectl --namespace kube-system logs -l k8s-app=kube-dns --timestamps --tail 20 | cut -c 1-330
     return 1
   }
@@ -144,6 +145,13 @@ pods_are_given_the_new_ca() {
   same "$(on w1 cat /etc/kubernetes/pki/ca.crt)" "$(kubectl get configmap kube-root-ca.crt -o 'jsonpath={.data.ca\.crt}')"
 }
 
+aggregation_has_dropped_the_old_ca() {
+  local trusted
+  trusted=$(kubectl --namespace kube-system get configmap extension-apiserver-authentication \
+    -o 'jsonpath={.data.client-ca-file}') &&
+    holds "$(on w1 cat /etc/kubernetes/pki/ca.crt)" "$trusted" && [[ $trusted != *"$(on w1 cat old-ca.crt)"* ]]
+}
+
 csr_api_signs() {
   local request
   request=$(on w1 openssl req -new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -keyout csr.key -subj /CN=eve | base64 -w0)
@@ -169,6 +177,7 @@ part_ca() {
   check "a new one works" every_api_answers 200 --cert new.crt --key new.key
   check "also for a client that only knows the old CA" every_api_answers 200 --cert new.crt --key new.key --cacert old-ca.crt
   check "pods are given the new CA alone" eventually 60 pods_are_given_the_new_ca
+  check "so are aggregated API servers" eventually 60 aggregation_has_dropped_the_old_ca
   check "the CSR API signs under it" csr_api_signs
   check "kubectl logs works" says "client is serving" kubectl logs client
   check "CoreDNS still has the API" dns_learns after-ca
@@ -183,7 +192,18 @@ shorten_lifetime() {
 }
 
 last_short_expiry() { certs "[.certificates[].not_after | select(. < $((EPOCHSECONDS + 3600)))] | max"; }
-none_is_out_of_date() { certs '.certificates | map(select(.status != "valid" and .status != "due")) | ., length == 0'; }
+# By the master's record, and on the nodes' disks.
+none_is_out_of_date() {
+  local node
+  certs '.certificates | map(select(.status != "valid" and .status != "due")) | ., length == 0'
+  for node in "${nodes[@]}"; do same '' "$(expired_on "$node")"; done
+}
+
+expired_on() {
+  on "$1" find /etc/kubernetes/pki -name '*.crt' ! -exec openssl x509 -checkend 0 -noout -in {} ';' -print |
+    sed '/^Certificate will/d'
+}
+
 server_runs() { for node in "${control_planes[@]}"; do unit_runs "$node" | grep -E 'etcd|apiserver'; done; }
 
 all_nodes_report() {
@@ -211,9 +231,11 @@ part_minute() {
 
   for node in "${nodes[@]}"; do lab stop "$node"; done
   eventually 90 has_passed $((EPOCHSECONDS + 60))
-  for node in "${nodes[@]}"; do lab start "$node"; done
-  must "the master starts after all have expired" eventually 30 saltern certs
+  # A boot is not over until etcd has a quorum.
+  for node in "${nodes[@]}"; do lab start "$node" & done
+  must "the master starts after all have expired" eventually 30 says expired saltern certs
   must "one command recovers the cluster" saltern certs renew
+  wait
   check "none is out of date" none_is_out_of_date
   check "every kubelet reports again" all_nodes_report
   check "kubectl logs works" eventually 60 says "client is serving" kubectl logs client

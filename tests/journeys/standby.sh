@@ -1,6 +1,6 @@
 #!/bin/bash
 # Three masters: the leader dies, freezes and loses etcd, and the cluster is managed throughout.
-# Usage: standby.sh [SECTION...], of: sharing power frozen outage takeover roles
+# Usage: standby.sh [SECTION...], of: sharing power frozen outage takeover roles full disaster pair
 # shellcheck source=tests/journeys/lib.sh
 source "$(dirname "$0")/lib.sh"
 # shellcheck source=tests/journeys/cluster.bash
@@ -148,9 +148,55 @@ roles() {
   check "and stands by again" eventually 60 all_are_ready cp3
 }
 
+# With data that no compaction gives back.
+etcd_fills_up() {
+  local number
+  head -c 1000000 /dev/zero | tr '\0' x >"$scratch/megabyte"
+  for number in {1..60}; do etcdctl cp1 put "filler-$number" <"$scratch/megabyte" || break; done
+  eventually 10 says NOSPACE etcdctl cp1 alarm list
+}
+
+full() {
+  must "cp1 leads" eval 'saltern takeover; eventually 60 all_are_ready'
+  configure kubernetes etcd '{extraArgs: {quota-backend-bytes: "25000000"}}'
+  must "etcd gets a small quota" apply
+  must "and fills up" etcd_fills_up
+  configure kubernetes etcd '{extraArgs: {quota-backend-bytes: "250000000"}}'
+  check "a larger quota cannot be recorded there" refuses "saltern takeover" apply
+  must "after a takeover it is applied" eval 'saltern takeover; apply'
+  must "the alarm is lifted" saltern etcd reclaim
+  check "and the masters share again" eventually 60 all_are_ready
+}
+
+disaster() {
+  local node file
+  must "cp1 leads" eval 'saltern takeover; eventually 60 all_are_ready'
+  must "a backup is made" saltern backup /root/all.backup
+  for file in all.backup cluster.yaml; do on cp1 cat "/root/$file" >"$scratch/$file"; done
+  saltern token create --name after-the-backup >/dev/null
+  for node in cp2 cp3; do lab stop $node; done
+  lab wipe cp1
+  for file in all.backup cluster.yaml; do lab copy cp1 "$scratch/$file" "/root/$file"; done
+  must "a blank machine is restored" says "The cluster is restored" saltern restore all.backup
+  for node in cp2 cp3; do lab start $node & done
+  wait
+  must "the former standbys come back, and stand by" eventually 150 eval 'all_are_ready && prints "cp1 cp2 cp3" etcd_members'
+  check "under the restored master" prints cp1 leader cp2
+  check "without what they alone knew" prints '' token_names cp2
+}
+
+pair() {
+  must "cp1 leads" eval 'saltern takeover; eventually 60 all_are_ready'
+  sed '/^  cp3: /d' <(on cp1 cat /root/cluster.yaml) | put cp1 /root/cluster.yaml
+  must "a master is removed, which leaves two" eval 'apply; saltern node remove cp3 --skip-drain'
+  configure kubernetes etcd '{extraArgs: {no-such-flag: "true"}}'
+  check "a flag that takes etcd's quorum, and so the store, is rolled back" refuses "serving again" apply
+  check "and the masters share again" eventually 60 all_are_ready
+}
+
 up --bare --control-planes 3 --workers 0
 must "cp1 bootstraps" on cp1 bootstrap.sh --config /root/cluster.yaml
 must "two more masters join" join_masters
 must "and stand by" eventually 30 all_are_ready
-(($#)) || set -- sharing power frozen outage takeover roles
+(($#)) || set -- sharing power frozen outage takeover roles full disaster pair
 for section; do "$section"; done

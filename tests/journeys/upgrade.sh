@@ -64,13 +64,15 @@ part_kubernetes() {
     "${upgrade[@]}" --test
   must "the master is killed between two API servers" upgrade_is_killed
   check "a highstate in mid-upgrade moves no other node on" changes_nothing 'not cp2'
+  check "a backup is refused meanwhile" refuses "finish it first" saltern backup /root/halfway.backup
   must "a second run finishes the upgrade" "${upgrade[@]}"
   check "no client noticed" stop_traffic
   check "every component is new, and the old files are gone" everything_is_new
   check "every node reaches a new Service" services_work
   check "only the operator's cordon is left" prints cp3 cordoned
   kubectl uncordon cp3 >/dev/null
-  check "there is a snapshot from before" on cp1 etcdctl snapshot status /var/lib/saltern/master/snapshots/before-upgrade.db
+  check "there is a sound backup from before" refuses "Kubernetes 1.33.4" \
+    saltern restore --test /var/lib/saltern/master/before-upgrade.backup
   check "cluster.yaml has followed" says "version: 1.34.3" on cp1 cat /etc/saltern/cluster.yaml
   on cp1 cp /etc/saltern/cluster.yaml /root/cluster.yaml
   check "a highstate changes nothing" changes_nothing
@@ -102,9 +104,10 @@ part_binary() {
   check "another program is refused" refuses "is not saltern" saltern upgrade --binary /usr/bin/true
   check "a preview names the restarts" says "saltern-agent, saltern-proxy on w1" saltern upgrade --binary /root/next --test
   check "traffic flows" start_traffic
-  check "saltern itself is upgraded" saltern upgrade --binary /root/next
+  check "saltern itself is upgraded, the master first" says "Upgrade the master on cp1" saltern upgrade --binary /root/next
   check "no client noticed" stop_traffic
   check "four agents, four proxies and the master run it" prints "9 $digest" saltern_digests
+  check "the former program is kept" on w1 saltern.previous --version
   runs=$(unit_runs cp1 && unit_runs w1)
   check "a second run passes" saltern upgrade --binary /root/next
   on w1 rm /usr/local/bin/saltern
@@ -127,6 +130,7 @@ part_etcd() {
   check "etcd gets a small quota" apply
   check "no client noticed the members pause and restart" stop_traffic
   check "it fills up, and refuses writes" etcd_fills_up
+  check "the status names the remedy" says "saltern etcd reclaim" saltern status
   check "one command recovers" saltern etcd reclaim
   check "the alarm is gone" prints '' etcdctl cp1 alarm list
   check "the API takes writes" eventually 20 kubectl create configmap full

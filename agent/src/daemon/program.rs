@@ -34,7 +34,9 @@ pub fn outdated(wanted: Digest) -> Result<Outdated> {
     for service in Service::ALL {
         let pid = systemctl(&["show", "--value", "--property=MainPID", service.unit()])?;
         let running = fs::metadata(Path::new("/proc").join(pid.trim()).join("exe")).ok().map(identity);
-        if running.is_some() && running != installed {
+        // One that cannot start has not taken the program either, and must stop a second run too.
+        let state = systemctl(&["show", "--value", "--property=ActiveState", service.unit()])?;
+        if (running.is_some() && running != installed) || matches!(state.trim(), "activating" | "failed") {
             services.push(service);
         }
     }
@@ -56,6 +58,11 @@ pub fn install(home: &Home, supplier: Arc<dyn Supplier>, blob: &Blob) -> Result<
         return Err(Failure::Failed(format!(
             "the new program does not run here, so the present one stays: {said}"
         )));
+    }
+    let previous = Path::new(PROGRAM).with_extension("previous");
+    if Path::new(PROGRAM).exists() {
+        let _ = fs::remove_file(&previous);
+        fs::hard_link(PROGRAM, &previous).context(format_args!("keep {}", previous.display()))?;
     }
     fs::rename(&draft, PROGRAM).context(format_args!("replace {PROGRAM}"))
 }

@@ -67,20 +67,34 @@ impl From<PaceArgs> for Pace {
 
 pub fn run(Args { bundle, binary, pace, test, out }: Args) -> Result<ExitCode> {
     let absolute = |paths: &[PathBuf]| paths.iter().map(std::path::absolute).collect::<Result<Vec<_>, _>>();
-    let request = if binary.is_empty() {
-        Request::Upgrade(Upgrade { bundles: absolute(&bundle)?, pace: pace.into(), preview: test })
-    } else {
-        Request::Replace(Replacement { binaries: absolute(&binary)?, batch: pace.batch, preview: test })
-    };
+    let (bundles, binaries) = (absolute(&bundle)?, absolute(&binary)?);
     admin::block_on(async {
-        let succeeded = follow(request, out).await?;
-        match bundle.first() {
-            _ if test || !succeeded => {}
-            Some(bundle) => restate(Bundle::open(bundle)?.manifest().kubernetes())?,
-            None => step("Wait for the master to run it", await_master(&binary)).await?,
+        let Some(first) = bundle.first() else {
+            return replace(Replacement { binaries, batch: pace.batch, preview: test }, out)
+                .await
+                .map(output::exit);
+        };
+        let succeeded =
+            follow(Request::Upgrade(Upgrade { bundles, pace: pace.into(), preview: test }), out).await?;
+        if succeeded && !test {
+            restate(Bundle::open(first)?.manifest().kubernetes())?;
         }
         Ok(output::exit(succeeded))
     })
+}
+
+/// The master's restart ends its job, so the nodes take a second one.
+async fn replace(asked: Replacement, out: Out) -> Result<bool> {
+    // The master says what is wrong with a file that cannot be read.
+    let wanted: Vec<_> =
+        asked.binaries.iter().filter_map(|path| fs::read(path).ok()).map(Digest::of).collect();
+    if !asked.preview && !wanted.contains(&admin::ask(Request::Program).await?) {
+        if !follow(Request::Replace(asked.clone()), Out::default()).await? {
+            return Ok(false);
+        }
+        step("Wait for the master to run it", await_master(&wanted)).await?;
+    }
+    follow(Request::Replace(asked), out).await
 }
 
 /// Follows a job whose steps say all that there is to say.
@@ -109,13 +123,13 @@ fn restate(version: &str) -> Result<()> {
     Ok(())
 }
 
-async fn await_master(binaries: &[PathBuf]) -> Result<()> {
-    let wanted = binaries.iter().map(|path| fs::read(path).map(Digest::of)).collect::<Result<Vec<_>, _>>()?;
+async fn await_master(wanted: &[Digest]) -> Result<()> {
     let began = Instant::now();
     while !admin::ask::<Digest>(Request::Program).await.is_ok_and(|running| wanted.contains(&running)) {
         if began.elapsed() > MASTER_RESTART {
             bail!(
-                "the master does not run the new program: look at `journalctl -u saltern-master`, then run this again"
+                "the master does not run the new program: look at `journalctl -u saltern-master`, then run this again. \
+                 The former program is /usr/local/bin/saltern.previous"
             );
         }
         tokio::time::sleep(Duration::from_millis(300)).await;

@@ -1,4 +1,4 @@
-//! Requests to one member. They do not ask for its health first, which the NOSPACE alarm takes away.
+//! Requests to one member, whatever its health.
 
 use std::time::Duration;
 

@@ -50,6 +50,12 @@ impl Step {
         self.set(Status::Running, String::new());
     }
 
+    /// The same step, past the point where stopping would leave its node out of service: another
+    /// step's failure no longer ends its patience.
+    pub fn committed(&self) -> Self {
+        Self { halted: Arc::default(), ..self.clone() }
+    }
+
     /// Tries until it works, showing the last error as what it waits for. That error is the result
     /// once patience ends, or once another step's failure has halted the job.
     pub async fn patiently<T, F>(&self, patience: Duration, mut attempt: impl FnMut() -> F) -> Result<T>

@@ -16,10 +16,17 @@ use serde_json::Value;
 use crate::{
     Error, Master,
     error::{Result, fail},
+    etcd::Etcd,
+    job::Step,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+/// Enough for an API server that has just been restarted.
+pub const API_PATIENCE: Duration = Duration::from_secs(20);
+/// After a long outage of etcd, an API server dials it only every two minutes or so.
+const REDIALLING: Duration = Duration::from_secs(150);
+const NO_ETCD: &str = "it cannot reach etcd";
 
 /// All the API servers that are meant to be running.
 pub struct Servers {
@@ -55,7 +62,7 @@ impl Servers {
             Ok(answer) => {
                 let checks = answer.text().await.unwrap_or_default();
                 let is_etcd = checks.lines().any(|check| check.starts_with("[-]etcd"));
-                Some(if is_etcd { "it cannot reach etcd" } else { "it is starting or stopping" }.to_owned())
+                Some(if is_etcd { NO_ETCD } else { "it is starting or stopping" }.to_owned())
             }
             Err(error) => Some(cause(&error)),
         }
@@ -77,6 +84,22 @@ impl Kube {
         match select_ok(probes).await {
             Ok((url, _)) => Ok(Self { client: servers.client.clone(), url: url.clone() }),
             Err(why) => fail!("no API server is ready ({why})"),
+        }
+    }
+
+    /// Waits for an API server that is starting, or that has yet to find that etcd is back.
+    pub async fn connect_patiently(master: &Master, step: &Step) -> Result<Self> {
+        match step.patiently(API_PATIENCE, || Self::connect(master)).await {
+            Err(error)
+                if error.to_string().contains(NO_ETCD) && Etcd::new(master)?.members().await.is_ok() =>
+            {
+                let attempt = || async {
+                    let explain = |error| Error::Failed(format!("{error}, though etcd is back"));
+                    Self::connect(master).await.map_err(explain)
+                };
+                step.patiently(REDIALLING, attempt).await
+            }
+            other => other,
         }
     }
 

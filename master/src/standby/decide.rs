@@ -95,6 +95,17 @@ pub struct Standing {
 }
 
 impl Standing {
+    pub fn is_newer_than(&self, other: &Self) -> bool {
+        (self.epoch, self.serial) > (other.epoch, other.serial)
+    }
+
+    /// Whether a standby leaves a vacant lead to this master. One that has taken over is about to
+    /// replace what etcd holds. One that served through an outage gets a head start, to keep its jobs.
+    pub fn precedes(&self, standby: &Self, is_early: bool) -> bool {
+        self.epoch > standby.epoch
+            || (is_early && self.duty == Duty::Caretaking && !standby.is_newer_than(self))
+    }
+
     /// Settles who serves while etcd cannot.
     pub fn outranks(&self, other: &Self) -> bool {
         let rank = |it: &Self| (it.epoch, it.duty != Duty::Caretaking, it.serial, Reverse(it.name.clone()));

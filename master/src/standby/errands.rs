@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     fs,
+    net::SocketAddr,
     path::Path,
     sync::{Arc, Mutex},
     time::{Duration, Instant},
@@ -73,7 +74,9 @@ pub fn masters(master: &Master) -> Vec<Member> {
     let names: Vec<_> = master.ledger.read().with_role(Role::Master).map(|(name, _)| name.clone()).collect();
     let own = master.name();
     let own_problem = match master.store.duty() {
-        Duty::Caretaking => Some("etcd is down, so it serves the plans already released and changes nothing"),
+        Duty::Caretaking => {
+            Some("etcd is down or full, so it serves the plans already released and changes nothing")
+        }
         Duty::Alone if names.len() > 1 => Some("it decides alone until etcd answers"),
         Duty::Alone | Duty::Leading => None,
     };
@@ -197,15 +200,21 @@ pub async fn fetch_bundle(connection: &Connection, state_dir: &Path, id: Digest)
 
 /// The other masters that serve. This blocks.
 pub fn rivals(identity: &Identity, roster: &Roster) -> Result<Vec<Standing>> {
-    let (identity, mut others) = (identity.clone(), roster.masters.clone());
+    let mut others = roster.masters.clone();
     others.remove(&identity.name);
-    let probe = move |addresses: Vec<_>| {
-        let identity = identity.clone();
-        let standing = async move { ask(&identity.connect(&addresses).await?, &Errand::Standing).await };
-        async { tokio::time::timeout(PROBE, standing).await.ok()?.ok() }
-    };
-    let probes: Vec<_> = others.into_values().map(probe).collect();
+    let probes: Vec<_> = others.into_values().map(|addresses| probe(identity.clone(), addresses)).collect();
     apart(async { Ok(join_all(probes).await.into_iter().flatten().collect()) })
+}
+
+/// The master that serves, going by the table of peers rather than by this copy. This blocks.
+pub fn serving(identity: &Identity) -> Result<Option<Standing>> {
+    let probe = probe(identity.clone(), identity.masters.clone());
+    apart(async { Ok(probe.await) })
+}
+
+async fn probe(identity: Identity, addresses: Vec<SocketAddr>) -> Option<Standing> {
+    let standing = async { ask(&identity.connect(&addresses).await?, &Errand::Standing).await };
+    tokio::time::timeout(PROBE, standing).await.ok()?.ok()
 }
 
 /// Whether another master answers at all, even one that no longer knows this node. This blocks.

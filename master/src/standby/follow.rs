@@ -9,7 +9,7 @@ use std::{
 
 use super::{
     Complaint, Identity, LEASE, PATIENCE, Shared, TICK, apart,
-    decide::{self, Verdict},
+    decide::{self, Duty, Verdict},
     errands, files,
     log::View,
     roster::Roster,
@@ -56,6 +56,7 @@ pub fn follow(post: &Post, takeovers: &mpsc::Receiver<TakeoverCall>) -> Result<T
         roster: Roster::read(store, post.settings.listen.port())?,
         mirrored: None,
         settled: Instant::now(),
+        vacant_since: None,
     };
     loop {
         let is_last = post.stops.load(Ordering::Acquire);
@@ -95,6 +96,8 @@ struct Follower<'a> {
     mirrored: Option<u64>,
     /// When the cluster was last seen to be in good hands.
     settled: Instant,
+    /// Since when etcd has shown that the lead is to be had.
+    vacant_since: Option<Instant>,
 }
 
 impl Follower<'_> {
@@ -103,7 +106,7 @@ impl Follower<'_> {
         self.identity = Identity::of(&self.post.settings)?;
         let epoch = self.store.own()?.epoch;
         let elected = self.catch_up().and_then(|(view, verdict)| self.stand(&view, verdict));
-        if !self.roster.masters.contains_key(&self.identity.name) {
+        if !self.roster.includes(&self.identity)? {
             return self.retire(self.store.own()?.epoch == epoch).map(Some);
         }
         match elected {
@@ -115,6 +118,7 @@ impl Follower<'_> {
     }
 
     fn catch_up(&mut self) -> Result<(View, Verdict)> {
+        self.roster.refresh(self.store)?;
         let view = self.roster.log.look()?;
         let verdict = self.store.own()?.against(view.head.as_ref().map(|head| &head.at), &self.identity.name);
         let (Verdict::Behind, Some(head)) = (verdict, &view.head) else { return Ok((view, verdict)) };
@@ -127,19 +131,26 @@ impl Follower<'_> {
     fn stand(&mut self, view: &View, verdict: Verdict) -> Result<bool> {
         let (name, leader) = (&self.identity.name, view.leader.as_ref().map(|leader| &leader.name));
         if !decide::may_claim(verdict, leader, name) {
-            self.settled = Instant::now();
+            (self.settled, self.vacant_since) = (Instant::now(), None);
             return Ok(false);
         }
+        let vacant_for = self.vacant_since.get_or_insert_with(Instant::now).elapsed();
         // The leader is the first to mend an etcd that went back in time, and a master that lacks
         // nothing is the first to succeed it.
         let is_first_choice = verdict == Verdict::Current && self.has_bundles()?;
         if !self.is_candidate() || (!is_first_choice && self.settled.elapsed() < LEASE) {
             return Ok(false);
         }
-        // One that has taken over is about to replace what etcd holds.
-        let epoch = self.store.own()?.epoch;
-        if errands::rivals(&self.identity, &self.roster)?.iter().any(|rival| rival.epoch > epoch) {
+        let own = self.store.standing(&self.identity.name)?;
+        let rivals = errands::rivals(&self.identity, &self.roster)?;
+        if rivals.iter().any(|rival| rival.precedes(&own, vacant_for < STAGGER * 2)) {
             return Ok(false);
+        }
+        // A master that serves and does not know this one was restored from before this one joined.
+        if verdict == Verdict::Prevails && rivals.is_empty() && errands::is_anyone_serving(&self.identity)? {
+            fail!(
+                "another master serves, and does not know this one: run `saltern reset` here, then join again"
+            );
         }
         self.claim(false)
     }
@@ -160,12 +171,25 @@ impl Follower<'_> {
         if self.settled.elapsed() < wait || !self.is_candidate() {
             return Ok(false);
         }
-        if errands::is_anyone_serving(&self.identity)? {
+        if errands::is_anyone_serving(&self.identity)? && !self.replaces_caretaker()? {
             self.settled = Instant::now();
             return Ok(false);
         }
         self.prepare_to_serve(led_last);
         Ok(true)
+    }
+
+    /// Compares copies with the master that serves. One that has been away may lack what this one has.
+    /// If it is this one that has been away, it may not even know where etcd is now, and is given a copy.
+    fn replaces_caretaker(&mut self) -> Result<bool> {
+        let Some(serving) = errands::serving(&self.identity)? else { return Ok(false) };
+        let own = self.store.standing(&self.identity.name)?;
+        if serving.duty == Duty::Leading && serving.is_newer_than(&own) {
+            let identity = self.identity.clone();
+            self.store.adopt(apart(async move { errands::first_copy(&identity).await })?)?;
+            self.roster.refresh(self.store)?;
+        }
+        Ok(serving.duty == Duty::Caretaking && own.is_newer_than(&serving))
     }
 
     fn take_over(&mut self, preview: bool) -> Result<Takeover> {
@@ -229,7 +253,7 @@ impl Follower<'_> {
 
     fn is_candidate(&self) -> bool {
         let name = &self.identity.name;
-        self.roster.masters.contains_key(name)
+        self.roster.includes(&self.identity).unwrap_or(false)
             && !self.roster.retiring.contains(name)
             && !self.post.stops.load(Ordering::Acquire)
     }
@@ -240,6 +264,8 @@ impl Follower<'_> {
 
     fn has_bundles(&self) -> Result<bool> {
         let held = errands::held_bundles(&self.post.settings.state_dir);
-        Ok(self.store.local.require::<Meta>(META)?.bundles.values().all(|id| held.contains(id)))
+        let Meta { bundles, upgrade, .. } = self.store.local.require(META)?;
+        let mut needed = bundles.into_values().chain(upgrade.iter().flat_map(|upgrade| upgrade.bundles()));
+        Ok(needed.all(|id| held.contains(&id)))
     }
 }

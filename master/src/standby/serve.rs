@@ -7,7 +7,12 @@ use std::{
 
 use saltern_model::Role;
 
-use super::{Complaint, Identity, LEASE, Shared, TICK, decide::Duty, errands, files, roster::Roster};
+use super::{
+    Complaint, Identity, LEASE, Shared, TICK,
+    decide::{Duty, Verdict},
+    errands, files,
+    roster::Roster,
+};
 use crate::{Master, error::Result, render};
 
 /// Returns once another master has the right to serve. A cluster's only master never asks etcd.
@@ -52,6 +57,12 @@ fn keep_lead(master: &Weak<Master>) -> String {
     "the master has stopped".into()
 }
 
+fn is_unopposed(store: &Shared, identity: &Identity, roster: &Roster) -> Result<bool> {
+    let head = roster.log.look()?.head.map(|head| head.at);
+    Ok(store.own()?.against(head.as_ref(), &identity.name) == Verdict::Current
+        && errands::rivals(identity, roster)?.is_empty())
+}
+
 #[derive(Default)]
 struct Keeper {
     roster: Option<Roster>,
@@ -72,8 +83,11 @@ impl Keeper {
             self.has_recorded_trees = false;
             return Ok(None);
         }
+        let was_caretaking = store.duty() == Duty::Caretaking;
         let trouble = match store.lead(&roster.log, &identity.name, false) {
             Ok(true) => return master.ledger.save_notes().map(|()| self.keep_files(master)).map(|()| None),
+            // An etcd that comes back still shows the last leader, until its lease runs out.
+            Ok(false) if was_caretaking && is_unopposed(store, &identity, roster)? => return Ok(None),
             Ok(false) => {
                 store.give_way()?;
                 return Ok(Some("etcd shows that another master leads, or has led since".into()));

@@ -171,13 +171,18 @@ impl Shared {
     /// Makes this copy what etcd holds. Only a standby does: no ledger is loaded from it.
     pub fn catch_up(&self, log: &Log, head: &Head) -> Result<()> {
         let own = self.own()?;
-        let mut record = log.since(own.mark.at.as_ref().filter(|_| !own.has_diverged()), head)?;
+        let record = log.since(own.mark.at.as_ref().filter(|_| !own.has_diverged()), head)?;
+        self.adopt(FirstCopy { record, at: head.at.clone() })
+    }
+
+    /// Likewise, for a copy from the leader.
+    pub fn adopt(&self, FirstCopy { mut record, at }: FirstCopy) -> Result<()> {
         if record.after.is_none() {
             for key in self.whole()?.documents.into_keys() {
                 record.documents.entry(key).or_insert(None);
             }
         }
-        self.keep(&writes(record, head.at.clone()))
+        self.keep(&writes(record, at))
     }
 
     pub fn first_copy(&self) -> Result<FirstCopy> {
@@ -203,15 +208,20 @@ impl Shared {
             return Ok(());
         }
         let deadline = lock(&self.pulse).confirmed.map(|at| at + PATIENCE).filter(|at| *at > Instant::now());
-        let Some((term, deadline)) = term.as_mut().zip(deadline) else { return Err(read_only()) };
+        let Some((held, deadline)) = term.as_mut().zip(deadline) else { return Err(read_only()) };
         let shared = writes.iter().filter(|write| !is_local(&write.key));
         let record = Record {
-            after: term.view.head.as_ref().map(|head| head.at.tag.clone()),
+            after: held.view.head.as_ref().map(|head| head.at.tag.clone()),
             documents: shared.map(|write| (write.key.clone(), write.value.clone().map(Body))).collect(),
         };
-        self.append(term, record, writes, deadline)?;
-        self.confirm(term);
-        Ok(())
+        let appended = self.append(held, record, writes, deadline);
+        match appended {
+            Ok(()) => self.confirm(held),
+            // An etcd that is full still shows this master as the leader, which it no longer is in effect.
+            Err(Error::ReadOnly(_)) => (*term, *lock(&self.pulse)) = (None, Pulse::default()),
+            Err(_) => {}
+        }
+        appended
     }
 
     /// Puts `record` in etcd, trying until `deadline`, and only then `writes` in this copy.
@@ -284,7 +294,7 @@ fn writes(record: Record, at: Position) -> Vec<Write> {
 }
 
 pub fn read_only() -> Error {
-    Error::ReadOnly("etcd is down".into())
+    Error::ReadOnly("etcd is down or full".into())
 }
 
 fn deposed() -> Error {

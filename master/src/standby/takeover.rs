@@ -34,11 +34,11 @@ pub async fn in_place(master: &Master, preview: bool) -> Result<Takeover> {
 
 /// Refuses what would throw away the decisions of a master that is there to be asked.
 pub(super) fn check(own: &Standing, rivals: &[Standing]) -> Result<()> {
-    for Standing { name, duty, epoch, serial } in rivals {
+    for rival @ Standing { name, duty, .. } in rivals {
         if *duty != Duty::Caretaking {
             fail!("{name} leads and can change things: use it, or stop saltern-master there first");
         }
-        if (epoch, serial) > (&own.epoch, &own.serial) {
+        if rival.is_newer_than(own) {
             fail!("{name} has a newer copy of the store: run `saltern takeover` there");
         }
     }

@@ -31,6 +31,7 @@ struct Memory {
     keys: Mutex<BTreeMap<String, Vec<u8>>>,
     /// How many transactions from now on go through without being answered.
     unanswered: Mutex<u32>,
+    is_full: Mutex<bool>,
 }
 
 impl Etcd for Memory {
@@ -39,6 +40,9 @@ impl Etcd for Memory {
     }
 
     fn swap(&self, expected: &[Expected], changes: &[Change]) -> Result<bool> {
+        if *lock(&self.is_full) {
+            return Err(Error::ReadOnly("etcd is out of space".into()));
+        }
         let mut keys = lock(&self.keys);
         if expected.iter().any(|(key, value)| keys.get(*key).map(Vec::as_slice) != *value) {
             return Ok(false);
@@ -302,4 +306,34 @@ fn a_standby_mirrors_the_operators_files_and_moves_edits_aside() {
         [read("states.edited-1/top.sls"), read("states/top.sls")],
         [Some("mine".into()), Some("2".into())]
     );
+}
+
+#[test]
+fn a_full_etcd_makes_the_leader_a_caretaker_until_there_is_room() {
+    let (etcd, a, _b) = pair();
+    *lock(&etcd.is_full) = true;
+    assert!(matches!(a.put("token", "x"), Err(Error::ReadOnly(_))));
+    assert!(a.store.lead(&a.log, &a.name, false).is_err());
+    assert_eq!((a.store.duty(), a.get("token")), (Duty::Caretaking, None));
+    *lock(&etcd.is_full) = false;
+    assert!(a.leads() && a.put("token", "x").is_ok());
+}
+
+#[test]
+fn a_standby_that_cannot_find_etcd_takes_the_leaders_copy_whole() {
+    let (_etcd, a, b) = pair();
+    a.put("token", "x").unwrap();
+    a.store.commit(&[Write::delete("keys")]).unwrap();
+    b.store.adopt(a.store.first_copy().unwrap()).unwrap();
+    assert_eq!((b.get("token").as_deref(), b.get("keys"), b.verdict()), (Some("x"), None, Verdict::Current));
+}
+
+#[test]
+fn a_caretaker_has_only_a_head_start_and_only_if_it_lacks_nothing() {
+    let standing = |duty, epoch, serial| Standing { name: "a".parse().unwrap(), duty, epoch, serial };
+    let standby = standing(Duty::Caretaking, 1, 7);
+    assert!(standing(Duty::Caretaking, 1, 7).precedes(&standby, true));
+    assert!(!standing(Duty::Caretaking, 1, 7).precedes(&standby, false));
+    assert!(!standing(Duty::Caretaking, 1, 6).precedes(&standby, true));
+    assert!(standing(Duty::Alone, 2, 0).precedes(&standby, false));
 }

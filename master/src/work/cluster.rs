@@ -18,9 +18,6 @@ use crate::{
     ledger::Stage,
 };
 
-/// Enough for an API server that has just been restarted.
-pub const API_PATIENCE: Duration = Duration::from_secs(20);
-
 #[derive(Clone, Copy)]
 pub struct Cluster<'a> {
     pub master: &'a Master,
@@ -109,7 +106,7 @@ impl<'a> Cluster<'a> {
             return Ok(None);
         }
         if self.previewing.is_none() {
-            return self.step.patiently(API_PATIENCE, || Kube::connect(self.master)).await.map(Some);
+            return Kube::connect_patiently(self.master, self.step).await.map(Some);
         }
         let error = match Kube::connect(self.master).await {
             Ok(kube) => return Ok(Some(kube)),

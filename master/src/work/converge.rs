@@ -52,13 +52,20 @@ impl Converge<'_> {
     pub async fn run(self, source: Source<'_>) -> Result<()> {
         let _node = self.master.locks.node(self.name).take(self.step).await;
         let before = self.master.agents.get(self.name).map(|agent| agent.connection.stable_id());
-        let mut result = self.run_locked(source).await;
+        let released = || self.master.ledger.read().node(self.name).ok()?.1.released;
+        let (had, mut result) = (released(), self.run_locked(source).await);
         // An agent that was restarted under the step looks again, and goes on from there.
         if matches!(result, Err(Error::Unanswered(_)))
             && before.is_some()
             && self.agent().await.is_ok_and(|agent| Some(agent.connection.stable_id()) != before)
         {
             result = self.run_locked(source).await;
+        }
+        // It may be the plan that silenced it, so a rollout must not go on to the next node.
+        if let Err(silence @ Error::Unanswered(_)) = &result
+            && released() != had
+        {
+            result = Err(Error::Failed(format!("{silence}. It fell silent while taking a new plan")));
         }
         if let Err(error) = &result
             && !matches!(error, Error::Unanswered(_))
@@ -103,7 +110,6 @@ impl Converge<'_> {
     /// looked for there, and would pass for one that is down. The former plan is no way back either.
     async fn relocate(self, agent: &Agent, renderer: &Renderer) -> Result<()> {
         let gate = Gate::open(self, &MEMBER_UNITS).await?;
-        self.master.ledger.write().update_node(self.name, |_, record| record.has_moved = true)?;
         self.place(agent).await?;
         // Where the others have no quorum without it, etcd can only be told afterwards.
         let _ = membership::announce_address(self).await;
@@ -167,9 +173,11 @@ impl Converge<'_> {
             };
             let mut ledger = self.master.ledger.write();
             match placed(&ledger, &ledger.config, self.name, &facts) {
-                Ok(entry) => {
-                    Ok(ledger.update_node(self.name, |old, record| (*old, record.facts) = (entry, facts)))
-                }
+                Ok(entry) => Ok(ledger.update_node(self.name, |old, record| {
+                    let is_voter = record.stage == Stage::Joined && old.etcd.phase == EtcdPhase::Voter;
+                    record.has_moved |= is_voter && old.addresses.first() != entry.addresses.first();
+                    (*old, record.facts) = (entry, facts);
+                })),
                 Err(Unplaced::Refused(reason)) => Ok(Err(Error::Failed(reason))),
                 Err(Unplaced::NotYet(reason)) => {
                     ledger.update_node(self.name, |_, record| {
@@ -209,12 +217,28 @@ impl Converge<'_> {
         let Some(former) = former else { return Err(Error::Harmed(error.to_string())) };
 
         self.step.waiting("putting the former plan back");
-        let restored = self.apply(agent, former, scope).await?;
+        let restored = self.roll_back(agent, former, scope).await?;
         let outcome = match gate.leave(self, &restored).await {
             Ok(()) => format!("{} was rolled back to its former plan, and is serving again", self.name),
             Err(again) => format!("rolling {} back failed too: {again}", self.name),
         };
         Err(Error::Harmed(format!("{error}\n{outcome}")))
+    }
+
+    /// Several masters keep their store in etcd. If that is what the plan took down, the release
+    /// can only be recorded afterwards.
+    async fn roll_back(self, agent: &Agent, former: Release, scope: Scope) -> Result<Report> {
+        let error = match self.apply(agent, former.clone(), scope).await {
+            Err(error @ Error::ReadOnly(_)) => error,
+            other => return other,
+        };
+        let (peers, released) = {
+            let state = self.master.ledger.read();
+            (state.peers_serial, state.node(self.name)?.1.released)
+        };
+        let mode = Mode::Apply(scope, released.ok_or(error)?.0);
+        agent.run(Order::Run { plan: former.plan.clone(), mode, peers }, drop).await?;
+        self.step.patiently(membership::AGREEMENT, || self.apply(agent, former.clone(), scope)).await
     }
 
     async fn look(self, agent: &Agent, plan: Plan, scope: Scope) -> Result<Report> {

@@ -44,6 +44,17 @@ impl Health {
         Ok(Self { etcd, api, unfounded: state.meta.etcd_cluster_id.is_none() })
     }
 
+    /// As [`Health::probe`], but an etcd that is out of space ails. A gate must still protect one.
+    pub async fn diagnose(master: &Master) -> Result<Self> {
+        let (mut health, etcd) = (Self::probe(master).await?, Etcd::new(master)?);
+        for (name, ailment) in health.etcd.iter_mut().filter(|(_, ailment)| ailment.is_none()) {
+            if etcd.status(name).await.is_ok_and(|status| status.is_full) {
+                *ailment = Some("it is out of space: run `saltern etcd reclaim`".into());
+            }
+        }
+        Ok(health)
+    }
+
     /// Whether the node is a member of etcd or of the API, and well in each.
     pub fn is_sound(&self, name: &NodeName) -> bool {
         let mut own = self.etcd.iter().chain(&self.api).filter(|(member, _)| member == name).peekable();

@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use saltern_wire::{now, protocol::IDENTITY_PROFILE};
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
 
@@ -14,10 +15,11 @@ use crate::{
     error::{Result, fail},
     kube::{Kube, nodes},
     locks::Held,
+    pki::leaves,
 };
 
 /// A kubelet says that it has started just before it reports how its node and pods stand.
-const STEADY: Duration = Duration::from_secs(2);
+const STEADY: Duration = Duration::from_secs(3);
 const SETTLING: Duration = Duration::from_secs(60);
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 
@@ -38,7 +40,11 @@ impl<'a> Turn<'a> {
         let (lane, patience) = {
             let state = master.ledger.read();
             let position = state.records.keys().position(|other| other == name)?;
-            (position % state.records.len().div_ceil(10), state.config.certificate_lifetime / 6)
+            let held = leaves::present(&state.records.get(name)?.issued);
+            let expiry =
+                held.filter(|leaf| leaf.profile != IDENTITY_PROFILE).map(|leaf| leaf.not_after).min()?;
+            let left = Duration::from_secs((expiry - now()).max(0).unsigned_abs());
+            (position % state.records.len().div_ceil(10), left / 2)
         };
         let ready = pods(node, true).await.ok().filter(|ready| !ready.is_empty())?;
         let lane = timeout(patience, master.locks.lane(lane).take(step)).await.ok();
@@ -50,7 +56,7 @@ impl<'a> Turn<'a> {
     pub async fn settle(self) {
         let (began, step) = (Instant::now(), self.node.step);
         let mut troubled = began;
-        while troubled.elapsed() < STEADY {
+        while troubled.elapsed() < STEADY.min(self.patience) {
             if let Err(reason) = self.is_settled().await {
                 if began.elapsed() > SETTLING.min(self.patience) {
                     step.job.note(format!("Going on after {}, though {reason}.", self.node.name));

@@ -27,7 +27,7 @@ pub fn start(master: &Arc<Master>, user: &str, rollout: Rollout) -> Result<Arc<J
     }
     let names = select(master, &Renderer::of(master)?, &rollout.target)?;
     master.start_job(format!("highstate {}", rollout.target), user, |master, job| async move {
-        job.note("etcd is down, so each node gets the plan last released to it, and nothing new.");
+        job.note("etcd is down or full, so each node gets the plan last released to it, and nothing new.");
         let master = &*master;
         // All at once by default: a quorum needs several members, and the gate guards those that are well.
         let size = rollout.batch.map_or(names.len(), |batch| batch.size(names.len()));

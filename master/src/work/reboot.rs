@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use saltern_model::{NodeName, Role};
-use saltern_wire::protocol::Order;
+use saltern_wire::{now, protocol::Order};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -23,6 +23,8 @@ use crate::{
 
 /// Servers can take many minutes to get through their firmware.
 const BOOTING: Duration = Duration::from_secs(20 * 60);
+/// After this long, the same command means a new reboot of every node.
+const MEMORY_SECONDS: u64 = 24 * 3600;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Reboot {
@@ -36,21 +38,30 @@ pub struct Reboot {
 pub struct Unfinished {
     asked: Reboot,
     user: String,
+    began_at: i64,
     /// The nodes that are not back in service. Each has its boot id, once it is about to go down.
     left: BTreeMap<NodeName, Option<String>>,
+}
+
+impl Unfinished {
+    fn continues(&self, earlier: &Self) -> bool {
+        self.asked.target == earlier.asked.target
+            && self.began_at.abs_diff(earlier.began_at) < MEMORY_SECONDS
+            && earlier.left.keys().any(|name| self.left.contains_key(name))
+    }
 }
 
 pub fn start(master: &Arc<Master>, user: &str, asked: Reboot) -> Result<Arc<Job>> {
     let names = select(master, &Renderer::of(master)?, &asked.target)?;
     let title = format!("reboot {}{}", asked.target, if asked.preview { " --test" } else { "" });
     let left = names.into_iter().map(|name| (name, None)).collect();
-    let mut work = Unfinished { asked, user: user.into(), left };
+    let mut work = Unfinished { asked, user: user.into(), began_at: now(), left };
     master.start_job(title, user, |master, job| async move {
         let _turn = if work.asked.preview { None } else { take_turn(&master, &job).await };
         let earlier = master.ledger.read().meta.reboot.clone();
-        if let Some(earlier) = earlier.filter(|earlier| earlier.asked.target == work.asked.target) {
+        if let Some(earlier) = earlier.filter(|earlier| work.continues(earlier)) {
             job.note("This goes on with an earlier reboot, and leaves out the nodes that it finished.");
-            work.left = earlier.left;
+            (work.began_at, work.left) = (earlier.began_at, earlier.left);
         }
         if work.asked.preview {
             preview(&master, &job, &work).await
@@ -123,7 +134,8 @@ async fn cycle(node: Converge<'_>, pace: Pace) -> Result<()> {
                 Err(_) => fail!("{name} is down"),
             }
         };
-        present = step.patiently(BOOTING, is_new).await.map_err(|error| not_back(name, &error))?;
+        present =
+            step.committed().patiently(BOOTING, is_new).await.map_err(|error| not_back(name, &error))?;
     }
     if let Some(gate) = gate {
         gate.recover(node).await?;
@@ -167,4 +179,29 @@ async fn preview(master: &Master, job: &Arc<Job>, work: &Unfinished) -> Result<(
     let verbs = if pace.drain_seconds.is_some() { "drain and reboot" } else { "reboot" };
     job.note(format!("Would {verbs} {}.", queue(master, work).await?.describe(pace)));
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reboot_of(target: &str, began_at: i64, left: &[&str]) -> Unfinished {
+        let pace = Pace { batch: None, drain_seconds: None };
+        let left = left.iter().map(|name| (name.parse().unwrap(), None)).collect();
+        Unfinished {
+            asked: Reboot { target: target.into(), pace, preview: false },
+            user: "root".into(),
+            began_at,
+            left,
+        }
+    }
+
+    #[test]
+    fn only_a_recent_reboot_of_the_same_target_with_nodes_left_is_continued() {
+        let earlier = reboot_of("*", 0, &["w9"]);
+        assert!(reboot_of("*", 600, &["w1", "w9"]).continues(&earlier));
+        assert!(!reboot_of("w*", 600, &["w1", "w9"]).continues(&earlier));
+        assert!(!reboot_of("*", 600, &["w1"]).continues(&earlier));
+        assert!(!reboot_of("*", 30 * 24 * 3600, &["w1", "w9"]).continues(&earlier));
+    }
 }

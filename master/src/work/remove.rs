@@ -7,7 +7,7 @@ use saltern_pillar::node;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    cluster::{API_PATIENCE, Cluster},
+    cluster::Cluster,
     converge::{Converge, Source},
     gate::Health,
     membership::{self, REPOINT},
@@ -17,7 +17,7 @@ use crate::{
     Error, Master, Renderer,
     error::{Result, fail, refuse},
     job::{Graph, Job, Step},
-    kube::{Kube, drain, nodes, objects::Extent},
+    kube::{API_PATIENCE, Kube, drain, nodes, objects::Extent},
     ledger::Stage,
 };
 

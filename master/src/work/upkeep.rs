@@ -58,13 +58,17 @@ pub fn hear(master: &Arc<Master>, name: &NodeName, run: OwnRun) -> Result<()> {
         ledger.config.drift.repair
     };
     // A node never restarts a control-plane unit by itself: that takes the master's gates.
-    if repairs && pending.iter().any(|result| result.restart.as_ref().is_some_and(|restart| restart.gated)) {
+    let owes_restart =
+        pending.iter().any(|result| result.restart.as_ref().is_some_and(|restart| restart.gated));
+    if repairs && owes_restart {
         repair(master, name)?;
-    } else if pending
-        .iter()
-        .any(|result| result.key.starts_with("pki_|-") && result.changes.contains_key("certificate"))
+    } else if owes_restart
+        || pending
+            .iter()
+            .any(|result| result.key.starts_with("pki_|-") && result.changes.contains_key("certificate"))
     {
-        // The node knows best what it holds: the master's record may be from a backup.
+        // The node knows best what it holds: the master's record may be from a backup, or of a
+        // renewal that was cut short before its restarts.
         certs::unattended(master, name)?;
     }
     Ok(())

@@ -53,13 +53,18 @@ pub fn start(master: &Arc<Master>, user: &str, backup: Backup) -> Result<Arc<Job
 async fn back_up(master: &Master, job: &Arc<Job>, file: &Path, recipients: Recipients) -> Option<Digest> {
     // No rollout runs meanwhile, so the keys in the store fit the data in the snapshot.
     let _turn = take_turn(master, job).await?;
+    save(master, job, file, recipients).await
+}
+
+/// As [`back_up`], for a job that has the turn.
+pub async fn save(master: &Master, job: &Arc<Job>, file: &Path, recipients: Recipients) -> Option<Digest> {
     let (scratch, protection) = (Scratch(master.settings.state_dir.join("backup")), protection(&recipients));
     let snapshot = scratch.0.join("etcd.db");
-    let save = |_| async {
+    let take = |_| async {
         scratch.clear()?;
         Etcd::new(master)?.snapshot(&snapshot).await
     };
-    job.alone("Take a snapshot of etcd", save).await?;
+    job.alone("Take a snapshot of etcd", take).await?;
     let write = |_| async {
         let (contents, file, snapshot) = (gather(master).await?, file.to_owned(), snapshot.clone());
         let draft = format!(".saltern-{}.partial", cluster_tag(master)?);
@@ -105,6 +110,13 @@ async fn gather(master: &Master) -> Result<Contents> {
     let trees = blocking(move || Trees::load(&config_dir)).await?;
     // Holding the ledger keeps the store from being read between two writes of one decision.
     let state = master.ledger.read();
+    if let Some(upgrade) = &state.meta.upgrade {
+        fail!(
+            "an upgrade is unfinished, and no one bundle could restore this state: finish it first. \
+             Until then the latest backup is {}",
+            upgrade.backup.display()
+        );
+    }
     let Some(first) = state.senior_master() else { fail!("bootstrap has not begun") };
     let bundle = master.bundles.current(&state.meta, &state.node(first)?.1.facts.arch)?;
     Ok(Contents {

@@ -81,7 +81,6 @@ async fn defragment(
     let _turn = master.locks.control_plane.take(&step).await;
     let is_open = || async {
         let health = Health::probe(master).await?;
-        // Under the alarm every member counts as down, and so none is held back.
         match health.blocks_restart(name, "etcd") {
             Some(reason) => {
                 fail!("{}: nothing was changed on {name}", reason.replace("restarting", "pausing"))

@@ -52,5 +52,5 @@ pub async fn reopen(
         }
         drain::uncordon(&kube, name, &node).await
     };
-    step.patiently(RETURNING, attempt).await
+    step.committed().patiently(RETURNING, attempt).await
 }

@@ -77,5 +77,5 @@ pub fn standing(master: &Master, name: &NodeName) -> Result<Standing> {
 
 /// A full etcd is unhealthy, but has lost nothing.
 pub async fn has_quorum(etcd: &Etcd) -> bool {
-    etcd.health().await.iter().any(|(_, ailment)| ailment.as_ref().is_none_or(|why| why.contains("NOSPACE")))
+    etcd.health().await.iter().any(|(_, ailment)| ailment.is_none())
 }

@@ -18,9 +18,13 @@ use crate::{
     Master, Renderer, blocking,
     error::{Result, fail, refuse},
     job::{Graph, Job, Step},
+    kube::Kube,
     ledger::{Stage, State},
     pki::rotation::{Phase, Rotated},
 };
+
+/// API servers add their client CAs to this, and drop only expired ones. Deleted, it is written afresh.
+const AGGREGATED_TRUST: &str = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Rotate {
@@ -124,6 +128,12 @@ async fn stage<'a>(
                 tokens::replace(master, &step, asked.reissue_token_secrets, grace).await
             };
             graph.step("Give every pod a token of the new key", replace).needs(all);
+        }
+        (Phase::DropOld, Rotated::Ca) => {
+            let forget = move |step| async move {
+                Kube::connect_patiently(master, &step).await?.delete(AGGREGATED_TRUST).await.map(drop)
+            };
+            graph.step("Withdraw the old CA from aggregated API servers", forget).needs(all);
         }
         _ => {}
     }

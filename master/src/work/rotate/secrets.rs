@@ -10,8 +10,8 @@ use crate::{
     error::{Context, Result, fail},
     etcd::Etcd,
     job::Step,
+    kube::API_PATIENCE,
     kube::Kube,
-    work::cluster::API_PATIENCE,
 };
 
 const FIRST: &str = "/registry/secrets/";

@@ -15,9 +15,8 @@ use crate::{
     Master,
     error::{Result, fail},
     job::Step,
-    kube::Kube,
+    kube::{API_PATIENCE, Kube},
     work::{
-        cluster::API_PATIENCE,
         converge::Converge,
         kubelets::{Turn, name_of},
     },

@@ -1,4 +1,4 @@
-//! `saltern upgrade --bundle`: a snapshot, then each part on every node before the next part on any.
+//! `saltern upgrade --bundle`: a backup, then each part on every node before the next part on any.
 
 pub mod program;
 mod progress;
@@ -6,7 +6,7 @@ mod skew;
 #[cfg(test)]
 mod tests;
 
-use std::{fs, path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc};
 
 pub use progress::{Host, Progress};
 use progress::{Part, Set};
@@ -16,6 +16,7 @@ use saltern_pillar::config;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    backup,
     cluster::Cluster,
     converge::{Converge, Source},
     gate::Health,
@@ -24,9 +25,10 @@ use super::{
     take_turn,
 };
 use crate::{
-    Error, Master, Renderer, blocking,
-    error::{Context, Result, fail, refuse},
-    etcd::Etcd,
+    Error, Master, Renderer,
+    archive::Recipients,
+    blocking,
+    error::{Result, fail, refuse},
     job::{Graph, Job, Step},
     kube::objects::Extent,
     ledger::{Stage, State},
@@ -66,21 +68,20 @@ pub fn start(master: &Arc<Master>, user: &str, asked: Upgrade) -> Result<Arc<Job
 
 async fn upgrade(master: &Arc<Master>, job: &Arc<Job>, target: &Target, asked: &Upgrade) -> Result<bool> {
     let renderer = &Renderer::of(master)?;
-    let mut graph = Graph::halting();
-    let mut ready = vec![graph.step("Take the bundle in", |_| import(master, &asked.bundles)).id];
+    if job.alone("Take the bundle in", |_| import(master, &asked.bundles)).await.is_none() {
+        return Ok(false);
+    }
     if master.ledger.read().meta.upgrade.is_none() {
         if master.ledger.read().meta.bundles == target.bundles {
             job.note(format!(
                 "The cluster runs this bundle already: Kubernetes {}.",
                 target.manifest.kubernetes()
             ));
-            return job.run(graph).await;
+            return Ok(true);
         }
-        ready.push(graph.step("Check that the control plane is healthy", |_| require_health(master)).id);
-        graph.step("Take a snapshot of etcd", |step| begin(master, step)).needs(ready);
-    }
-    if !job.run(graph).await? {
-        return Ok(false);
+        if !begin(master, job).await? {
+            return Ok(false);
+        }
     }
 
     for part in Part::ALL {
@@ -129,7 +130,17 @@ fn check(master: &Master, paths: &[PathBuf]) -> Result<Target> {
             record.facts.arch
         );
     }
-    check_skew(&progress(&state), manifest, |id| Ok(master.bundles.get(id)?.manifest().clone()))?;
+    if state.meta.is_rolling_out && state.meta.upgrade.is_none() {
+        refuse!(
+            "the last `saltern apply` did not reach every node, and an upgrade would roll its config out: \
+             finish it, or apply an earlier revision"
+        );
+    }
+    // A master that took the lead in mid-upgrade may not have copied the new bundle yet.
+    check_skew(&progress(&state), manifest, |id| match given.iter().find(|bundle| bundle.id() == id) {
+        Some(bundle) => Ok(bundle.manifest().clone()),
+        None => Ok(master.bundles.get(id)?.manifest().clone()),
+    })?;
     history::restated(&history::adopted(master, &state)?, manifest.kubernetes())?;
     Ok(Target { bundles, manifest: manifest.clone() })
 }
@@ -170,7 +181,7 @@ async fn import(master: &Arc<Master>, paths: &[PathBuf]) -> Result<()> {
 }
 
 async fn require_health(master: &Master) -> Result<()> {
-    let health = Health::probe(master).await?;
+    let health = Health::diagnose(master).await?;
     for (what, members) in [("etcd", health.etcd), ("the API server", health.api)] {
         if let Some((name, Some(ailment))) = members.into_iter().find(|(_, ailment)| ailment.is_some()) {
             fail!("{what} on {name} is down ({ailment}): repair it with highstate, or remove the node");
@@ -179,17 +190,20 @@ async fn require_health(master: &Master) -> Result<()> {
     Ok(())
 }
 
-/// An upgrade exists only once its snapshot does, so a second run never replaces that with a later one.
-async fn begin(master: &Master, step: Step) -> Result<()> {
-    let directory = master.settings.state_dir.join("snapshots");
-    fs::create_dir_all(&directory).context(format_args!("create {}", directory.display()))?;
-    let snapshot = directory.join("before-upgrade.db");
-    Etcd::new(master)?.snapshot(&snapshot).await?;
-    step.job.note(format!("etcd as it was before the upgrade is in {}.", snapshot.display()));
+/// An upgrade exists only once its backup does, so a second run never replaces that with a later one.
+async fn begin(master: &Master, job: &Arc<Job>) -> Result<bool> {
+    let file = master.settings.state_dir.join("before-upgrade.backup");
+    let recipients = Recipients::parse(&master.ledger.read().config.backup.recipients)?;
+    if job.alone("Check that the control plane is healthy", |_| require_health(master)).await.is_none()
+        || backup::save(master, job, &file, recipients).await.is_none()
+    {
+        return Ok(false);
+    }
     master
         .ledger
         .write()
-        .update_meta(|meta| meta.upgrade = Some(Progress::new(meta.bundles.clone(), snapshot)))
+        .update_meta(|meta| meta.upgrade = Some(Progress::new(meta.bundles.clone(), file)))?;
+    Ok(true)
 }
 
 /// Gives one node the new version of one part. A node that has it already is only looked over.
@@ -290,7 +304,7 @@ async fn preview(master: &Master, job: &Arc<Job>, target: &Target, pace: Pace) -
     }
     if !is_begun {
         job.alone("Check that the control plane is healthy", |_| require_health(master)).await;
-        job.note("Would take a snapshot of etcd.");
+        job.note("Would take a backup, with a snapshot of etcd.");
     }
     let health = Health::probe(master).await?;
     for part in parts {

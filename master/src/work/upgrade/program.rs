@@ -1,5 +1,5 @@
-//! `saltern upgrade --binary`: saltern itself, on the control plane one node at a time, then on the
-//! workers, and last of all in the master that runs this job.
+//! `saltern upgrade --binary`: saltern itself. A master works with older agents, so it goes first, in
+//! a job of its own. Asked again, it takes the control plane one node at a time, then the workers.
 
 use std::{
     collections::BTreeMap,
@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use saltern_model::{Digest, bundle::Blob};
+use saltern_model::{Digest, NodeName, bundle::Blob};
 use saltern_wire::protocol::{Order, Outdated, Service};
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +19,7 @@ use crate::{
     Error, Master, blocking,
     error::{Context, Result, fail, refuse},
     job::Job,
+    locks::Held,
     work::{converge::Converge, gate::Health, maintain::Pace, rollout::Batch, take_turn},
 };
 
@@ -36,6 +37,7 @@ pub struct Replacement {
 
 /// The contents of the given programs, by architecture.
 type Programs = BTreeMap<&'static str, Vec<u8>>;
+type Blobs = BTreeMap<&'static str, Blob>;
 
 /// The digest of the program that this master is running.
 pub async fn running() -> Result<Digest> {
@@ -68,30 +70,32 @@ async fn replace(master: Arc<Master>, job: Arc<Job>, programs: Programs, asked: 
     let pack = move || {
         programs.iter().map(|(arch, bytes)| Ok((*arch, packer.bundles.offer(arch, bytes)?))).collect()
     };
-    let Some(blobs) = job.alone("Take the program in", |_| blocking::<BTreeMap<_, _>>(pack)).await else {
+    let Some(blobs) = job.alone("Take the program in", |_| blocking::<Blobs>(pack)).await else {
         return Ok(());
     };
 
-    let (own, health) = (master.name(), Health::probe(&master).await?);
-    let mut queue = queue(&master.ledger.read(), &health, Part::Kubelet);
-    queue.put_last(own.as_ref());
-    let graph = queue.graph(pace(asked), "Upgrade saltern on", |step, name| {
-        let (master, blobs, own) = (&*master, &blobs, &own);
-        async move {
-            let arch = master.ledger.read().node(name)?.1.facts.arch.clone();
-            let Some(blob) = blobs.get(arch.as_str()) else {
-                fail!("{name} is {arch}: give a binary for that too")
-            };
-            renew(Converge { master, step: &step, name }, *blob, own.as_ref() == Some(name)).await
-        }
-    });
-    let succeeded = job.run(graph).await;
-    master.bundles.withdraw();
     let running = running().await?;
-    let is_due = succeeded? && blobs.values().all(|blob| blob.digest != running);
-    let Some(agent) = own.filter(|_| is_due).and_then(|own| master.agents.get(&own)) else { return Ok(()) };
+    let done = if blobs.values().any(|blob| blob.digest == running) {
+        renew_nodes(&master, &job, &blobs, asked).await
+    } else {
+        renew_master(&master, &job, &blobs, turn).await
+    };
+    master.bundles.withdraw();
+    done
+}
 
-    job.note("The master restarts now.");
+async fn renew_master(master: &Master, job: &Arc<Job>, blobs: &Blobs, turn: Held) -> Result<()> {
+    let Some(name) = &master.name() else { fail!("bootstrap has not begun") };
+    let install = |step| async move {
+        let node = Converge { master, step: &step, name };
+        let _node = master.locks.node(name).take(&step).await;
+        install(node, blob_for(master, name, blobs)?).await?;
+        node.agent().await
+    };
+    let Some(agent) = job.alone(&format!("Upgrade the master on {name}"), install).await else {
+        return Ok(());
+    };
+    let job = job.clone();
     // Only once the job is in the history, and before another can take its turn.
     tokio::spawn(async move {
         let mut events = job.follow();
@@ -104,17 +108,41 @@ async fn replace(master: Arc<Master>, job: Arc<Job>, programs: Programs, asked: 
     Ok(())
 }
 
+async fn renew_nodes(master: &Master, job: &Arc<Job>, blobs: &Blobs, asked: &Replacement) -> Result<()> {
+    let (own, health) = (&master.name(), Health::probe(master).await?);
+    let queue = queue(&master.ledger.read(), &health, Part::Kubelet);
+    let graph = queue.graph(pace(asked), "Upgrade saltern on", |step, name| async move {
+        let node = Converge { master, step: &step, name };
+        renew(node, blob_for(master, name, blobs)?, own.as_ref() == Some(name)).await
+    });
+    job.run(graph).await.map(drop)
+}
+
+fn blob_for(master: &Master, name: &NodeName, blobs: &Blobs) -> Result<Blob> {
+    let arch = master.ledger.read().node(name)?.1.facts.arch.clone();
+    match blobs.get(arch.as_str()) {
+        Some(blob) => Ok(*blob),
+        None => fail!("{name} is {arch}: give a binary for that too"),
+    }
+}
+
+/// Returns the services that run another program.
+async fn install(node: Converge<'_>, blob: Blob) -> Result<Vec<Service>> {
+    let outdated: Outdated = node.agent().await?.ask(&Order::Outdated(blob.digest)).await?;
+    if outdated.file {
+        node.agent().await?.ask_within::<()>(&Order::Install(blob), INSTALLING).await?;
+    }
+    Ok(outdated.services)
+}
+
 /// Installs the program, and restarts each service that runs another.
 async fn renew(node: Converge<'_>, blob: Blob, is_own: bool) -> Result<()> {
     let Converge { master, step, name } = node;
     // No plan is applied to the node meanwhile, so a restart cuts no run short.
     let _node = master.locks.node(name).take(step).await;
     let look = || async { node.agent().await?.ask::<Outdated>(&Order::Outdated(blob.digest)).await };
-    let outdated = look().await?;
-    if outdated.file {
-        node.agent().await?.ask_within::<()>(&Order::Install(blob), INSTALLING).await?;
-    }
-    for service in outdated.services.into_iter().filter(|service| !(is_own && *service == Service::Master)) {
+    let outdated = install(node, blob).await?;
+    for service in outdated.into_iter().filter(|service| !(is_own && *service == Service::Master)) {
         match node.agent().await?.ask_within::<()>(&Order::Restart(service), INSTALLING).await {
             // It may be gone before its answer has left.
             Err(Error::Unanswered(_)) if service == Service::Agent => {}
@@ -127,10 +155,10 @@ async fn renew(node: Converge<'_>, blob: Blob, is_own: bool) -> Result<()> {
             Ok(())
         };
         // Not `Unanswered`, which would let the job go on to break the next node.
-        step.patiently(RESTARTING, is_back).await.map_err(|error| {
+        step.committed().patiently(RESTARTING, is_back).await.map_err(|error| {
             let unit = service.unit();
             Error::Failed(format!(
-                "{unit} on {name} is not back: {error}\nLook at `journalctl -u {unit}` there"
+                "{unit} on {name} is not back: {error}\nLook at `journalctl -u {unit}` there. The former program is /usr/local/bin/saltern.previous"
             ))
         })?;
     }
@@ -139,8 +167,7 @@ async fn renew(node: Converge<'_>, blob: Blob, is_own: bool) -> Result<()> {
 
 async fn preview(master: &Master, job: &Arc<Job>, programs: &Programs, asked: &Replacement) -> Result<()> {
     let health = Health::probe(master).await?;
-    let mut queue = queue(&master.ledger.read(), &health, Part::Kubelet);
-    queue.put_last(master.name().as_ref());
+    let queue = queue(&master.ledger.read(), &health, Part::Kubelet);
     let digests =
         &programs.iter().map(|(arch, bytes)| (*arch, Digest::of(bytes))).collect::<BTreeMap<_, _>>();
     let graph = queue.graph(pace(asked), "Look at", |step, name| async move {

@@ -67,8 +67,8 @@ impl Part {
 pub struct Progress {
     /// What the cluster ran before.
     pub former: Set,
-    /// etcd as it was then.
-    pub snapshot: PathBuf,
+    /// The cluster as it was then.
+    pub backup: PathBuf,
     /// The parts that every node has taken.
     settled: BTreeMap<Part, Set>,
     /// The nodes that are ahead of that.
@@ -84,8 +84,8 @@ pub struct Host<'a> {
 }
 
 impl Progress {
-    pub fn new(former: Set, snapshot: PathBuf) -> Self {
-        Self { former, snapshot, ..Self::default() }
+    pub fn new(former: Set, backup: PathBuf) -> Self {
+        Self { former, backup, ..Self::default() }
     }
 
     fn common(&self, part: Part) -> &Set {
@@ -101,6 +101,11 @@ impl Progress {
     pub fn in_use(&self, part: Part) -> impl Iterator<Item = Digest> {
         let ahead = self.moved.get(&part).into_iter().flat_map(BTreeMap::values);
         self.common(part).values().chain(ahead).copied()
+    }
+
+    /// Every bundle that some node may run anything from.
+    pub fn bundles(&self) -> impl Iterator<Item = Digest> {
+        Part::ALL.into_iter().flat_map(|part| self.in_use(part))
     }
 
     pub fn is_done(&self, part: Part, target: &Set) -> bool {

@@ -24,6 +24,10 @@ enableProfilingHandler: false
 tlsCertFile: /etc/kubernetes/pki/kubelet.crt
 tlsPrivateKeyFile: /etc/kubernetes/pki/kubelet.key
 rotateCertificates: false
+# A kubelet that has just restarted may report NotReady, and corrects that at its next look.
+# Only a change is sent at once.
+nodeStatusUpdateFrequency: 2s
+nodeStatusReportFrequency: 5m
 cgroupDriver: {{ cgroup_driver }}
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 # Services are kept with nftables, and iptables may not be installed.
