@@ -95,7 +95,7 @@ pub fn post(home: &Home, generation: Generation, preview: bool, report: &Report)
     let mut outbox: Vec<OwnRun> = home.read().ok().flatten().unwrap_or_default();
     // Only the latest drift check says anything.
     outbox.retain(|run| !run.preview);
-    outbox.push(OwnRun { generation, at: saltern_wire::now(), preview, report: report.notable() });
+    outbox.push(OwnRun { generation, at: saltern_wire::now(), preview, report: report.brief() });
     home.write(&outbox.split_off(outbox.len().saturating_sub(OUTBOX)))
 }
 

@@ -9,7 +9,7 @@ use std::{
 use quinn::Connection;
 use saltern_model::{Digest, NodeName, Report, report::Progress};
 use saltern_wire::{
-    frame,
+    frame::Allowance,
     protocol::{Order, Running},
     quic,
 };
@@ -22,6 +22,7 @@ use crate::{
     error::Result,
     ledger::{Condition, Stage, State},
     lock,
+    seats::Seats,
 };
 
 /// How long a live agent may take over a question that needs no work.
@@ -33,6 +34,7 @@ pub struct Agents {
     connected: Mutex<BTreeMap<NodeName, Agent>>,
     arrived: Notify,
     started: Instant,
+    pub seats: Seats,
     /// By the digest of each one's key.
     pub applicants: Mutex<BTreeMap<Digest, Applicant>>,
 }
@@ -50,6 +52,7 @@ impl Default for Agents {
             connected: Mutex::default(),
             arrived: Notify::new(),
             started: Instant::now(),
+            seats: Seats::default(),
             applicants: Mutex::default(),
         }
     }
@@ -64,9 +67,8 @@ impl Agents {
     }
 
     pub fn shut_out(&self, name: &NodeName, reason: &str) {
-        if let Some(agent) = lock(&self.connected).remove(name) {
-            agent.connection.close(0u32.into(), reason.as_bytes());
-        }
+        self.seats.close_all(name, reason);
+        lock(&self.connected).remove(name);
     }
 
     pub fn get(&self, name: &NodeName) -> Option<Agent> {
@@ -102,7 +104,9 @@ impl Agent {
     }
 
     pub async fn ask_within<T: DeserializeOwned>(&self, order: &Order, patience: Duration) -> Result<T> {
-        match tokio::time::timeout(patience, quic::ask(&self.connection, order)).await {
+        let asking =
+            async { Allowance::for_an_answer().next(&mut quic::open(&self.connection, order).await?).await };
+        match tokio::time::timeout(patience, asking).await {
             Ok(answer) => answer.map_err(|error| self.explain(error)),
             Err(_) => Err(Error::Unanswered(self.name.clone())),
         }
@@ -112,8 +116,9 @@ impl Agent {
     pub async fn run(&self, order: Order, mut progress: impl FnMut(Progress)) -> Result<Report> {
         let mut answers = quic::open(&self.connection, &order).await.map_err(|error| self.explain(error))?;
         drop(order);
+        let mut allowance = Allowance::for_a_run();
         loop {
-            match frame::read_reply(&mut answers).await.map_err(|error| self.explain(error))? {
+            match allowance.next(&mut answers).await.map_err(|error| self.explain(error))? {
                 Running::Progress(step) => progress(*step),
                 Running::Done(report) => return Ok(report),
             }

@@ -9,7 +9,7 @@ use std::{
 
 use quinn::{Connection, Endpoint, Incoming, SendStream, VarInt};
 use saltern_model::{
-    Digest, Facts, Generation, NodeName, State,
+    Digest, Facts, Generation, NodeName, Role, State,
     action::cluster::{Issuer, Profile},
 };
 use saltern_wire::{
@@ -22,23 +22,24 @@ use saltern_wire::{
 use serde::Serialize;
 use tokio::{
     io::{AsyncReadExt, BufReader},
-    sync::{Semaphore, broadcast::error::RecvError},
+    sync::broadcast::error::RecvError,
     time::timeout,
 };
 
 use crate::{
     Error, Master,
     agents::Agent,
+    door::{Door, Ticket},
     enroll,
     error::{Context, Result, fail},
     ledger::Stage,
     pki::{self, Keys, leaves},
+    seats::Seat,
     standby::errands,
-    work,
+    tokens, work,
 };
 
-/// Handshakes and strangers at one time. Whoever finds no room is turned away, and tries again.
-const MAX_UNKNOWN: usize = 512;
+/// For the handshake and, from a stranger, the one request.
 const STRANGER_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn listen(address: SocketAddr, keys: &Keys) -> Result<Endpoint> {
@@ -52,28 +53,47 @@ pub fn listen(address: SocketAddr, keys: &Keys) -> Result<Endpoint> {
 }
 
 pub async fn serve(master: Arc<Master>, endpoint: &Endpoint) {
-    let unknown = Arc::new(Semaphore::new(MAX_UNKNOWN));
+    let door = Door::new(master.ledger.read().inventory.nodes.values().flat_map(|it| &it.addresses).copied());
+    let door = Arc::new(door);
     while let Some(incoming) = endpoint.accept().await {
         if !incoming.remote_address_validated() {
             // Nothing is kept for a peer until it has shown that it can receive.
             let _ = incoming.retry();
-        } else if let Ok(room) = unknown.clone().try_acquire_owned() {
-            let master = master.clone();
-            tokio::spawn(async move {
-                let greeted = timeout(STRANGER_TIMEOUT, greet(&master, incoming)).await;
-                drop(room);
-                if let Ok(Some(caller)) = greeted {
-                    caller.serve().await;
-                }
-            });
+        } else if let Some(ticket) = door.line_up(incoming.remote_address().ip()) {
+            tokio::spawn(let_in(master.clone(), door.clone(), ticket, incoming));
         } else {
             incoming.refuse();
         }
     }
 }
 
-/// Returns a node that the master knows. A stranger gets one request, and only to enroll.
-async fn greet(master: &Arc<Master>, incoming: Incoming) -> Option<Caller> {
+/// What a peer turned out to be.
+enum Visitor {
+    Node(Caller),
+    TokenHolder,
+}
+
+async fn let_in(master: Arc<Master>, door: Arc<Door>, mut ticket: Ticket, incoming: Incoming) {
+    if !ticket.wait().await {
+        return incoming.refuse();
+    }
+    // Boxed, so that a node's task does not carry the handshake for as long as it is connected.
+    let caller = match timeout(STRANGER_TIMEOUT, Box::pin(greet(&master, incoming))).await {
+        Ok(Some(Visitor::Node(caller))) => caller,
+        Ok(Some(Visitor::TokenHolder)) => return,
+        Ok(None) | Err(_) => return door.detain(ticket).await,
+    };
+    let seat = master.agents.seats.take(&caller.name, &caller.connection);
+    if !caller.is_master() {
+        seat.make_room(master.agents.get(&caller.name).map(|agent| agent.connection.stable_id()));
+    }
+    seat.pace().await;
+    door.welcome(ticket);
+    caller.serve(seat).await;
+}
+
+/// Whoever is not a node gets one request, and only to enroll.
+async fn greet(master: &Arc<Master>, incoming: Incoming) -> Option<Visitor> {
     let connection = incoming.await.ok()?;
     let caller = quic::peer_certificate(&connection).and_then(|certificate| {
         let in_date = certificate.is_valid(now());
@@ -81,11 +101,15 @@ async fn greet(master: &Arc<Master>, incoming: Incoming) -> Option<Caller> {
         Some(Caller { master: master.clone(), connection: connection.clone(), name, key, in_date })
     });
     if let Some(caller) = caller.filter(|caller| caller.check().is_ok()) {
-        return Some(caller);
+        return Some(Visitor::Node(caller));
     }
     let (mut send, mut receive) = connection.accept_bi().await.ok()?;
+    let mut has_token = false;
     let answer = match frame::read(&mut receive, frame::STRANGER_LIMIT).await {
-        Ok(Request::Enroll(application)) => enroll::apply(master, &application, connection.remote_address()),
+        Ok(Request::Enroll(application)) => {
+            has_token = application.proof.as_ref().is_some_and(|proof| tokens::check(master, proof).is_ok());
+            enroll::apply(master, &application, connection.remote_address())
+        }
         Ok(_) => Err(Error::NotEnrolled),
         Err(error) => Err(error.into()),
     };
@@ -95,7 +119,7 @@ async fn greet(master: &Arc<Master>, incoming: Incoming) -> Option<Caller> {
     frame::write(&mut send, &answer.map_err(Refusal::from)).await.ok()?;
     // Closing first could drop the answer.
     connection.closed().await;
-    None
+    has_token.then_some(Visitor::TokenHolder)
 }
 
 /// A connection that has proved to be an enrolled node's.
@@ -120,14 +144,20 @@ impl Caller {
         known.map(drop).ok_or(Error::NotEnrolled)
     }
 
-    async fn serve(self) {
+    fn is_master(&self) -> bool {
+        self.master.ledger.read().node(&self.name).is_ok_and(|(entry, _)| entry.roles.contains(&Role::Master))
+    }
+
+    async fn serve(self, seat: Seat) {
         self.connection.set_max_concurrent_bi_streams(VarInt::from_u32(32));
         self.connection.set_receive_window(VarInt::from_u32(8 << 20));
         while let Ok((mut send, mut receive)) = self.connection.accept_bi().await {
+            seat.pace().await;
             let caller = self.clone();
+            let limit = if self.is_master() { frame::LIMIT } else { frame::REQUEST_LIMIT };
             tokio::spawn(async move {
                 let answered =
-                    async { caller.answer(frame::read(&mut receive, frame::LIMIT).await?, &mut send).await };
+                    async { caller.answer(frame::read(&mut receive, limit).await?, &mut send).await };
                 if let Err(error) = answered.await {
                     tracing::debug!(node = %caller.name, "a request ended: {error}");
                     let _ = frame::write(&mut send, &Reply::<()>::Err(error.into())).await;
@@ -178,6 +208,8 @@ impl Caller {
         drop(whole);
         let version = version.chars().filter(|c| Facts::allows(*c)).take(32).collect();
         let agent = Agent { name: self.name.clone(), version, connection: self.connection.clone() };
+        // The node chose how long that took, and its name may be another machine's by now.
+        self.check()?;
         let (stage, released) =
             master.ledger.read().node(&self.name).map(|(_, record)| (record.stage, record.released))?;
         if let Some((generation, _)) = released.filter(|(generation, _)| kept < Some(*generation))

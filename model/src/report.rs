@@ -105,6 +105,26 @@ impl Report {
         Self { results: notable.cloned().collect() }
     }
 
+    /// A few notable results of each kind, cut short: enough to tell how a node stands, in one request.
+    pub fn brief(&self) -> Self {
+        const OF_EACH_KIND: usize = 20;
+        let clip = |text: &str, bytes| text[..text.floor_char_boundary(bytes)].replace(char::is_control, " ");
+        let (mut kept, mut results) = (Vec::new(), Vec::new());
+        for result in self.notable().results {
+            let is_gated = result.restart.as_ref().is_some_and(|restart| restart.gated);
+            let kind = (result.outcome, is_gated, result.changes.contains_key("certificate"));
+            if kept.iter().filter(|other| **other == kind).count() < OF_EACH_KIND {
+                kept.push(kind);
+                let [key, id, name, sls, comment] =
+                    [&result.key, &result.id, &result.name, &result.sls, &result.comment]
+                        .map(|text| clip(text, 300));
+                let changes = result.changes.keys().take(8).map(|key| (clip(key, 40), Value::Null)).collect();
+                results.push(StateResult { key, id, name, sls, comment, changes, ..result });
+            }
+        }
+        Self { results }
+    }
+
     pub fn succeeded(&self) -> bool {
         !self.results.iter().any(|result| result.outcome.is_failure())
     }
@@ -140,5 +160,25 @@ impl Report {
             (result.key.clone(), fields)
         };
         Value::Object(self.results.iter().enumerate().map(entry).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_brief_report_is_small_and_keeps_the_rare_results() {
+        let result = |outcome| {
+            let changes = Changes::from_iter([("diff".into(), "+".repeat(9999).into())]);
+            let state = crate::State::implied("file", "managed", &"é".repeat(999));
+            StateResult::of(&state, outcome, changes, "\0".repeat(9999), Default::default())
+        };
+        let mut results = vec![result(Outcome::Pending); 500];
+        let restart = Some(Restart { unit: "etcd".into(), gated: true });
+        results.extend([result(Outcome::Failed), StateResult { restart, ..result(Outcome::Pending) }]);
+        let brief = Report { results }.brief();
+        assert_eq!((brief.changed().count(), brief.failures().count(), brief.restarts().count()), (22, 1, 1));
+        assert!(json!(brief).to_string().len() < 40_000);
     }
 }

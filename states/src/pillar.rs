@@ -64,8 +64,9 @@ fn from_files(engine: &Engine, node: &Node, given: &Value, secrets: &Secrets) ->
              match on its name, or on a role with R@",
         ));
     }
+    let named = node.on_master.then(|| under_its_own_name(node));
     let mut loader = Loader {
-        renderer: engine.renderer(node, given, secrets),
+        renderer: engine.renderer(named.as_ref().unwrap_or(node), given, secrets),
         reserved: node.builtin.is_some(),
         open: Vec::new(),
         seen: HashSet::new(),
@@ -81,6 +82,20 @@ fn from_files(engine: &Engine, node: &Node, given: &Value, secrets: &Secrets) ->
         }
     }
     Ok(data)
+}
+
+/// Pillar files often choose by host name, so a node that claims another's is seen under its own.
+fn under_its_own_name(node: &Node) -> Node {
+    let (mut named, id) = (node.clone(), node.id.as_str());
+    let host = id.split('.').next().unwrap_or(id);
+    for (grain, own) in [("host", host), ("fqdn", id), ("nodename", id), ("localhost", id)] {
+        let Some(Value::String(claimed)) = named.grains.get_mut(grain) else { continue };
+        let lower = claimed.to_lowercase();
+        if lower != host && lower != id && !lower.starts_with(&format!("{id}.")) {
+            *claimed = own.into();
+        }
+    }
+    named
 }
 
 struct Loader<'a> {

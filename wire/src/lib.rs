@@ -17,6 +17,8 @@ pub enum Error {
     Lost(String),
     #[error("a message of {size} bytes is over the limit of {limit}")]
     TooLarge { size: usize, limit: usize },
+    #[error("the node's answer is over the limit of {0} MiB: have its states print less, or split them up")]
+    TooMuch(usize),
     /// Only the position is given: the text may be secret.
     #[error("a message was not understood at byte {0}: the two sides may run different releases of saltern")]
     Malformed(usize),

@@ -140,7 +140,7 @@ pub struct OwnRun {
     /// Seconds since 1970.
     pub at: i64,
     pub preview: bool,
-    /// Only the results that changed something, would, or failed.
+    /// See [`Report::brief`].
     pub report: Report,
 }
 

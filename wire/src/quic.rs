@@ -86,7 +86,8 @@ pub fn listen(
     // A stranger's allowance. The master raises it for a node that it knows.
     let mut transport = transport();
     transport.max_concurrent_bidi_streams(VarInt::from_u32(1)).receive_window(VarInt::from_u32(256 << 10));
-    config.transport_config(transport.into());
+    // Of a peer that waits for its handshake, no more is kept than a greeting takes.
+    config.transport_config(transport.into()).incoming_buffer_size(16 << 10);
 
     // With a key that outlives the process, a restarted master can reset old connections at once.
     let reset_key = aws_lc_rs::hmac::Key::new(aws_lc_rs::hmac::HMAC_SHA256, reset_key);
@@ -134,6 +135,11 @@ pub async fn connect(
     while let Some(attempt) = attempts.join_next().await {
         match attempt {
             Ok(Ok(Some(Ok(connection)))) => return Ok(connection),
+            Ok(Ok(Some(Err(quinn::ConnectionError::ConnectionClosed(close)))))
+                if close.error_code == quinn::TransportErrorCode::CONNECTION_REFUSED =>
+            {
+                failure = Error::Lost("the master has too many callers at once: try again".into());
+            }
             Ok(Ok(Some(Err(error)))) => failure = Error::lost(error),
             _ => {}
         }

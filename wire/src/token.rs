@@ -24,6 +24,9 @@ pub struct Token {
 }
 
 impl Token {
+    /// Of its text, with any line breaks and indentation. Enough for a hundred masters.
+    pub const MAX_BYTES: usize = 8 << 10;
+
     pub fn generate(ca: Digest, masters: Vec<SocketAddr>) -> Self {
         Self {
             id: format!("{:08x}", u32::from_be_bytes(crate::random())),
@@ -81,6 +84,12 @@ impl FromStr for Token {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
+        if text.len() > Self::MAX_BYTES {
+            let limit = Self::MAX_BYTES;
+            return Err(Invalid(format!(
+                "this is over {limit} bytes, so it is no join token: give the token alone"
+            )));
+        }
         // Terminals wrap tokens, and mail and editors add marks of their own.
         let text: String =
             text.chars().filter(|c| !c.is_whitespace() && !"\"'\u{feff}".contains(*c)).collect();
@@ -95,11 +104,21 @@ impl FromStr for Token {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
+    use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
 
     proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_body_under_a_right_checksum_is_refused_or_reads_back(tail in prop::collection::vec(0..20u8, 0..24)) {
+            let mut body = [vec![7; 48], tail].concat();
+            body.extend(Token::checksum("id", &body));
+            let text = format!("{PREFIX}id.{}", BASE64_URL_SAFE_NO_PAD.encode(body));
+            prop_assert!(text.parse::<Token>().map_or(true, |token| token.to_string() == text));
+        }
+
         #[test]
         fn a_token_reads_back_wrapped_and_is_refused_cut(addresses: Vec<(IpAddr, u16)>, cut in 1..60usize) {
             let token = Token::generate(Digest::of("ca"), addresses.into_iter().map(SocketAddr::from).collect());

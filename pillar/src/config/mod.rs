@@ -26,6 +26,7 @@ use saltern_model::{Cni, NodeName, Roles, Secret};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+pub(crate) use self::syntax::reserved;
 pub use self::{
     backup::Backup,
     problem::{Fault, Problem, Problems},

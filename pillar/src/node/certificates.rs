@@ -17,7 +17,8 @@ pub fn profiles(config: &Config, name: &NodeName, entry: &Entry) -> BTreeMap<Str
     use Issuer::{Etcd, FrontProxy, Kubernetes};
 
     let kubelet = format!("system:node:{name}");
-    let own_names = vec![name.to_string()];
+    // A node may choose its own name. The API server reaches kubelets by address, and needs none.
+    let own_names = Vec::from_iter((!is_clusters_name(config, name.as_str())).then(|| name.to_string()));
     let local_names = vec![name.to_string(), "localhost".into()];
     let local_addresses = [&entry.addresses[..], &LOOPBACK].concat();
     let mut profiles = vec![
@@ -52,6 +53,18 @@ pub fn profiles(config: &Config, name: &NodeName, entry: &Entry) -> BTreeMap<Str
         }
     }
     profiles.into_iter().map(|profile| (profile.name.clone(), profile)).collect()
+}
+
+/// Whether whoever has a serving certificate for this name could pass for the API, or for a Service.
+fn is_clusters_name(config: &Config, name: &str) -> bool {
+    let fits = |api: &String| match api.strip_prefix("*.") {
+        Some(domain) => name.split_once('.').is_some_and(|(_, rest)| rest.eq_ignore_ascii_case(domain)),
+        None => api.eq_ignore_ascii_case(name),
+    };
+    let service = format!(".svc.{}", config.kubernetes.cluster_domain);
+    api_names(config, vec!["localhost".into()], Vec::new()).0.iter().any(fits)
+        || name.ends_with(".svc")
+        || name.ends_with(&service)
 }
 
 fn api_names(

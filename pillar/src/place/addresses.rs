@@ -7,7 +7,7 @@ use saltern_model::{Cni, Facts, Family, NodeName, Role};
 
 use super::{Unplaced, first, is_host};
 use crate::{
-    config::Config,
+    config::{self, Config},
     inventory::{Entry, Inventory},
     joined,
     subnet::{covers, family, of_family},
@@ -41,7 +41,8 @@ impl Chooser<'_> {
                     Some(address)
                 }
                 None if pinned.is_none() && may_search => {
-                    self.find(&plane, family, entry.addresses.is_empty())?
+                    let found = self.find(&plane, family, entry.addresses.is_empty())?;
+                    found.map(|address| self.unless_the_apis(entry, address)).transpose()?
                 }
                 _ => pinned,
             });
@@ -130,6 +131,7 @@ impl Chooser<'_> {
             .map(|(link, held)| (held.tentative || !link.up, is_host(held.cidr), held.cidr.addr()))
             .filter(|(.., address)| Family::of(*address) == family && covers(plane, *address))
             .filter(|(.., address)| !self.config.api.vips.contains(address))
+            .filter(|(.., address)| config::reserved((*address).into()).is_none())
             .collect();
         candidates.sort_unstable();
         let mut addresses = candidates.into_iter().map(|(.., address)| address);
@@ -144,6 +146,19 @@ impl Chooser<'_> {
             // A node that is already placed does not stop for a family that it has done without.
             Err(_) => Ok(None),
         }
+    }
+
+    /// A node's word earns it no certificate for an address at which clients look for the API.
+    fn unless_the_apis(&self, entry: &Entry, address: IpAddr) -> Result<IpAddr, Unplaced> {
+        let is_the_apis = self.config.api.extra_sans.iter().any(|extra| extra.parse() == Ok(address));
+        if is_the_apis && !entry.roles.contains(&Role::ControlPlane) {
+            return Err(Unplaced::Refused(format!(
+                "{0} cannot use {address}, which is in api.extraSANs, since it could then pass for the API: \
+                 list this address or another under nodes.{0}.addresses",
+                self.name
+            )));
+        }
+        Ok(address)
     }
 
     fn require_free(&self, address: IpAddr) -> Result<(), Unplaced> {

@@ -31,6 +31,13 @@ fn the_first_node_chooses_its_interface_by_rule() {
 }
 
 #[test]
+fn a_node_that_chooses_its_own_network_cannot_choose_loopback() {
+    let (config, mut inventory) = (config("networks: {cni: vxlan}"), Inventory::default());
+    join(&config, &mut inventory, "cp1", "eth0 10.0.0.2/32").unwrap();
+    waits(join(&config, &mut inventory, "w1", "eth0 127.0.0.1/8"), "has no address in");
+}
+
+#[test]
 fn hosts_with_only_a_slash_32_form_a_cluster() {
     let (config, mut inventory) = (config("networks: {cni: vxlan}"), Inventory::default());
     join(&config, &mut inventory, "cp1", "eth0 10.0.0.2/32").unwrap();

@@ -1,11 +1,8 @@
-//! Who gets into a cluster and what each may ask for, over real QUIC and the admin socket.
+//! Who gets into a cluster and what each may ask for.
 
-mod fixture;
-
-use std::{collections::BTreeSet, fmt::Debug, fs, net::UdpSocket};
+use std::{collections::BTreeSet, fs, net::UdpSocket};
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine};
-use fixture::{Cluster, Machine, PATIENCE, apply, name, terms};
 use futures::future::join_all;
 use quinn::Connection;
 use saltern_master::admin::{self, Applicant, Removal, Terms};
@@ -19,10 +16,24 @@ use saltern_wire::{
 };
 use serde_json::{Value, json};
 
-#[track_caller]
-fn refused<T: Debug>(answer: Result<T, Error>, texts: &[&str]) {
-    let message = answer.unwrap_err().to_string();
-    assert!(texts.iter().all(|text| message.contains(text)), "{message}");
+use crate::{
+    fixture::{Cluster, Machine, PATIENCE, apply, name, terms},
+    refused,
+};
+
+/// All but enrollment.
+fn every_request(machine: &Machine, identity: &str) -> [Request; 8] {
+    let generation = Generation { epoch: 0, serial: 1 };
+    [
+        machine.hello(),
+        Request::Join,
+        Request::Sign { profile: IDENTITY_PROFILE.into(), public_key: machine.public_key() },
+        Request::Identity { certificate: identity.into() },
+        Request::Blob { packed: Digest::of("kubelet"), offset: 0 },
+        Request::Tell(OwnRun { generation, at: now(), preview: true, report: Report::default() }),
+        Request::Standing,
+        Request::Master(json!("first_copy")),
+    ]
 }
 
 async fn sign(connection: &Connection, profile: &str, public_key: Vec<u8>) -> Result<Certificate, Error> {
@@ -119,7 +130,7 @@ async fn only_a_token_for_it_claims_a_listed_control_plane_name() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn machines_that_race_for_a_token_get_no_more_than_its_uses() {
     let cluster = Cluster::new().await;
-    for (uses_left, numbers) in [(1, 20..22), (3, 30..38)] {
+    for (uses_left, numbers) in [(1, 20..30), (3, 30..38)] {
         let token = cluster.token(Terms { uses_left, ..terms() }).await;
         let machines: Vec<_> = numbers.map(|number| Machine::new(&format!("w{number}"), number)).collect();
         let answers = join_all(machines.iter().map(|machine| machine.enroll(&cluster, &token))).await;
@@ -193,14 +204,7 @@ async fn a_machine_with_no_token_waits_until_it_is_accepted() {
 #[tokio::test]
 async fn a_stranger_can_ask_for_nothing_but_enrollment() {
     let (cluster, stranger) = (Cluster::new().await, Machine::new("first", 1));
-    let generation = Generation { epoch: 0, serial: 1 };
-    for request in [
-        stranger.hello(),
-        Request::Join,
-        Request::Sign { profile: IDENTITY_PROFILE.into(), public_key: stranger.public_key() },
-        Request::Blob { packed: Digest::of("kubelet"), offset: 0 },
-        Request::Tell(OwnRun { generation, at: now(), preview: true, report: Report::default() }),
-    ] {
+    for request in every_request(&stranger, "") {
         let connection = cluster.connect(None).await.unwrap();
         refused(quic::ask::<Value>(&connection, &request).await, &["does not know this machine"]);
     }
@@ -249,11 +253,15 @@ async fn pod_ranges_identities_and_tokens_outlive_the_master() {
     }
 }
 
-/// Its open connections stop working, and its identity opens no new one.
-async fn is_shut_out(cluster: &Cluster, machine: &Machine, identity: &str, [agent, other]: [Connection; 2]) {
-    tokio::time::timeout(PATIENCE, agent.closed()).await.unwrap();
-    for connection in [other, machine.connect(cluster, identity).await] {
-        refused(fetch(&connection, "kubelet", 0).await, &["does not know this machine", "saltern reset"]);
+/// Its open connections are closed, and its identity opens no new one.
+async fn is_shut_out(cluster: &Cluster, machine: &Machine, identity: &str, open: [Connection; 2]) {
+    for connection in open {
+        let reason = tokio::time::timeout(PATIENCE, connection.closed()).await.unwrap().to_string();
+        assert!(reason.contains("has been removed") || reason.contains("has taken over"), "{reason}");
+    }
+    for request in every_request(machine, identity) {
+        let answer = quic::ask::<Value>(&machine.connect(cluster, identity).await, &request).await;
+        refused(answer, &["does not know this machine", "saltern reset"]);
     }
 }
 
@@ -266,8 +274,9 @@ async fn connections(cluster: &Cluster, machine: &Machine, identity: &str) -> [C
 
 #[tokio::test]
 async fn a_removed_node_is_shut_out_and_its_range_is_free() {
-    let cluster = Cluster::new().await;
-    let (machine, identity) = cluster.worker("w1", 21).await;
+    let (cluster, machine) = (Cluster::new().await, Machine::new("w1", 21));
+    let token = cluster.token(terms()).await;
+    let identity = machine.enroll(&cluster, &token).await.unwrap();
     let open = connections(&cluster, &machine, &identity).await;
     let ranges = cluster.node("w1").await.unwrap().pod_cidrs;
 
@@ -275,6 +284,7 @@ async fn a_removed_node_is_shut_out_and_its_range_is_free() {
     assert!(cluster.node("w1").await.is_none());
     is_shut_out(&cluster, &machine, &identity, open).await;
     assert!(matches!(apply(&cluster, machine.application(None)).await, Ok(Admission::Waiting { .. })));
+    refused(machine.enroll(&cluster, &token).await, &["used up"]);
 
     cluster.worker("w1", 21).await;
     assert_eq!(cluster.node("w1").await.unwrap().pod_cidrs, ranges);
@@ -303,7 +313,8 @@ async fn only_a_master_may_ask_what_masters_ask() {
     let (worker, identity) = cluster.worker("w1", 21).await;
     let connection = worker.connect(&cluster, &identity).await;
     let status = json!({"admin": {"user": "root", "request": "status"}});
-    for errand in [json!("first_copy"), json!("standing"), status.clone()] {
+    let (report, bundle) = (json!({"report": null}), json!({"bundle": Digest::of("")}));
+    for errand in [json!("first_copy"), json!("standing"), report, bundle, status.clone()] {
         refused(quic::ask::<Value>(&connection, &Request::Master(errand)).await, &["the master role"]);
     }
 
