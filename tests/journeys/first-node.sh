@@ -36,11 +36,19 @@ image_is_imported_again() {
   says "$busybox" on cp1 ctr --namespace k8s.io images list --quiet 'labels."io.cri-containerd.pinned"==pinned'
 }
 
+# The lab's image has no /etc/protocols, like any minimal Debian.
+services_outlast_kube_proxy() {
+  on cp1 systemctl restart kube-proxy
+  eventually 30 on cp1 sh -c 'curl -s 127.0.0.1:10249/metrics | grep "^kubeproxy_sync_proxy_rules_duration_seconds_count.*IPv4.* [1-9]"'
+  reaches client web
+}
+
 up --workers 0
 check "the node is Ready" is_ready cp1
 must "a pod starts" serve web cp1
 must "a second pod starts" serve client cp1
 check "one reaches the other through a Service's DNS name" eventually 30 reaches client web
+check "also after kube-proxy has restarted" services_outlast_kube_proxy
 check "kubectl logs works" says "web is serving" kubectl logs web
 check "kubectl exec works" says web kubectl exec web -- hostname
 check "a Secret's value is not readable in etcd" secret_is_encrypted

@@ -25,11 +25,11 @@ runs_from() {
 # Once cp2's new API server has been released to it, which is after cp1's and before cp3's.
 upgrade_is_killed() {
   "${upgrade[@]}" &
-  on cp2 timeout 120 sh -c 'until grep -q 1.34.3 /etc/systemd/system/kube-apiserver.service; do sleep 0.1; done'
+  on cp2 timeout 120 sh -c 'until [ -d /opt/saltern/kubernetes-1.34.3 ]; do sleep 0.05; done'
   on cp1 systemctl kill --signal KILL saltern-master
   exits 1 wait $!
   eventually 30 says interrupted saltern jobs
-  is_well
+  eventually 60 says '✓ Every API server is ready' eval 'saltern validate || true'
   prints kubernetes-1.34.3 runs_from cp1 kube-apiserver
   prints kubernetes-1.33.4 runs_from cp3 kube-apiserver
   prints kubernetes-1.33.4 runs_from cp1 kube-scheduler

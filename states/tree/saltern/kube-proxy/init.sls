@@ -21,6 +21,16 @@ clusterCIDR: {{ s.networks.pods | join(',') | json }}
 
 {{ text(marker, "The nftables tables named kube-proxy are saltern's to delete.") }}
 
+# Without this file nft lists protocols by number. kube-proxy then takes its own rules for stale ones,
+# and drops every Service at its next full sync. The file is the host's, so it is only ever added.
+The host has names for protocols:
+  cmd.run:
+    - name: cd /etc && printf '%s\n' 'ip 0' 'icmp 1' 'tcp 6' 'udp 17' 'ipv6-icmp 58' 'sctp 132' >protocols.new && chmod 0644 protocols.new && sync protocols.new && mv protocols.new protocols
+    - creates: /etc/protocols
+    - unless: getent protocols tcp
+    - watch_in:
+      - kube-proxy runs
+
 {{ running('kube-proxy') }}
     - require:
       - file: {{ marker }}
