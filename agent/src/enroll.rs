@@ -11,7 +11,8 @@ use saltern_wire::{
 };
 
 use crate::{
-    home::{Enrollment, Home, Key},
+    disk,
+    home::{Document, Enrollment, Home, Key},
     resource::{Context, Failure, Result},
 };
 
@@ -57,7 +58,9 @@ impl Candidate {
     }
 
     pub fn keep_key(&self) -> Result<()> {
-        self.home.write(&Key { pem: Secret::new(self.key.serialize_pem()) })
+        self.home.write(&Key { pem: Secret::new(self.key.serialize_pem()) })?;
+        // An attempt that was killed may have left the file there, but not yet safe from a power cut.
+        disk::sync_above(&self.home.0.join(Key::FILE)).context("keep this machine's key")
     }
 
     async fn ask(&self, facts: &Facts, trial: bool) -> Result<Admission> {

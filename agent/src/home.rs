@@ -1,10 +1,9 @@
 //! What the agent keeps on disk. Each file is JSON with a format number, replaced atomically.
 
 use std::{
-    fs::{self, DirBuilder, File},
+    fs::{self, File},
     io::{self, Write},
     net::SocketAddr,
-    os::unix::fs::DirBuilderExt,
     path::PathBuf,
 };
 
@@ -13,6 +12,7 @@ use saltern_wire::protocol::OwnRun;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
+    disk,
     host::{Access, replace},
     resource::{Context, Failure, Result},
 };
@@ -110,7 +110,7 @@ impl Home {
             if fs::read(&path).is_ok_and(|held| held == bytes) {
                 return Ok(());
             }
-            DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
+            disk::make_dirs(&self.0, 0o700)?;
             replace(&path, Access::mode(0o600), |file| file.write_all(&bytes))
         };
         write().context(format_args!("write {}", path.display()))

@@ -84,7 +84,7 @@ impl Hands {
     }
 
     pub fn make_dirs(&self, path: &Path) -> Result<()> {
-        fs::create_dir_all(path).context(format_args!("create {}", path.display()))
+        crate::disk::make_dirs(path, 0o777).context(format_args!("create {}", path.display()))
     }
 }
 
@@ -95,7 +95,7 @@ pub fn replace(
     fill: impl FnOnce(&mut File) -> io::Result<()>,
 ) -> io::Result<()> {
     let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mut draft = tempfile::Builder::new().prefix(".saltern-").tempfile_in(directory)?;
+    let mut draft = crate::disk::draft_in(directory)?;
     fill(draft.as_file_mut())?;
     fchown(draft.as_file(), access.uid, access.gid)?;
     draft.as_file().set_permissions(Permissions::from_mode(access.mode))?;

@@ -2,6 +2,7 @@
 
 pub mod blobs;
 pub mod daemon;
+pub mod disk;
 pub mod enroll;
 pub mod executor;
 pub mod facts;

@@ -6,7 +6,7 @@ use saltern_model::{Generation, Peers, Plan, Report, State, report::Progress};
 use saltern_wire::protocol::{OwnRun, Scope};
 
 use crate::{
-    blobs, enroll,
+    blobs, disk, enroll,
     executor::{self, Options},
     home::{Home, Kept},
     host::{Hands, Host, Supplier},
@@ -69,6 +69,9 @@ impl Turn {
         progress: &(dyn Fn(Progress) + Sync),
     ) -> Report {
         let hands = supplier.map(|supplier| Hands { supplier });
+        if hands.is_some() && options.prune {
+            disk::sweep_drafts(plan, &self.host.state_dir);
+        }
         let report = executor::run(plan, &self.host, hands.as_ref(), options, progress);
         if let Some(hands) = hands.filter(|_| options.prune && report.succeeded())
             && let Err(failure) = blobs::sweep(&self.host, &hands, plan)

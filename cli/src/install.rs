@@ -45,7 +45,7 @@ pub fn put(path: &Path, bytes: &[u8], mode: u32) -> Result<bool> {
     if fs::read(path).is_ok_and(|held| held == bytes) {
         return Ok(false);
     }
-    fs::create_dir_all(path.parent().unwrap_or(path))
+    saltern_agent::disk::make_dirs(path.parent().unwrap_or(path), 0o777)
         .and_then(|()| replace(path, Access::mode(mode), |file| file.write_all(bytes)))
         .with_context(|| format!("cannot write {}", path.display()))?;
     Ok(true)

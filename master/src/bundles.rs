@@ -53,7 +53,7 @@ impl Bundles {
         verdict.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         let doing = || format!("copy the bundle into {}", self.directory.display());
         draft.context(doing())?.persist(self.path(bundle.id())).context(doing())?;
-        File::open(&self.directory).and_then(|directory| directory.sync_all()).context(doing())?;
+        crate::disk::sync_above(&self.path(bundle.id())).context(doing())?;
         lock(&self.open).remove(&bundle.id());
         self.get(bundle.id())
     }

@@ -4,6 +4,7 @@ pub mod admin;
 mod agents;
 pub mod archive;
 mod bundles;
+mod disk;
 pub mod dns;
 mod door;
 mod enroll;
@@ -135,6 +136,7 @@ impl Listening {
     /// Serves until `stop` completes or another master leads. Jobs that are cut short are
     /// finished by running them again.
     pub async fn serve(self, stop: impl Future<Output = ()>) {
+        disk::sweep_drafts(&self.master.settings.state_dir);
         tokio::select! {
             () = server::serve(self.master.clone(), &self.endpoint) => {}
             () = admin::serve(self.master.clone(), self.admin) => {}

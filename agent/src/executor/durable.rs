@@ -1,6 +1,6 @@
 //! Writes the executor's own records.
 
-use std::{fs, io::Write, path::Path};
+use std::{io::Write, path::Path};
 
 use nix::unistd::geteuid;
 
@@ -11,7 +11,7 @@ use crate::{
 
 /// Root must be able to keep records. Anyone else runs `call --local` without them.
 pub fn keep(path: &Path, bytes: &[u8]) -> Result<()> {
-    let kept = fs::create_dir_all(path.parent().unwrap_or(path))
+    let kept = crate::disk::make_dirs(path.parent().unwrap_or(path), 0o777)
         .and_then(|()| replace(path, Access::mode(0o600), |file| file.write_all(bytes)));
     if geteuid().is_root() { kept.context(format_args!("write {}", path.display())) } else { Ok(()) }
 }

@@ -57,7 +57,12 @@ impl Run<'_> {
         };
         let removed = Action::parse(old)
             .context("read the ledger's entry")
-            .and_then(|action| resource::of(action, setting)?.remove(self.host, hands));
+            .and_then(|action| resource::of(action, setting)?.remove(self.host, hands))
+            // Once the ledger has forgotten it, nothing would remove a file that a power cut brought back.
+            .and_then(|changes| {
+                let path = Some(Path::new(&old.name)).filter(|path| path.is_absolute());
+                path.map_or(Ok(()), crate::disk::sync_above).context("sync the removal").map(|()| changes)
+            });
         self.shared.systemd.saw_change(old);
         match removed {
             Ok(changes) => {

@@ -1,14 +1,13 @@
 use std::{
-    fs::File,
     path::{Path, PathBuf},
     sync::Mutex,
 };
 
-use rusqlite::{Connection, OpenFlags, OptionalExtension};
+use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension};
 
 use super::{Store, Write};
 use crate::{
-    Error,
+    Error, disk,
     error::{Context, Result},
     lock,
 };
@@ -33,12 +32,15 @@ impl Sqlite {
         migrate(&mut connection, 0).and_then(|()| commit(&mut connection, first)).context(doing())?;
         drop(connection);
         draft.persist_noclobber(path).context(doing())?;
-        File::open(directory).and_then(|directory| directory.sync_all()).context(doing())
+        disk::sync_above(path).context(doing())
     }
 
     pub fn open(path: &Path) -> Result<Self> {
         let unusable = |cause: String| Error::Store { path: path.into(), cause };
-        let broken = |error: rusqlite::Error| unusable(error.to_string());
+        let broken = |error: rusqlite::Error| match remedy(&error) {
+            "" => unusable(error.to_string()),
+            remedy => Error::Failed(format!("cannot open {}: {error}{remedy}", path.display())),
+        };
         let mut connection =
             Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE).map_err(broken)?;
         let format: u32 =
@@ -59,12 +61,15 @@ impl Sqlite {
         }
         connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL").map_err(broken)?;
         migrate(&mut connection, format).map_err(broken)?;
+        // Whoever made the file may have been killed before it did this.
+        disk::sync_above(path).context(format_args!("sync {}", path.display()))?;
         Ok(Self { path: path.into(), connection: Mutex::new(connection) })
     }
 
     fn with<T>(&self, doing: &str, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
-        work(&mut lock(&self.connection))
-            .map_err(|error| Error::Failed(format!("cannot {doing} {}: {error}", self.path.display())))
+        work(&mut lock(&self.connection)).map_err(|error| {
+            Error::Failed(format!("cannot {doing} {}: {error}{}", self.path.display(), remedy(&error)))
+        })
     }
 }
 
@@ -87,6 +92,17 @@ impl Store for Sqlite {
 
     fn commit(&self, writes: &[Write]) -> Result<()> {
         self.with("write", |db| commit(db, writes))
+    }
+}
+
+/// For a fault of the disk, which must not pass for damage to the store.
+fn remedy(error: &rusqlite::Error) -> &'static str {
+    match error.sqlite_error_code() {
+        Some(ErrorCode::DiskFull) => ": free some space on the master's disk, then try again",
+        Some(ErrorCode::SystemIoFailure) => {
+            ": if the master's disk is full, free some space; if not, look at `dmesg` there"
+        }
+        _ => "",
     }
 }
 
@@ -115,6 +131,8 @@ fn commit(connection: &mut Connection, writes: &[Write]) -> rusqlite::Result<()>
 
 #[cfg(test)]
 mod tests {
+    use std::fs::File;
+
     use super::*;
 
     fn created() -> (tempfile::TempDir, PathBuf) {

@@ -115,6 +115,7 @@ impl<'a> Attributes<'a> {
                 made => made.context(format_args!("create {}", directory.display()))?,
             }
             self.enforce(directory)?;
+            crate::disk::sync_above(directory).context(format_args!("create {}", directory.display()))?;
         }
         Ok(())
     }

@@ -86,7 +86,7 @@ impl Resource for Link<'_> {
             }
             // Made beside it and renamed, so that the name never leads nowhere.
             tempfile::Builder::new()
-                .prefix(".saltern-")
+                .prefix(crate::disk::DRAFT)
                 .make_in(directory, |draft| symlink(&link.target, draft))
                 .and_then(|draft| Ok(draft.persist(path)?))
                 .and_then(|()| File::open(directory)?.sync_all())

@@ -1,0 +1,99 @@
+//! What it takes for a change to outlive a power cut, and for a cut to leave nothing behind.
+
+use std::{
+    collections::BTreeSet,
+    fs::{self, DirBuilder, File},
+    io::{self, ErrorKind},
+    os::unix::fs::{DirBuilderExt, MetadataExt},
+    path::{Path, PathBuf},
+};
+
+use saltern_model::{
+    Plan, State,
+    action::{MODULES_FILE, SYSCTL_FILE},
+    plan::Content,
+};
+use tempfile::NamedTempFile;
+
+/// Begins the name of a file that is to take another's place.
+pub const DRAFT: &str = ".saltern-draft-";
+
+/// Makes a directory and those above it. Syncing a file does not keep the directories that lead to it.
+pub fn make_dirs(path: &Path, mode: u32) -> io::Result<()> {
+    if path.is_dir() {
+        return Ok(());
+    }
+    DirBuilder::new().recursive(true).mode(mode).create(path)?;
+    sync_above(path)
+}
+
+/// Makes it last that a path is there, or that it is gone.
+pub fn sync_above(path: &Path) -> io::Result<()> {
+    use ErrorKind::{InvalidInput, NotFound, PermissionDenied, ReadOnlyFilesystem};
+    path.ancestors().skip(1).try_for_each(|above| match File::open(above).and_then(|it| it.sync_all()) {
+        // Such a directory holds no change of ours.
+        Err(e) if matches!(e.kind(), NotFound | PermissionDenied | InvalidInput | ReadOnlyFilesystem) => {
+            Ok(())
+        }
+        synced => synced,
+    })
+}
+
+/// A new draft, locked for as long as it is open, which is how a sweep tells it from an abandoned one.
+pub fn draft_in(directory: &Path) -> io::Result<NamedTempFile> {
+    loop {
+        let draft = tempfile::Builder::new().prefix(DRAFT).tempfile_in(directory)?;
+        // Where there are no locks there is no sweep. Elsewhere, one may have come just before the lock.
+        if draft.as_file().lock().is_err() || draft.as_file().metadata()?.nlink() > 0 {
+            return Ok(draft);
+        }
+    }
+}
+
+/// Removes the drafts that a killed run of this plan may have left. One can be large, or hold a key.
+pub fn sweep_drafts(plan: &Plan, state_dir: &Path) {
+    let mut directories = BTreeSet::from([state_dir.to_owned(), state_dir.join("owed-restarts")]);
+    for state in &plan.states {
+        directories.extend(files_of(state).iter().filter_map(|file| file.parent()).map(Path::to_owned));
+    }
+    let entries = directories.iter().filter(|it| it.is_absolute()).flat_map(fs::read_dir).flatten().flatten();
+    for draft in entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(DRAFT.as_bytes())) {
+        let unlocked = || File::open(draft.path()).ok().filter(|file| file.try_lock().is_ok());
+        let Ok(kind) = draft.file_type() else { continue };
+        let held = kind.is_file().then(unlocked).flatten();
+        if held.is_some() || kind.is_symlink() {
+            // One that stays is tried again by the next run.
+            let _ = fs::remove_file(draft.path());
+        }
+    }
+}
+
+/// A file in each directory that the state writes to.
+fn files_of(state: &State) -> Vec<PathBuf> {
+    let name = Path::new(&state.name);
+    match (state.module.as_str(), state.function.as_str(), &state.content) {
+        (.., Content::Tree(files)) => files.keys().map(|file| name.join(file)).collect(),
+        ("file", "directory" | "absent" | "exists" | "missing", _) => Vec::new(),
+        ("sysctl", ..) => vec![SYSCTL_FILE.into()],
+        ("kmod", ..) => vec![MODULES_FILE.into()],
+        ("host" | "mount" | "swap", ..) | ("network", "api_name", _) => vec!["/etc/hosts".into()],
+        ("etcd", ..) => vec![name.join("member")],
+        ("file" | "pki" | "bundle" | "network", ..) => vec![name.into()],
+        _ => Vec::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sweep_takes_abandoned_drafts_and_spares_one_that_is_being_written() {
+        let home = tempfile::tempdir().unwrap();
+        let (live, other) = (draft_in(home.path()).unwrap(), home.path().join(".saltern-notes"));
+        let abandoned = home.path().join(format!("{DRAFT}abc123"));
+        [&abandoned, &other].into_iter().for_each(|path| fs::write(path, "text").unwrap());
+        sweep_drafts(&Plan::default(), home.path());
+        assert_eq!([live.path(), &other, &abandoned].map(Path::exists), [true, true, false]);
+    }
+}

@@ -1,0 +1,30 @@
+//! What it takes for the master's files to outlive a power cut, and for a cut to leave nothing behind.
+
+use std::{
+    fs::{self, File},
+    io::{self, ErrorKind},
+    path::Path,
+};
+
+/// Makes it last that a path is there. Syncing its own directory does not keep those that lead to that.
+pub fn sync_above(path: &Path) -> io::Result<()> {
+    use ErrorKind::{InvalidInput, NotFound, PermissionDenied, ReadOnlyFilesystem};
+    path.ancestors().skip(1).try_for_each(|above| match File::open(above).and_then(|it| it.sync_all()) {
+        // Such a directory holds no change of ours.
+        Err(e) if matches!(e.kind(), NotFound | PermissionDenied | InvalidInput | ReadOnlyFilesystem) => {
+            Ok(())
+        }
+        synced => synced,
+    })
+}
+
+/// Removes what a killed process left of a store, a bundle or a snapshot. Nothing may be writing one.
+pub fn sweep_drafts(state_dir: &Path) {
+    let entries = [state_dir.to_owned(), state_dir.join("bundles")].into_iter().flat_map(fs::read_dir);
+    for entry in entries.flatten().flatten() {
+        if entry.file_name().as_encoded_bytes().starts_with(b".tmp") {
+            // One that stays is tried again at the next start.
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+}
