@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     Master, Renderer,
+    agents::Agent,
     error::{Result, fail},
     job::{Graph, Job, Step},
     kube::{
@@ -23,6 +24,8 @@ use crate::{
 
 /// Generous, for slow machines. A unit that fails ends the wait at once.
 const PATIENCE: Duration = Duration::from_secs(300);
+/// Of the agent, within one step. More would be a plan that keeps killing it.
+const MAX_RESTARTS: u32 = 5;
 
 pub fn start(master: &Arc<Master>, name: &NodeName) -> Result<Arc<Job>> {
     let node = name.clone();
@@ -58,11 +61,17 @@ async fn join(master: &Master, job: &Arc<Job>, name: &NodeName) -> Result<()> {
     };
 
     let mut graph = Graph::halting();
-    let placed =
-        graph.step("Choose addresses and pod ranges", |step| place(master, step, name, is_new)).on(name).id;
+    let placed = graph
+        .step("Choose addresses and pod ranges", |step| async move {
+            let node = Converge { master, step: &step, name };
+            despite_restarts(node, |_| place(node, is_new)).await
+        })
+        .on(name)
+        .id;
     let converged = graph
         .step(format!("Converge {name}"), |step| async move {
-            Converge { master, step: &step, name }.run(source).await
+            let node = Converge { master, step: &step, name };
+            despite_restarts(node, |_| node.run(source)).await
         })
         .on(name)
         .needs([placed])
@@ -75,8 +84,10 @@ async fn join(master: &Master, job: &Arc<Job>, name: &NodeName) -> Result<()> {
         if has_clients && master.ledger.read().node(name)?.0.etcd.id.is_some() {
             settled = graph.step(membership::REPOINT, repoint).needs([settled]).id;
         }
-        let admit =
-            |step| async move { membership::admit(Converge { master, step: &step, name }, renderer).await };
+        let admit = |step| async move {
+            let node = Converge { master, step: &step, name };
+            despite_restarts(node, |is_again| admit(node, renderer, is_again)).await
+        };
         settled = graph.step(format!("Add {name} to etcd"), admit).on(name).needs([settled]).id;
         if has_clients {
             settled = graph.step(membership::REPOINT, repoint).needs([settled]).id;
@@ -138,8 +149,33 @@ async fn join(master: &Master, job: &Arc<Job>, name: &NodeName) -> Result<()> {
     })
 }
 
-async fn place(master: &Master, step: Step, name: &NodeName, is_new: bool) -> Result<()> {
-    let node = Converge { master, step: &step, name };
+/// Does the work again if it fails and the agent has since connected anew. That agent found this job
+/// running and started none, so a failure here would leave the node half joined.
+async fn despite_restarts<F>(node: Converge<'_>, work: impl Fn(bool) -> F) -> Result<()>
+where
+    F: Future<Output = Result<()>>,
+{
+    let mut restarts = 0;
+    loop {
+        let before = node.agent().await?.connection;
+        let result = Box::pin(work(restarts > 0)).await;
+        let is_new = |agent: Agent| agent.connection.stable_id() != before.stable_id();
+        if result.is_ok() || restarts == MAX_RESTARTS || !node.agent().await.is_ok_and(is_new) {
+            return result;
+        }
+        restarts += 1;
+    }
+}
+
+/// A node that was cut off in its admission may have its vote, and not yet the plan that goes with that.
+async fn admit(node: Converge<'_>, renderer: &Renderer, is_again: bool) -> Result<()> {
+    if is_again {
+        Box::pin(node.run(Source::Fresh(renderer))).await?;
+    }
+    membership::admit(node, renderer).await
+}
+
+async fn place(node: Converge<'_>, is_new: bool) -> Result<()> {
     let agent = node.agent().await?;
     if is_new { node.place(&agent).await } else { Ok(()) }
 }
