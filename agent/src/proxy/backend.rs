@@ -29,7 +29,7 @@ pub enum Health {
     Ready,
     /// It takes connections, but is not ready or is slow to say so.
     Live,
-    /// Nothing listens. A server that is shutting down may still be finishing requests.
+    /// Nothing listens, or the server is shutting down. It may still be finishing requests.
     Closed,
     /// Its machine does not answer.
     Dead,
@@ -78,7 +78,7 @@ impl Backend {
             let response = request.send().await.map_err(|error| cause(&error))?;
             let status = response.status();
             // Read to the end, so that the connection serves the next probe too.
-            response.bytes().await.map(|_| status).map_err(|error| cause(&error))
+            response.text().await.map(|checks| (status, checks)).map_err(|error| cause(&error))
         };
         // A kernel completes a handshake however busy the server is: that tells slow from dead.
         let vanish = async {
@@ -93,8 +93,9 @@ impl Backend {
         let trouble = tokio::select! {
             answer = ask => match answer {
                 // With anonymous requests turned off, a refusal is all that a ready server says.
-                Ok(StatusCode::OK | StatusCode::UNAUTHORIZED) => return (Health::Ready, "ready".into()),
-                Ok(status) => return (Health::Live, format!("not ready: /readyz says {status}")),
+                Ok((StatusCode::OK | StatusCode::UNAUTHORIZED, _)) => return (Health::Ready, "ready".into()),
+                Ok((_, checks)) if checks.contains("[-]shutdown") => return (Health::Closed, "stopping".into()),
+                Ok((status, _)) => return (Health::Live, format!("not ready: /readyz says {status}")),
                 Err(trouble) => trouble,
             },
             error = vanish => return gone(&error),

@@ -114,6 +114,19 @@ async fn a_connection_is_held_until_a_server_is_ready() {
 }
 
 #[tokio::test]
+async fn a_server_that_is_stopping_is_told_from_one_that_is_slow() {
+    let site = Site::new().await;
+    for (checks, health) in [("[-]shutdown failed", Health::Closed), ("[-]etcd failed", Health::Live)] {
+        let server = site.server(checks, true);
+        let credentials = Credentials::new(&site.folder.path().join("ca"), &[]);
+        let backend = backend::Backend::watched(server.address, credentials, Arc::default());
+        eventually(async || backend.status().health == Health::Ready).await;
+        server.ready.store(false, SeqCst);
+        eventually(async || backend.status().health == health).await;
+    }
+}
+
+#[tokio::test]
 async fn it_starts_on_an_empty_list_and_finds_the_first_server() {
     let site = Site::new().await;
     site.list(&[]);
