@@ -1,6 +1,7 @@
 #!/bin/bash
 # Keys are rotated under traffic, certificates renew by themselves, and expired ones are recovered from.
-# Arguments choose among the parts: kubeconfig, encryption, tokens, ca, minute.
+# Arguments choose among the parts: kubeconfig, encryption, tokens, ca, minute. The last leaves the
+# cluster renewing without a pause, which slows any part after it.
 # shellcheck source=tests/journeys/lib.sh
 source "$(dirname "$0")/lib.sh"
 # shellcheck source=tests/journeys/traffic.bash
