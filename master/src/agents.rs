@@ -9,12 +9,12 @@ use std::{
 use quinn::Connection;
 use saltern_model::{Digest, NodeName, Report, report::Progress};
 use saltern_wire::{
-    frame::Allowance,
+    frame::{self, Allowance},
     protocol::{Order, Running},
     quic,
 };
 use serde::de::DeserializeOwned;
-use tokio::sync::Notify;
+use tokio::sync::watch;
 
 use crate::{
     Error,
@@ -29,11 +29,13 @@ use crate::{
 const PROMPTLY: Duration = Duration::from_secs(8);
 /// How long agents are given to come back after the master has started.
 const RECONNECTING: Duration = Duration::from_secs(10);
+/// And for each node, since they all come at once.
+const HANDSHAKE: Duration = Duration::from_millis(5);
 
 pub struct Agents {
-    connected: Mutex<BTreeMap<NodeName, Agent>>,
-    arrived: Notify,
-    started: Instant,
+    /// One channel for each node, so that an arrival wakes only those that wait for it.
+    connected: Mutex<BTreeMap<NodeName, watch::Sender<Option<Agent>>>>,
+    all_back_by: Instant,
     pub seats: Seats,
     /// By the digest of each one's key.
     pub applicants: Mutex<BTreeMap<Digest, Applicant>>,
@@ -46,33 +48,38 @@ pub struct Agent {
     pub connection: Connection,
 }
 
-impl Default for Agents {
-    fn default() -> Self {
+impl Agents {
+    /// For a master that has just started, and knows this many nodes.
+    pub fn expecting(nodes: usize) -> Self {
+        let patience = RECONNECTING + HANDSHAKE * u32::try_from(nodes).unwrap_or(u32::MAX);
         Self {
             connected: Mutex::default(),
-            arrived: Notify::new(),
-            started: Instant::now(),
+            all_back_by: Instant::now() + patience,
             seats: Seats::default(),
             applicants: Mutex::default(),
         }
     }
-}
 
-impl Agents {
     pub fn arrive(&self, agent: Agent) {
-        if let Some(earlier) = lock(&self.connected).insert(agent.name.clone(), agent) {
+        let earlier = lock(&self.connected).entry(agent.name.clone()).or_default().send_replace(Some(agent));
+        if let Some(earlier) = earlier {
             earlier.connection.close(0u32.into(), b"the same node has connected again");
         }
-        self.arrived.notify_waiters();
     }
 
     pub fn shut_out(&self, name: &NodeName, reason: &str) {
         self.seats.close_all(name, reason);
-        lock(&self.connected).remove(name);
+        let mut connected = lock(&self.connected);
+        let Some(slot) = connected.get(name) else { return };
+        slot.send_replace(None);
+        if slot.is_closed() {
+            connected.remove(name);
+        }
     }
 
     pub fn get(&self, name: &NodeName) -> Option<Agent> {
-        lock(&self.connected).get(name).filter(|agent| agent.connection.close_reason().is_none()).cloned()
+        let agent = lock(&self.connected).get(name)?.borrow().clone();
+        agent.filter(Agent::is_connected)
     }
 
     /// Whether the node is connected, and was last seen as it should be.
@@ -84,21 +91,24 @@ impl Agents {
     }
 
     pub async fn wait_for(&self, name: &NodeName, patience: Duration) -> Result<Agent> {
-        let patience = patience.max(RECONNECTING.saturating_sub(self.started.elapsed()));
+        let patience = patience.max(self.all_back_by.saturating_duration_since(Instant::now()));
+        let mut slot = lock(&self.connected).entry(name.clone()).or_default().subscribe();
         let arrival = async {
-            loop {
-                let arrived = self.arrived.notified();
-                match self.get(name) {
-                    Some(agent) => return agent,
-                    None => arrived.await,
-                }
-            }
+            slot.wait_for(|agent| agent.as_ref().is_some_and(Agent::is_connected)).await.ok()?.clone()
         };
-        tokio::time::timeout(patience, arrival).await.map_err(|_| Error::Unanswered(name.clone()))
+        tokio::time::timeout(patience, arrival)
+            .await
+            .ok()
+            .flatten()
+            .ok_or_else(|| Error::Unanswered(name.clone()))
     }
 }
 
 impl Agent {
+    fn is_connected(&self) -> bool {
+        self.connection.close_reason().is_none()
+    }
+
     pub async fn ask<T: DeserializeOwned>(&self, order: &Order) -> Result<T> {
         self.ask_within(order, PROMPTLY).await
     }
@@ -114,8 +124,11 @@ impl Agent {
 
     /// Has the agent run a plan, for as long as that takes and the connection lives.
     pub async fn run(&self, order: Order, mut progress: impl FnMut(Progress)) -> Result<Report> {
-        let mut answers = quic::open(&self.connection, &order).await.map_err(|error| self.explain(error))?;
+        // An agent that is slow to take its plan keeps only the frame in memory.
+        let frame = frame::encode(&order)?;
         drop(order);
+        let mut answers =
+            quic::open_framed(&self.connection, frame).await.map_err(|error| self.explain(error))?;
         let mut allowance = Allowance::for_a_run();
         loop {
             match allowance.next(&mut answers).await.map_err(|error| self.explain(error))? {

@@ -283,7 +283,7 @@ fn possible(
     let mut expectation = node::expectation(&state.config, &name, roles, bundle.manifest());
     // A peer that is down is no fault of the newcomer's.
     let is_up = |other: &NodeName| *other != name && master.agents.is_serving(state, other);
-    for (_, peer) in state.inventory.nodes.iter().filter(|(other, _)| is_up(other)) {
+    for (_, peer) in state.core.nodes.iter().filter(|(other, _)| is_up(other)) {
         let serves_api = node::serves_api(&state.inventory, peer);
         let needed = [
             (ports::KUBELET, serves_api),

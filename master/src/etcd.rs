@@ -63,7 +63,7 @@ impl Etcd {
     }
 
     pub fn of(state: &crate::ledger::State) -> Result<Self> {
-        let voters = state.inventory.nodes.iter().filter(|(_, entry)| node::votes(entry));
+        let voters = state.core.nodes.iter().filter(|(_, entry)| node::votes(entry));
         let voters =
             voters.filter_map(|(name, entry)| Some((name.clone(), node::url(entry, ports::ETCD_CLIENT)?)));
         Ok(Self { client: state.keys.client(Issuer::Etcd, TIMEOUT)?, voters: voters.collect() })

@@ -2,25 +2,35 @@
 //! Memory changes only after the store has, so what is seen is always durable. The one exception is
 //! what is merely noted of a node while several masters are without etcd.
 
+mod batch;
+mod peers;
+mod release;
+#[cfg(test)]
+mod tests;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Deref,
-    sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock, RwLockReadGuard},
 };
 
 use ipnet::IpNet;
-use saltern_model::{Digest, Facts, Generation, NodeName, Peer, Plan, Role, action::cluster::Profile};
+use peers::{Feed, peer};
+use release::release_key;
+pub use release::{Draft, Release};
+use saltern_model::{Digest, Facts, Generation, NodeName, Role};
 use saltern_pillar::{
     config::{self, Config},
-    inventory::{Entry, Inventory},
+    inventory::{Entry, Inventory, Membership},
+    node,
 };
-use saltern_wire::protocol::{IDENTITY_PROFILE, PeerUpdate};
 use serde::{Deserialize, Serialize};
-use tokio::sync::broadcast;
+use tokio::sync::watch;
 
 use crate::{
     Error,
     error::Result,
+    lock,
     pki::{Keys, leaves::Issued},
     store::{Store, Write},
 };
@@ -102,13 +112,6 @@ pub enum Condition {
     Failed(String),
 }
 
-/// A plan as released, with the certificates that the node may ask for under it.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Release {
-    pub plan: Plan,
-    pub profiles: BTreeMap<String, Profile>,
-}
-
 #[derive(Serialize, Deserialize)]
 struct StoredNode {
     name: NodeName,
@@ -121,7 +124,13 @@ pub struct State {
     pub keys: Arc<Keys>,
     pub config: Arc<Config>,
     pub inventory: Inventory,
+    /// The inventory without its plain workers: all that one node's pillar needs to know of others.
+    pub core: Inventory,
     pub records: BTreeMap<NodeName, Record>,
+    by_key: BTreeMap<Digest, NodeName>,
+    /// Made when first needed, since reading an RSA key is slow.
+    pillar_keys: OnceLock<node::Keys>,
+    pub peers: Feed,
     /// Rises whenever the table of peers changes.
     pub peers_serial: u64,
     /// The nodes with notes that the store has yet to take.
@@ -131,7 +140,10 @@ pub struct State {
 pub struct Ledger {
     pub store: Arc<dyn Store>,
     state: RwLock<State>,
-    peer_updates: broadcast::Sender<Arc<PeerUpdate>>,
+    /// Held by the one [`Writer`].
+    pen: Mutex<()>,
+    queue: Mutex<batch::Queue>,
+    peers_changed: watch::Sender<()>,
 }
 
 impl Ledger {
@@ -145,23 +157,29 @@ impl Ledger {
             .map_err(|e| Error::Failed(e.to_string()))?
             .config;
         let (control_plane, etcd_cluster_id) = (meta.control_plane.clone(), meta.etcd_cluster_id);
-        let mut inventory = Inventory { control_plane, etcd_cluster_id, nodes: BTreeMap::new() };
-        let mut records = BTreeMap::new();
-        for StoredNode { name, entry, record } in store.read_all("node/")? {
-            inventory.nodes.insert(name.clone(), entry);
-            records.insert(name, record);
-        }
-        let keys = store.require(KEYS)?;
-        let state = State {
+        let inventory = Inventory { control_plane, etcd_cluster_id, nodes: BTreeMap::new() };
+        let nodes: Vec<StoredNode> = store.read_all("node/")?;
+        let mut state = State {
             meta,
-            keys,
+            keys: store.require(KEYS)?,
             config: Arc::new(config),
+            core: inventory.clone(),
             inventory,
-            records,
+            records: BTreeMap::new(),
+            by_key: BTreeMap::new(),
+            pillar_keys: OnceLock::new(),
+            peers: Feed::new(nodes.iter().map(|node| (node.name.clone(), peer(&node.entry))).collect()),
             peers_serial: 0,
             unsaved: BTreeSet::new(),
         };
-        Ok(Self { store, state: RwLock::new(state), peer_updates: broadcast::Sender::new(256) })
+        nodes.into_iter().for_each(|node| state.insert(node));
+        Ok(Self {
+            store,
+            state: RwLock::new(state),
+            pen: Mutex::default(),
+            queue: Mutex::default(),
+            peers_changed: watch::Sender::default(),
+        })
     }
 
     pub fn read(&self) -> RwLockReadGuard<'_, State> {
@@ -169,17 +187,12 @@ impl Ledger {
     }
 
     pub fn write(&self) -> Writer<'_> {
-        Writer { ledger: self, state: self.state.write().unwrap_or_else(PoisonError::into_inner) }
+        Writer { ledger: self, _pen: lock(&self.pen), state: Some(self.read()) }
     }
 
-    /// The whole table of peers, and every change to it from then on.
-    pub fn watch_peers(&self) -> (PeerUpdate, broadcast::Receiver<Arc<PeerUpdate>>) {
-        let state = self.read();
-        let changed = state.inventory.nodes.iter().map(|(name, entry)| (name.clone(), peer(entry))).collect();
-        (
-            PeerUpdate { serial: state.peers_serial, whole: true, changed, removed: vec![] },
-            self.peer_updates.subscribe(),
-        )
+    /// Tells of each change to the table of peers from now on.
+    pub fn watch_peers(&self) -> watch::Receiver<()> {
+        self.peers_changed.subscribe()
     }
 
     /// Stores what was noted while the store took nothing.
@@ -191,14 +204,9 @@ impl Ledger {
                 let (entry, record) = (entry.clone(), record.clone());
                 ledger.put_node(name, entry, record, Vec::new())?;
             }
-            ledger.state.unsaved.remove(name);
+            ledger.change(|state| state.unsaved.remove(name));
         }
         Ok(())
-    }
-
-    /// The plan last released to a node.
-    pub fn release(&self, name: &NodeName) -> Result<Option<Release>> {
-        self.store.read(&release_key(name))
     }
 }
 
@@ -213,10 +221,14 @@ impl State {
 
     /// The node that enrolled with this key, unless it has been shut out.
     pub fn holder_of(&self, key: Digest) -> Option<&NodeName> {
-        self.records
-            .iter()
-            .find(|(_, record)| record.key == key && record.stage != Stage::Revoked)
-            .map(|(name, _)| name)
+        self.by_key.get(&key)
+    }
+
+    pub fn pillar_keys(&self) -> Result<&node::Keys> {
+        match self.pillar_keys.get() {
+            Some(keys) => Ok(keys),
+            None => self.keys.for_pillar().map(|keys| self.pillar_keys.get_or_init(|| keys)),
+        }
     }
 
     /// The node whose pillar the cluster-wide plan is rendered with, whichever master leads.
@@ -229,21 +241,46 @@ impl State {
     }
 
     pub fn with_role(&self, role: Role) -> impl Iterator<Item = (&NodeName, &Entry)> {
-        self.inventory.nodes.iter().filter(move |(_, entry)| entry.roles.contains(&role))
+        let among = if role == Role::Worker { &self.inventory } else { &self.core };
+        among.nodes.iter().filter(move |(_, entry)| entry.roles.contains(&role))
+    }
+
+    fn insert(&mut self, StoredNode { name, entry, record }: StoredNode) {
+        self.remove(&name);
+        if entry.roles.iter().any(|role| *role != Role::Worker) || entry.etcd != Membership::default() {
+            self.core.nodes.insert(name.clone(), entry.clone());
+        }
+        if record.stage != Stage::Revoked {
+            self.by_key.insert(record.key, name.clone());
+        }
+        self.inventory.nodes.insert(name.clone(), entry);
+        self.records.insert(name, record);
+    }
+
+    fn remove(&mut self, name: &NodeName) {
+        // A revoked machine may have enrolled again, under another name.
+        if let Some(record) = self.records.remove(name).filter(|it| self.by_key.get(&it.key) == Some(name)) {
+            self.by_key.remove(&record.key);
+        }
+        self.inventory.nodes.remove(name);
+        self.core.nodes.remove(name);
     }
 }
 
-/// Sole access to the ledger, so that a decision and its record are one step.
+/// The sole right to change the ledger, so that a decision and its record are one step.
+/// Readers go on while it waits for the store.
 pub struct Writer<'a> {
     ledger: &'a Ledger,
-    state: RwLockWriteGuard<'a, State>,
+    /// Absent only inside [`Writer::change`].
+    state: Option<RwLockReadGuard<'a, State>>,
+    _pen: MutexGuard<'a, ()>,
 }
 
 impl Deref for Writer<'_> {
     type Target = State;
 
     fn deref(&self) -> &State {
-        &self.state
+        self.state.as_deref().expect("a writer holds the state between changes")
     }
 }
 
@@ -258,9 +295,13 @@ impl Writer<'_> {
         if meta != self.meta {
             writes.push(Write::put(META, &meta));
             self.ledger.store.commit(&writes)?;
-            self.state.inventory.control_plane = meta.control_plane.clone();
-            self.state.inventory.etcd_cluster_id = meta.etcd_cluster_id;
-            self.state.meta = meta;
+            self.change(|state| {
+                for inventory in [&mut state.inventory, &mut state.core] {
+                    inventory.control_plane = meta.control_plane.clone();
+                    inventory.etcd_cluster_id = meta.etcd_cluster_id;
+                }
+                state.meta = meta;
+            });
         }
         Ok(())
     }
@@ -276,14 +317,14 @@ impl Writer<'_> {
         self.update_meta_with(vec![Write::put(revision_key(number), &revision)], |meta| {
             meta.revision = number
         })?;
-        self.state.config = config;
+        self.change(|state| state.config = config);
         Ok(())
     }
 
     /// Only a rotation changes the keys.
     pub fn put_keys(&mut self, keys: Keys) -> Result<()> {
         self.ledger.store.commit(&[Write::put(KEYS, &keys)])?;
-        self.state.keys = Arc::new(keys);
+        self.change(|state| (state.keys, state.pillar_keys) = (Arc::new(keys), OnceLock::new()));
         Ok(())
     }
 
@@ -303,8 +344,10 @@ impl Writer<'_> {
             entry == *old_entry && record == Record { facts, condition, issued, ..old_record.clone() };
         match self.put_node(name, entry, record.clone(), Vec::new()) {
             Err(Error::ReadOnly(_)) if is_note => {
-                self.state.records.insert(name.clone(), record);
-                self.state.unsaved.insert(name.clone());
+                self.change(|state| {
+                    state.records.insert(name.clone(), record);
+                    state.unsaved.insert(name.clone());
+                });
                 Ok(())
             }
             stored => stored,
@@ -322,47 +365,25 @@ impl Writer<'_> {
         let stored = StoredNode { name: name.clone(), entry, record };
         writes.push(Write::put(node_key(name), &stored));
         self.ledger.store.commit(&writes)?;
-        let now = peer(&stored.entry);
-        self.state.records.insert(name.clone(), stored.record);
-        let before = self.state.inventory.nodes.insert(name.clone(), stored.entry);
-        if before.as_ref().map(peer).as_ref() != Some(&now) {
-            self.announce(PeerUpdate { changed: [(name.clone(), now)].into(), ..Default::default() });
-        }
+        let now = Some(peer(&stored.entry));
+        let is_news = self.inventory.nodes.get(name).map(peer) != now;
+        self.change(|state| {
+            state.insert(stored);
+            if is_news {
+                state.peers_serial = state.peers.change(name, now);
+            }
+        });
         Ok(())
     }
 
     /// Frees a node's name, addresses and ranges.
     pub fn forget_node(&mut self, name: &NodeName) -> Result<()> {
         self.ledger.store.commit(&[Write::delete(node_key(name)), Write::delete(release_key(name))])?;
-        self.state.records.remove(name);
-        self.state.inventory.nodes.remove(name);
-        self.announce(PeerUpdate { removed: vec![name.clone()], ..Default::default() });
-        Ok(())
-    }
-
-    /// Records `release` as the node's plan. It keeps its number if it is the plan already released.
-    pub fn release(&mut self, name: &NodeName, release: &Release) -> Result<Generation> {
-        let write = Write::put(release_key(name), release);
-        let digest = Digest::of(write.value.as_deref().unwrap_or_default());
-        let (entry, record) = self.node(name)?;
-        let serial = match record.released {
-            Some((generation, same)) if same == digest && generation.epoch == self.meta.epoch => {
-                return Ok(generation);
-            }
-            Some((generation, _)) => generation.serial + 1,
-            None => 1,
-        };
-        let generation = Generation { epoch: self.meta.epoch, serial };
-        let unchanged = record.released.filter(|(_, same)| *same == digest);
-        let (entry, mut record) =
-            (entry.clone(), Record { released: Some((generation, digest)), ..record.clone() });
-        record.issued.retain(|issued| {
-            issued.profile == IDENTITY_PROFILE || release.profiles.contains_key(&issued.profile)
+        self.change(|state| {
+            state.remove(name);
+            state.peers_serial = state.peers.change(name, None);
         });
-        match (self.put_node(name, entry, record, vec![write]), unchanged) {
-            (Err(Error::ReadOnly(_)), Some((of_earlier_epoch, _))) => Ok(of_earlier_epoch),
-            (stored, _) => stored.map(|()| generation),
-        }
+        Ok(())
     }
 
     /// Bars the kubelet certificates that the machine now under `name` holds.
@@ -375,19 +396,16 @@ impl Writer<'_> {
         })
     }
 
-    fn announce(&mut self, update: PeerUpdate) {
-        self.state.peers_serial += 1;
-        // It fails only if no agent is connected.
-        let _ = self.ledger.peer_updates.send(Arc::new(PeerUpdate { serial: self.peers_serial, ..update }));
-    }
-}
-
-fn peer(entry: &Entry) -> Peer {
-    Peer {
-        roles: entry.roles.clone(),
-        addresses: entry.addresses.clone(),
-        workload_addresses: entry.workload_addresses.clone(),
-        pod_cidrs: entry.pod_cidrs.clone(),
+    /// Changes what is in memory. Only for this long are readers kept out.
+    fn change<T>(&mut self, change: impl FnOnce(&mut State) -> T) -> T {
+        let serial = self.peers_serial;
+        self.state = None;
+        let result = change(&mut self.ledger.state.write().unwrap_or_else(PoisonError::into_inner));
+        self.state = Some(self.ledger.read());
+        if self.peers_serial != serial {
+            self.ledger.peers_changed.send_replace(());
+        }
+        result
     }
 }
 
@@ -397,8 +415,4 @@ pub fn revision_key(number: u64) -> String {
 
 fn node_key(name: &NodeName) -> String {
     format!("node/{name}")
-}
-
-fn release_key(name: &NodeName) -> String {
-    format!("release/{name}")
 }

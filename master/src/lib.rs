@@ -60,11 +60,12 @@ struct Master {
     settings: Settings,
     store: Arc<Shared>,
     standbys: standby::errands::Standbys,
-    ledger: ledger::Ledger,
+    ledger: Arc<ledger::Ledger>,
     bundles: bundles::Bundles,
     agents: agents::Agents,
     jobs: job::Jobs,
     locks: locks::Locks,
+    compiled: render::InUse,
 }
 
 impl Master {
@@ -107,7 +108,7 @@ impl Listening {
         store: Arc<Shared>,
         admin: Option<tokio::net::UnixListener>,
     ) -> Result<Self> {
-        let ledger = ledger::Ledger::load(store.clone())?;
+        let ledger = Arc::new(ledger::Ledger::load(store.clone())?);
         if ledger.read().with_role(Role::Master).count() < 2 {
             store.go_alone();
         }
@@ -115,11 +116,13 @@ impl Listening {
         let endpoint = server::listen(settings.listen, &ledger.read().keys)?;
         settings.listen = endpoint.local_addr().context("read the master's own address")?;
         let admin = admin.map_or_else(|| admin::listen(&settings.admin_socket), Ok)?;
+        let fleet = ledger.read().records.len();
         let master = Master {
             bundles: bundles::Bundles::new(settings.state_dir.join("bundles")),
-            agents: Default::default(),
+            agents: agents::Agents::expecting(fleet),
             jobs: job::Jobs::load(store.clone())?,
             locks: Default::default(),
+            compiled: Default::default(),
             standbys: Default::default(),
             store,
             ledger,

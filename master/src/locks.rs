@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, Weak},
 };
 
 use saltern_model::NodeName;
@@ -15,6 +15,10 @@ use crate::{
 
 #[derive(Default)]
 pub struct Locks {
+    /// Held by a highstate until only slow workers are left of it.
+    highstate: Lock,
+    /// The hold that highstates have on `rollout`, which the next one shares.
+    of_highstates: Mutex<Weak<Held>>,
     /// Held for the whole of a job that changes several nodes. Joins and previews do without.
     pub rollout: Lock,
     lanes: Mutex<BTreeMap<usize, Lock>>,
@@ -25,7 +29,40 @@ pub struct Locks {
     pub objects: Lock,
 }
 
+/// A job's right to change several nodes.
+pub struct Turn {
+    _rollout: Arc<Held>,
+    /// Dropping this lets the next highstate begin. Each node's own lock keeps their plans in order.
+    pub lead: Option<Held>,
+}
+
+impl From<Held> for Turn {
+    fn from(rollout: Held) -> Self {
+        Self { lead: None, _rollout: Arc::new(rollout) }
+    }
+}
+
 impl Locks {
+    pub fn try_highstate(&self, job: &Job) -> Option<Turn> {
+        let lead = self.highstate.try_take(job)?;
+        let shared = lock(&self.of_highstates).upgrade();
+        Some(self.share(lead, shared.or_else(|| self.rollout.try_take(job).map(Arc::new))?))
+    }
+
+    pub async fn highstate(&self, step: &Step) -> Turn {
+        let lead = self.highstate.take(step).await;
+        let shared = lock(&self.of_highstates).upgrade();
+        match shared {
+            Some(rollout) => self.share(lead, rollout),
+            None => self.share(lead, Arc::new(self.rollout.take(step).await)),
+        }
+    }
+
+    fn share(&self, lead: Held, rollout: Arc<Held>) -> Turn {
+        *lock(&self.of_highstates) = Arc::downgrade(&rollout);
+        Turn { lead: Some(lead), _rollout: rollout }
+    }
+
     /// Held while a kubelet restarts for a new credential. Up to ten nodes share a lane.
     pub fn lane(&self, number: usize) -> Lock {
         lock(&self.lanes).entry(number).or_default().clone()

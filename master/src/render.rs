@@ -1,6 +1,9 @@
 //! From the operator's trees and a node's built-in pillar to its plan.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::Path,
+    sync::{Arc, Mutex, Weak},
+};
 
 use saltern_model::{Facts, NodeName, Plan, Redactor, Role, Secret};
 use saltern_pillar::{
@@ -10,19 +13,45 @@ use saltern_pillar::{
 };
 use saltern_states::{Compiler, Node, Sources, Tree, grains};
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 
 use crate::{
     Master, blocking,
-    error::{Result, fail},
-    ledger::{Release, State},
-    standby,
+    error::{Context, Result, fail},
+    ledger::{Draft, Release, State},
+    lock, standby,
     work::upgrade::Host,
 };
+
+/// How many plans are rendered at a time. One job gets half, so that a join need not queue behind it.
+static TURNS: Semaphore = Semaphore::const_new(2 * TURNS_OF_A_JOB);
+const TURNS_OF_A_JOB: usize = 4;
+
+/// The compiler of the latest job, while that runs. Jobs that overlap parse each template once.
+pub(crate) type InUse = Mutex<Weak<Compiled>>;
+
+pub(crate) struct Compiled {
+    trees: [Tree; 2],
+    compiler: Arc<Compiler>,
+    /// Whether any of the operator's files speaks of the mine. The built-in ones never do.
+    reads_mine: bool,
+}
+
+impl Compiled {
+    fn new(trees: [Tree; 2]) -> Arc<Self> {
+        let mentions = |(_, bytes)| str::from_utf8(bytes).is_ok_and(|text| text.contains("mine"));
+        let reads_mine = trees.iter().flat_map(Tree::files).any(mentions);
+        let [states, pillar] = trees.clone();
+        let compiler = Arc::new(Compiler::new(Sources { builtin: true, states, pillar }));
+        Arc::new(Self { trees, compiler, reads_mine })
+    }
+}
 
 /// The trees as they were when a job began.
 #[derive(Clone)]
 pub struct Renderer {
-    compiler: Arc<Compiler>,
+    compiled: Arc<Compiled>,
+    turns: Arc<Semaphore>,
     mine: Arc<Vec<(String, Value)>>,
 }
 
@@ -39,17 +68,15 @@ impl Renderer {
         config_dir: &Path,
         nodes: impl Iterator<Item = (&'a NodeName, &'a Facts)>,
     ) -> Result<Self> {
-        Ok(Self::with(trees(config_dir)?, nodes))
+        Ok(Self::with(Compiled::new(trees(config_dir)?), nodes))
     }
 
-    fn with<'a>([states, pillar]: [Tree; 2], nodes: impl Iterator<Item = (&'a NodeName, &'a Facts)>) -> Self {
-        // The built-in tree never reads the mine, so without trees of the operator's it is not worth making.
-        let is_read = states != Tree::default() || pillar != Tree::default();
+    fn with<'a>(compiled: Arc<Compiled>, nodes: impl Iterator<Item = (&'a NodeName, &'a Facts)>) -> Self {
         let mine = nodes
-            .take_while(|_| is_read)
+            .take_while(|_| compiled.reads_mine)
             .map(|(name, facts)| (name.to_string(), grains(name.as_str(), facts)));
         let mine = Arc::new(mine.collect());
-        Self { compiler: Arc::new(Compiler::new(Sources { builtin: true, states, pillar })), mine }
+        Self { compiled, turns: Arc::new(Semaphore::new(TURNS_OF_A_JOB)), mine }
     }
 
     pub fn prepare(&self, inputs: Inputs) -> Rendering {
@@ -63,7 +90,7 @@ impl Renderer {
             mine: self.mine.clone(),
             ..Node::default()
         };
-        Rendering { compiler: self.compiler.clone(), builtin, node }
+        Rendering { compiler: self.compiled.compiler.clone(), builtin, node }
     }
 
     pub(crate) fn of(master: &Master) -> Result<Self> {
@@ -72,8 +99,11 @@ impl Renderer {
         if has_standbys {
             standby::record_trees(&master.store, &trees)?;
         }
+        let in_use = lock(&master.compiled).upgrade().filter(|compiled| compiled.trees == trees);
+        let compiled = in_use.unwrap_or_else(|| Compiled::new(trees));
+        *lock(&master.compiled) = Arc::downgrade(&compiled);
         let state = master.ledger.read();
-        Ok(Self::with(trees, state.records.iter().map(|(name, record)| (name, &record.facts))))
+        Ok(Self::with(compiled, state.records.iter().map(|(name, record)| (name, &record.facts))))
     }
 
     /// A node as the ledger has it.
@@ -94,16 +124,32 @@ impl Renderer {
         facts: &Facts,
     ) -> Result<Rendering> {
         let host = Host { name, arch: &facts.arch, roles: &entry.roles };
-        let (inventory, manifest) = (&state.inventory, &master.bundles.manifest(&state.meta, host)?);
+        let (inventory, manifest) = (&state.core, &master.bundles.manifest(&state.meta, host)?);
         Ok(self.prepare(Inputs {
             config,
             inventory,
-            keys: &state.keys.for_pillar()?,
+            keys: state.pillar_keys()?,
             manifest,
             name,
             entry,
             facts,
         }))
+    }
+
+    /// Renders in its turn. Only then is `prepare` called, so that a queue of nodes takes no memory.
+    pub(crate) async fn release(
+        &self,
+        prepare: impl FnOnce() -> Result<Rendering>,
+    ) -> Result<(Release, Draft)> {
+        let _of_the_job = self.turns.acquire().await.context("wait to render")?;
+        let _of_all = TURNS.acquire().await.context("wait to render")?;
+        let rendering = prepare()?;
+        blocking(move || {
+            let release = Release { plan: rendering.plan()?, profiles: rendering.builtin.certificates };
+            let draft = release.draft();
+            Ok((release, draft))
+        })
+        .await
     }
 
     /// The cluster-wide plan, which is rendered with the pillar of a master's node.

@@ -22,7 +22,6 @@ use saltern_wire::{
 use serde::Serialize;
 use tokio::{
     io::{AsyncReadExt, BufReader},
-    sync::broadcast::error::RecvError,
     time::timeout,
 };
 
@@ -122,6 +121,10 @@ async fn greet(master: &Arc<Master>, incoming: Incoming) -> Option<Visitor> {
     has_token.then_some(Visitor::TokenHolder)
 }
 
+/// For each node of the cluster, how long changes to the table of peers gather after one has been
+/// sent. Each batch costs the master a packet for every node, and each node a look at all its routes.
+const GATHERING: Duration = Duration::from_micros(200);
+
 /// A connection that has proved to be an enrolled node's.
 #[derive(Clone)]
 struct Caller {
@@ -173,7 +176,10 @@ impl Caller {
         }
         match request {
             Request::Enroll(_) => fail!("this machine is enrolled already, as {}", self.name),
-            Request::Hello { facts, version, kept } => self.hello(facts, version, kept, send).await,
+            Request::Hello { facts, version, kept, peers } => {
+                let serial = Box::pin(self.hello(facts, version, kept, peers, send)).await?;
+                self.tell_of_peers(serial, send).await
+            }
             Request::Standing => reply(send, &work::restore::standing(&self.master, &self.name)?).await,
             Request::Join => self.follow_join(send).await,
             Request::Sign { profile, public_key } => {
@@ -184,17 +190,21 @@ impl Caller {
             }
             Request::Blob { packed, offset } => self.send_blob(packed, offset, send).await,
             Request::Master(errand) => errands::answer(&self.master, &self.name, errand, send).await,
-            Request::Tell(run) => reply(send, &work::upkeep::hear(&self.master, &self.name, run)?).await,
+            Request::Tell(run) => {
+                reply(send, &work::upkeep::hear(&self.master, &self.name, run).await?).await
+            }
         }
     }
 
+    /// Returns the serial of the table of peers that the node then has.
     async fn hello(
         &self,
         facts: Facts,
         version: String,
         kept: Option<Generation>,
+        peers: Vec<u64>,
         send: &mut SendStream,
-    ) -> Result<()> {
+    ) -> Result<u64> {
         let master = &self.master;
         facts.check().map_err(|error| Error::Failed(error.0))?;
         if master.agents.get(&self.name).is_some()
@@ -202,10 +212,9 @@ impl Caller {
         {
             return Err(enroll::copied(&self.name));
         }
-        master.ledger.write().update_node(&self.name, |_, record| record.facts = facts)?;
-        let (whole, mut updates) = master.ledger.watch_peers();
-        reply(send, &whole).await?;
-        drop(whole);
+        master.ledger.note_facts(&self.name, facts).await?;
+        let mut news = master.ledger.read().peers.lacking(&peers);
+        send.write_all_chunks(&mut news.frames).await.map_err(saltern_wire::Error::lost)?;
         let version = version.chars().filter(|c| Facts::allows(*c)).take(32).collect();
         let agent = Agent { name: self.name.clone(), version, connection: self.connection.clone() };
         // The node chose how long that took, and its name may be another machine's by now.
@@ -222,21 +231,25 @@ impl Caller {
         if stage == Stage::Joining {
             work::join::start(master, &self.name)?;
         }
+        Ok(news.serial)
+    }
+
+    async fn tell_of_peers(&self, mut serial: u64, send: &mut SendStream) -> Result<()> {
+        let ledger = &self.master.ledger;
+        let mut changes = ledger.watch_peers();
         loop {
-            let update = tokio::select! {
-                update = updates.recv() => update,
-                _ = self.connection.closed() => Err(RecvError::Closed),
-            };
-            self.check()?;
-            match update {
-                Ok(update) => reply(send, &update).await?,
-                Err(RecvError::Lagged(_)) => {
-                    let whole;
-                    (whole, updates) = master.ledger.watch_peers();
-                    reply(send, &whole).await?;
+            while ledger.read().peers_serial == serial {
+                tokio::select! {
+                    _ = changes.changed() => {}
+                    _ = self.connection.closed() => return Ok(()),
                 }
-                Err(RecvError::Closed) => return Ok(()),
             }
+            self.check()?;
+            let mut news = ledger.read().peers.since(serial);
+            send.write_all_chunks(&mut news.frames).await.map_err(saltern_wire::Error::lost)?;
+            serial = news.serial;
+            let nodes = u32::try_from(ledger.read().records.len()).unwrap_or(u32::MAX);
+            tokio::time::sleep(GATHERING * nodes).await;
         }
     }
 

@@ -87,7 +87,7 @@ impl Target {
     }
 
     /// Whether it depends on what a node says about itself.
-    pub(crate) fn needs_facts(&self) -> bool {
+    pub fn needs_facts(&self) -> bool {
         self.expression.has(&|leaf| match leaf {
             Expression::Grain(Query(readings)) => readings.iter().any(|(path, _)| path[0] != "id"),
             leaf => matches!(leaf, Expression::Subnet(_)),

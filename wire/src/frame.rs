@@ -13,13 +13,17 @@ pub const REQUEST_LIMIT: usize = 512 << 10;
 pub const LIMIT: usize = 64 << 20;
 
 pub async fn write<T: Serialize>(stream: &mut (impl AsyncWrite + Unpin), message: &T) -> Result<(), Error> {
+    stream.write_all(&encode(message)?).await.map_err(Error::lost)
+}
+
+pub fn encode<T: Serialize>(message: &T) -> Result<Vec<u8>, Error> {
     let mut frame = vec![0; 4];
     serde_json::to_writer(&mut frame, message).map_err(Error::lost)?;
     let size = frame.len() - 4;
     let length =
         u32::try_from(size).ok().filter(|_| size <= LIMIT).ok_or(Error::TooLarge { size, limit: LIMIT })?;
     frame[..4].copy_from_slice(&length.to_be_bytes());
-    stream.write_all(&frame).await.map_err(Error::lost)
+    Ok(frame)
 }
 
 pub async fn read<T: DeserializeOwned>(

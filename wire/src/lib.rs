@@ -4,6 +4,7 @@ pub mod certificate;
 pub mod frame;
 pub mod https;
 pub mod job;
+pub mod peers;
 pub mod protocol;
 pub mod quic;
 mod token;

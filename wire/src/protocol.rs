@@ -7,7 +7,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 use saltern_model::{
-    Digest, Expectation, Facts, Generation, NodeName, Peers, Plan, Report, bundle::Blob, report::Progress,
+    Digest, Expectation, Facts, Generation, NodeName, Peer, Peers, Plan, Report, bundle::Blob,
+    report::Progress,
 };
 use serde::{Deserialize, Serialize};
 
@@ -48,8 +49,15 @@ impl Refusal {
 pub enum Request {
     /// The one request open to strangers. Answered by an [`Admission`].
     Enroll(Application),
-    /// Makes this the connection that orders come on. Answered by a [`PeerUpdate`] now and on each change.
-    Hello { facts: Facts, version: String, kept: Option<Generation> },
+    /// Makes this the connection that orders come on. Answered by [`PeerUpdate`]s now and on each change.
+    Hello {
+        facts: Facts,
+        version: String,
+        kept: Option<Generation>,
+        /// The [sums](crate::peers::Table::sums) of the table of peers that the node holds.
+        #[serde(default)]
+        peers: Vec<u64>,
+    },
     /// Starts this node's join, or finds it running. Answered by that job's events.
     Join,
     /// Answered by a certificate in PEM.
@@ -122,15 +130,16 @@ pub enum Admission {
     },
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct PeerUpdate {
-    /// Rises with each change while one master runs.
-    pub serial: u64,
-    /// `changed` is the whole table.
-    pub whole: bool,
-    pub changed: Peers,
-    pub removed: Vec<NodeName>,
+/// A change to a node's [table of peers](crate::peers::Table).
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PeerUpdate {
+    /// Replaces one part.
+    Part { number: usize, peers: Peers },
+    /// Without a peer, the node has left.
+    Peer { name: NodeName, peer: Option<Peer> },
+    /// The table is now the master's, and may be acted on. The serial rises while one master runs.
+    Complete { serial: u64 },
 }
 
 /// A drift check or a repair that no job asked for.

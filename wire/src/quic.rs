@@ -42,6 +42,8 @@ pub const MASTER_NAME: &str = "saltern-master";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const IDLE_TIMEOUT_MS: u32 = 15_000;
 const KEEP_ALIVE: Duration = Duration::from_secs(3);
+/// After a crash every agent needs a reset within one keep-alive. Each is smaller than what it answers.
+const RESET_INTERVAL: Duration = Duration::from_micros(20);
 /// Asked of the kernel, which may give less. Bundles arrive faster than a busy node reads them.
 const SOCKET_BUFFER: usize = 4 << 20;
 
@@ -93,6 +95,7 @@ pub fn listen(
     let reset_key = aws_lc_rs::hmac::Key::new(aws_lc_rs::hmac::HMAC_SHA256, reset_key);
     let mut settings = quinn::EndpointConfig::new(Arc::new(reset_key));
     settings.cid_generator(|| Box::new(quinn_proto::RandomConnectionIdGenerator::new(8)));
+    settings.min_reset_interval(RESET_INTERVAL);
     let without_ipv6 = |error: io::Error| match error.kind() {
         io::ErrorKind::AddrInUse => Err(error),
         _ if address.ip().is_unspecified() => bind((Ipv4Addr::UNSPECIFIED, address.port()).into()),
@@ -161,8 +164,13 @@ async fn dial(
 
 /// Sends a request on a stream of its own, and returns the stream that the answers come on.
 pub async fn open(connection: &Connection, request: &impl Serialize) -> Result<RecvStream, Error> {
+    open_framed(connection, frame::encode(request)?).await
+}
+
+/// As [`open`], for a request that is encoded already.
+pub async fn open_framed(connection: &Connection, frame: Vec<u8>) -> Result<RecvStream, Error> {
     let (mut send, receive) = connection.open_bi().await.map_err(Error::lost)?;
-    frame::write(&mut send, request).await?;
+    send.write_chunk(frame.into()).await.map_err(Error::lost)?;
     Ok(receive)
 }
 

@@ -1,5 +1,6 @@
 //! `saltern agent`: stays connected to the master, takes its orders, and minds the node meanwhile.
 
+mod backoff;
 mod identity;
 mod minding;
 mod orders;
@@ -13,11 +14,14 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use backoff::Backoff;
+use backoff::jittered;
 pub use minding::{DataDirs, Settings};
 use quinn::Connection;
 use saltern_model::Peers;
 use saltern_wire::{
     frame,
+    peers::Table,
     protocol::{OwnRun, PeerUpdate, Request},
     quic,
 };
@@ -29,8 +33,6 @@ use crate::{
     resource::{Context, Failure, Result},
 };
 
-const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LONGEST_RETRY: Duration = Duration::from_secs(4);
 /// How often the outbox and the identity's age are looked at.
 const ERRANDS: Duration = Duration::from_secs(2);
 
@@ -74,7 +76,7 @@ impl Daemon {
     }
 
     async fn stay_connected(self: &Arc<Self>) {
-        let (mut pause, mut last_complaint) = (FIRST_RETRY, None);
+        let (mut backoff, mut last_complaint) = (Backoff::default(), None);
         loop {
             let began = Instant::now();
             let Err(failure) = self.session().await;
@@ -84,12 +86,7 @@ impl Daemon {
                 tracing::warn!("{failure}");
             }
             last_complaint = Some(failure);
-            pause = if began.elapsed() > LONGEST_RETRY * 2 {
-                FIRST_RETRY
-            } else {
-                (pause * 2).min(LONGEST_RETRY)
-            };
-            tokio::time::sleep(jittered(pause)).await;
+            tokio::time::sleep(backoff.after(began.elapsed())).await;
         }
     }
 
@@ -97,24 +94,28 @@ impl Daemon {
         let connection = self.connect().await?;
         self.connection.send_replace(Some(connection.clone()));
         let kept = self.home.read::<Kept>().ok().flatten().map(|kept| kept.generation);
+        // A damaged table counts as none, so the master sends all of it.
+        let mut table = Table::new(self.home.read::<Peers>().ok().flatten().unwrap_or_default());
         let hello = Request::Hello {
             facts: blocking(|| Ok(facts::gather())).await?,
             version: env!("CARGO_PKG_VERSION").into(),
             kept,
+            peers: table.sums(),
         };
         let mut updates = quic::open(&connection, &hello).await?;
         let hear_of_peers = async {
-            let mut peers = Peers::new();
             loop {
-                let update: PeerUpdate = frame::read_reply(&mut updates).await?;
-                if update.whole {
+                let serial = match frame::read_reply(&mut updates).await? {
+                    PeerUpdate::Complete { serial } => serial,
+                    change => {
+                        table.apply(change);
+                        continue;
+                    }
+                };
+                self.home.write(&table.peers())?;
+                if self.peers_serial.send_replace(Some(serial)).is_none() {
                     tracing::info!("connected to the master at {}", connection.remote_address());
-                    peers.clear();
                 }
-                peers.extend(update.changed);
-                peers.retain(|name, _| !update.removed.contains(name));
-                self.home.write(&peers)?;
-                self.peers_serial.send_replace(Some(update.serial));
                 self.peers_changed.notify_one();
             }
         };
@@ -159,12 +160,6 @@ impl Daemon {
         })
         .await
     }
-}
-
-/// Between three and five quarters of `pause`, so that a fleet does not act in step.
-fn jittered(pause: Duration) -> Duration {
-    let [random] = saltern_wire::random();
-    pause.mul_f64(0.75 + f64::from(random) / 512.0)
 }
 
 async fn blocking<T: Send + 'static>(

@@ -1,6 +1,6 @@
 //! Carrying out the master's orders.
 
-use std::{process::Command, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, process::Command, sync::Arc, time::Duration};
 
 use quinn::{Connection, RecvStream, SendStream};
 use saltern_model::{Plan, report::Progress};
@@ -106,7 +106,18 @@ impl Daemon {
             }
         });
         let relaying = async {
+            // The report has every result. Only a change or the end of a wait is worth telling early.
+            let mut waited = BTreeSet::new();
             while let Some(step) = progress.recv().await {
+                match &step {
+                    Progress::Waiting { id, .. } => _ = waited.insert(id.clone()),
+                    Progress::Finished(result)
+                        if result.changes.is_empty() && !waited.contains(&result.id) =>
+                    {
+                        continue;
+                    }
+                    _ => {}
+                }
                 let _ = reply(send, Running::Progress(Box::new(step))).await;
             }
         };

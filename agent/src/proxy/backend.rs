@@ -3,7 +3,10 @@
 use std::{
     io,
     net::SocketAddr,
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicU8, Ordering},
+    },
     time::Duration,
 };
 
@@ -17,7 +20,7 @@ use tokio::{
 
 use super::Credentials;
 
-/// A dead machine is noticed within the sum of these three.
+/// A dead machine is noticed within the sum of these three, at the usual pace.
 const PROBE_EVERY: Duration = Duration::from_secs(1);
 const SUSPECT_AFTER: Duration = Duration::from_millis(600);
 /// Long enough for the kernel to send a lost SYN again.
@@ -53,6 +56,8 @@ pub struct Signals {
     pub news: watch::Sender<()>,
     /// Each connection that is being held subscribes, and so hurries the probes.
     pub held: watch::Sender<()>,
+    /// Multiplies the pauses between probes.
+    pub pace: AtomicU8,
 }
 
 impl Backend {
@@ -126,12 +131,13 @@ async fn keep_probing(backend: Weak<Backend>, mut credentials: Credentials, sign
             signals.news.send_replace(());
         }
         drop(backend);
+        let pace = u32::from(signals.pace.load(Ordering::Relaxed).max(1));
         if health == Health::Ready {
-            sleep(PROBE_EVERY).await;
+            sleep(PROBE_EVERY * pace).await;
             continue;
         }
-        let due = Instant::now() + PROBE_EVERY;
-        sleep(PROBE_EAGERLY).await;
+        let due = Instant::now() + PROBE_EVERY * pace;
+        sleep(PROBE_EAGERLY * pace).await;
         while signals.held.receiver_count() == 0 && Instant::now() < due {
             sleep(PROBE_EAGERLY).await;
         }

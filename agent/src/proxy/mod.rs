@@ -14,7 +14,7 @@ use std::{
 };
 
 pub(crate) use backend::Health;
-pub(crate) use pool::Pool;
+pub(crate) use pool::{PACE, Pool};
 use saltern_model::ports;
 use serde::Deserialize;
 use tokio::net::{TcpListener, TcpStream};

@@ -5,7 +5,7 @@ use std::{
     hash::{BuildHasher, RandomState},
     net::SocketAddr,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
     time::Duration,
 };
 
@@ -26,6 +26,8 @@ const HOLD: Duration = Duration::from_secs(15);
 /// How long a server may be unready before its connections are moved to a ready one.
 const GRACE: Duration = Duration::from_secs(15);
 const LOOK_AGAIN: Duration = Duration::from_millis(250);
+/// Begins the line of the file that gives the seconds between probes. Without one it is 1.
+pub const PACE: &str = "probe-seconds";
 
 pub struct Pool {
     ca: PathBuf,
@@ -46,7 +48,10 @@ impl Pool {
                 fs::read_to_string(path).map_err(|error| error.to_string()).and_then(|text| parse(&text));
             if last.as_ref() != Some(&listed) {
                 match &listed {
-                    Ok(addresses) => self.set(addresses),
+                    Ok((addresses, pace)) => {
+                        self.signals.pace.store(*pace, Ordering::Relaxed);
+                        self.set(addresses);
+                    }
                     Err(problem) => tracing::warn!("cannot use {}: {problem}", path.display()),
                 }
                 last = Some(listed);
@@ -132,10 +137,23 @@ impl Pool {
     }
 }
 
-/// Each line begins with an address and port.
-fn parse(text: &str) -> Result<Vec<SocketAddr>, String> {
-    let words = text.lines().filter_map(|line| line.split_whitespace().next());
+/// Each line but the one for the pace begins with an address and port.
+fn parse(text: &str) -> Result<(Vec<SocketAddr>, u8), String> {
+    let pace = text.lines().find_map(|line| line.strip_prefix(PACE)).unwrap_or("1").trim();
+    let pace = pace.parse().map_err(|_| format!("{pace:?} is not a number of seconds up to 255"))?;
+    let words = text.lines().filter_map(|line| line.split_whitespace().next()).filter(|word| *word != PACE);
     let parsed = words.map(|word| word.parse().map_err(|_| format!("{word:?} is not an address and port")));
     let addresses: Vec<_> = parsed.collect::<Result<_, _>>()?;
-    if addresses.is_empty() { Err("it lists no API server".into()) } else { Ok(addresses) }
+    if addresses.is_empty() { Err("it lists no API server".into()) } else { Ok((addresses, pace)) }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_file_may_set_the_pace_of_probes() {
+        let servers = vec![([192, 0, 2, 1], 6443).into()];
+        assert_eq!(super::parse("192.0.2.1:6443 cp1\n"), Ok((servers.clone(), 1)));
+        assert_eq!(super::parse("192.0.2.1:6443 cp1\nprobe-seconds 10\n"), Ok((servers, 10)));
+        assert!(super::parse("192.0.2.1:6443 cp1\nprobe-seconds soon\n").is_err());
+    }
 }

@@ -99,6 +99,9 @@ fn show(job: &Summary) {
         job.status.as_str()
     ));
     job.steps.iter().for_each(|step| say(progress::line(step)));
+    if job.omitted_steps > 0 {
+        say(format_args!("…and {} more steps, for which the history has no room.", job.omitted_steps));
+    }
     if job.status == Status::Interrupted {
         say("The master stopped while it ran. Run the same command again to finish it.");
     } else if job.status.is_over() {

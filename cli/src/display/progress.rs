@@ -1,7 +1,7 @@
 //! Steps as they run: live lines on a terminal, plain ones anywhere else. All on standard error.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     time::{Duration, Instant},
 };
 
@@ -20,6 +20,9 @@ const MAX_LIVE_LINES: usize = 20;
 pub struct Board {
     live: Option<MultiProgress>,
     running: BTreeMap<usize, Line>,
+    /// The running steps that have a live line. A job may have thousands that have none.
+    shown: BTreeSet<usize>,
+    ticked: Instant,
 }
 
 struct Line {
@@ -31,7 +34,12 @@ struct Line {
 
 impl Default for Board {
     fn default() -> Self {
-        Self { live: Term::stderr().is_term().then(MultiProgress::new), running: BTreeMap::new() }
+        Self {
+            live: Term::stderr().is_term().then(MultiProgress::new),
+            running: BTreeMap::new(),
+            shown: BTreeSet::new(),
+            ticked: Instant::now(),
+        }
     }
 }
 
@@ -39,23 +47,33 @@ impl Board {
     pub fn update(&mut self, index: usize, step: &Step) {
         let former = self.running.remove(&index);
         if step.status.is_over() {
+            self.shown.remove(&index);
             former.and_then(|line| line.bar).inspect(|bar| bar.finish_and_clear());
             return self.print(&line(step));
         }
         let bar = former.and_then(|line| line.bar).or_else(|| self.spinner(&step.title));
         bar.iter().for_each(|bar| bar.set_message(step.detail.clone()));
+        self.shown.extend(bar.is_some().then_some(index));
         let unmentioned_since = (step.status == Status::Waiting).then(Instant::now);
         self.running.insert(index, Line { step: step.clone(), bar, unmentioned_since });
     }
 
     /// Shows the latest thing that happened within a node's running step.
     pub fn glimpse(&self, node: &saltern_model::NodeName, text: &str) {
-        let own = self.running.values().filter(|line| line.step.node.as_ref() == Some(node));
+        let own = self
+            .shown
+            .iter()
+            .filter_map(|index| self.running.get(index))
+            .filter(|line| line.step.node.as_ref() == Some(node));
         own.filter_map(|line| line.bar.as_ref()).for_each(|bar| bar.set_message(text.to_owned()));
     }
 
     /// Call it now and then, so that long waits are told also where nothing is live.
     pub fn tick(&mut self) {
+        if self.ticked.elapsed() < WORTH_MENTIONING / 10 {
+            return;
+        }
+        self.ticked = Instant::now();
         for line in self.running.values_mut().filter(|_| self.live.is_none()) {
             if line.unmentioned_since.take_if(|since| since.elapsed() >= WORTH_MENTIONING).is_some() {
                 remark(format_args!("  {:>7}  {}: waiting: {}", "", line.step.title, line.step.detail));
@@ -71,7 +89,7 @@ impl Board {
     }
 
     fn spinner(&self, title: &str) -> Option<ProgressBar> {
-        let live = self.live.as_ref().filter(|_| self.running.len() < MAX_LIVE_LINES)?;
+        let live = self.live.as_ref().filter(|_| self.shown.len() < MAX_LIVE_LINES)?;
         let look =
             ProgressStyle::with_template("{spinner:.cyan} {elapsed:>7}  {prefix}  {wide_msg:.dim}").ok()?;
         let bar = live.add(ProgressBar::new_spinner().with_style(look).with_prefix(title.to_owned()));

@@ -1,6 +1,7 @@
 //! A job's steps, and running them in the order that their edges allow.
 
 use std::{
+    collections::VecDeque,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -107,6 +108,8 @@ pub struct Spec<'a> {
     node: Option<NodeName>,
     needs: Vec<usize>,
     after: Vec<usize>,
+    is_batched: bool,
+    may_straggle: bool,
     work: Work<'a>,
 }
 
@@ -123,6 +126,18 @@ impl Spec<'_> {
         self
     }
 
+    /// Counts towards [`Graph::batch`].
+    pub fn batched(&mut self) -> &mut Self {
+        self.is_batched = true;
+        self
+    }
+
+    /// See [`Graph::on_stragglers`].
+    pub fn may_straggle(&mut self) -> &mut Self {
+        self.may_straggle = true;
+        self
+    }
+
     pub fn on(&mut self, node: &NodeName) -> &mut Self {
         self.node = Some(node.clone());
         self
@@ -133,6 +148,10 @@ impl Spec<'_> {
 pub struct Graph<'a> {
     specs: Vec<Spec<'a>>,
     pub halt: Halt,
+    /// How many batched steps run at a time. A slow one takes up one place, and no step waits for it.
+    pub batch: Option<usize>,
+    /// Called once all that is left are running steps that may straggle, and none has ended for this long.
+    pub on_stragglers: Option<(Duration, Box<dyn FnOnce() + Send + 'a>)>,
 }
 
 /// Which failures keep any more steps from starting. Each takes in those above it.
@@ -158,7 +177,7 @@ impl Halt {
 
 impl<'a> Graph<'a> {
     pub fn halting() -> Self {
-        Self { specs: Vec::new(), halt: Halt::Silence }
+        Self { halt: Halt::Silence, ..Self::default() }
     }
 
     pub fn step<F>(
@@ -171,7 +190,16 @@ impl<'a> Graph<'a> {
     {
         let id = self.specs.len();
         let work: Work = Box::new(move |step| Box::pin(work(step)));
-        self.specs.push(Spec { id, title: title.into(), node: None, needs: vec![], after: vec![], work });
+        self.specs.push(Spec {
+            id,
+            title: title.into(),
+            node: None,
+            needs: vec![],
+            after: vec![],
+            is_batched: false,
+            may_straggle: false,
+            work,
+        });
         &mut self.specs[id]
     }
 }
@@ -194,7 +222,7 @@ impl Job {
     }
 
     /// Runs a graph to its end, and says whether every step succeeded.
-    pub async fn run(self: &Arc<Self>, graph: Graph<'_>) -> Result<bool> {
+    pub async fn run(self: &Arc<Self>, mut graph: Graph<'_>) -> Result<bool> {
         let edges = graph.specs.iter().map(|spec| [&spec.needs[..], &spec.after].concat()).collect();
         let mut scheduler = Scheduler::new(edges).context("order the job's steps")?;
         let halted = Arc::new(AtomicBool::new(false));
@@ -209,24 +237,48 @@ impl Job {
             lock(&self.summary).steps[step.index].detail = ahead.join(", ");
         }
 
+        let is_batched: Vec<_> = graph.specs.iter().map(|spec| spec.is_batched).collect();
+        let may_straggle: Vec<_> = graph.specs.iter().map(|spec| spec.may_straggle).collect();
+        let (mut places, mut queued) = (graph.batch.unwrap_or(usize::MAX).max(1), VecDeque::new());
+        // The steps that have yet to start, or that must end, before the rest count as stragglers.
+        let mut awaited = graph.specs.len();
         let mut specs: Vec<_> = graph.specs.into_iter().map(Some).collect();
         let mut succeeded = vec![false; specs.len()];
         let mut halted_by = None;
         let mut running = FuturesUnordered::new();
         loop {
-            while let Some(Spec { id, needs, work, .. }) =
-                scheduler.take_ready().and_then(|id| specs[id].take())
-            {
+            while let Some(id) = queued.pop_front_if(|_| places > 0).or_else(|| scheduler.take_ready()) {
+                if is_batched[id] && places == 0 {
+                    queued.push_back(id);
+                    continue;
+                }
+                let Some(Spec { needs, work, .. }) = specs[id].take() else { continue };
                 if let Some(cause) = needs.into_iter().find(|need| !succeeded[*need]).or(halted_by) {
                     steps[id].finish(Status::Skipped, format!("\"{}\" did not succeed", titles[cause]));
                     scheduler.finish(id);
+                    awaited -= 1;
                     continue;
                 }
+                places -= usize::from(is_batched[id]);
+                awaited -= usize::from(may_straggle[id]);
                 steps[id].resume();
                 let step = steps[id].clone();
                 running.push(async move { (id, work(step).await) });
             }
-            let Some((id, result)) = running.next().await else { break };
+            let lull = graph
+                .on_stragglers
+                .as_ref()
+                .filter(|_| awaited == 0)
+                .map_or(Duration::MAX, |(lull, _)| *lull);
+            let Ok(ended) = tokio::time::timeout(lull, running.next()).await else {
+                if let Some((_, tell)) = graph.on_stragglers.take() {
+                    tell();
+                }
+                continue;
+            };
+            let Some((id, result)) = ended else { break };
+            places += usize::from(is_batched[id]);
+            awaited -= usize::from(!may_straggle[id]);
             succeeded[id] = result.is_ok();
             match result {
                 Ok(()) => steps[id].finish(Status::Done, String::new()),

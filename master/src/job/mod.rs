@@ -1,6 +1,7 @@
 //! Jobs: work that belongs to the master, not to the terminal that asked for it, and its history.
 
 mod graph;
+mod history;
 #[cfg(test)]
 mod tests;
 
@@ -11,6 +12,7 @@ use std::{
 };
 
 pub use graph::{Graph, Halt, Step};
+use history::{JOBS as HISTORY, Results};
 use saltern_wire::job::{self, Event, Status};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -19,11 +21,11 @@ use crate::{
     Master,
     error::{Result, refuse},
     lock,
-    store::{Store, Write},
+    store::{self, Store, Write},
 };
 
-/// How many finished jobs are kept.
-const HISTORY: u64 = 200;
+/// From this many events on, a running job keeps its reports packed.
+const MANY_EVENTS: usize = 500;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Summary {
@@ -35,6 +37,9 @@ pub struct Summary {
     pub took_ms: u64,
     pub status: Status,
     pub steps: Vec<job::Step>,
+    /// How many more it had than the history has room for.
+    #[serde(default)]
+    pub omitted_steps: usize,
     /// Indices of the steps that set the pace, in order.
     pub critical_path: Vec<usize>,
 }
@@ -42,7 +47,21 @@ pub struct Summary {
 pub struct Job {
     began: Instant,
     summary: Mutex<Summary>,
-    events: watch::Sender<Vec<Event>>,
+    /// Every event so far, for whoever begins to follow.
+    events: watch::Sender<Vec<Logged>>,
+    results: Mutex<Results>,
+}
+
+#[derive(Clone)]
+enum Logged {
+    Plain(Box<Event>),
+    Packed(Box<[u8]>),
+}
+
+impl From<Event> for Logged {
+    fn from(event: Event) -> Self {
+        Self::Plain(event.into())
+    }
 }
 
 pub struct Jobs {
@@ -88,7 +107,7 @@ impl Jobs {
         let mut events: Vec<_> = [Event::Began { job: id }].into_iter().chain(steps).collect();
         events.extend(self.store.read::<Vec<Event>>(&results_key(id))?.unwrap_or_default());
         events.push(Event::Ended { succeeded: summary.status == Status::Done });
-        Ok(Follower { events: watch::channel(events).1, seen: 0 })
+        Ok(Follower { events: watch::channel(events.into_iter().map(Logged::from).collect()).1, seen: 0 })
     }
 }
 
@@ -144,6 +163,7 @@ impl Master {
             took_ms: 0,
             status,
             steps: vec![],
+            omitted_steps: 0,
             critical_path: vec![],
         };
         let oldest = id.saturating_sub(HISTORY);
@@ -153,8 +173,13 @@ impl Master {
             Write::delete(results_key(oldest)),
         ];
         self.jobs.store.commit(&writes)?;
-        let events = watch::Sender::new(vec![Event::Began { job: id }]);
-        let job = Arc::new(Job { began: Instant::now(), summary: Mutex::new(summary), events });
+        let events = watch::Sender::new(vec![Event::Began { job: id }.into()]);
+        let job = Arc::new(Job {
+            began: Instant::now(),
+            summary: Mutex::new(summary),
+            events,
+            results: Mutex::default(),
+        });
         running.last_id = id;
         running.jobs.insert(id, job.clone());
         // A task of its own, so that even a panic ends the job and frees its followers.
@@ -177,7 +202,16 @@ impl Job {
     }
 
     pub fn emit(&self, event: Event) {
-        self.events.send_modify(|events| events.push(event));
+        lock(&self.results).offer(&event);
+        let logged = match event {
+            Event::Report { .. } | Event::Output { .. } if self.events.borrow().len() >= MANY_EVENTS => {
+                Logged::Packed(store::pack(&store::encode(&event)).as_slice().into())
+            }
+            // Only a live display shows these, and the node's report has them all.
+            Event::State { .. } if self.events.borrow().len() >= MANY_EVENTS * 10 => return,
+            event => event.into(),
+        };
+        self.events.send_modify(|events| events.push(logged));
     }
 
     pub fn note(&self, text: impl Into<String>) {
@@ -202,15 +236,15 @@ impl Job {
             let succeeded = summary.steps.iter().all(|step| step.status == Status::Done);
             summary.status = if succeeded { Status::Done } else { Status::Failed };
             summary.took_ms = self.elapsed_ms();
-            summary.clone()
+            history::abridge(summary.clone())
         };
-        let results: Vec<_> = self.events.borrow().iter().filter_map(worth_keeping).collect();
+        let results = store::encode(&std::mem::take(&mut *lock(&self.results)).finish());
         let id = summary.id;
         // A job that has outlived its place in the history would otherwise stay there for ever.
         if id + HISTORY > lock(&jobs.running).last_id
             && let Err(error) = jobs
                 .store
-                .commit(&[Write::put(summary_key(id), &summary), Write::put(results_key(id), &results)])
+                .commit(&[Write::put(summary_key(id), &summary), Write::packed(results_key(id), &results)])
         {
             self.note(format!("This job is not in the history: {error}"));
         }
@@ -220,20 +254,8 @@ impl Job {
     }
 }
 
-/// History keeps what changed or failed.
-fn worth_keeping(event: &Event) -> Option<Event> {
-    match event {
-        Event::Report { of, report } => {
-            let report = report.notable();
-            (!report.results.is_empty()).then(|| Event::Report { of: of.clone(), report })
-        }
-        Event::Output { .. } | Event::Note(_) => Some(event.clone()),
-        _ => None,
-    }
-}
-
 pub struct Follower {
-    events: watch::Receiver<Vec<Event>>,
+    events: watch::Receiver<Vec<Logged>>,
     seen: usize,
 }
 
@@ -241,11 +263,18 @@ impl Follower {
     /// Nothing after [`Event::Ended`].
     pub async fn next(&mut self) -> Option<Event> {
         let seen = self.seen;
-        let has_more =
-            |events: &Vec<Event>| events.len() > seen || matches!(events.last(), Some(Event::Ended { .. }));
+        let has_more = |events: &Vec<Logged>| {
+            events.len() > seen
+                || matches!(events.last(), Some(Logged::Plain(last)) if matches!(**last, Event::Ended { .. }))
+        };
         let event = self.events.wait_for(has_more).await.ok()?.get(seen).cloned()?;
         self.seen += 1;
-        Some(event)
+        match event {
+            Logged::Plain(event) => Some(*event),
+            Logged::Packed(bytes) => {
+                Some(store::decode("event", &bytes).unwrap_or_else(|error| Event::Note(error.to_string())))
+            }
+        }
     }
 }
 

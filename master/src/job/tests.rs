@@ -1,6 +1,10 @@
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicUsize, Ordering::SeqCst},
+    time::Duration,
+};
 
 use Status::{Done, Failed, Interrupted, Skipped};
+use saltern_wire::protocol::CommandOutput;
 use tempfile::TempDir;
 use tokio::{sync::oneshot, time::timeout};
 
@@ -188,4 +192,94 @@ async fn a_running_job_is_found_by_title_and_is_interrupted_by_a_restart() {
     let history: Vec<_> = restarted.list().unwrap().iter().map(|job| (job.id, job.status)).collect();
     assert_eq!(history, [(1, Interrupted), (2, Interrupted)]);
     assert!(!ends_well(restarted.follow(1).unwrap()).await);
+}
+
+#[tokio::test]
+async fn a_slow_step_takes_up_one_place_of_a_batch_and_is_left_to_straggle() {
+    let (master, _directory) = master();
+    let (go, may_go) = oneshot::channel::<()>();
+    let (running, ended) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
+    let mut graph = Graph::default();
+    graph.batch = Some(3);
+    let slow = |_| async {
+        may_go.await.unwrap();
+        Ok(())
+    };
+    graph.step("slow", slow).batched().may_straggle();
+    for _ in 0..20 {
+        let (running, ended) = (running.clone(), ended.clone());
+        let quick = move |_| async move {
+            assert!(running.fetch_add(1, SeqCst) < 2);
+            tokio::task::yield_now().await;
+            running.fetch_sub(1, SeqCst);
+            ended.fetch_add(1, SeqCst);
+            Ok(())
+        };
+        graph.step("quick", quick).batched();
+    }
+    let only_the_slow_one_is_left = move || {
+        assert_eq!(ended.load(SeqCst), 20);
+        go.send(()).unwrap();
+    };
+    graph.on_stragglers = Some((Duration::from_millis(1), Box::new(only_the_slow_one_is_left)));
+    assert_eq!(run(&master, graph).await.status, Done);
+}
+
+#[tokio::test]
+async fn only_a_highstate_overtakes_the_stragglers_of_another() {
+    let (master, _directory) = master();
+    let job = master.start_job("test".into(), "tester", |_, _| std::future::pending()).unwrap();
+    let mut first = master.locks.try_highstate(&job).unwrap();
+    assert!(master.locks.try_highstate(&job).is_none());
+    first.lead = None;
+    let second = master.locks.try_highstate(&job).unwrap();
+    drop(second);
+    assert!(master.locks.rollout.try_take(&job).is_none());
+    drop(first);
+    assert!(master.locks.rollout.try_take(&job).is_some());
+}
+
+#[tokio::test]
+async fn a_huge_job_is_followed_whole_and_kept_in_part_with_its_failure() {
+    const NODES: usize = 2000;
+    let (master, _directory) = master();
+    let mut graph = Graph::default();
+    for number in 1..=NODES {
+        graph.step(format!("Run on w{number}"), move |step| async move {
+            let (retcode, stdout) = (i32::from(number == NODES), "x".repeat(2000));
+            let output = CommandOutput { retcode, stdout, stderr: String::new() };
+            step.job.emit(Event::Output { node: format!("w{number}").parse().unwrap(), output });
+            if number == NODES { Err(failure()) } else { Ok(()) }
+        });
+    }
+    let retcodes = async |mut follower: Follower| {
+        let mut retcodes = Vec::new();
+        while let Some(event) = follower.next().await {
+            if let Event::Output { output, .. } = event {
+                retcodes.push(output.retcode);
+            }
+        }
+        retcodes
+    };
+    assert_eq!(retcodes(start(&master, graph).follow()).await.len(), NODES);
+
+    let kept = retcodes(master.jobs.follow(1).unwrap()).await;
+    assert!(kept.contains(&1) && kept.len() * 2000 <= history::RESULT_BYTES);
+    let says_so = |event: &Event| matches!(event, Event::Note(note) if note.contains("left out"));
+    until(&mut master.jobs.follow(1).unwrap(), says_so).await;
+    let summary = master.jobs.list().unwrap().pop().unwrap();
+    assert!(store::encode(&summary).len() < history::STEP_BYTES + 4096);
+    assert_eq!(summary.steps.len() + summary.omitted_steps, NODES);
+    assert!(statuses(&summary).contains(&Failed) && summary.critical_path[0] < summary.steps.len());
+}
+
+#[tokio::test]
+async fn old_jobs_leave_the_store() {
+    let (master, _directory) = master();
+    for _ in 0..HISTORY + 3 {
+        assert!(ends_well(start(&master, Graph::default()).follow()).await);
+    }
+    for prefix in ["job/", "results/"] {
+        assert_eq!(master.ledger.store.list(prefix).unwrap().len() as u64, HISTORY);
+    }
 }

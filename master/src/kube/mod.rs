@@ -43,8 +43,7 @@ pub struct Kube {
 impl Servers {
     pub fn new(master: &Master) -> Result<Self> {
         let state = master.ledger.read();
-        let serving =
-            state.inventory.nodes.iter().filter(|(_, entry)| node::serves_api(&state.inventory, entry));
+        let serving = state.core.nodes.iter().filter(|(_, entry)| node::serves_api(&state.core, entry));
         let urls =
             serving.filter_map(|(name, entry)| Some((name.clone(), node::url(entry, ports::API)?))).collect();
         Ok(Self { client: state.keys.client(Issuer::Kubernetes, TIMEOUT)?, urls })
@@ -113,6 +112,11 @@ impl Kube {
             Some(Value::Array(items)) => Ok(items),
             _ => Ok(Vec::new()),
         }
+    }
+
+    /// One page of a long list: the first, or the one that an earlier page's `continue` names.
+    pub async fn page(&self, path: &str, token: &str) -> Result<Value> {
+        send(self.request(Method::GET, path).query(&[("limit", "250"), ("continue", token)])).await
     }
 
     pub async fn create(&self, path: &str, object: &Value) -> Result<Value> {

@@ -139,9 +139,36 @@ impl Wanted {
     }
 }
 
+/// Every Node, with only the fields that saltern reads: thousands of whole ones take most of a gigabyte.
 pub async fn by_name(kube: &Kube) -> Result<BTreeMap<String, Value>> {
-    let named = |node: Value| (node["metadata"]["name"].as_str().unwrap_or_default().to_owned(), node);
-    Ok(kube.list(ALL).await?.into_iter().map(named).collect())
+    let (mut nodes, mut next) = (BTreeMap::new(), String::new());
+    loop {
+        let page = kube.page(ALL, &next).await?;
+        let named =
+            |node: &Value| (node["metadata"]["name"].as_str().unwrap_or_default().to_owned(), gist(node));
+        nodes.extend(items(&page["items"]).iter().map(named));
+        match page["metadata"]["continue"].as_str() {
+            Some(token) if !token.is_empty() => next = token.to_owned(),
+            _ => return Ok(nodes),
+        }
+    }
+}
+
+fn gist(node: &Value) -> Value {
+    let (metadata, spec, status) = (&node["metadata"], &node["spec"], &node["status"]);
+    let ready = items(&status["conditions"]).iter().filter(|condition| condition["type"] == "Ready");
+    json!({
+        "metadata": {
+            "resourceVersion": metadata["resourceVersion"],
+            "labels": metadata["labels"],
+            "annotations": {MANAGED: metadata["annotations"][MANAGED]},
+        },
+        "spec": {"taints": spec["taints"], "podCIDRs": spec["podCIDRs"]},
+        "status": {
+            "conditions": ready.collect::<Vec<_>>(),
+            "nodeInfo": {"kubeletVersion": status["nodeInfo"]["kubeletVersion"]},
+        },
+    })
 }
 
 /// Why the Node is not Ready, if it is not.
@@ -175,6 +202,7 @@ mod tests {
         node["metadata"]["labels"]["theirs"] = "kept".into();
         node["spec"]["taints"].as_array_mut().unwrap().push(json!({"key": "theirs", "effect": "NoExecute"}));
         assert!(first.patch(&node).unwrap().1.is_empty());
+        assert_eq!(first.patch(&gist(&node)).unwrap(), first.patch(&node).unwrap());
 
         let (patch, _) = wanted(&[], vec![]).patch(&node).unwrap();
         assert_eq!(patch["metadata"]["labels"], json!({"rack": null}));

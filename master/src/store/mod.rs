@@ -31,8 +31,12 @@ pub struct Write {
 
 impl Write {
     pub fn put(key: impl Into<String>, document: &impl Serialize) -> Self {
-        let value = serde_json::to_vec(document).expect("stored documents have only text for keys");
-        Self { key: key.into(), value: Some(value) }
+        Self { key: key.into(), value: Some(encode(document)) }
+    }
+
+    /// For a large document, already encoded. It is read like any other.
+    pub fn packed(key: impl Into<String>, document: &[u8]) -> Self {
+        Self { key: key.into(), value: Some(pack(document)) }
     }
 
     pub fn delete(key: impl Into<String>) -> Self {
@@ -55,9 +59,21 @@ impl dyn Store {
     }
 }
 
-fn decode<T: DeserializeOwned>(key: &str, bytes: &[u8]) -> Result<T> {
+pub fn encode(document: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(document).expect("stored documents have only text for keys")
+}
+
+pub fn pack(document: &[u8]) -> Vec<u8> {
+    zstd::bulk::compress(document, 1).unwrap_or_else(|_| document.to_vec())
+}
+
+/// Reads a document, packed or not.
+pub fn decode<T: DeserializeOwned>(key: &str, bytes: &[u8]) -> Result<T> {
+    let is_packed = bytes.starts_with(&zstd::zstd_safe::MAGICNUMBER.to_le_bytes());
+    let unpacked = is_packed.then(|| zstd::decode_all(bytes)).transpose();
+    let unpacked = unpacked.map_err(|_| damaged(key, "cannot be unpacked"))?;
     // The parser's own message may quote the document, which may be a key.
-    serde_json::from_slice(bytes)
+    serde_json::from_slice(unpacked.as_deref().unwrap_or(bytes))
         .map_err(|error| damaged(key, &format!("is unreadable at byte {}", error.column())))
 }
 

@@ -2,6 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use futures::{
+    StreamExt,
+    stream::{BoxStream, FuturesUnordered},
+};
 use saltern_model::{Changes, NodeName, Outcome, Report, State, StateResult};
 use saltern_pillar::{config::Config, records::api_addresses};
 use saltern_wire::job::{CLUSTER, Event};
@@ -17,6 +21,9 @@ use crate::{
     },
     ledger::Stage,
 };
+
+/// How many Nodes are written at a time.
+const AT_ONCE: usize = 16;
 
 #[derive(Clone, Copy)]
 pub struct Cluster<'a> {
@@ -43,6 +50,11 @@ impl<'a> Cluster<'a> {
 
     /// Sets labels, taints and pod ranges, on the nodes that have been given their ranges.
     pub async fn register(self, names: &[NodeName]) -> Result<()> {
+        self.register_each(names, futures::stream::iter(names.to_vec()).boxed()).await
+    }
+
+    /// As [`Cluster::register`], for each of `names` as it comes from `placed`.
+    pub async fn register_each(self, names: &[NodeName], placed: BoxStream<'static, NodeName>) -> Result<()> {
         let Some(kube) = self.api().await? else { return Ok(()) };
         let mut existing = match names {
             [only] => {
@@ -50,16 +62,25 @@ impl<'a> Cluster<'a> {
             }
             _ => nodes::by_name(&kube).await?,
         };
-        let mut all = Ok(());
-        for wanted in self.wanted(names) {
-            let began = Instant::now();
-            let changes =
-                wanted.sync(&kube, existing.remove(wanted.name.as_str()), self.previewing.is_some()).await;
-            let state =
-                State::implied("kubernetes", "node", "The Node has its labels, taints and pod ranges");
-            all = all.and(self.report(wanted.name.as_str(), self.single(&state, changes, began)));
+        let (mut placed, mut syncing, mut all) = (placed.fuse(), FuturesUnordered::new(), Ok(()));
+        loop {
+            tokio::select! {
+                Some(name) = placed.next(), if syncing.len() < AT_ONCE => {
+                    if let Some(wanted) = self.wanted(&name) {
+                        syncing.push(self.sync(&kube, wanted, existing.remove(name.as_str())));
+                    }
+                }
+                Some(synced) = syncing.next() => all = all.and(synced),
+                else => return all,
+            }
         }
-        all
+    }
+
+    async fn sync(self, kube: &Kube, wanted: nodes::Wanted, found: Option<serde_json::Value>) -> Result<()> {
+        let began = Instant::now();
+        let changes = wanted.sync(kube, found, self.previewing.is_some()).await;
+        let state = State::implied("kubernetes", "node", "The Node has its labels, taints and pod ranges");
+        self.report(wanted.name.as_str(), self.single(&state, changes, began))
     }
 
     /// Makes the site's DNS hold exactly the API's addresses, and nothing under a former name.
@@ -102,7 +123,7 @@ impl<'a> Cluster<'a> {
 
     /// Nothing where there is no API to act on and that is no failure.
     async fn api(self) -> Result<Option<Kube>> {
-        if !saltern_pillar::node::api_exists(&self.master.ledger.read().inventory) {
+        if !saltern_pillar::node::api_exists(&self.master.ledger.read().core) {
             return Ok(None);
         }
         if self.previewing.is_none() {
@@ -119,20 +140,16 @@ impl<'a> Cluster<'a> {
         self.report(CLUSTER, Report { results: vec![unknown] }).map(|()| None)
     }
 
-    fn wanted(self, names: &[NodeName]) -> Vec<nodes::Wanted> {
+    fn wanted(self, name: &NodeName) -> Option<nodes::Wanted> {
         let state = self.master.ledger.read();
         let config = self.previewing.unwrap_or(&state.config);
-        let wanted = |name| {
-            let (entry, record) = state.node(name).ok()?;
-            let mut entry = entry.clone();
-            if self.previewing.is_some() {
-                entry.roles = config.roles(name, &entry.granted).clone();
-            }
-            let is_member =
-                matches!(record.stage, Stage::Joining | Stage::Joined) && !entry.addresses.is_empty();
-            is_member.then(|| nodes::Wanted::new(config, name, &entry))
-        };
-        names.iter().filter_map(wanted).collect()
+        let (entry, record) = state.node(name).ok()?;
+        let mut entry = entry.clone();
+        if self.previewing.is_some() {
+            entry.roles = config.roles(name, &entry.granted).clone();
+        }
+        let is_member = matches!(record.stage, Stage::Joining | Stage::Joined) && !entry.addresses.is_empty();
+        is_member.then(|| nodes::Wanted::new(config, name, &entry))
     }
 
     fn single(self, state: &State, changes: Result<Changes>, began: Instant) -> Report {

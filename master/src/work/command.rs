@@ -34,9 +34,10 @@ pub fn start(master: &Arc<Master>, user: &str, command: Command) -> Result<Arc<J
         let (master, command) = (&*master, &command);
         let size = command.batch.map_or(names.len(), |batch| batch.size(names.len()));
         let mut graph = Graph::default();
-        for (position, name) in names.iter().enumerate() {
+        graph.batch = Some(size);
+        for name in &names {
             let work = move |step| run(master, step, name, command);
-            graph.step(format!("Run on {name}"), work).on(name).after(position.checked_sub(size));
+            graph.step(format!("Run on {name}"), work).on(name).batched();
         }
         job.run(graph).await.map(drop)
     })

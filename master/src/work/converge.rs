@@ -24,13 +24,17 @@ use super::{
 use crate::{
     Error, Master, Renderer,
     agents::Agent,
+    blocking,
     error::{Result, fail},
     job::Step,
-    ledger::{self, Condition, Release, Stage},
+    ledger::{self, Condition, Draft, Release, Stage},
 };
 
 /// How long a node that is not connected is waited for.
 const ARRIVAL: Duration = Duration::from_secs(3);
+
+/// A release, and the same as the store takes it.
+type Drafted = (Release, Draft);
 
 /// Where a node's plan comes from.
 #[derive(Clone, Copy)]
@@ -59,7 +63,7 @@ impl Converge<'_> {
             && before.is_some()
             && self.agent().await.is_ok_and(|agent| Some(agent.connection.stable_id()) != before)
         {
-            result = self.run_locked(source).await;
+            result = Box::pin(self.run_locked(source)).await;
         }
         // It may be the plan that silenced it, so a rollout must not go on to the next node.
         if let Err(silence @ Error::Unanswered(_)) = &result
@@ -70,7 +74,8 @@ impl Converge<'_> {
         if let Err(error) = &result
             && !matches!(error, Error::Unanswered(_))
         {
-            self.record(Condition::Failed(error.to_string().lines().next().unwrap_or_default().into()))?;
+            self.record(Condition::Failed(error.to_string().lines().next().unwrap_or_default().into()))
+                .await?;
         }
         result
     }
@@ -83,18 +88,18 @@ impl Converge<'_> {
                 let Some(release) = self.master.ledger.release(self.name)? else {
                     fail!("{} has never been given a plan: run highstate", self.name);
                 };
-                return self.apply_gated(&agent, release, scope).await;
+                return self.apply_gated(&agent, drafted(release), scope).await;
             }
         };
         if self.is_moving()? {
-            return self.relocate(&agent, renderer).await;
+            return Box::pin(self.relocate(&agent, renderer)).await;
         }
         self.place(&agent).await?;
-        membership::settle(self).await?;
+        Box::pin(membership::settle(self)).await?;
         let applied = self.apply_gated(&agent, self.render(renderer).await?, Scope::Everything).await;
         // Whatever else failed, etcd must not be told to start a new cluster for longer than it takes.
-        if membership::record_founding(self).await? {
-            return applied.and(self.apply_fresh(renderer).await);
+        if Box::pin(membership::record_founding(self)).await? {
+            return applied.and(Box::pin(self.apply_fresh(renderer)).await);
         }
         applied
     }
@@ -132,19 +137,24 @@ impl Converge<'_> {
     pub async fn preview(self, renderer: &Renderer, config: &Arc<Config>) -> Result<()> {
         let agent = self.agent().await?;
         let facts = facts(&agent).await?;
-        let rendering = {
-            let state = self.master.ledger.read();
-            match placed(&state, config, self.name, &facts) {
-                Ok(entry) => {
-                    Ok(renderer.supposing(self.master, &state, config, self.name, &entry, &facts)?)
-                }
-                Err(Unplaced::NotYet(reason)) => Err(reason),
-                Err(Unplaced::Refused(reason)) => return Err(Error::Failed(reason)),
+        let entry = placed(&self.master.ledger.read(), config, self.name, &facts);
+        let report = match entry {
+            Ok(entry) => {
+                let prepare = || {
+                    renderer.supposing(
+                        self.master,
+                        &self.master.ledger.read(),
+                        config,
+                        self.name,
+                        &entry,
+                        &facts,
+                    )
+                };
+                let plan = renderer.release(prepare).await?.0.plan;
+                self.look(&agent, plan, Scope::Everything).await?
             }
-        };
-        let report = match rendering {
-            Ok(rendering) => self.look(&agent, rendering.release().await?.plan, Scope::Everything).await?,
-            Err(reason) => {
+            Err(Unplaced::Refused(reason)) => return Err(Error::Failed(reason)),
+            Err(Unplaced::NotYet(reason)) => {
                 let state = State::implied("network", "address", "The node has its address");
                 let comment = format!("The address, and so the plan, is not yet known: {reason}");
                 Report {
@@ -171,6 +181,14 @@ impl Converge<'_> {
                 Ok(facts) => facts,
                 Err(error) => return Ok(Err(error)),
             };
+            let is_as_placed = {
+                let state = self.master.ledger.read();
+                placed(&state, &state.config, self.name, &facts).ok().as_ref()
+                    == state.inventory.nodes.get(self.name)
+            };
+            if is_as_placed {
+                return Ok(self.master.ledger.note_facts(self.name, facts).await);
+            }
             let mut ledger = self.master.ledger.write();
             match placed(&ledger, &ledger.config, self.name, &facts) {
                 Ok(entry) => Ok(ledger.update_node(self.name, |old, record| {
@@ -195,23 +213,37 @@ impl Converge<'_> {
         self.master.agents.wait_for(self.name, if is_joining { ARRIVAL * 5 } else { ARRIVAL }).await
     }
 
-    async fn render(self, renderer: &Renderer) -> Result<Release> {
-        renderer.current(self.master, self.name)?.release().await
+    async fn render(self, renderer: &Renderer) -> Result<Drafted> {
+        renderer.release(|| renderer.current(self.master, self.name)).await
     }
 
-    /// Applies behind the health gate. If that leaves a healthy member down, the former plan is put back.
-    async fn apply_gated(self, agent: &Agent, release: Release, scope: Scope) -> Result<()> {
-        let former = self.master.ledger.release(self.name)?;
-        let is_gated = |state: &State| state.args.get("gated").is_some_and(|gated| gated == true);
-        let gate = match &former {
-            Some(former) if former.plan.states.iter().any(is_gated) => {
-                let foreseen = self.look(agent, release.plan.clone(), scope).await?;
-                Gate::enter(self, &foreseen).await?
-            }
-            _ => None,
+    /// Applies behind the health gate, if the node has been given units that one guards.
+    async fn apply_gated(self, agent: &Agent, new: Drafted, scope: Scope) -> Result<()> {
+        let is_same = self.master.ledger.read().is_released(self.name, &new.1);
+        let former = if is_same {
+            None
+        } else {
+            let (ledger, name) = (self.master.ledger.clone(), self.name.clone());
+            blocking(move || Ok(ledger.release(&name)?.filter(has_gated_units))).await?
         };
-        let former = former.filter(|former| former.plan != release.plan);
-        let report = self.apply(agent, release, scope).await?;
+        if former.is_some() || is_same && has_gated_units(&new.0) {
+            return Box::pin(self.apply_behind_gate(agent, new, former, scope)).await;
+        }
+        verdict(&self.apply(agent, new, scope).await?)
+    }
+
+    /// If the new plan leaves a healthy member down, the former one is put back.
+    async fn apply_behind_gate(
+        self,
+        agent: &Agent,
+        new: Drafted,
+        former: Option<Release>,
+        scope: Scope,
+    ) -> Result<()> {
+        let foreseen = self.look(agent, new.0.plan.clone(), scope).await?;
+        let gate = Gate::enter(self, &foreseen).await?;
+        let former = former.filter(|former| former.plan != new.0.plan);
+        let report = self.apply(agent, new, scope).await?;
         let Some(gate) = gate else { return verdict(&report) };
         let Err(error) = gate.leave(self, &report).await else { return verdict(&report) };
         let Some(former) = former else { return Err(Error::Harmed(error.to_string())) };
@@ -228,7 +260,7 @@ impl Converge<'_> {
     /// Several masters keep their store in etcd. If that is what the plan took down, the release
     /// can only be recorded afterwards.
     async fn roll_back(self, agent: &Agent, former: Release, scope: Scope) -> Result<Report> {
-        let error = match self.apply(agent, former.clone(), scope).await {
+        let error = match self.apply(agent, drafted(former.clone()), scope).await {
             Err(error @ Error::ReadOnly(_)) => error,
             other => return other,
         };
@@ -238,7 +270,7 @@ impl Converge<'_> {
         };
         let mode = Mode::Apply(scope, released.ok_or(error)?.0);
         agent.run(Order::Run { plan: former.plan.clone(), mode, peers }, drop).await?;
-        self.step.patiently(membership::AGREEMENT, || self.apply(agent, former.clone(), scope)).await
+        self.step.patiently(membership::AGREEMENT, || self.apply(agent, drafted(former.clone()), scope)).await
     }
 
     async fn look(self, agent: &Agent, plan: Plan, scope: Scope) -> Result<Report> {
@@ -246,11 +278,9 @@ impl Converge<'_> {
         agent.run(Order::Run { plan, mode: Mode::Preview(scope), peers }, drop).await
     }
 
-    async fn apply(self, agent: &Agent, release: Release, scope: Scope) -> Result<Report> {
-        let (generation, peers) = {
-            let mut ledger = self.master.ledger.write();
-            (ledger.release(self.name, &release)?, ledger.peers_serial)
-        };
+    async fn apply(self, agent: &Agent, (release, draft): Drafted, scope: Scope) -> Result<Report> {
+        let generation = self.master.ledger.publish(self.name, draft).await?;
+        let peers = self.master.ledger.read().peers_serial;
         let order = Order::Run { plan: release.plan, mode: Mode::Apply(scope, generation), peers };
         let mut waiting = Vec::new();
         let progress = |progress: Progress| {
@@ -269,20 +299,29 @@ impl Converge<'_> {
         };
         let report = agent.run(order, progress).await?;
         if report.succeeded() && scope == Scope::Everything {
-            self.record(Condition::Converged)?;
+            self.record(Condition::Converged).await?;
         }
         self.step.job.emit(Event::Report { of: self.name.to_string(), report: report.clone() });
         Ok(report)
     }
 
-    fn record(self, condition: Condition) -> Result<()> {
-        self.master.ledger.write().update_node(self.name, |_, record| record.condition = condition)
+    async fn record(self, condition: Condition) -> Result<()> {
+        self.master.ledger.note_condition(self.name, condition).await
     }
+}
+
+fn drafted(release: Release) -> Drafted {
+    let draft = release.draft();
+    (release, draft)
+}
+
+fn has_gated_units(release: &Release) -> bool {
+    release.plan.states.iter().any(|state| state.args.get("gated").is_some_and(|gated| gated == true))
 }
 
 /// Whether the config lists another address in place of the one that a member serves on.
 pub fn is_leaving_address(state: &ledger::State, name: &NodeName, entry: &Entry) -> bool {
-    let is_member = entry.etcd.phase == EtcdPhase::Voter || node::serves_api(&state.inventory, entry);
+    let is_member = entry.etcd.phase == EtcdPhase::Voter || node::serves_api(&state.core, entry);
     let listed = state.config.nodes.get(name).map_or(&[][..], |node| &node.addresses);
     let replaces = |held: &IpAddr| listed.iter().any(|new| new.is_ipv4() == held.is_ipv4() && new != held);
     is_member && entry.addresses.first().is_some_and(replaces)
@@ -306,7 +345,7 @@ fn placed(
         return Ok(old.clone());
     }
     let mut entry = place(config, &state.inventory, name, &old.granted, facts)?;
-    entry.has_served = record.released.is_some() && saltern_pillar::node::serves_api(&state.inventory, old);
+    entry.has_served = record.released.is_some() && saltern_pillar::node::serves_api(&state.core, old);
     // Its etcd must run until it has left the cluster, which is a step of its own.
     if old.etcd.phase != EtcdPhase::Outside && config == &*state.config {
         entry.roles.insert(Role::Etcd);

@@ -36,7 +36,7 @@ impl Health {
         let state = master.ledger.read();
         // etcd counts the machine that a rebuilt one replaces until the newcomer is added.
         let replaced = state
-            .inventory
+            .core
             .nodes
             .iter()
             .filter(|(_, entry)| entry.etcd.phase == EtcdPhase::Outside && entry.etcd.id.is_some());

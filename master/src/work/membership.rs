@@ -35,7 +35,7 @@ pub fn new_tag() -> String {
 /// Before rendering: picks the founder, and looks again at a learner whose job was cut short.
 pub async fn settle(node: Converge<'_>) -> Result<()> {
     let Converge { master, step, name } = node;
-    {
+    if master.ledger.read().node(name)?.0.roles.contains(&Role::Etcd) {
         let mut ledger = master.ledger.write();
         let is_unfounded =
             ledger.meta.etcd_cluster_id.is_none() && !ledger.inventory.nodes.values().any(node::votes);

@@ -39,17 +39,23 @@ use crate::{
 /// The nodes that a target expression matches, in order of name.
 pub fn select(master: &Master, renderer: &Renderer, expression: &str) -> Result<Vec<NodeName>> {
     let target: Target = expression.parse().map_err(|error| Error::Usage(format!("{error}")))?;
-    let records = master.ledger.read().records.clone();
+    let names: Vec<_> = master.ledger.read().records.keys().cloned().collect();
     let mut matched = Vec::new();
-    for (name, record) in records.iter().filter(|(_, record)| record.stage != Stage::Revoked) {
-        let roles = json!({"saltern": {"roles": master.ledger.read().node(name)?.0.roles}});
+    for name in names {
+        let (roles, grains) = match master.ledger.read().node(&name) {
+            Ok((entry, record)) if record.stage != Stage::Revoked => {
+                let facts =
+                    target.needs_facts().then(|| saltern_states::grains(name.as_str(), &record.facts));
+                (json!({"saltern": {"roles": entry.roles}}), facts.unwrap_or_else(|| json!({"id": name})))
+            }
+            _ => continue,
+        };
         // One node's broken pillar must not stop the others from being chosen.
         let full =
-            target.needs_pillar().then(|| renderer.current(master, name)?.pillar()).and_then(Result::ok);
+            target.needs_pillar().then(|| renderer.current(master, &name)?.pillar()).and_then(Result::ok);
         let pillar = full.map_or(roles, |(data, _)| data);
-        let grains = saltern_states::grains(name.as_str(), &record.facts);
         if target.matches(&Subject { id: name.as_str(), grains: &grains, pillar: &pillar }) {
-            matched.push(name.clone());
+            matched.push(name);
         }
     }
     if matched.is_empty() {

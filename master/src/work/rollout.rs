@@ -1,7 +1,12 @@
 //! `highstate` and `apply`: converge many nodes in a safe order, or preview that.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use futures::{
+    StreamExt,
+    channel::mpsc,
+    stream::{self, BoxStream},
+};
 use saltern_model::{NodeName, Role, action::cluster::EtcdPhase};
 use saltern_pillar::config::Config;
 use serde::{Deserialize, Serialize};
@@ -11,7 +16,7 @@ use super::{
     config::Proposal,
     converge::{Converge, Source},
     gate::Health,
-    membership, select, take_turn,
+    membership, select,
 };
 use crate::{
     Master, Renderer,
@@ -19,7 +24,11 @@ use crate::{
     job::{Graph, Halt, Job},
     kube::objects::Extent,
     ledger::Stage,
+    locks::Turn,
 };
+
+/// How long the last workers of a highstate may keep the next highstate from all the others.
+const STRAGGLING: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Rollout {
@@ -60,15 +69,31 @@ pub fn start(master: &Arc<Master>, user: &str, rollout: Rollout) -> Result<Arc<J
             let config = proposed.unwrap_or_else(|| master.ledger.read().config.clone());
             return preview(&master, &job, &renderer, &names, &config).await;
         }
-        let Some(_turn) = take_turn(&master, &job).await else { return Ok(()) };
+        let Some((mut turn, has_waited)) = take_turn(&master, &job, &rollout).await else { return Ok(()) };
+        // The job that went before may have had newer trees, which older ones must not undo.
+        let renderer = if has_waited { Renderer::of(&master)? } else { renderer };
         if let Some(proposal) = &rollout.proposal {
             master.ledger.write().update_meta(|meta| meta.is_rolling_out = true)?;
             proposal.adopt(&master).await?;
         }
         // Nodes may have joined or left while this job waited for its turn.
         let names = select(&master, &renderer, &rollout.target)?;
-        roll_out(&master, &job, &renderer, &names, &rollout).await
+        roll_out(&master, &job, &renderer, &names, &rollout, &mut turn).await
     })
+}
+
+/// Says too whether the job had to wait.
+async fn take_turn(master: &Master, job: &Arc<Job>, rollout: &Rollout) -> Option<(Turn, bool)> {
+    let (locks, is_change) = (&master.locks, rollout.proposal.is_some());
+    if let Some(turn) =
+        if is_change { locks.rollout.try_take(job).map(Turn::from) } else { locks.try_highstate(job) }
+    {
+        return Some((turn, false));
+    }
+    let wait = |step| async move {
+        Ok(if is_change { locks.rollout.take(&step).await.into() } else { locks.highstate(&step).await })
+    };
+    job.alone("Wait for an earlier job", wait).await.map(|turn| (turn, true))
 }
 
 /// The nodes by the part that they play in a rollout, each list in the order that it is taken in.
@@ -121,6 +146,7 @@ async fn roll_out(
     renderer: &Renderer,
     names: &[NodeName],
     rollout: &Rollout,
+    turn: &mut Turn,
 ) -> Result<()> {
     let config = master.ledger.read().config.clone();
     let order = Order::of(master, names, &config).await?;
@@ -169,16 +195,29 @@ async fn roll_out(
     // Workers need nothing of the control plane, but a new config is proved there first.
     let proved: &[usize] = if is_change { &last } else { &[] };
     let default = Batch::Percent(if is_change { 10 } else { 100 });
-    let size = rollout.batch.unwrap_or(default).size(order.workers.len());
-    let mut workers = Vec::new();
-    for (position, name) in order.workers.iter().enumerate() {
-        let ahead = position.checked_sub(size).map(|ahead| workers[ahead]);
-        let after: Vec<_> = proved.iter().copied().chain(ahead).collect();
-        workers.push(add_converge(&mut graph, master, renderer, name, &after));
+    graph.batch = Some(rollout.batch.unwrap_or(default).size(order.workers.len()));
+    // Labels follow roles, which a node's own step settles. So each Node is seen to once that step is over.
+    let (placing, placed) = mpsc::unbounded();
+    for &name in [&order.ailing, &order.sound, &order.retiring].into_iter().flatten() {
+        let _ = placing.unbounded_send(name.clone());
     }
-    // Labels follow roles, which a node's own step settles.
-    let placed: Vec<_> = last.iter().copied().chain(workers).collect();
-    add_cluster_steps(&mut graph, master, renderer, names, None, &last, &placed);
+    for &name in &order.workers {
+        let placing = placing.clone();
+        let converge = move |step| async move {
+            let converged = Converge { master, step: &step, name }.run(Source::Fresh(renderer)).await;
+            let _ = placing.unbounded_send(name.clone());
+            converged
+        };
+        graph
+            .step(format!("Converge {name}"), converge)
+            .on(name)
+            .after(proved.iter().copied())
+            .batched()
+            .may_straggle();
+    }
+    drop(placing);
+    add_cluster_steps(&mut graph, master, renderer, names, None, &last, placed.boxed());
+    graph.on_stragglers = Some((STRAGGLING, Box::new(|| turn.lead = None)));
 
     if job.run(graph).await? {
         let mut ledger = master.ledger.write();
@@ -211,7 +250,15 @@ async fn preview(
             move |step| async move { Converge { master, step: &step, name }.preview(renderer, config).await };
         graph.step(format!("Preview {name}"), look).on(name);
     }
-    add_cluster_steps(&mut graph, master, renderer, names, Some(config), &[], &[]);
+    add_cluster_steps(
+        &mut graph,
+        master,
+        renderer,
+        names,
+        Some(config),
+        &[],
+        stream::iter(names.to_vec()).boxed(),
+    );
     job.run(graph).await?;
     if !order.entering.is_empty() || !order.retiring.is_empty() {
         for name in membership::remote_clients(master) {
@@ -246,11 +293,12 @@ fn add_cluster_steps<'a>(
     names: &'a [NodeName],
     previewing: Option<&'a Config>,
     control_plane: &[usize],
-    everyone: &[usize],
+    placed: BoxStream<'static, NodeName>,
 ) {
-    let register =
-        move |step| async move { Cluster { master, step: &step, previewing }.register(names).await };
-    graph.step("Check the Node objects", register).after(everyone.iter().copied());
+    let register = move |step| async move {
+        Cluster { master, step: &step, previewing }.register_each(names, placed).await
+    };
+    graph.step("Check the Node objects", register).after(control_plane.iter().copied()).may_straggle();
     let state = master.ledger.read();
     if !state.with_role(Role::Master).any(|(name, _)| names.contains(name)) {
         return;

@@ -36,7 +36,7 @@ const MAX_STATES: usize = 20;
 const MAX_CHARACTERS: usize = 300;
 
 /// Takes a node's account of a drift check or a repair of its own.
-pub fn hear(master: &Arc<Master>, name: &NodeName, run: OwnRun) -> Result<()> {
+pub async fn hear(master: &Arc<Master>, name: &NodeName, run: OwnRun) -> Result<()> {
     let clip = |text: &str| text.chars().filter(|c| !c.is_control()).take(MAX_CHARACTERS).collect::<String>();
     let pending: Vec<_> =
         run.report.results.iter().filter(|result| result.outcome == Outcome::Pending).collect();
@@ -49,14 +49,11 @@ pub fn hear(master: &Arc<Master>, name: &NodeName, run: OwnRun) -> Result<()> {
         let repaired: Vec<_> = run.report.changed().take(MAX_STATES).map(|result| clip(&result.id)).collect();
         tracing::info!(node = %name, at = run.at, "ran its own plan, which changed {repaired:?}");
     }
-    let repairs = {
-        let mut ledger = master.ledger.write();
-        if ledger.node(name)?.1.released.map(|(generation, _)| generation) != Some(run.generation) {
-            return Ok(());
-        }
-        ledger.update_node(name, |_, record| record.condition = condition)?;
-        ledger.config.drift.repair
-    };
+    if master.ledger.read().node(name)?.1.released.map(|(generation, _)| generation) != Some(run.generation) {
+        return Ok(());
+    }
+    master.ledger.note_condition(name, condition).await?;
+    let repairs = master.ledger.read().config.drift.repair;
     // A node never restarts a control-plane unit by itself: that takes the master's gates.
     let owes_restart =
         pending.iter().any(|result| result.restart.as_ref().is_some_and(|restart| restart.gated));
@@ -118,7 +115,9 @@ fn to_renew(master: &Master, setbacks: &BTreeMap<NodeName, Setback>) -> Vec<Node
 /// The agent sees to its own identity.
 fn is_due(record: &Record, now: i64) -> bool {
     let is_due = |leaf: &Issued| leaf.renew_at + SLACK_SECONDS <= now || now < leaf.not_before;
+    // Every node is looked at each second, so the cheap test comes first.
     record.stage == Stage::Joined
+        && record.issued.iter().any(is_due)
         && leaves::present(&record.issued).any(|leaf| leaf.profile != IDENTITY_PROFILE && is_due(leaf))
 }
 

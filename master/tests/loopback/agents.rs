@@ -83,7 +83,7 @@ async fn welcome(connection: Connection) {
     while let Ok((mut send, mut receive)) = connection.accept_bi().await {
         let _ = match frame::read(&mut receive, frame::LIMIT).await.unwrap() {
             Request::Hello { .. } => {
-                frame::write(&mut send, &Reply::Ok(PeerUpdate { whole: true, ..Default::default() })).await
+                frame::write(&mut send, &Reply::Ok(PeerUpdate::Complete { serial: 0 })).await
             }
             _ => frame::write(&mut send, &Reply::Ok(())).await,
         };

@@ -190,6 +190,10 @@ impl Chooser<'_> {
         theirs: fn(&Entry) -> &Vec<IpAddr>,
     ) -> Result<(), Unplaced> {
         let &[address] = chosen else { return Ok(()) };
+        // Whoever was placed since has been checked against this node.
+        if self.inventory.nodes.get(self.name).is_some_and(|own| theirs(own) == chosen) {
+            return Ok(());
+        }
         let family = Family::of(address);
         let mut others = self
             .inventory

@@ -1,13 +1,16 @@
 use std::{net::SocketAddr, path::Path};
 
-use saltern_model::{Changes, Family, action::cluster::NetworkBackends, ports};
+use saltern_model::{Changes, Family, Role, action::cluster::NetworkBackends, ports};
 
 use super::{control_planes, delete, has_family, not_yet, own, read_or_empty, record_lines, write};
 use crate::{
     host::{Hands, Host},
-    proxy::LOCAL_API,
+    proxy::{LOCAL_API, PACE},
     resource::{Resource, Result},
 };
+
+/// About what all proxies together ask of each API server, however many nodes there are.
+const PROBES_A_SECOND: usize = 500;
 
 impl Resource for NetworkBackends {
     fn observe(&self, host: &Host) -> Result<Changes> {
@@ -35,6 +38,7 @@ impl Resource for NetworkBackends {
 }
 
 /// One line for each API server: its address, then the name of its node. A cluster may have none yet.
+/// In a large one, workers also get a line that slows their probes.
 fn wanted(host: &Host) -> Result<String> {
     let own = own(host)?;
     let lines = control_planes(host).filter_map(|(name, peer)| {
@@ -46,8 +50,11 @@ fn wanted(host: &Host) -> Result<String> {
         };
         Some(format!("{address} {name}\n"))
     });
+    let pace = host.peers.len() / PROBES_A_SECOND;
+    let pace = (pace > 1 && !own.roles.contains(&Role::ControlPlane)).then(|| format!("{PACE} {pace}\n"));
     Some(lines.collect::<String>())
         .filter(|text| !text.is_empty() || control_planes(host).next().is_none())
+        .map(|text| text + &pace.unwrap_or_default())
         .ok_or_else(|| not_yet("no control-plane node has an address of a family that this node has".into()))
 }
 
@@ -63,6 +70,17 @@ mod tests {
         assert!(!state.apply(&host, &sample::hands(), state.observe(&host).unwrap()).unwrap().is_empty());
         assert_eq!(std::fs::read_to_string(&state.name).unwrap(), "");
         assert!(state.observe(&host).unwrap().is_empty());
+    }
+
+    #[test]
+    fn the_workers_of_a_large_cluster_probe_less_often() {
+        let names: Vec<_> = (0..5000).map(|number| format!("w{number}")).collect();
+        let mut nodes = vec![["cp1", "control-plane", "192.0.2.1", ""]];
+        nodes.extend(names.iter().map(|name| [name.as_str(), "worker", "192.0.2.2", ""]));
+        let server = sample::host(&nodes);
+        let worker = Host { node: "w1".parse().ok(), ..server.clone() };
+        assert_eq!(wanted(&server).unwrap(), "127.0.0.1:6443 cp1\n");
+        assert_eq!(wanted(&worker).unwrap(), "192.0.2.1:6443 cp1\nprobe-seconds 10\n");
     }
 
     #[test]

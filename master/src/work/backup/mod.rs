@@ -109,7 +109,7 @@ async fn gather(master: &Master) -> Result<Contents> {
     let config_dir = master.settings.config_dir.clone();
     let trees = blocking(move || Trees::load(&config_dir)).await?;
     // Holding the ledger keeps the store from being read between two writes of one decision.
-    let state = master.ledger.read();
+    let state = master.ledger.write();
     if let Some(upgrade) = &state.meta.upgrade {
         fail!(
             "an upgrade is unfinished, and no one bundle could restore this state: finish it first. \

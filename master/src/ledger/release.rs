@@ -1,0 +1,99 @@
+//! Plans as they are released to nodes.
+
+use std::collections::BTreeMap;
+
+use saltern_model::{Digest, Generation, NodeName, Plan, action::cluster::Profile};
+use saltern_wire::protocol::IDENTITY_PROFILE;
+use serde::{Deserialize, Serialize};
+
+use super::{Ledger, Record, State, Writer};
+use crate::{
+    Error,
+    error::Result,
+    store::{self, Write},
+};
+
+/// A plan as released, with the certificates that the node may ask for under it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Release {
+    pub plan: Plan,
+    pub profiles: BTreeMap<String, Profile>,
+}
+
+/// What the store needs of a release. Making it takes no lock.
+pub struct Draft {
+    pub digest: Digest,
+    document: Vec<u8>,
+    profiles: Vec<String>,
+}
+
+impl Release {
+    pub fn draft(&self) -> Draft {
+        let document = store::encode(self);
+        Draft { digest: Digest::of(&document), document, profiles: self.profiles.keys().cloned().collect() }
+    }
+}
+
+impl Draft {
+    /// Its number, if it is the plan that the node has been given in this epoch.
+    pub(super) fn held(&self, record: &Record, epoch: u64) -> Option<Generation> {
+        let (generation, digest) = record.released?;
+        (digest == self.digest && generation.epoch == epoch).then_some(generation)
+    }
+
+    /// Makes it the plan in `record`, under the next number.
+    pub(super) fn enter(&self, record: &mut Record, epoch: u64) -> Generation {
+        let serial = record.released.map_or(1, |(generation, _)| generation.serial + 1);
+        let generation = Generation { epoch, serial };
+        record.released = Some((generation, self.digest));
+        record
+            .issued
+            .retain(|issued| issued.profile == IDENTITY_PROFILE || self.profiles.contains(&issued.profile));
+        generation
+    }
+
+    pub(super) fn write(&self, name: &NodeName) -> Write {
+        Write::packed(release_key(name), &self.document)
+    }
+}
+
+impl Ledger {
+    /// The plan last released to a node.
+    pub fn release(&self, name: &NodeName) -> Result<Option<Release>> {
+        self.store.read(&release_key(name))
+    }
+}
+
+impl State {
+    pub fn is_released(&self, name: &NodeName, draft: &Draft) -> bool {
+        self.records
+            .get(name)
+            .and_then(|record| record.released)
+            .is_some_and(|(_, held)| held == draft.digest)
+    }
+}
+
+impl Writer<'_> {
+    /// Records `release` as the node's plan. It keeps its number if it is the plan already released.
+    pub fn release(&mut self, name: &NodeName, release: &Release) -> Result<Generation> {
+        self.release_draft(name, &release.draft())
+    }
+
+    pub(super) fn release_draft(&mut self, name: &NodeName, draft: &Draft) -> Result<Generation> {
+        let (entry, record) = self.node(name)?;
+        if let Some(generation) = draft.held(record, self.meta.epoch) {
+            return Ok(generation);
+        }
+        let unchanged = record.released.filter(|(_, same)| *same == draft.digest);
+        let (entry, mut record) = (entry.clone(), record.clone());
+        let generation = draft.enter(&mut record, self.meta.epoch);
+        match (self.put_node(name, entry, record, vec![draft.write(name)]), unchanged) {
+            (Err(Error::ReadOnly(_)), Some((of_earlier_epoch, _))) => Ok(of_earlier_epoch),
+            (stored, _) => stored.map(|()| generation),
+        }
+    }
+}
+
+pub(super) fn release_key(name: &NodeName) -> String {
+    format!("release/{name}")
+}
