@@ -38,6 +38,8 @@ build_kit() {
     s/@COREDNS@/$(jq -r .versions.coredns manifest.json)/" "$parts/kubeadm/kubeadm.yaml" >root/root/kubeadm.yaml
 
   tar -C bin -c etcd coredns kube-{apiserver,controller-manager,scheduler,proxy} | on cp1 tar -C /usr/local/bin -x
+  # kube-proxy cannot read back its own rules unless nft has names for protocols.
+  on cp1 tee /etc/protocols >/dev/null <<<$'ip 0\nicmp 1\ntcp 6\nudp 17\nsctp 132'
   mkdir -p blobs/sha256
   {
     image pause:3.10.1 '["busybox", "sleep", "inf"]' busybox
@@ -62,12 +64,13 @@ blob() {
 }
 
 # Usage: image NAME:TAG ENTRYPOINT PROGRAM... One uncompressed layer, which is the quickest to import,
-# of those programs of cp1 and their libraries.
+# of those programs of cp1 and their libraries. ldd cannot read conda-forge's, which need only glibc.
 # shellcheck disable=SC2016 # The node's shell expands these.
 image() {
   local layer config
-  layer=$(on cp1 bash -c 'for path in $(type -P "$@"); do echo "$path"; ldd "$path" 2>/dev/null | grep -o "/[^ ]*"; done |
-    sort -u | sed s,^/,, | tar -C / --create --dereference --hard-dereference --files-from -' - "${@:3}" | blob layer.v1.tar)
+  layer=$(on cp1 bash -c '{ type -P "$@"; ldd $(type -P true "$@"); ls /lib/*/lib{resolv,pthread,dl}.so.?; } 2>/dev/null |
+    grep -o "/[^ :]*" | sort -u | cut -c2- | tar -C / -c --dereference --hard-dereference -T - etc/protocols' - "${@:3}" |
+    blob layer.v1.tar)
   config=$(jq --arg architecture "$(jq -r .arch manifest.json)" --argjson entry "$2" '{$architecture, os: "linux",
     config: {Entrypoint: $entry, Env: ["PATH=/usr/local/bin:/usr/sbin:/usr/bin"]},
     rootfs: {type: "layers", diff_ids: [.digest]}}' <<<"$layer" | blob config.v1+json)
@@ -102,7 +105,7 @@ END
 
 kubeadm_init() {
   start_runtime cp1 10.233.0.0/24
-  quietly on cp1 kubeadm init --config kubeadm.yaml --ignore-preflight-errors all
+  quietly on cp1 timeout 120 kubeadm init --config kubeadm.yaml --ignore-preflight-errors all
   # kubeadm's own Corefile has options that the bundle's CoreDNS is too old for.
   quietly on cp1 kubectl --namespace kube-system patch configmap coredns \
     --patch '{"data": {"Corefile": ".:53 {\n health\n ready\n kubernetes cluster.local\n}\n"}}'
@@ -110,6 +113,6 @@ kubeadm_init() {
 
 kubeadm_join() {
   start_runtime w1 10.233.1.0/24
-  quietly on w1 kubeadm join "$(lab address cp1):6443" --token tokens.onlyinthelab0001 \
+  quietly on w1 timeout 120 kubeadm join "$(lab address cp1):6443" --token tokens.onlyinthelab0001 \
     --discovery-token-unsafe-skip-ca-verification --ignore-preflight-errors all
 }
