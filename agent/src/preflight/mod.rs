@@ -56,7 +56,7 @@ pub const CHECKS: [&str; JUDGES.len()] = {
     names
 };
 
-/// Every finding at once. Blocks for less than a second, and needs root to see all.
+/// Every finding at once. Blocks for less than a second unless a peer is silent, and needs root to see all.
 pub fn check(expected: &Expectation) -> Vec<Finding> {
     findings(&Snapshot::take(expected), expected)
 }

@@ -135,7 +135,15 @@ impl Snapshot {
 
 /// A refusal shows that the way is clear: the peer's server may simply not have started yet.
 fn knock(peer: SocketAddr) -> Option<(SocketAddr, String)> {
-    let error = TcpStream::connect_timeout(&peer, Duration::from_millis(750)).err()?;
+    // A lost packet is no closed way: with a fifth of them lost, one try in three fails.
+    const TRIES: usize = 8;
+    let mut error = io::Error::from(io::ErrorKind::TimedOut);
+    for _ in 0..TRIES {
+        error = TcpStream::connect_timeout(&peer, Duration::from_millis(750)).err()?;
+        if error.kind() != io::ErrorKind::TimedOut {
+            break;
+        }
+    }
     (error.kind() != io::ErrorKind::ConnectionRefused).then(|| (peer, error.to_string()))
 }
 
