@@ -1,0 +1,108 @@
+//! The daemon's loop, with made-up facts and a confined plan. All that it calls is the real agent.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use quinn::Connection;
+use saltern_agent::{
+    enroll,
+    home::Kept,
+    host::NoMaster,
+    node::{self, Turn},
+    supplier::FromMaster,
+};
+use saltern_model::{Plan, Report, report::Progress};
+use saltern_wire::{
+    frame,
+    protocol::{Mode, Order, OwnRun, Reply, Request, Running, Scope},
+    quic,
+};
+use serde_json::json;
+use tokio::task::spawn_blocking;
+
+use crate::{host::Host, mark, master};
+
+/// With `dies_once`, the first connection ends as a plan arrives, and the master is left in mid-job.
+pub fn start(host: Host, dies_once: bool) {
+    tokio::spawn(async move {
+        let sessions = async {
+            if dies_once {
+                session(host, true).await?;
+            }
+            session(host, false).await
+        };
+        if let Err(error) = sessions.await {
+            eprintln!("the agent failed: {error:#}");
+            std::process::exit(1);
+        }
+    });
+}
+
+async fn session(host: Host, dies: bool) -> Result<()> {
+    let home = host.home();
+    let connection = enroll::connect(&home).await?;
+    let kept = home.read::<Kept>()?.map(|kept| kept.generation);
+    let hello = json!({"hello": {"facts": host.facts(), "version": env!("CARGO_PKG_VERSION"), "kept": kept}});
+    // Only the network's states go by the table of peers, so it is left unread.
+    let _peers = quic::open(&connection, &hello).await?;
+    for run in home.read::<Vec<OwnRun>>()?.unwrap_or_default() {
+        quic::ask::<()>(&connection, &Request::Tell(run)).await?;
+    }
+    loop {
+        let (mut send, mut receive) = connection.accept_bi().await?;
+        match frame::read(&mut receive, frame::LIMIT).await? {
+            Order::Facts => frame::write(&mut send, &Reply::Ok(host.facts())).await?,
+            Order::Keep { plan, generation } => {
+                Turn::take(&home)?.keep(&Kept { generation, plan })?;
+                frame::write(&mut send, &Reply::Ok(())).await?;
+            }
+            Order::Run { .. } if dies => {
+                connection.close(0u32.into(), b"");
+                return Ok(());
+            }
+            Order::Run { plan, mode, .. } => {
+                let report = run(host, &connection, plan, mode).await?;
+                frame::write(&mut send, &Reply::Ok(Running::Done(report))).await?;
+            }
+            other => bail!("no bootstrap or join gives the order {other:?}"),
+        }
+    }
+}
+
+async fn run(host: Host, connection: &Connection, plan: Plan, mode: Mode) -> Result<Report> {
+    let supplier = Arc::new(FromMaster::new(connection.clone()));
+    let tell = |progress| match progress {
+        Progress::Finished(result) if !result.changes.is_empty() => mark(&result.id),
+        _ => {}
+    };
+    let running = spawn_blocking(move || {
+        let (turn, confined) = (Turn::take(&host.home())?, host.confine(&plan));
+        Ok(match mode {
+            Mode::Preview(scope) => turn.run(&confined, None, &node::options(scope), &|_| {}),
+            Mode::Apply(scope, generation) => {
+                turn.keep(&Kept { generation, plan })?;
+                turn.run(&confined, Some(supplier), &node::options(scope), &tell)
+            }
+        })
+    });
+    running.await?
+}
+
+/// What an agent does that has lost its master: it runs its plan to the end, and keeps the report.
+pub async fn go_on_alone(host: Host) -> Result<()> {
+    let running = spawn_blocking(move || {
+        let home = host.home();
+        let Some(Kept { generation, plan }) = home.read()? else { return Ok(()) };
+        let options = node::options(Scope::Everything);
+        let report =
+            Turn::take(&home)?.run(&host.confine(&plan), Some(Arc::new(NoMaster)), &options, &|_| {});
+        Ok(node::post(&home, generation, false, &report)?)
+    });
+    running.await?
+}
+
+pub async fn follow_join(host: Host) -> Result<()> {
+    let connection = enroll::connect(&host.home()).await?;
+    let mut events = quic::open(&connection, &Request::Join).await?;
+    master::follow(async || frame::read_reply(&mut events).await).await.map(drop)
+}

@@ -1,0 +1,107 @@
+//! A host that is a folder, and the built-in plan as far as it can be applied to one.
+
+use std::{
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use saltern_agent::{
+    home::{Home, Kept},
+    resource::Tools,
+};
+use saltern_model::{
+    Facts, Plan, State,
+    action::unit_name,
+    plan::{Content, RequisiteKind},
+};
+use serde_json::json;
+
+/// What these do lies in files, or goes through `systemctl`. All other states do nothing here.
+const APPLIED: [&str; 5] = ["file", "pki", "bundle", "service", "systemd"];
+const WANTED_AT_BOOT: &str = "/etc/systemd/system/multi-user.target.wants";
+
+#[derive(Clone, Copy)]
+pub struct Host {
+    pub name: &'static str,
+    number: u8,
+}
+
+impl Host {
+    pub const FIRST: Self = Self { name: "first", number: 11 };
+    pub const WORKER: Self = Self { name: "worker", number: 21 };
+
+    /// The same in every copy of the disks, as the paths in the executor's records must be.
+    pub fn path(self, path: &str) -> PathBuf {
+        format!("/proc/self/cwd/disks/{}{path}", self.name).into()
+    }
+
+    pub fn home(self) -> Home {
+        Home(self.path("/var/lib/saltern/agent"))
+    }
+
+    pub fn facts(self) -> Facts {
+        let addresses = json!([{"cidr": format!("192.0.2.{}/24", self.number)}]);
+        let facts = json!({
+            "hostname": self.name,
+            "machine_id": format!("{:032x}", self.number),
+            "arch": "amd64",
+            "interfaces": [{"name": "eth0", "mtu": 1500, "up": true, "addresses": addresses}],
+        });
+        serde_json::from_value(facts).expect("facts")
+    }
+
+    /// If the power was off, starts the enabled units, with their files in whatever state they are.
+    pub fn boot(self) -> Result<()> {
+        let found = Tools::default().find("systemctl").unwrap_or_default();
+        ensure!(found.ends_with("stand-ins/systemctl"), "this must not use the real {}", found.display());
+        if fs::create_dir(self.path("/run")).is_ok() {
+            for unit in fs::read_dir(self.path(WANTED_AT_BOOT))? {
+                fs::write(self.path("/run").join(unit?.file_name()), "")?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The plan with its paths in this host's folder, and this process's user for every owner.
+    pub fn confine(self, plan: &Plan) -> Plan {
+        let own = fs::metadata("disks").expect("the disks");
+        let inside = |text: &str| match text.starts_with('/') {
+            true => self.path(text).display().to_string(),
+            false => text.to_owned(),
+        };
+        let mut plan = plan.clone();
+        for state in &mut plan.states {
+            if !APPLIED.contains(&state.module.as_str()) {
+                let (id, requisites) = (state.id.clone(), state.requisites.clone());
+                *state = State { requisites, content: Content::None, ..State::implied("test", "nop", &id) };
+            }
+            state.name = inside(&state.name);
+            state.guards.creates.iter_mut().for_each(|path| *path = inside(path));
+            for (key, value) in &mut state.args {
+                *value = match (key.as_str(), value.as_str()) {
+                    ("user", _) => own.uid().to_string().into(),
+                    ("group", _) => own.gid().to_string().into(),
+                    (_, Some(text)) => inside(text).into(),
+                    (_, None) => continue,
+                };
+            }
+        }
+        plan
+    }
+
+    /// No restart is missing: each unit started after the last change to each file that it watches.
+    pub fn check_units(self) -> Result<()> {
+        let plan = self.confine(&self.home().read::<Kept>()?.context("no plan is kept")?.plan);
+        for service in plan.states.iter().filter(|state| state.function == "running") {
+            let started = fs::metadata(self.path("/run").join(unit_name(&service.name)))?.modified()?;
+            let watched = service.requisites.iter().filter(|it| it.kind == RequisiteKind::Watch);
+            for file in watched.map(|it| Path::new(&plan.states[it.target].name)).filter(|it| it.is_file()) {
+                let is_current = fs::metadata(file)?.modified()? <= started;
+                ensure!(is_current, "{} was not restarted for {}", service.name, file.display());
+            }
+        }
+        Ok(())
+    }
+}

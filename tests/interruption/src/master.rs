@@ -1,0 +1,105 @@
+//! The real master, on loopback, with its store on the first host's disk.
+
+use std::{
+    fs::File,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, ensure};
+use saltern_master::{
+    Listening, Settings,
+    admin::{Call, Client, Proposal, Request},
+};
+use saltern_model::{
+    Digest, Report,
+    bundle::{Blob, Manifest},
+};
+use saltern_pillar::{config, node::placeholder};
+use saltern_wire::job::{Event, Status};
+use serde::de::DeserializeOwned;
+
+use crate::host::Host;
+
+const SOCKET: &str = "./admin.sock";
+
+pub fn state_dir() -> PathBuf {
+    Host::FIRST.path("/var/lib/saltern/master")
+}
+
+pub struct Master {
+    pub address: SocketAddr,
+}
+
+impl Master {
+    pub fn start() -> Result<Self> {
+        let listening = Listening::open(Settings {
+            state_dir: state_dir(),
+            config_dir: Host::FIRST.path("/etc/saltern"),
+            admin_socket: SOCKET.into(),
+            listen: ([127, 0, 0, 1], 0).into(),
+            identity: || None,
+        })?;
+        let address = listening.address();
+        tokio::spawn(listening.serve(std::future::pending()));
+        Ok(Self { address })
+    }
+
+    async fn call(&self, request: Request) -> Result<Client> {
+        let mut client = Client::connect(Path::new(SOCKET)).await?;
+        client.send(&Call { user: "root".into(), request }).await?;
+        Ok(client)
+    }
+
+    pub async fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
+        Ok(self.call(request).await?.receive().await?)
+    }
+
+    pub async fn run_job(&self, request: Request) -> Result<Vec<Report>> {
+        let mut client = self.call(request).await?;
+        follow(async || client.receive().await).await
+    }
+}
+
+/// The reports of a job that succeeds.
+pub async fn follow(
+    mut next: impl AsyncFnMut() -> Result<Event, saltern_wire::Error>,
+) -> Result<Vec<Report>> {
+    let (mut reports, mut failures) = (Vec::new(), Vec::new());
+    loop {
+        match next().await? {
+            Event::Report { report, .. } => reports.push(report),
+            Event::Step { step, .. } if step.status == Status::Failed => failures.push(step.detail),
+            Event::Ended { succeeded } => {
+                ensure!(succeeded, "the job failed: {}", failures.join("\n"));
+                return Ok(reports);
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The config, with a bundle in which each program holds its own name.
+pub fn proposal(text: &str) -> Result<Proposal> {
+    let manifest = placeholder::manifest(&config::parse("cluster.yaml", text)?.config);
+    let mut manifest = Manifest { arch: "amd64".into(), ..manifest };
+    manifest.versions.values_mut().for_each(|version| *version = "1.34.3".into());
+    let images = manifest.images.iter_mut().map(|(name, image)| (name, &mut image.blob));
+    let mut files = Vec::new();
+    for (name, blob) in manifest.binaries.iter_mut().chain(images) {
+        let packed = zstd::bulk::compress(name.as_bytes(), 1)?;
+        let (size, packed_size) = (name.len() as u64, packed.len() as u64);
+        *blob = Blob { packed: Digest::of(&packed), packed_size, digest: Digest::of(name), size };
+        files.push((format!("blobs/{}", blob.packed), packed));
+    }
+    files.insert(0, ("manifest.json".into(), serde_json::to_vec(&manifest)?));
+
+    let mut bundle = tar::Builder::new(File::create("bundle.tar")?);
+    for (path, bytes) in files {
+        let mut header = tar::Header::new_ustar();
+        header.set_size(bytes.len() as u64);
+        bundle.append_data(&mut header, path, &bytes[..])?;
+    }
+    bundle.finish()?;
+    Ok(Proposal { file: "cluster.yaml".into(), text: text.into(), bundle: Some("bundle.tar".into()) })
+}
