@@ -1,6 +1,7 @@
 //! Requests, framing, QUIC and TLS between master and agent.
 
 pub mod certificate;
+mod congestion;
 pub mod frame;
 pub mod https;
 pub mod job;
