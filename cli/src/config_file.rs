@@ -1,6 +1,10 @@
 //! Reading the operator's `cluster.yaml`.
 
-use std::{fs, io, path::Path};
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    path::Path,
+};
 
 use anyhow::Result;
 use saltern_master::admin::Proposal;
@@ -16,16 +20,26 @@ pub struct ConfigFile {
     pub text: String,
 }
 
+/// Reads no further than `limit` bytes, since a device or a pipe may never end.
+pub fn read_text(source: io::Result<impl Read>, limit: usize) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    if source?.take(limit as u64 + 1).read_to_end(&mut bytes)? > limit {
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("it is over {} KiB", limit >> 10)));
+    }
+    io::read_to_string(&bytes[..])
+}
+
 impl ConfigFile {
     /// The given file, or else the usual one, which may be absent.
     pub fn read(given: Option<&Path>) -> Result<Option<Self>> {
         let path = given.unwrap_or(Path::new(paths::CONFIG));
-        match fs::read_to_string(path) {
+        match read_text(File::open(path), config::MAX_BYTES) {
             Ok(text) => Ok(Some(Self { name: path.display().to_string(), text })),
             Err(error) if error.kind() == io::ErrorKind::NotFound && given.is_none() => Ok(None),
             Err(error) => {
                 let remedy = match error.kind() {
                     io::ErrorKind::InvalidData => "save it as UTF-8",
+                    io::ErrorKind::FileTooLarge => "check that it is the right file",
                     _ => "check the path, and that you may read it",
                 };
                 Err(usage(format_args!("cannot read {}: {error}: {remedy}", path.display())))

@@ -2,6 +2,7 @@
 
 pub mod action;
 pub mod bundle;
+mod capped;
 mod digest;
 mod facts;
 pub mod graph;
@@ -14,6 +15,7 @@ pub mod report;
 mod secret;
 mod suggest;
 
+pub use capped::{Capped, TAR_HEADERS};
 pub use digest::{Digest, Hasher};
 pub use facts::{Address, Facts, Interface, Os};
 pub use name::{NodeName, Role, Roles};

@@ -13,6 +13,7 @@ mod glob;
 mod grains;
 mod jinja;
 mod pillar;
+mod room;
 mod sls;
 mod target;
 mod top;

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     Node, Subject,
-    data::{Item, merge},
+    data::{Item, MAX_DEPTH, merge},
     error::{Error, Result},
     files::TOP,
     jinja::{Document, Engine, Renderer, Secrets},
@@ -15,6 +15,8 @@ use crate::{
     top::{Listed, Top},
 };
 
+/// A file that is included under a key is read again each time, and so are its own includes.
+const MAX_LOADS: usize = 10_000;
 const RESERVED: &str = "saltern";
 const IS_RESERVED: &str =
     "the pillar key `saltern` is built in: change it in cluster.yaml, or use another key";
@@ -70,6 +72,7 @@ fn from_files(engine: &Engine, node: &Node, given: &Value, secrets: &Secrets) ->
         reserved: node.builtin.is_some(),
         open: Vec::new(),
         seen: HashSet::new(),
+        loads: 0,
     };
     let (mut data, mut named) = (json!({}), HashSet::new());
     for listed in top.matching(&Subject { id: &node.id, grains: &trusted.grains, pillar: given }) {
@@ -77,7 +80,7 @@ fn from_files(engine: &Engine, node: &Node, given: &Value, secrets: &Secrets) ->
             let skipped = listed.optional && !engine.files().sls_names().contains(&name);
             if !skipped && named.insert(name.clone()) {
                 loader.seen.clear();
-                merge(&mut data, listed.blame(loader.load(&name, &Map::new(), true))?);
+                merge(&mut data, listed.blame(loader.load(&name, &Map::new(), 0))?);
             }
         }
     }
@@ -104,17 +107,23 @@ struct Loader<'a> {
     open: Vec<String>,
     /// The plain includes made for one entry of the top file. Each is made once.
     seen: HashSet<String>,
+    loads: usize,
 }
 
 impl Loader<'_> {
-    /// `at_root` is false for a file that is included under a key.
-    fn load(&mut self, name: &str, defaults: &Map<String, Value>, at_root: bool) -> Result<Value> {
+    /// `depth` is the number of keys that the file is included under.
+    fn load(&mut self, name: &str, defaults: &Map<String, Value>, depth: usize) -> Result<Value> {
+        let at_root = depth == 0;
         let repeated = at_root && defaults.is_empty() && !self.seen.insert(name.to_owned());
         if repeated || self.open.iter().any(|open| open == name) {
             return Ok(json!({}));
         }
         if self.open.len() >= MAX_INCLUDE_DEPTH {
             return Err(Error::new(format!("includes are nested more than {MAX_INCLUDE_DEPTH} deep")));
+        }
+        self.loads += 1;
+        if self.loads > MAX_LOADS {
+            return Err(Error::new(format!("files are included more than {MAX_LOADS} times for one node")));
         }
         let path = self.renderer.files().sls_path(name)?;
         let document = self.renderer.sls(name, &path, defaults)?;
@@ -124,7 +133,7 @@ impl Loader<'_> {
             match key.key().as_str() {
                 "include" => {
                     for item in document.list(value, "`include` is a list of SLS")? {
-                        merge(&mut data, self.include(&document, &path, item, at_root)?);
+                        merge(&mut data, self.include(&document, &path, item, depth)?);
                     }
                 }
                 RESERVED if self.reserved && at_root => return Err(document.place(key).error(IS_RESERVED)),
@@ -137,19 +146,24 @@ impl Loader<'_> {
     }
 
     /// An include is a name, or a name with `defaults` for its template and a `key` to go under.
-    fn include(&mut self, document: &Document, path: &str, item: &Item, at_root: bool) -> Result<Value> {
+    fn include(&mut self, document: &Document, path: &str, item: &Item, depth: usize) -> Result<Value> {
         let (listed, options) = match item.map() {
             Some([(name, options)]) => (Listed::at(document, name)?, options.to_json()),
             _ => (Listed::at(document, item)?, Value::Null),
         };
         let keys: Vec<&str> = options["key"].as_str().map(|key| key.split(':').collect()).unwrap_or_default();
-        if self.reserved && at_root && keys.first() == Some(&RESERVED) {
+        if depth + keys.len() > MAX_DEPTH {
+            return Err(document
+                .place(item)
+                .error(format!("this is included more than {MAX_DEPTH} keys deep")));
+        }
+        if self.reserved && depth == 0 && keys.first() == Some(&RESERVED) {
             return Err(document.place(item).error(IS_RESERVED));
         }
         let defaults = options["defaults"].as_object().cloned().unwrap_or_default();
         let mut data = json!({});
         for name in self.renderer.files().expand(&listed.blame(absolute_name(&listed.name, path))?) {
-            merge(&mut data, listed.blame(self.load(&name, &defaults, at_root && keys.is_empty()))?);
+            merge(&mut data, listed.blame(self.load(&name, &defaults, depth + keys.len()))?);
         }
         Ok(keys.iter().rev().fold(data, |inner, key| Value::from_iter([(*key, inner)])))
     }

@@ -9,7 +9,12 @@ use serde_json::Value;
 
 use crate::{data::python_text, glob};
 
+/// Room for a list of ten thousand of the longest names.
+const MAX_BYTES: usize = 1 << 20;
 const MAX_WORDS: usize = 500;
+/// Of a grain or pillar query, which is read once for each of its delimiters.
+const MAX_QUERY_BYTES: usize = 16 << 10;
+const MAX_KEYS: usize = 32;
 
 /// Which nodes are meant, such as `w* and not ( G@os:Debian or R@etcd )`.
 #[derive(Debug, Clone)]
@@ -51,6 +56,7 @@ struct Query(Vec<(Vec<String>, Pattern)>);
 impl Target {
     /// Reads a target of one of Salt's kinds, as `match:` in a top file names them.
     pub fn of_kind(kind: &str, text: &str) -> Result<Self, Invalid> {
+        check_length(text)?;
         let expression = match kind {
             "compound" => return text.parse(),
             "glob" => Ok(Expression::Id(Pattern::Glob(text.into()))),
@@ -72,8 +78,8 @@ impl Target {
     }
 
     fn new(text: &str, expression: Result<Expression, String>) -> Result<Self, Invalid> {
-        let expression =
-            expression.map_err(|reason| Invalid(format!("the target `{text}` is not valid: {reason}")))?;
+        let expression = expression
+            .map_err(|reason| Invalid(format!("the target `{text:.300}` is not valid: {reason:.600}")))?;
         Ok(Self { text: text.to_owned(), expression })
     }
 
@@ -99,6 +105,7 @@ impl FromStr for Target {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
+        check_length(text)?;
         let words = words(text);
         if words.len() > MAX_WORDS {
             return Err(Invalid(format!("a target has at most {MAX_WORDS} words: list names as L@a,b,c")));
@@ -119,6 +126,13 @@ impl fmt::Display for Target {
 }
 
 saltern_model::serde_as_text!(Target);
+
+fn check_length(text: &str) -> Result<(), Invalid> {
+    if text.len() > MAX_BYTES {
+        return Err(Invalid(format!("a target is at most {} MiB: use a pattern or a role", MAX_BYTES >> 20)));
+    }
+    Ok(())
+}
 
 /// Splits at spaces, and takes off the brackets that are no part of a word's own pattern.
 fn words(text: &str) -> Vec<&str> {
@@ -249,6 +263,11 @@ impl Query {
         delimiter: &str,
         pattern: impl Fn(&str) -> Result<Pattern, String>,
     ) -> Result<Self, String> {
+        if text.len() > MAX_QUERY_BYTES || text.matches(delimiter).count() > MAX_KEYS {
+            return Err(format!(
+                "a key and its value have at most {MAX_KEYS} parts and {MAX_QUERY_BYTES} bytes"
+            ));
+        }
         let mut readings = Vec::new();
         for (at, _) in text.match_indices(delimiter) {
             match pattern(&text[at + delimiter.len()..]) {

@@ -13,6 +13,8 @@ use saltern_model::{State, plan::Content};
 
 use super::{Context, Failure, Result};
 
+const MAX_BYTES: u64 = 2 << 30;
+
 /// Where to look if the plan holds no content, and what must be found there.
 #[derive(Clone, Copy, Default)]
 pub struct Source<'a> {
@@ -34,8 +36,14 @@ impl Source<'_> {
             Content::Tree(_) => Err(Failure::Failed("the source is a directory: use file.recurse".into())),
             Content::None if self.places.is_none() => Ok(None),
             Content::None => {
-                let mut bytes = Vec::new();
-                self.open()?.read_to_end(&mut bytes).context("read the source")?;
+                let (mut file, mut bytes) = (self.open()?, Vec::new());
+                if file.metadata().context("read the source")?.len() > MAX_BYTES {
+                    return Err(Failure::Failed(format!(
+                        "the source is over {} GiB, and would be held in memory: fetch it with cmd.run",
+                        MAX_BYTES >> 30
+                    )));
+                }
+                file.read_to_end(&mut bytes).context("read the source")?;
                 Ok(Some(Cow::Owned(bytes)))
             }
         }

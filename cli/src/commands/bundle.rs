@@ -174,8 +174,8 @@ fn parse_mirror(text: &str) -> anyhow::Result<Url> {
 
 fn read_config(path: &Path) -> anyhow::Result<Config> {
     let name = path.display().to_string();
-    let text =
-        fs::read_to_string(path).map_err(|error| usage(format_args!("cannot read {name}: {error}")))?;
+    let text = crate::config_file::read_text(fs::File::open(path), config::MAX_BYTES)
+        .map_err(|error| usage(format_args!("cannot read {name}: {error}")))?;
     Ok(config::parse(&name, &text).map_err(usage)?.config)
 }
 

@@ -1,10 +1,13 @@
 //! Enrolls this machine, and follows it until it is Ready.
 
 use std::{
-    io::Read,
+    env,
+    fs::File,
+    io::{self, Write},
     net::{IpAddr, SocketAddr, ToSocketAddrs},
+    os::unix::process::CommandExt,
     path::PathBuf,
-    process::ExitCode,
+    process::{Command, ExitCode},
     time::{Duration, Instant},
 };
 
@@ -24,6 +27,7 @@ use saltern_wire::{
 
 use crate::{
     admin,
+    config_file::read_text,
     display::{job, progress::step},
     install,
     output::{self, remark, say, usage},
@@ -64,6 +68,9 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let token = read_token(&args)?;
     install::require_root()?;
+    if let Some(text) = args.token.as_deref().filter(|text| *text != "-") {
+        return Err(hide_token(text).into());
+    }
     let mut candidate = match (&token, &args.master, args.fingerprint) {
         (Some(token), ..) => Candidate::new(paths::agent_home(), token.masters.clone(), token.ca)?,
         (None, Some(master), Some(ca)) => Candidate::new(paths::agent_home(), locate(master)?, ca)?,
@@ -145,15 +152,26 @@ pub async fn follow() -> Result<bool> {
     }
 }
 
+/// Starts again with the token on standard input, since any user can read a process's arguments.
+/// Returns only if that fails.
+fn hide_token(token: &str) -> io::Error {
+    let again = || {
+        let (reader, mut writer) = io::pipe()?;
+        writer.write_all(token.split_whitespace().collect::<String>().as_bytes())?;
+        let mut command = Command::new(env::current_exe()?);
+        command.args(env::args_os().skip(1).map(|word| if word == token { "-".into() } else { word }));
+        command.stdin(reader);
+        Ok(command)
+    };
+    again().map_or_else(|error| error, |mut command| command.exec())
+}
+
 fn read_token(args: &Args) -> Result<Option<Token>> {
     let text = match (args.token.as_deref(), &args.token_file) {
-        (Some("-"), _) => {
-            let mut text = String::new();
-            std::io::stdin().read_to_string(&mut text)?;
-            text
-        }
+        (Some("-"), _) => read_text(Ok(io::stdin()), Token::MAX_BYTES)
+            .map_err(|error| usage(format_args!("cannot read the token: {error}")))?,
         (Some(text), _) => text.to_owned(),
-        (None, Some(file)) => std::fs::read_to_string(file)
+        (None, Some(file)) => read_text(File::open(file), Token::MAX_BYTES)
             .map_err(|error| usage(format_args!("cannot read {}: {error}", file.display())))?,
         (None, None) => return Ok(None),
     };

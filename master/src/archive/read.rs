@@ -1,4 +1,5 @@
 use std::{
+    cell::Cell,
     collections::BTreeMap,
     fs::File,
     io::{self, BufRead, BufReader, Read, Write},
@@ -6,7 +7,7 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use saltern_model::{Digest, Hasher};
+use saltern_model::{Capped, Digest, Hasher, TAR_HEADERS};
 use tar::EntryType;
 
 use super::{
@@ -19,6 +20,9 @@ use crate::{
 };
 
 const TAIL_LENGTH: usize = TAIL.len() + size_of::<Digest>();
+
+/// Of all but the snapshot, which alone is not kept in memory. Each member counts for 1 KiB more.
+const MAX_UNPACKED: u64 = 4 << 30;
 
 /// The secret keys to try on an encrypted backup.
 #[derive(Default)]
@@ -104,14 +108,22 @@ fn unseal(path: &Path, identities: &Identities) -> Result<Box<dyn Read>> {
 }
 
 fn unpack(body: impl Read, snapshot: &mut dyn Write) -> io::Result<Contents> {
-    let mut tar = tar::Archive::new(zstd::Decoder::new(body)?);
-    let (mut items, mut has_snapshot) = (BTreeMap::new(), false);
+    let left = Cell::new(TAR_HEADERS);
+    let mut tar = tar::Archive::new(Capped { inner: zstd::Decoder::new(body)?, left: &left });
+    let (mut items, mut has_snapshot, mut unpacked) = (BTreeMap::new(), false, 0u64);
     for entry in tar.entries()? {
         let mut entry = entry?;
         let (path, mode) = (entry.path()?.into_owned(), entry.header().mode()? & 0o777);
+        let kept = if path == Path::new(SNAPSHOT) { 0 } else { entry.size() };
+        unpacked = unpacked.saturating_add(kept).saturating_add((1 << 10) + TAR_HEADERS - left.get());
+        if unpacked > MAX_UNPACKED {
+            return Err(io::Error::other(format!("its store and trees are over {} GiB", MAX_UNPACKED >> 30)));
+        }
+        left.set(u64::MAX);
         let item = match entry.header().entry_type() {
             EntryType::Regular if path == Path::new(SNAPSHOT) => {
                 has_snapshot = io::copy(&mut entry, snapshot)? > 0;
+                left.set(TAR_HEADERS);
                 continue;
             }
             EntryType::Regular => {
@@ -124,6 +136,7 @@ fn unpack(body: impl Read, snapshot: &mut dyn Write) -> io::Result<Contents> {
             _ => return Err(io::Error::other(format!("{path:?} is not a file"))),
         };
         items.insert(path, item);
+        left.set(TAR_HEADERS);
     }
     io::copy(&mut tar.into_inner(), &mut io::sink())?;
 

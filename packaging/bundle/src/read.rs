@@ -1,6 +1,7 @@
 //! Opens a bundle and finds its blobs.
 
 use std::{
+    cell::Cell,
     collections::BTreeMap,
     fs::File,
     io::{self, BufReader, Read, Seek, SeekFrom},
@@ -9,7 +10,7 @@ use std::{
 };
 
 use saltern_model::{
-    Digest, Hasher,
+    Capped, Digest, Hasher, TAR_HEADERS,
     bundle::{BINARIES, Blob, FORMAT, IMAGES, Manifest},
 };
 
@@ -19,6 +20,7 @@ use crate::{
 };
 
 const MAX_MANIFEST: u64 = 4 << 20;
+const MAX_MEMBERS: usize = 100_000;
 
 /// An open bundle. It goes on reading the same bytes if its path is replaced or removed.
 #[derive(Debug)]
@@ -41,18 +43,21 @@ impl Bundle {
     pub fn open(path: &Path) -> Result<Self> {
         let file = File::open(path).doing("open the bundle", path)?;
         let size = file.metadata().doing("read", path)?.len();
-        let mut archive = tar::Archive::new(&file);
+        let left = Cell::new(MAX_MANIFEST + TAR_HEADERS);
+        let mut archive = tar::Archive::new(Capped { inner: &file, left: &left });
         let mut entries = archive.entries_with_seek().doing("read", path)?;
 
         let text = manifest_text(entries.next()).ok_or_else(|| Error::NotABundle {
             path: path.to_owned(),
-            reason: format!("it is not a plain tar file that begins with {MANIFEST}"),
+            reason: format!("it is not a plain tar file that begins with {MANIFEST}, of at most 4 MiB"),
         })?;
         let manifest = parse_manifest(path, &text)?;
 
         // What lies beyond an unreadable header counts as missing, and is named below.
         let extents = entries
             .map_while(io::Result::ok)
+            .take(MAX_MEMBERS)
+            .inspect(|_| left.set(TAR_HEADERS))
             .filter_map(|entry| {
                 let digest = str::from_utf8(&entry.path_bytes()).ok()?.strip_prefix(BLOBS)?.parse().ok()?;
                 let extent = Extent { start: entry.raw_file_position(), length: entry.size() };
@@ -117,10 +122,12 @@ impl Bundle {
     }
 }
 
-fn manifest_text(first: Option<io::Result<tar::Entry<&File>>>) -> Option<Vec<u8>> {
-    let entry = first?.ok().filter(|entry| *entry.path_bytes() == *MANIFEST.as_bytes())?;
+fn manifest_text(first: Option<io::Result<tar::Entry<impl Read>>>) -> Option<Vec<u8>> {
+    let mut entry = first?
+        .ok()
+        .filter(|entry| *entry.path_bytes() == *MANIFEST.as_bytes() && entry.size() <= MAX_MANIFEST)?;
     let mut text = Vec::new();
-    entry.take(MAX_MANIFEST).read_to_end(&mut text).ok()?;
+    entry.read_to_end(&mut text).ok()?;
     Some(text)
 }
 

@@ -1,7 +1,11 @@
 //! Reads typed values out of the tree. A bad one is logged and reads as absent, so that one pass finds
 //! every problem.
 
-use std::{cell::RefCell, collections::BTreeMap, ops::RangeInclusive};
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    ops::RangeInclusive,
+};
 
 use saltern_model::{MASK, closest};
 use serde_json::{Map, Value};
@@ -12,16 +16,27 @@ use super::{
     yaml::{self, Kind, Node},
 };
 
+const MAX_WORDS: usize = 10_000;
+const MAX_PROBLEMS: usize = 1000;
+
 pub struct Log<'a> {
     file: &'a str,
     lines: Vec<&'a str>,
     pub problems: RefCell<Vec<Problem>>,
     pub notes: RefCell<Vec<Problem>>,
+    /// With those beyond [`MAX_PROBLEMS`], which are not kept.
+    failures: Cell<usize>,
 }
 
 impl<'a> Log<'a> {
     pub fn new(file: &'a str, text: &'a str) -> Self {
-        Self { file, lines: text.lines().collect(), problems: RefCell::default(), notes: RefCell::default() }
+        Self {
+            file,
+            lines: text.lines().collect(),
+            problems: RefCell::default(),
+            notes: RefCell::default(),
+            failures: Cell::new(0),
+        }
     }
 }
 
@@ -41,7 +56,10 @@ impl<'a> Field<'a> {
     }
 
     pub fn fail(&self, cause: impl Into<String>, remedy: impl Into<String>) {
-        self.log.problems.borrow_mut().push(self.problem(cause.into(), remedy.into()));
+        self.log.failures.update(|count| count + 1);
+        if self.failures() <= MAX_PROBLEMS {
+            self.log.problems.borrow_mut().push(self.problem(cause.into(), remedy.into()));
+        }
     }
 
     pub fn note(&self, cause: impl Into<String>, remedy: impl Into<String>) {
@@ -54,7 +72,7 @@ impl<'a> Field<'a> {
 
     /// How many problems the file has so far.
     pub fn failures(&self) -> usize {
-        self.log.problems.borrow().len()
+        self.log.failures.get()
     }
 
     /// The line as it stands in the file, comment included. Never to be shown: it may hold a secret.
@@ -178,7 +196,15 @@ impl<'a> Field<'a> {
         let mut words = Vec::new();
         for item in self.items() {
             let parts = item.text().unwrap_or_default().split(|c: char| c == ',' || c.is_whitespace());
-            words.extend(parts.filter(|word| !word.is_empty()).map(|word| (word, item.clone())));
+            let parts = parts.filter(|word| !word.is_empty()).take(MAX_WORDS + 1);
+            words.extend(parts.map(|word| (word, item.clone())));
+            if words.len() > MAX_WORDS {
+                self.fail(
+                    format!("this lists more than {MAX_WORDS} items"),
+                    "join them into wider ranges or patterns",
+                );
+                return Vec::new();
+            }
         }
         words
     }

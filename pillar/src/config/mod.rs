@@ -33,6 +33,7 @@ pub use self::{
     read::{Parsed, parse},
     restate::with_version,
     schema::schema,
+    yaml::MAX_BYTES,
 };
 
 #[derive(Debug, Clone, PartialEq)]

@@ -10,12 +10,31 @@ use super::{
     field::Field,
     networks::{self, Written},
     settings, syntax,
+    yaml::Kind,
 };
 use crate::{
     inventory::Inventory,
     place::pods::Allocator,
     subnet::{self, Notation, covers, of_family},
 };
+
+/// Four times what Kubernetes supports.
+const MAX_NODES: usize = 20_000;
+const MAX_INHERITED: usize = 2_000_000;
+
+/// Whether the nodes are few enough, given that each gets a copy of the defaults.
+pub fn fit(section: &Field, defaults: &Field) -> bool {
+    let Kind::Map(listed) = section.kind else { return true };
+    let remedy = "leave out the nodes that have no settings of their own: they can join by token";
+    if listed.len() > MAX_NODES {
+        section.fail(format!("more than {MAX_NODES} nodes are listed"), remedy);
+    } else if listed.len() * defaults.kind.size() > MAX_INHERITED {
+        section.fail(format!("these nodes inherit over {MAX_INHERITED} values from nodeDefaults"), remedy);
+    } else {
+        return true;
+    }
+    false
+}
 
 /// Adds the listed nodes to a config that is otherwise whole.
 pub fn read(section: &Field, config: &mut Config) {

@@ -102,6 +102,8 @@ fn read(root: &Field) -> Config {
         ),
         nodes: Default::default(),
     };
-    nodes::read(&nodes, &mut config);
+    if nodes::fit(&nodes, &defaults) {
+        nodes::read(&nodes, &mut config);
+    }
     config
 }

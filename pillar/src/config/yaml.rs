@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::Fault;
 
 const NO_BREAK_SPACE: char = '\u{a0}';
+pub const MAX_BYTES: usize = 8 << 20;
 const MAX_DEPTH: usize = 48;
 /// Aliases multiply: a few lines of them can stand for more nodes than memory holds.
 const MAX_NODES: usize = 1_000_000;
@@ -38,12 +39,24 @@ impl Node {
         entries.iter().find(|(name, _)| name == key).map(|(_, node)| node)
     }
 
-    fn size(&self) -> usize {
-        1 + match &self.kind {
-            Kind::Null => 0,
-            Kind::Scalar { text, .. } => text.len() / 64,
-            Kind::List(items) => items.iter().map(Self::size).sum(),
-            Kind::Map(entries) => entries.iter().map(|(_, node)| node.size()).sum(),
+    fn height(&self) -> usize {
+        let below = match &self.kind {
+            Kind::Null | Kind::Scalar { .. } => None,
+            Kind::List(items) => items.iter().map(Self::height).max(),
+            Kind::Map(entries) => entries.iter().map(|(_, node)| node.height()).max(),
+        };
+        below.map_or(0, |height| height + 1)
+    }
+}
+
+impl Kind {
+    /// In nodes. Long text counts for several.
+    pub fn size(&self) -> usize {
+        1 + match self {
+            Self::Null => 0,
+            Self::Scalar { text, .. } => text.len() / 64,
+            Self::List(items) => items.iter().map(|node| node.kind.size()).sum(),
+            Self::Map(entries) => entries.iter().map(|(key, node)| key.len() / 64 + node.kind.size()).sum(),
         }
     }
 }
@@ -67,6 +80,20 @@ pub fn typed(text: &str) -> Value {
 type Error = (usize, Fault);
 
 pub fn load(text: &str) -> Result<Node, Error> {
+    if text.len() > MAX_BYTES {
+        let cause = format!("the file is over {} MiB", MAX_BYTES >> 20);
+        return Err((
+            1,
+            Fault::new(cause, "check that it is the right one, and put shared settings in nodeDefaults"),
+        ));
+    }
+    // The parser may take in all that stands between two brackets before it yields the first value.
+    if text.matches(',').count() > MAX_NODES {
+        return Err((
+            1,
+            Fault::new(format!("the file has over {MAX_NODES} commas"), "check that it is the right one"),
+        ));
+    }
     // The parser stumbles over a no-break space some lines later, and never names it.
     let tree = document(text);
     let upto = tree.as_ref().err().map_or(0, |(line, _)| *line);
@@ -83,7 +110,7 @@ fn no_break_space() -> Fault {
 
 fn document(text: &str) -> Result<Node, Error> {
     let parser = Parser::new_from_str(text.trim_start_matches('\u{feff}'));
-    let mut loader = Loader { parser, anchors: BTreeMap::new(), copied: 0 };
+    let mut loader = Loader { parser, anchors: BTreeMap::new(), nodes: 0 };
     let mut root = Node { line: 1, kind: Kind::Null };
     loop {
         match loader.next()? {
@@ -106,7 +133,7 @@ fn document(text: &str) -> Result<Node, Error> {
 struct Loader<'a> {
     parser: Parser<'a, StrInput<'a>>,
     anchors: BTreeMap<usize, Node>,
-    copied: usize,
+    nodes: usize,
 }
 
 impl<'a> Loader<'a> {
@@ -124,9 +151,7 @@ impl<'a> Loader<'a> {
 
     fn node(&mut self, event: Event, line: usize, depth: usize) -> Result<Node, Error> {
         let refuse = |cause: &str, remedy: &str| Err((line, Fault::new(cause, remedy)));
-        if depth > MAX_DEPTH {
-            return refuse("this is nested too deeply", "check the brackets and the indentation");
-        }
+        self.count(line, depth, 1)?;
         let (kind, anchor) = match event {
             Event::Scalar(_, _, _, Some(tag)) if !(tag.is_yaml_core_schema() && tag.suffix == "str") => {
                 return refuse("a value that starts with ! is a YAML tag", "put the value in quotes");
@@ -145,19 +170,33 @@ impl<'a> Loader<'a> {
                 let Some(node) = self.anchors.get(&anchor) else {
                     return refuse("this alias refers to itself", "write the value out");
                 };
-                self.copied += node.size();
-                if self.copied > MAX_NODES {
-                    return refuse("the aliases expand too far", "put shared settings in nodeDefaults");
-                }
-                (node.kind.clone(), 0)
+                let (kind, height, size) = (node.kind.clone(), node.height(), node.kind.size());
+                self.count(line, depth + height, size)?;
+                (kind, 0)
             }
             _ => return refuse("the file ends too soon", "check that it was copied whole"),
         };
         let node = Node { line, kind };
         if anchor != 0 {
+            self.count(line, depth, node.kind.size())?;
             self.anchors.insert(anchor, node.clone());
         }
         Ok(node)
+    }
+
+    fn count(&mut self, line: usize, depth: usize, nodes: usize) -> Result<(), Error> {
+        self.nodes += nodes;
+        if depth > MAX_DEPTH {
+            return Err((
+                line,
+                Fault::new("this is nested too deeply", "check the brackets and the indentation"),
+            ));
+        }
+        if self.nodes > MAX_NODES {
+            let cause = format!("there are over {MAX_NODES} values once aliases are expanded");
+            return Err((line, Fault::new(cause, "put shared settings in nodeDefaults")));
+        }
+        Ok(())
     }
 
     fn list(&mut self, depth: usize) -> Result<Kind, Error> {
@@ -192,11 +231,14 @@ impl<'a> Loader<'a> {
                 (_, kind) => entries.push((key, Node { line, kind })),
             }
         }
+        let mut given = BTreeSet::new();
+        let mut counted = 0;
         for source in merged {
             let Kind::Map(more) = source.kind else {
                 return Err((source.line, Fault::new("<< merges only mappings", "give it the alias of one")));
             };
-            let given: BTreeSet<_> = entries.iter().map(|(key, _)| key.clone()).collect();
+            given.extend(entries[counted..].iter().map(|(key, _)| key.clone()));
+            counted = entries.len();
             entries.extend(more.into_iter().filter(|(key, _)| !given.contains(key)));
         }
         Ok(Kind::Map(entries))

@@ -1,7 +1,7 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
-use proptest::{collection::vec, prelude::*};
+use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
 use super::*;
 use crate::subnet::{self, Notation, Pool};
@@ -18,6 +18,8 @@ fn parent() -> impl Strategy<Value = IpNet> {
 }
 
 proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
     #[test]
     fn the_notation_is_read_as_it_is_written(len in 1..=128u8, index: u128) {
         for text in [format!("/{len}#{index:x}"), format!("/{len}#0{index:X}")] {

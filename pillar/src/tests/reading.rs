@@ -77,7 +77,7 @@ fn aliases_cannot_exhaust_memory() {
     let levels: String =
         (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9))).collect();
     let problems = config::parse("f", &format!("a0: &a0 x\n{levels}")).unwrap_err();
-    assert!(problems.to_string().contains("expand too far"), "{problems}");
+    assert!(problems.to_string().contains("once aliases are expanded"), "{problems}");
 }
 
 /// In each section, the parser answers a stray key with the list of those it knows.

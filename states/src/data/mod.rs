@@ -5,7 +5,7 @@ mod reindent;
 mod scalar;
 mod write;
 
-pub use read::{Fault, MAX_DEPTH, MAX_ITEMS, Stream, read};
+pub use read::{BYTES_PER_ITEM, Fault, MAX_DEPTH, MAX_ITEMS, Stream, measure, read};
 pub use scalar::Dialect;
 use serde_json::Value;
 pub use write::{Json, YamlStyle, double_quoted, to_yaml};
@@ -156,7 +156,7 @@ pub fn serialize(format: &str, value: &Value) -> Result<String, String> {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
+    use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
 
@@ -181,7 +181,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 1000, failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
         #[test]
         fn whatever_is_written_reads_back_the_same(value in values()) {

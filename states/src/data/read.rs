@@ -10,7 +10,7 @@ use super::{Dialect, Item, Shape, python_text, reindent::reindent, scalar};
 pub const MAX_DEPTH: usize = 100;
 pub const MAX_ITEMS: usize = 1_000_000;
 /// An alias copies text too: this many bytes count as one more item.
-const BYTES_PER_ITEM: usize = 64;
+pub const BYTES_PER_ITEM: usize = 64;
 
 /// Why text is not YAML.
 #[derive(Debug)]
@@ -38,6 +38,8 @@ pub struct Stream {
     pub documents: Vec<Item>,
     /// What was tagged `!secret`.
     pub secrets: Vec<Secret>,
+    /// With aliases expanded.
+    pub items: usize,
 }
 
 impl Stream {
@@ -54,6 +56,10 @@ impl Stream {
 }
 
 pub fn read(text: &str, dialect: Dialect) -> Result<Stream, Fault> {
+    // The parser may take in all that stands between two brackets before it yields the first value.
+    if text.matches(',').count() > 2 * MAX_ITEMS {
+        return Err(Fault::new(1, format!("it has more than {} commas", 2 * MAX_ITEMS)));
+    }
     read_strictly(text, dialect).or_else(|fault| match reindent(text) {
         indented if indented.len() == text.len() => Err(fault),
         // A bracket that is never closed takes in the rest: the first fault is then the nearer.
@@ -68,7 +74,9 @@ fn read_strictly(text: &str, dialect: Dialect) -> Result<Stream, Fault> {
     let mut documents = Vec::new();
     loop {
         match reader.next()? {
-            (Event::StreamEnd, _) => return Ok(Stream { documents, secrets: reader.secrets }),
+            (Event::StreamEnd, _) => {
+                return Ok(Stream { documents, secrets: reader.secrets, items: reader.items });
+            }
             (Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd, _) => {}
             (event, line) => documents.push(reader.item(event, line, 0)?),
         }
@@ -128,6 +136,7 @@ impl<'a> Reader<'a> {
             _ => {}
         }
         if anchor != 0 {
+            self.count(line, depth, measure(&item).1)?;
             self.anchors.insert(anchor, item.clone());
         }
         Ok(item)
@@ -213,7 +222,7 @@ fn is_secret(tag: &Tag) -> bool {
 }
 
 /// How deep an item is, and how many items it counts for.
-fn measure(item: &Item) -> (usize, usize) {
+pub fn measure(item: &Item) -> (usize, usize) {
     let add = |(height, size): (usize, usize), child: &Item| {
         let (child_height, child_size) = measure(child);
         (height.max(child_height + 1), size + child_size)

@@ -2,12 +2,17 @@
 //! formulas rely on it; the YAML standard does not. Leading spaces mean nothing there, so such
 //! lines can be moved right.
 
+const MAX_ADDED_BYTES: usize = 16 << 20;
+
 /// The text with every such line further right than the line on which its value began.
 pub fn reindent(text: &str) -> String {
     let mut indented = String::with_capacity(text.len());
     let (mut open, mut margin, mut block_parent) = (Open::default(), 0, None);
     for line in text.split_inclusive('\n') {
         if open.is_open() {
+            if indented.len() + margin > text.len() + MAX_ADDED_BYTES {
+                return text.into();
+            }
             indented += &" ".repeat(margin);
             open.scan(line);
         } else if !block_parent

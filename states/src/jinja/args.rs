@@ -90,7 +90,7 @@ impl Argument for Value {
 
     fn items(&self) -> Result<Vec<Value>> {
         match self.try_iter() {
-            Ok(items) if self.is_given() => Ok(items.collect()),
+            Ok(items) if self.is_given() => super::limits::gather(items),
             _ => Err(refuse(format!("expected a list, not {}", self.kind()))),
         }
     }

@@ -7,6 +7,7 @@ use minijinja::{State, Value};
 
 use super::{
     args::{Argument, Result, bind, located, refuse, width},
+    limits,
     scope::Scope,
     values,
 };
@@ -21,6 +22,11 @@ pub fn json_text(value: &Value, sort: bool, indent: &Value, for_html: bool) -> R
         item.sort();
     }
     let indent = indent.is_given().then(|| width(indent, 0)).transpose()?;
+    if let Some(indent) = indent {
+        let (height, size) = data::measure(&item);
+        // Few values lie at the deepest level.
+        limits::text(size, indent * height.div_ceil(2))?;
+    }
     Ok(Json { indent, for_html }.write(&item))
 }
 
@@ -56,7 +62,9 @@ pub fn load_yaml(state: &mut State, args: &[Value]) -> Result<Value> {
 
 pub fn load_json(_: &mut State, args: &[Value]) -> Result<Value> {
     let [text, file] = bind(args, ["value", "file"])?;
-    match serde_json::from_str::<serde_json::Value>(&text.to_string()) {
+    let text = text.to_string();
+    limits::gather(text.matches([',', '[', '{']).map(drop))?;
+    match serde_json::from_str::<serde_json::Value>(&text) {
         Ok(value) => Ok(values::from_item(&Item::from(&value))),
         Err(error) => Err(unreadable(&file, error.line(), format!("bad JSON: {error}"))),
     }

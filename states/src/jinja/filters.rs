@@ -12,7 +12,7 @@ use minijinja::{
 
 use super::{
     args::{Argument, Callable, Result, bind, refuse, split, width},
-    collections, encodings, merge, methods, network, patterns, secrecy, strings, values,
+    collections, encodings, limits, merge, methods, network, patterns, secrecy, strings, values,
 };
 
 const FILTERS: &[(&str, Callable)] = &[
@@ -105,7 +105,8 @@ pub fn register(environment: &mut Environment) {
         environment.add_filter(name, move |state: &mut State, value: Value, rest: Rest<ValueOrKwargs>| {
             // Printing an undefined value gives the error that names it.
             let value = if value.is_undefined() { state.format(value)?.into() } else { value };
-            let made = filter(state, &[vec![value.clone()], rest.into_values()].concat())?;
+            limits::text(1, limits::length(&value))?;
+            let made = limits::hold(filter(state, &[vec![value.clone()], rest.into_values()].concat())?)?;
             secrecy::follow(state, name, &value, made)
         });
     }
@@ -193,19 +194,19 @@ fn float(_: &mut State, args: &[Value]) -> Result<Value> {
     Ok(f64::try_from(value).map_or(if default.is_undefined() { 0.0.into() } else { default }, Value::from))
 }
 
-fn indent(state: &mut State, args: &[Value]) -> Result<Value> {
+fn indent(_: &mut State, args: &[Value]) -> Result<Value> {
     let [text, margin, first, blank] = bind(args, ["s", "width", "first", "blank"])?;
     let margin = match margin.as_str() {
         Some(margin) => margin.to_owned(),
         None => " ".repeat(width(&margin, 4)?),
     };
     let text = text.to_string();
-    state.consume_fuel((text.lines().count() * margin.len() / 64) as u64)?;
-    let lines = text.split('\n').enumerate().map(|(number, line)| {
+    limits::text(text.lines().count(), margin.len() + 1)?;
+    let lines = text.split('\n').enumerate().flat_map(|(number, line)| {
         let is_indented = if number == 0 { first.is_true() } else { blank.is_true() || !line.is_empty() };
-        format!("{}{line}", if is_indented { &margin } else { "" })
+        [if number == 0 { "" } else { "\n" }, if is_indented { &margin } else { "" }, line]
     });
-    Ok(lines.collect::<Vec<_>>().join("\n").into())
+    Ok(lines.collect::<String>().into())
 }
 
 /// Calls one of minijinja's filters that takes its options by name alone.
@@ -255,7 +256,9 @@ fn replace(state: &mut State, args: &[Value]) -> Result<Value> {
 /// Breaks lines between words only.
 fn wordwrap(_: &mut State, args: &[Value]) -> Result<Value> {
     let [text, limit, _, separator] = bind(args, ["s", "width", "break_long_words", "wrapstring"])?;
-    Ok(wrap(text.text()?, width(&limit, 79)?).join(separator.text_or("\n")?).into())
+    let (lines, separator) = (wrap(text.text()?, width(&limit, 79)?), separator.text_or("\n")?);
+    limits::text(lines.len(), separator.len())?;
+    Ok(lines.join(separator).into())
 }
 
 pub fn wrap(text: &str, limit: usize) -> Vec<String> {

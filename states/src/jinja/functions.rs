@@ -9,7 +9,7 @@ use minijinja::{State, Value, value::Object};
 
 use super::{
     args::{Argument, Callable, Result, bind, fail, located, refuse, split, width},
-    encodings, filters, lookup, merge, network, rewrite,
+    encodings, filters, limits, lookup, merge, network, rewrite,
     scope::Scope,
     values,
 };
@@ -129,7 +129,10 @@ impl Object for Salt {
     fn call(self: &Arc<Self>, state: &mut State<'_, '_>, args: &[Value]) -> Result<Value> {
         let name = &self.0;
         match FUNCTIONS.iter().find(|(known, _)| known == name) {
-            Some((_, function)) => function(state, args),
+            Some((_, function)) => {
+                args.iter().try_for_each(|arg| limits::text(1, limits::length(arg)))?;
+                limits::hold(function(state, args)?)
+            }
             None => Err(refuse(match hint(name, FUNCTIONS.iter().map(|(known, _)| *known)).as_str() {
                 "" => format!(
                     "a template cannot call `{name}`: it is rendered away from the node, and can neither inspect \
@@ -217,11 +220,14 @@ fn renderer(state: &mut State, args: &[Value]) -> Result<Value> {
                     "slsutil.renderer is nested more than {MAX_NESTED_RENDERERS} deep"
                 )));
             }
-            let (source, variables) =
-                (rewrite::rewrite(input.text()?), scope.variables("", &path, context.clone()));
+            let (source, variables) = (
+                rewrite::rewrite(&path, input.text()?).map_err(located)?,
+                scope.variables("", &path, context.clone()),
+            );
             let rendered = state.env().render_named_str(&path, &source, variables);
             scope.nesting.fetch_sub(1, Ordering::Relaxed);
             let rendered = rendered.map_err(|error| fail("slsutil.renderer failed").with_source(error))?;
+            scope.keep(rendered.len()).map_err(located)?;
             Ok(super::with_final_newline(rendered, &source).into())
         }
         _ => Err(refuse("the only renderers are jinja, yaml and json")),
@@ -272,16 +278,16 @@ fn banner(_: &mut State, args: &[Value]) -> Result<Value> {
     let [columns, comment, border, start, end, title, text, newline] = bind(args, names)?;
     let (comment, border) = (comment.text_or("#")?.trim_end(), border.text_or("#")?);
     let inner = width(&columns, 72)?.saturating_sub(2 * comment.trim().chars().count() + 2);
+    limits::text(inner + 2, border.len())?;
     let edge = format!("{comment}{}{}", border.repeat(inner + 2), comment.trim());
     let wrapped = |text| filters::wrap(text, inner).into_iter();
     let title = wrapped(title.text_or("MANAGED BY SALTERN")?).map(|line| format!("{line:^inner$}"));
     let text = wrapped(
         text.text_or("A change made here is lost at the next highstate: make it in the state tree.")?,
     );
-    let rows = title
-        .chain([String::new()])
-        .chain(text)
-        .map(|row| format!("{comment} {row:inner$} {}", comment.trim()));
+    let rows = limits::gather(title.chain([String::new()]).chain(text))?;
+    limits::text(rows.len(), inner + 2 * comment.len())?;
+    let rows = rows.into_iter().map(|row| format!("{comment} {row:inner$} {}", comment.trim()));
     let [start, end] = [start, end].map(|line| line.as_str().map(String::from));
     let lines: Vec<_> =
         start.into_iter().chain([edge.clone()]).chain(rows).chain([edge]).chain(end).collect();

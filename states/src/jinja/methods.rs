@@ -4,22 +4,24 @@ use minijinja::{ErrorKind, State, Value};
 
 use super::{
     args::{Argument, Result, bind, fail, refuse, split},
-    secrecy, strings,
+    limits, secrecy, strings,
     values::{self, Dict, List},
 };
 use crate::data::MAX_ITEMS;
 
 pub fn call(state: &mut State, value: &Value, method: &str, args: &[Value]) -> Result<Value> {
-    if let Some(text) = value.as_str() {
+    let made = if let Some(text) = value.as_str() {
+        limits::text(1, text.len())?;
         let made = strings::call(state, text, method, args)?;
         secrecy::follow(state, method, value, made)
     } else if let Some(dict) = value.downcast_object_ref::<Dict>() {
         dict_method(value, dict, method, args)
     } else if values::is_list(value) {
-        list_method(&values::own(value.clone()), method, args)
+        list_method(&values::own(value.clone())?, method, args)
     } else {
         Err(ErrorKind::UnknownMethod.into())
-    }
+    };
+    limits::hold(made?)
 }
 
 /// The entries that `dict(...)` and `update(...)` are given: a map or pairs, then named ones.

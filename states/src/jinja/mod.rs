@@ -6,6 +6,7 @@ mod document;
 mod encodings;
 mod filters;
 mod functions;
+mod limits;
 mod lookup;
 mod merge;
 mod methods;
@@ -31,6 +32,7 @@ use crate::{
     data::{Dialect, Item},
     error::{Error, Place, Result},
     files::Files,
+    room::VALUE_BYTES,
     tree::MAX_FILE_BYTES,
 };
 
@@ -60,7 +62,8 @@ impl Engine {
             let files = files.clone();
             move |path| {
                 let text = crate::files::clean(path).and_then(|path| files.text(&path));
-                Ok(text.map_err(args::located)?.map(|text| rewrite::rewrite(&text)))
+                text.and_then(|text| text.map(|text| rewrite::rewrite(path, &text)).transpose())
+                    .map_err(args::located)
             }
         });
         syntax::register(&mut environment);
@@ -101,6 +104,7 @@ impl Renderer<'_> {
             Rendered::verbatim(path, self.files().text(path)?.unwrap_or_default())
         };
         let stream = rendered.read(Dialect::Salt, self.scope.discreet, &self.scope.secrets)?;
+        self.scope.keep(stream.items * VALUE_BYTES)?;
         let root = stream.single().map_err(|fault| rendered.fault(&fault, self.scope.discreet))?;
         Ok(Document { root, rendered })
     }
@@ -108,6 +112,7 @@ impl Renderer<'_> {
     /// Reads the documents of a Kubernetes manifest.
     pub fn manifest(&self, rendered: &Rendered) -> Result<Vec<Json>> {
         let stream = rendered.read(Dialect::Manifest, false, &self.scope.secrets)?;
+        self.scope.keep(stream.items * VALUE_BYTES)?;
         Ok(stream.documents.iter().map(Item::to_json).collect())
     }
 
@@ -133,19 +138,25 @@ impl Renderer<'_> {
             Ok(Rendered::new(path, with_final_newline(text, template.source()), spans))
         };
         let rendered = render().map_err(|error| self.explain(&error))?;
-        if rendered.text.len() as u64 > MAX_FILE_BYTES {
+        self.count(path, &rendered.text).map(|()| rendered)
+    }
+
+    fn count(&self, path: &str, rendered: &str) -> Result<()> {
+        if rendered.len() as u64 > MAX_FILE_BYTES {
             return Err(
                 Place::file(path).error(format!("it renders to more than {} MiB", MAX_FILE_BYTES >> 20))
             );
         }
-        Ok(rendered)
+        self.scope.keep(rendered.len())
     }
 
     /// Renders text that a state in the file `path` gave as an argument.
     pub fn inline(&self, sls: &str, path: &str, text: &str, context: &Map<String, Json>) -> Result<String> {
         let (name, variables) = (format!("{path} (inline template)"), self.variables(sls, path, context));
-        let rendered = self.engine.environment.render_named_str(&name, &rewrite::rewrite(text), variables);
-        Ok(with_final_newline(rendered.map_err(|error| self.explain(&error))?, text))
+        let rendered =
+            self.engine.environment.render_named_str(&name, &rewrite::rewrite(&name, text)?, variables);
+        let rendered = rendered.map_err(|error| self.explain(&error))?;
+        self.count(&name, &rendered).map(|()| with_final_newline(rendered, text))
     }
 
     fn variables(&self, sls: &str, path: &str, context: &Map<String, Json>) -> minijinja::Value {

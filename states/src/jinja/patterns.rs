@@ -5,7 +5,7 @@ use minijinja::{State, Value};
 
 use super::{
     args::{Argument, Result, bind, fail},
-    values,
+    limits, values,
 };
 
 fn compile(pattern: &Value, ignore_case: &Value, multiline: &Value) -> Result<Regex> {
@@ -43,6 +43,7 @@ pub fn replace(_: &mut State, args: &[Value]) -> Result<Value> {
         let Some(whole) = groups.get(0) else { continue };
         replaced += &text[done..whole.start()];
         Expander::python().append_expansion(&mut replaced, &replacement, &groups);
+        limits::text(1, replaced.len())?;
         done = whole.end();
     }
     Ok((replaced + &text[done..]).into())

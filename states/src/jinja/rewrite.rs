@@ -19,7 +19,8 @@ use minijinja::{
     syntax::SyntaxConfig,
 };
 
-use super::syntax::LOCATION;
+use super::{limits::Outline, syntax::LOCATION};
+use crate::error::{Place, Result};
 
 struct Piece<'a> {
     token: Token<'a>,
@@ -38,13 +39,16 @@ impl Piece<'_> {
     }
 }
 
-pub fn rewrite(source: &str) -> String {
-    let (mut pieces, mut done) = (Vec::new(), 0);
+/// `file` is for messages.
+pub fn rewrite(file: &str, source: &str) -> Result<String> {
+    let (mut pieces, mut done, mut outline) = (Vec::new(), 0, Outline::default());
     for token in tokenize(source, false, SyntaxConfig::default()) {
         // The parser will meet the same fault, and report it with its line.
         let Ok((token, span)) = token else { break };
         let (start, end) = (span.start_offset as usize, span.end_offset as usize);
         let (Some(gap), Some(text)) = (source.get(done..start), source.get(start..end)) else { break };
+        let place = || Place { file: file.into(), line: source[..start].matches('\n').count() as u32 + 1 };
+        outline.add(&token).map_err(|reason| place().error(reason))?;
         pieces.push(Piece { token, gap, text: text.to_owned() });
         done = end;
     }
@@ -63,7 +67,7 @@ pub fn rewrite(source: &str) -> String {
             _ => {}
         }
     }
-    pieces.iter().flat_map(|piece| [piece.gap, &piece.text]).chain([&source[done..]]).collect()
+    Ok(pieces.iter().flat_map(|piece| [piece.gap, &piece.text]).chain([&source[done..]]).collect())
 }
 
 /// Takes the rewriting out of an expression that an error quotes.

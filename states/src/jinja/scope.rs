@@ -20,6 +20,7 @@ use super::{
 use crate::{
     Node,
     files::{Files, folder_of},
+    room::Room,
 };
 
 const VARIABLE: &str = "_saltern_scope";
@@ -35,6 +36,7 @@ pub struct Scope {
     pub discreet: bool,
     /// How many calls of `slsutil.renderer` are under way.
     pub nesting: AtomicUsize,
+    rendered: Room,
 }
 
 impl Scope {
@@ -60,7 +62,13 @@ impl Scope {
             secrets: secrets.clone(),
             discreet: engine.discreet,
             nesting: AtomicUsize::new(0),
+            rendered: Room::new("all that is rendered for one node"),
         }
+    }
+
+    /// Counts what a template has made. Even nothing counts, so that rendering cannot go on for ever.
+    pub fn keep(&self, bytes: usize) -> crate::error::Result<()> {
+        self.rendered.take(bytes.max(1 << 10))
     }
 
     pub fn of(state: &State) -> Result<Arc<Self>> {

@@ -7,8 +7,11 @@ use minijinja::{
 
 use super::{
     args::{Argument, Result, bind, refuse, width},
+    limits::{self, gather},
     values::{list, tuple},
 };
+
+use crate::data::MAX_ITEMS;
 
 pub fn call(state: &mut State, text: &str, method: &str, args: &[Value]) -> Result<Value> {
     let only = || bind(args, ["value"]).map(|[value]| value);
@@ -35,8 +38,8 @@ pub fn call(state: &mut State, text: &str, method: &str, args: &[Value]) -> Resu
             choices.iter().filter_map(Value::as_str).any(fits).into()
         }
         "split" | "rsplit" => split(text, method == "rsplit", args)?,
-        "splitlines" if bind(args, ["keepends"])?[0].is_true() => list(text.split_inclusive('\n')),
-        "splitlines" => list(text.lines()),
+        "splitlines" if bind(args, ["keepends"])?[0].is_true() => list(gather(text.split_inclusive('\n'))?),
+        "splitlines" => list(gather(text.lines())?),
         "partition" | "rpartition" => {
             let separator = only()?;
             let separator = separator.text()?;
@@ -49,14 +52,16 @@ pub fn call(state: &mut State, text: &str, method: &str, args: &[Value]) -> Resu
         "replace" => {
             let [old, new, count] = bind(args, ["old", "new", "count"])?;
             let count = usize::try_from(count.int_or(-1)?).unwrap_or(usize::MAX);
-            state.consume_fuel(
-                (text.matches(old.text()?).take(count).count() * new.text()?.len() / 64) as u64,
-            )?;
+            limits::text(text.matches(old.text()?).take(count).count(), new.text()?.len())?;
             text.replacen(old.text()?, new.text()?, count).into()
         }
         "join" => {
-            let items = only()?.items()?;
-            items.into_iter().map(|item| state.format(item)).collect::<Result<Vec<_>>>()?.join(text).into()
+            let mut joined = String::new();
+            for (index, item) in only()?.items()?.into_iter().enumerate() {
+                joined.extend([if index == 0 { "" } else { text }, &state.format(item)?]);
+                limits::text(1, joined.len())?;
+            }
+            joined.into()
         }
         "format" => {
             let (positional, named) = super::args::split(args);
@@ -67,6 +72,7 @@ pub fn call(state: &mut State, text: &str, method: &str, args: &[Value]) -> Resu
             {
                 state.format(value.clone())?;
             }
+            limits::format(text, '{', args)?;
             format(FormatStyle::StrFormat, text, args)?.into()
         }
         "count" => text.matches(only()?.text()?).count().into(),
@@ -110,11 +116,11 @@ fn split(text: &str, from_right: bool, args: &[Value]) -> Result<Value> {
     let mut parts = Vec::new();
     match separator.as_str() {
         Some("") => return Err(refuse("cannot split at an empty separator")),
-        Some(separator) if from_right => parts.extend(text.rsplitn(limit, separator)),
-        Some(separator) => parts.extend(text.splitn(limit, separator)),
+        Some(separator) if from_right => parts = gather(text.rsplitn(limit, separator))?,
+        Some(separator) => parts = gather(text.splitn(limit, separator))?,
         None => {
             let mut rest = if from_right { text.trim_end() } else { text.trim_start() };
-            while !rest.is_empty() {
+            while !rest.is_empty() && parts.len() <= MAX_ITEMS {
                 let cut = match from_right {
                     true => rest.rsplit_once(char::is_whitespace).map(|(rest, word)| (word, rest.trim_end())),
                     false => {
@@ -130,13 +136,14 @@ fn split(text: &str, from_right: bool, args: &[Value]) -> Result<Value> {
     if from_right {
         parts.reverse();
     }
-    Ok(list(parts))
+    Ok(list(gather(parts)?))
 }
 
 pub fn pad(text: &str, method: &str, args: &[Value]) -> Result<String> {
     let [wanted, fill] = bind(args, ["width", "fillchar"])?;
     let (wanted, fill) = (width(&wanted, 80)?, fill.text_or(" ")?);
     let missing = wanted.saturating_sub(text.chars().count());
+    limits::text(missing, fill.len())?;
     let left = match method {
         "zfill" => {
             let (sign, digits) = text.split_at(usize::from(text.starts_with(['-', '+'])));

@@ -10,7 +10,7 @@ use minijinja::{
 
 use super::{
     args::{Argument, Result, refuse, split},
-    values,
+    limits, values,
 };
 use crate::files::{clean, folder_of};
 
@@ -44,9 +44,11 @@ pub fn register(environment: &mut Environment) {
 fn literal(value: Value) -> Result<Value> {
     let made = match values::is_map(&value) {
         true => {
-            values::dict(values::pairs(&value)?.into_iter().map(|(key, inner)| (key, values::own(inner))))
+            let entries =
+                values::pairs(&value)?.into_iter().map(|(key, inner)| Ok((key, values::own(inner)?)));
+            values::dict(entries.collect::<Result<Vec<_>>>()?)
         }
-        false => values::list(value.try_iter()?.map(values::own)),
+        false => values::list(value.try_iter()?.map(values::own).collect::<Result<Vec<_>>>()?),
     };
     values::admit(&Value::UNDEFINED, made)
 }
@@ -77,6 +79,7 @@ fn percent(state: &mut State, left: Value, right: Value) -> Result<Value> {
 
 /// Python's `%` also has `%r`, and lets `%d` take a float.
 fn printf(template: &str, mut operands: Vec<Value>) -> Result<Value> {
+    limits::format(template, '%', &operands)?;
     let (mut plain, mut rest, mut remaining) = (String::new(), template, operands.iter_mut());
     while let Some((text, spec)) = rest.split_once('%') {
         let (options, after) =

@@ -1,6 +1,9 @@
 //! Lists and maps that change in place and are shared by reference, as Python's are.
 
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{
+    Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard,
+    atomic::{AtomicUsize, Ordering},
+};
 
 use indexmap::IndexMap;
 use minijinja::{
@@ -9,11 +12,32 @@ use minijinja::{
 };
 use serde_json::Value as Json;
 
-use super::args::{Result, refuse};
-use crate::data::{self, Item, MAX_DEPTH, MAX_ITEMS, Shape};
+use super::{
+    args::{Result, refuse},
+    limits::{self, Weight},
+};
+use crate::data::{self, BYTES_PER_ITEM, Item, MAX_DEPTH, MAX_ITEMS, Shape};
 
 #[derive(Debug)]
-pub struct Shared<T>(RwLock<T>);
+pub struct Shared<T>(RwLock<T>, Account);
+
+#[derive(Debug)]
+struct Account {
+    weight: Weight,
+    /// The deepest that it has been inside other values, so that nothing put into it lies too deep.
+    depth: AtomicUsize,
+}
+
+impl Account {
+    fn new<'a>(values: impl IntoIterator<Item = &'a Value>) -> Self {
+        Self { weight: Weight::of(values), depth: AtomicUsize::new(0) }
+    }
+
+    fn of(value: &Value) -> Option<&Self> {
+        let of_dict = || value.downcast_object_ref::<Dict>().map(|dict| &dict.entries.1);
+        value.downcast_object_ref::<List>().map(|list| &list.1).or_else(of_dict)
+    }
+}
 
 impl<T> Shared<T> {
     pub fn read(&self) -> RwLockReadGuard<'_, T> {
@@ -80,7 +104,9 @@ impl Object for Dict {
 }
 
 pub fn list<T: Into<Value>>(items: impl IntoIterator<Item = T>) -> Value {
-    Value::from_object(Shared(RwLock::new(items.into_iter().map(Into::into).collect::<Vec<Value>>())))
+    let items: Vec<Value> = items.into_iter().map(Into::into).collect();
+    let account = Account::new(&items);
+    Value::from_object(Shared(RwLock::new(items), account))
 }
 
 pub fn tuple<T: Into<Value>>(items: impl IntoIterator<Item = T>) -> Value {
@@ -92,7 +118,9 @@ pub fn dict(entries: impl IntoIterator<Item = (Value, Value)>) -> Value {
 }
 
 fn dict_with(entries: impl IntoIterator<Item = (Value, Value)>, ordered: bool) -> Value {
-    Value::from_object(Dict { entries: Shared(RwLock::new(entries.into_iter().collect())), ordered })
+    let entries: IndexMap<_, _> = entries.into_iter().collect();
+    let account = Account::new(entries.keys().chain(entries.values()));
+    Value::from_object(Dict { entries: Shared(RwLock::new(entries), account), ordered })
 }
 
 pub fn is_list(value: &Value) -> bool {
@@ -113,11 +141,14 @@ pub fn get(map: &Value, key: &Value) -> Option<Value> {
 }
 
 /// minijinja's own lists, from slices, sums and filters, become ones that can change.
-pub fn own(value: Value) -> Value {
-    let is_foreign = is_list(&value) && !value.is_tuple() && value.downcast_object_ref::<List>().is_none();
-    match is_foreign.then(|| value.try_iter()) {
-        Some(Ok(items)) => list(items),
-        _ => value,
+pub fn own(value: Value) -> Result<Value> {
+    if value.as_object().is_none() || Account::of(&value).is_some() {
+        limits::hold(value)
+    } else if is_list(&value) && !value.is_tuple() {
+        limits::hold(list(limits::gather(value.try_iter()?)?))
+    } else {
+        // Tuples and namespaces are made out of our sight.
+        Budget::default().walk(&value, 0, &|_| Ok(())).map(|()| value)
     }
 }
 
@@ -139,12 +170,14 @@ pub fn insert(map: &Value, key: Value, value: Value) -> Result<()> {
 
 /// Readies a value to go into a container. Printing one that held itself would never end.
 pub fn admit(container: &Value, value: Value) -> Result<Value> {
-    let mut budget = Budget::default();
-    budget.walk(&value, 0, &|inner| match minijinja::tests::is_sameas(inner, container) {
+    let account = Account::of(container);
+    let depth = account.map_or(0, |account| account.depth.load(Ordering::Relaxed) + 1);
+    Budget::default().walk(&value, depth, &|inner| match minijinja::tests::is_sameas(inner, container) {
         true if inner.as_object().is_some() => Err(refuse("a list or a map cannot be put inside itself")),
         _ => Ok(()),
     })?;
-    Ok(own(value))
+    account.inspect(|account| account.weight.add(&value));
+    own(value)
 }
 
 /// Prints a value, unless there is something undefined inside it.
@@ -167,8 +200,8 @@ struct Budget {
 }
 
 impl Budget {
-    fn spend(&mut self, depth: usize) -> Result<()> {
-        self.spent += 1;
+    fn spend(&mut self, value: &Value, depth: usize) -> Result<()> {
+        self.spent += 1 + limits::length(value) / BYTES_PER_ITEM;
         if depth > MAX_DEPTH || self.spent > MAX_ITEMS {
             return Err(refuse(format!(
                 "a value is nested more than {MAX_DEPTH} deep or has over {MAX_ITEMS} items"
@@ -178,19 +211,24 @@ impl Budget {
     }
 
     fn walk(&mut self, value: &Value, depth: usize, check: &dyn Fn(&Value) -> Result<()>) -> Result<()> {
-        self.spend(depth)?;
+        self.spend(value, depth)?;
         check(value)?;
+        if value.as_object().is_none() {
+            return Ok(());
+        }
+        Account::of(value).inspect(|account| _ = account.depth.fetch_max(depth, Ordering::Relaxed));
         if let Some(dict) = value.downcast_object_ref::<Dict>() {
             dict.entries.read().values().try_for_each(|inner| self.walk(inner, depth + 1, check))
         } else if is_list(value) {
             value.try_iter()?.try_for_each(|inner| self.walk(&inner, depth + 1, check))
         } else {
-            Ok(())
+            let entries = pairs(value).unwrap_or_default();
+            entries.iter().try_for_each(|(_, inner)| self.walk(inner, depth + 1, check))
         }
     }
 
     fn copy(&mut self, value: &Value, depth: usize) -> Result<Value> {
-        self.spend(depth)?;
+        self.spend(value, depth)?;
         if let Some(dict) = value.downcast_object_ref::<Dict>() {
             let entries =
                 pairs(value)?.into_iter().map(|(key, inner)| Ok((key, self.copy(&inner, depth + 1)?)));
@@ -203,7 +241,7 @@ impl Budget {
     }
 
     fn item(&mut self, value: &Value, depth: usize, sort: bool) -> Result<Item> {
-        self.spend(depth)?;
+        self.spend(value, depth)?;
         let shape = match value.kind() {
             ValueKind::Undefined => return Err(undefined()),
             ValueKind::None => Shape::Scalar(Json::Null),

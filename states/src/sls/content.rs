@@ -14,6 +14,7 @@ use crate::{
     error::{Error, Result},
     files::salt_path,
     jinja::Rendered,
+    tree::MAX_FILE_BYTES,
 };
 
 const CONTENTS: [&str; 4] = ["source", "contents", "contents_pillar", "contents_grains"];
@@ -262,6 +263,12 @@ impl Maker<'_, '_> {
                 }
                 joined.extend(joined.last().is_some_and(|last| *last != b'\n').then_some(b'\n'));
                 joined.extend(self.body(&path)?.0);
+                if joined.len() as u64 > MAX_FILE_BYTES {
+                    return Err(Error::new(format!(
+                        "`sources` come to more than {} MiB",
+                        MAX_FILE_BYTES >> 20
+                    )));
+                }
             }
             return Ok(Content::File(Body(joined)));
         }

@@ -17,6 +17,7 @@ use super::{
 use crate::{
     data::python_text,
     error::{Error, Place, Result},
+    room::{Room, size_of_map},
 };
 
 /// Salt numbers the states that have no `order` from here.
@@ -62,7 +63,7 @@ impl Step {
 }
 
 /// The steps, sorted by their `order` and then by their definition.
-pub fn lower(loaded: &Loaded) -> Result<Vec<Step>> {
+pub fn lower(loaded: &Loaded, room: &Room) -> Result<Vec<Step>> {
     let mut ranked = Vec::new();
     let mut defined = FIRST_DEFINED;
     for declaration in &loaded.declarations {
@@ -78,6 +79,9 @@ pub fn lower(loaded: &Loaded) -> Result<Vec<Step>> {
             }
             arguments.extend(own.clone());
             let mut step = step(declaration, name, arguments)?;
+            let size =
+                step.state.id.len() + size_of_map(&step.state.args) + step.links.len() * size_of::<Link>();
+            room.take(size).map_err(|error| step.blame(error))?;
             let order = take_order(&mut step)?;
             step.ordered |= order.is_some();
             let State { module, name, function, .. } = &step.state;
@@ -115,7 +119,9 @@ pub fn excluded(loaded: &Loaded) -> Result<Vec<State>> {
 }
 
 fn step(declaration: &Declaration, name: &str, arguments: Arguments) -> Result<Step> {
-    let Declaration { id, module, function, place, file, extended_at, .. } = declaration.clone();
+    let Declaration { id, module, function, place, file, extended_at, .. } = declaration;
+    let (id, module, function, file) = (id.clone(), module.clone(), function.clone(), file.clone());
+    let (place, extended_at) = (place.clone(), extended_at.clone());
     let origin = Origin { sls: file.sls.clone(), file: place.file, line: place.line, builtin: file.builtin };
     let function = function.unwrap_or_default();
     let state = State {

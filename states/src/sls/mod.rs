@@ -20,6 +20,7 @@ use crate::{
     error::Result,
     files::Files,
     jinja::{Engine, Renderer, Secrets},
+    room::{Room, size_of_content},
     top::Listed,
 };
 
@@ -60,12 +61,15 @@ impl<'a> Renderers<'a> {
 pub fn compile(renderers: &Renderers, roots: &[Listed], reach: Reach) -> Result<Plan> {
     let loaded = load::load(renderers, roots)?;
     let excluded = lower::excluded(&loaded)?;
-    let mut steps = lower::lower(&loaded)?;
-    requisites::resolve(&mut steps, &loaded)?;
+    let room = Room::new("the plan for one node");
+    let mut steps = lower::lower(&loaded, &room)?;
+    requisites::resolve(&mut steps, &loaded, &room)?;
     for step in &mut steps {
         check_reach(step, reach)?;
         lower::take_guards(step)?;
-        content::fill(renderers, &mut step.state, &step.file.path).map_err(|error| step.blame(error))?;
+        content::fill(renderers, &mut step.state, &step.file.path)
+            .and_then(|()| room.take(size_of_content(&step.state.content)))
+            .map_err(|error| step.blame(error))?;
     }
     owners::check(&steps)?;
     Ok(Plan { states: order::arrange(steps)?, excluded, ..Plan::default() })

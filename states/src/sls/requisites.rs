@@ -13,6 +13,7 @@ use crate::{
     error::{Error, Place, Result, hint},
     glob,
     jinja::Document,
+    room::{Room, VALUE_BYTES, size_of_map},
 };
 
 /// `use` is the one without a kind: it copies arguments, and orders nothing.
@@ -63,12 +64,14 @@ pub fn read(document: &Document, key: &str, value: &Item) -> Result<Option<Vec<L
     Ok(Some(links))
 }
 
-pub fn resolve(steps: &mut [Step], loaded: &Loaded) -> Result<()> {
+pub fn resolve(steps: &mut [Step], loaded: &Loaded, room: &Room) -> Result<()> {
     let (index, mut edges, mut uses) = (Index::new(steps, loaded), Vec::new(), Vec::new());
     for (own, step) in steps.iter().enumerate() {
         for link in &step.links {
             for other in index.targets(own, link).map_err(|error| step.file.blame(error))? {
                 let (holder, target) = if link.inward { (other, own) } else { (own, other) };
+                let copied = if link.kind.is_none() { size_of_map(&steps[target].state.args) } else { 0 };
+                room.take(2 * VALUE_BYTES + copied).map_err(|error| step.blame(error))?;
                 match link.kind {
                     Some(kind) => edges.push((holder, Requisite { kind, target })),
                     None => uses.push((holder, steps[target].state.args.clone())),

@@ -3,6 +3,7 @@
 mod errors;
 mod pillar;
 mod plans;
+mod properties;
 mod templates;
 
 use saltern_model::{Plan, State, plan::Content};

@@ -1,11 +1,14 @@
 //! Reads tar and zip archives, telling them apart by their first bytes.
 
 use std::{
+    cell::Cell,
     fs::File,
     io::{self, BufReader, Read, Seek},
     os::unix::fs::FileExt,
     path::PathBuf,
 };
+
+use saltern_model::{Capped, TAR_HEADERS};
 
 use crate::resource::{Context, Failure, Result, Tools};
 
@@ -70,8 +73,11 @@ impl Archive {
 
 fn each_in_tar(bytes: impl Read, visit: Visit) -> Result<()> {
     use tar::EntryType::{Continuous, Directory, GNUSparse, Link, Regular, Symlink};
-    for entry in tar::Archive::new(bytes).entries().context(READ)? {
+    let left = Cell::new(TAR_HEADERS);
+    for entry in tar::Archive::new(Capped { inner: bytes, left: &left }).entries().context(READ)? {
         let mut entry = entry.context(READ)?;
+        // Its bytes may be passed over on the way to the next header.
+        left.set(entry.size().saturating_add(TAR_HEADERS));
         let target = entry.link_name().context(READ)?.unwrap_or_default().into_owned();
         let kind = match entry.header().entry_type() {
             Regular | Continuous | GNUSparse => Kind::File,
@@ -82,6 +88,10 @@ fn each_in_tar(bytes: impl Read, visit: Visit) -> Result<()> {
         };
         let (path, mode) = (entry.path().context(READ)?.into_owned(), entry.header().mode().context(READ)?);
         visit(Member { path, kind, mode }, &mut entry)?;
+        if entry.header().entry_type() != GNUSparse {
+            io::copy(&mut entry, &mut io::sink()).context(READ)?;
+            left.set(TAR_HEADERS);
+        }
     }
     Ok(())
 }

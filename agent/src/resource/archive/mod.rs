@@ -74,8 +74,20 @@ impl Extraction<'_> {
 
     /// Reads the whole archive, so that a bad one is refused before anything is written.
     fn members(&self, archive: &Archive) -> Result<Vec<Member>> {
-        let mut members = Vec::new();
+        const MAX_MEMBERS: usize = 1_000_000;
+        const MAX_NAMES: usize = 256 << 20;
+        let (mut members, mut names) = (Vec::new(), 0);
         archive.each(&mut |member, _| {
+            names += member.path.as_os_str().len();
+            if let Kind::Symlink(target) | Kind::HardLink(target) = &member.kind {
+                names += target.as_os_str().len();
+            }
+            if members.len() >= MAX_MEMBERS || names > MAX_NAMES {
+                return Err(Failure::Failed(format!(
+                    "the archive has over {MAX_MEMBERS} members, or {} MiB of names: unpack it with cmd.run",
+                    MAX_NAMES >> 20
+                )));
+            }
             members.extend(self.inner(&member.path)?.map(|path| Member { path, ..member }));
             Ok(())
         })?;
