@@ -79,7 +79,7 @@ impl Target {
 
     fn new(text: &str, expression: Result<Expression, String>) -> Result<Self, Invalid> {
         let expression = expression
-            .map_err(|reason| Invalid(format!("the target `{text:.300}` is not valid: {reason:.600}")))?;
+            .map_err(|reason| Invalid(format!("the target `{text:.300}` is not valid: {reason}")))?;
         Ok(Self { text: text.to_owned(), expression })
     }
 
@@ -112,7 +112,7 @@ impl FromStr for Target {
         }
         let mut words = words.into_iter().peekable();
         let expression = any(&mut words).and_then(|expression| match words.next() {
-            Some(word) => Err(format!("expected `and` or `or` before `{word}`")),
+            Some(word) => Err(format!("expected `and` or `or` before `{word:.300}`")),
             None => Ok(expression),
         });
         Self::new(text, expression)
@@ -177,7 +177,7 @@ fn one(words: &mut Words) -> Result<Expression, String> {
             let inner = any(words)?;
             words.next_if_eq(&")").map(|_| inner).ok_or_else(|| "a bracket is not closed".into())
         }
-        "and" | "or" | ")" => Err(format!("expected a name or a pattern before `{word}`")),
+        "and" | "or" | ")" => Err(format!("expected a name or a pattern before `{word:.300}`")),
         _ => {
             match word.split_once('@').and_then(|(prefix, rest)| Some((prefix.split_at_checked(1)?, rest))) {
                 Some(((letter, delimiter), rest)) if delimiter.len() <= 1 => {
@@ -194,7 +194,7 @@ fn one(words: &mut Words) -> Result<Expression, String> {
 fn matcher(letter: char, delimiter: &str, text: &str) -> Result<Expression, String> {
     let regex = |flags: &str, text: &str| match Regex::new(&format!("{flags}^(?:{text})")) {
         Ok(regex) => Ok(Pattern::Regex(Box::new(regex))),
-        Err(_) => Err(format!("`{text}` is not a regular expression")),
+        Err(_) => Err(format!("`{text:.300}` is not a regular expression")),
     };
     let globs = || Query::new(text, delimiter, |text| Ok(Pattern::Glob(text.to_lowercase())));
     let regexes = || Query::new(text, delimiter, |text| regex("(?i)", text));
@@ -209,7 +209,7 @@ fn matcher(letter: char, delimiter: &str, text: &str) -> Result<Expression, Stri
         'J' => Expression::Pillar(regexes()?),
         'S' => {
             let subnet = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-            Expression::Subnet(subnet.map_err(|_| format!("`{text}` is not an address or a subnet"))?)
+            Expression::Subnet(subnet.map_err(|_| format!("`{text:.300}` is not an address or a subnet"))?)
         }
         'R' => {
             let role = text.parse::<Role>().map_err(|error| error.to_string())?;
@@ -279,7 +279,7 @@ impl Query {
             }
         }
         if readings.is_empty() {
-            return Err(format!("`{text}` needs a key and a value, as in os:Debian"));
+            return Err(format!("`{text:.300}` needs a key and a value, as in os:Debian"));
         }
         Ok(Self(readings))
     }

@@ -118,9 +118,9 @@ fn the_shape_of_a_template() {
     let printed = |expression: String| format!("{{{{ {expression} }}}}");
     templates_refused(&[
         (&printed("(".repeat(5000)), "recursion"),
-        (&printed("-".repeat(9000) + "1"), "recursion"),
         (&printed("a + ".repeat(200_000) + "a"), "10000 names and operators"),
         // The longest chains that are allowed get as far as being run.
+        (&printed("-".repeat(9990) + "1"), "an SLS is a map"),
         (&printed(format!("absent{}", "()".repeat(9990))), "absent"),
         (
             &format!("{{% if 0 %}}{}{{% else %}}{{{{ absent }}}}{{% endif %}}", "{% elif 0 %}".repeat(5000)),
