@@ -14,7 +14,7 @@ use saltern_wire::{
     quic,
 };
 use serde::de::DeserializeOwned;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use crate::{
     Error,
@@ -27,6 +27,10 @@ use crate::{
 
 /// How long a live agent may take over a question that needs no work.
 const PROMPTLY: Duration = Duration::from_secs(8);
+/// Such questions under way. Thousands of answers at once would overflow the socket, and come late.
+static ASKING: Semaphore = Semaphore::const_new(64);
+/// After this an agent is still waited for, but gives up its place.
+const SLOW: Duration = Duration::from_secs(1);
 /// How long agents are given to come back after the master has started.
 const RECONNECTING: Duration = Duration::from_secs(10);
 /// And for each node, since they all come at once.
@@ -110,7 +114,13 @@ impl Agent {
     }
 
     pub async fn ask<T: DeserializeOwned>(&self, order: &Order) -> Result<T> {
-        self.ask_within(order, PROMPTLY).await
+        let place = ASKING.acquire().await;
+        let mut answer = std::pin::pin!(self.ask_within(order, PROMPTLY));
+        if let Ok(answer) = tokio::time::timeout(SLOW, &mut answer).await {
+            return answer;
+        }
+        drop(place);
+        answer.await
     }
 
     pub async fn ask_within<T: DeserializeOwned>(&self, order: &Order, patience: Duration) -> Result<T> {

@@ -65,13 +65,16 @@ struct Master {
     agents: agents::Agents,
     jobs: job::Jobs,
     locks: locks::Locks,
+    /// Kept, since reading the identity also reads the whole table of peers.
+    enrolled_as: std::sync::OnceLock<NodeName>,
     compiled: render::InUse,
 }
 
 impl Master {
     /// The node that this master runs on.
     fn name(&self) -> Option<NodeName> {
-        let enrolled = (self.settings.identity)().map(|identity| identity.name);
+        let read = || (self.settings.identity)().map(|it| self.enrolled_as.get_or_init(|| it.name));
+        let enrolled = self.enrolled_as.get().or_else(read).cloned();
         enrolled.or_else(|| self.ledger.read().meta.first_node.clone())
     }
 }
@@ -122,6 +125,7 @@ impl Listening {
             agents: agents::Agents::expecting(fleet),
             jobs: job::Jobs::load(store.clone())?,
             locks: Default::default(),
+            enrolled_as: Default::default(),
             compiled: Default::default(),
             standbys: Default::default(),
             store,
