@@ -16,5 +16,6 @@ pub mod proxy;
 pub mod reset;
 pub mod resource;
 pub mod supplier;
+pub mod support;
 mod tool;
 pub mod vip;

@@ -21,6 +21,11 @@ pub async fn ask<T: DeserializeOwned>(request: Request) -> Result<T> {
 
 /// The events of the job that `request` starts or names.
 pub async fn job(request: Request) -> Result<impl Stream<Item = Result<Event>>> {
+    answers(request).await
+}
+
+/// The last answer says that it is the last.
+pub async fn answers<T: DeserializeOwned>(request: Request) -> Result<impl Stream<Item = Result<T>>> {
     let client = call(request).await?;
     Ok(stream::unfold(client, |mut client| async { Some((client.receive().await.map_err(explain), client)) }))
 }

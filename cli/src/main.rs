@@ -8,6 +8,8 @@ mod install;
 mod output;
 mod paths;
 mod preflight;
+mod service;
+mod version;
 
 use std::process::ExitCode;
 
@@ -15,7 +17,7 @@ use clap::Parser;
 
 /// Turns Linux servers into a Kubernetes cluster and keeps it healthy.
 #[derive(Parser)]
-#[command(name = "saltern", version, after_help = "Example:\n  saltern status")]
+#[command(name = "saltern", version = version::TEXT.as_str(), after_help = "Example:\n  saltern status")]
 struct Cli {
     #[command(subcommand)]
     command: commands::Command,

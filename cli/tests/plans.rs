@@ -39,6 +39,10 @@ networks:
 api: {name: api.demo.example, vip: [192.0.2.10, "2001:db8:1::10"]}
 access: {api: [198.51.100.0/24, "2001:db8:7::/48"], ssh: 198.51.100.0/24}
 proxies: {https: "http://robot:hush-proxy@proxy.example:3128", noProxy: .corp.example}
+registries:
+  docker.io: {mirrors: ["mirror.example:5000/v2/hub", "http://192.0.2.5"], username: robot, password: hush-hub}
+  mirror.example:5000: {ca: "-----BEGIN CERTIFICATE----- MAMCAQA= -----END CERTIFICATE-----"}
+  "*": {mirrors: "mirror.example:5000"}
 nodes:
   all: {roles: [master, control-plane, etcd, worker], addresses: [192.0.2.11, "2001:db8:1::11"]}
   worker: {addresses: [192.0.2.21, "2001:db8:1::21"]}

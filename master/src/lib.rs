@@ -3,6 +3,7 @@
 pub mod admin;
 mod agents;
 pub mod archive;
+pub mod audit;
 mod bundles;
 mod disk;
 pub mod dns;
@@ -14,6 +15,7 @@ mod job;
 mod kube;
 mod ledger;
 mod locks;
+mod metrics;
 mod pki;
 mod render;
 mod seats;
@@ -21,6 +23,7 @@ mod server;
 mod standby;
 mod status;
 mod store;
+mod support;
 mod tokens;
 mod work;
 
@@ -68,6 +71,7 @@ struct Master {
     /// Kept, since reading the identity also reads the whole table of peers.
     enrolled_as: std::sync::OnceLock<NodeName>,
     compiled: render::InUse,
+    audit: audit::Trail,
 }
 
 impl Master {
@@ -127,6 +131,7 @@ impl Listening {
             locks: Default::default(),
             enrolled_as: Default::default(),
             compiled: Default::default(),
+            audit: audit::Trail::new(&settings.state_dir),
             standbys: Default::default(),
             store,
             ledger,
@@ -151,6 +156,7 @@ impl Listening {
             () = work::backup::schedule::run(self.master.clone()) => {}
             () = work::restore::latecomers::run(self.master.clone()) => {}
             () = standby::serve::until_deposed(self.master.clone()) => {}
+            () = metrics::serve(self.master.clone()) => {}
             () = stop => {}
         }
         self.endpoint.close(0u32.into(), b"the master is stopping");

@@ -42,6 +42,15 @@ impl Stored {
     }
 }
 
+impl std::fmt::Display for Terms {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let roles: Vec<_> = self.roles.iter().map(ToString::to_string).collect();
+        write!(f, "for {} of {}", self.uses_left, roles.join(","))?;
+        let verb = if self.replace { "replacing" } else { "named" };
+        self.name.iter().try_for_each(|name| write!(f, ", {verb} {name}"))
+    }
+}
+
 pub fn create(master: &Master, terms: Terms) -> Result<Token> {
     let addresses = {
         let state = master.ledger.read();

@@ -192,6 +192,10 @@ pub enum Order {
     /// Makes this blob the node's saltern. It restarts nothing.
     Install(Blob),
     Restart(Service),
+    /// Answered by text files by their paths: the node's part of `saltern support`.
+    Support {
+        since_seconds: u64,
+    },
     /// Answered by the id of the node's present boot.
     Boot,
     Reboot,

@@ -74,6 +74,9 @@ impl Daemon {
             Order::Restart(service) => {
                 reply(send, blocking(move || program::restart(&home, service)).await?).await
             }
+            Order::Support { since_seconds } => {
+                reply(send, blocking(move || Ok(crate::support::collect(&home, since_seconds))).await?).await
+            }
             Order::Boot => reply(send, program::boot_id()?).await,
             Order::Reboot => reply(send, blocking(move || program::reboot(&home)).await?).await,
         }

@@ -6,10 +6,11 @@ use anyhow::Result;
 use saltern_agent::{daemon::Daemon, enroll, home::Enrollment};
 use saltern_master::{Identity, Listening, Settings, Standby};
 use saltern_model::ports;
-use sd_notify::NotifyState;
-use tokio::signal::unix::{SignalKind, signal};
 
-use crate::paths;
+use crate::{
+    paths,
+    service::{log_to_journal, until_stopped},
+};
 
 pub fn master() -> Result<ExitCode> {
     serve(async {
@@ -55,29 +56,11 @@ pub fn agent() -> Result<ExitCode> {
 }
 
 fn serve(service: impl Future<Output = Result<()>>) -> Result<ExitCode> {
-    // The journal adds the time.
-    tracing_subscriber::fmt().with_writer(std::io::stderr).without_time().with_target(false).init();
+    log_to_journal();
     let threads = std::thread::available_parallelism().map_or(2, usize::from).min(4);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let result = runtime.block_on(service);
     // Whatever is cut short is made to be run again.
     runtime.shutdown_background();
     result.map(|()| ExitCode::SUCCESS)
-}
-
-/// Tells systemd that the service is ready, and feeds its watchdog until it is asked to stop.
-fn until_stopped() -> Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    sd_notify::notify(&[NotifyState::Ready])?;
-    let mut heartbeat =
-        tokio::time::interval(sd_notify::watchdog_enabled().unwrap_or(Duration::from_secs(3600)) / 4);
-    Ok(async move {
-        loop {
-            tokio::select! {
-                _ = heartbeat.tick() => drop(sd_notify::notify(&[NotifyState::Watchdog])),
-                _ = terminate.recv() => break,
-                _ = interrupt.recv() => break,
-            }
-        }
-    })
 }

@@ -1,5 +1,6 @@
 //! One module for each command.
 
+mod audit;
 mod backup;
 mod bootstrap;
 mod bundle;
@@ -17,12 +18,14 @@ mod jobs;
 mod join;
 mod kept;
 mod kubeconfig;
+mod manual;
 mod node;
 mod proxy;
 mod reset;
 mod restore;
 mod run;
 mod status;
+mod support;
 mod takeover;
 mod token;
 mod upgrade;
@@ -46,6 +49,8 @@ pub enum Command {
     Certs(certs::Args),
     Kubeconfig(kubeconfig::Args),
     Jobs(jobs::Args),
+    Audit(audit::Args),
+    Support(support::Args),
     Takeover(takeover::Args),
     Run(run::Args),
     /// Runs one function on this machine, with salt-call's arguments
@@ -58,6 +63,8 @@ pub enum Command {
     Backup(backup::Args),
     Restore(restore::Args),
     Reset(reset::Args),
+    Completions(manual::CompletionsArgs),
+    Manual(manual::Args),
     /// Runs the master; its unit does this
     #[command(after_help = "Example:\n  systemctl start saltern-master")]
     Master,
@@ -97,6 +104,10 @@ impl Command {
             Self::Restore(args) => restore::run(args),
             Self::EtcdGuard(args) => etcd_guard::run(args),
             Self::Reset(args) => reset::run(args),
+            Self::Audit(args) => audit::run(args),
+            Self::Support(args) => support::run(args),
+            Self::Completions(args) => manual::completions(args),
+            Self::Manual(args) => manual::run(args),
             Self::Master => daemons::master(),
             Self::Agent => daemons::agent(),
             Self::Proxy(args) => proxy::run(args),

@@ -2,12 +2,9 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::Context;
 use saltern_agent::proxy::{Config, LISTEN, Proxy};
-use sd_notify::NotifyState;
-use tokio::signal::unix::{SignalKind, signal};
 
-use crate::output::usage;
+use crate::{output::usage, service};
 
 /// Balances this node's connections over the API servers, and keeps the VIP (run by systemd)
 #[derive(clap::Args)]
@@ -20,20 +17,10 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let config = Config::read(&args.config).map_err(usage)?;
-    // The journal adds the time.
-    tracing_subscriber::fmt().with_writer(std::io::stderr).without_time().with_target(false).init();
+    service::log_to_journal();
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let stop = async {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-            }
-        };
         let proxy = Proxy::bind(config, LISTEN).await?;
-        sd_notify::notify(&[NotifyState::Ready]).context("cannot tell systemd that the proxy is ready")?;
-        proxy.serve(stop).await;
+        proxy.serve(service::until_stopped()?).await;
         Ok(ExitCode::SUCCESS)
     })
 }

@@ -26,6 +26,7 @@ pub use crate::{
     },
     standby::takeover::Takeover,
     status::{Member, Node, Status},
+    support::{Finding, Inquiry},
     tokens::Terms,
     work::{
         backup::Backup,
@@ -97,6 +98,8 @@ pub enum Request {
     Takeover {
         preview: bool,
     },
+    /// Answered by [`Finding`]s.
+    Support(Inquiry),
     /// Answered by each job's [`Summary`].
     Jobs,
     /// This and all below are answered by a job's events.

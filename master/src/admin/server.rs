@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use futures::StreamExt;
 use saltern_model::Role;
 use saltern_pillar::records::api_addresses;
 use saltern_wire::{frame, protocol::Reply};
@@ -22,7 +23,7 @@ use crate::{
     ledger::{Revision, Stage, revision_key},
     pki,
     standby::takeover,
-    status, tokens,
+    status, support, tokens,
     work::{
         certs, command, config, history, maintain, mend, reboot, remove, rollout, rotate, upgrade, validate,
     },
@@ -81,19 +82,19 @@ pub async fn dispatch(
         Request::About => return reply(stream, about(master)?).await,
         Request::CreateToken(terms) => {
             let token = tokens::create(master, terms.clone())?;
-            tracing::info!(user, id = token.id, "created a token: {terms:?}");
+            master.audit.done(&user, &format!("token create {}: {terms}", token.id));
             return reply(stream, token.to_string()).await;
         }
         Request::ListTokens => return reply(stream, tokens::list(master)?).await,
         Request::RevokeToken(id) => {
             tokens::revoke(master, &id)?;
-            tracing::info!(user, id, "revoked a token");
+            master.audit.done(&user, &format!("token revoke {id}"));
             return reply(stream, ()).await;
         }
         Request::Applicants => return reply(stream, enroll::applicants(master)).await,
         Request::Accept { name, fingerprint } => {
             let applicant = enroll::accept(master, &name, fingerprint.as_deref())?;
-            tracing::info!(user, node = %name, "accepted");
+            master.audit.done(&user, &format!("node accept {name}"));
             return reply(stream, applicant).await;
         }
         Request::Revisions => return reply(stream, history::list(master)?).await,
@@ -116,7 +117,17 @@ pub async fn dispatch(
         Request::Certificates => return reply(stream, pki::expiries::list(master)?).await,
         Request::Kubeconfig(asked) => return reply(stream, pki::visitor::issue(master, &user, asked)?).await,
         Request::Takeover { preview } => {
-            return reply(stream, takeover::in_place(master, preview).await?).await;
+            let takeover = takeover::in_place(master, preview).await?;
+            takeover.audit(&master.audit, &user, preview);
+            return reply(stream, takeover).await;
+        }
+        Request::Support(inquiry) => {
+            master.audit.done(&user, &format!("support {}", inquiry.target));
+            let mut findings = std::pin::pin!(support::collect(master, inquiry).await?);
+            while let Some(finding) = findings.next().await {
+                reply(stream, finding).await?;
+            }
+            return Ok(());
         }
         Request::Jobs => return reply(stream, master.jobs.list()?).await,
         Request::Follow(id) => master.jobs.follow(id)?,

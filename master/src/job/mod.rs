@@ -22,6 +22,7 @@ use crate::{
     error::{Result, refuse},
     lock,
     store::{self, Store, Write},
+    metrics::Tally,
 };
 
 /// From this many events on, a running job keeps its reports packed.
@@ -67,6 +68,7 @@ impl From<Event> for Logged {
 pub struct Jobs {
     store: Arc<dyn Store>,
     running: Mutex<Running>,
+    pub tally: Tally,
 }
 
 struct Running {
@@ -84,7 +86,11 @@ impl Jobs {
                 store.commit(&[Write::put(summary_key(summary.id), &summary)])?;
             }
         }
-        Ok(Self { store, running: Mutex::new(Running { last_id, jobs: BTreeMap::new() }) })
+        Ok(Self {
+            store,
+            running: Mutex::new(Running { last_id, jobs: BTreeMap::new() }),
+            tally: Tally::default(),
+        })
     }
 
     /// Oldest first, with the running ones as they stand now.
@@ -142,6 +148,13 @@ impl Master {
         }
     }
 
+    /// What the master does unasked would crowd out what people did.
+    fn audit_job(&self, Summary { user, id, status, title, .. }: &Summary) {
+        if user != "the master" {
+            self.audit.record(user, Some(*id), *status, title);
+        }
+    }
+
     fn start_locked<F>(
         self: &Arc<Self>,
         running: &mut Running,
@@ -173,6 +186,7 @@ impl Master {
             Write::delete(results_key(oldest)),
         ];
         self.jobs.store.commit(&writes)?;
+        self.audit_job(&summary);
         let events = watch::Sender::new(vec![Event::Began { job: id }.into()]);
         let job = Arc::new(Job {
             began: Instant::now(),
@@ -189,7 +203,7 @@ impl Master {
             let result = task
                 .await
                 .unwrap_or_else(|panic| Err(crate::Error::Failed(format!("a bug in saltern: {panic}"))));
-            ending.end(&master.jobs, result);
+            ending.end(&master, result);
         });
         Ok(job)
     }
@@ -226,7 +240,8 @@ impl Job {
         self.began.elapsed().as_millis().try_into().unwrap_or(u64::MAX)
     }
 
-    fn end(self: &Arc<Self>, jobs: &Jobs, result: Result<()>) {
+    fn end(self: &Arc<Self>, master: &Master, result: Result<()>) {
+        let jobs = &master.jobs;
         if let Err(error) = result {
             let title = lock(&self.summary).title.clone();
             Step::add(self, title, None).finish(Status::Failed, error.to_string());
@@ -249,6 +264,8 @@ impl Job {
             self.note(format!("This job is not in the history: {error}"));
         }
         lock(&jobs.running).jobs.remove(&id);
+        jobs.tally.count(&summary);
+        master.audit_job(&summary);
         tracing::info!(job = id, "{}: {}", summary.status.as_str(), summary.title);
         self.emit(Event::Ended { succeeded: summary.status == Status::Done });
     }

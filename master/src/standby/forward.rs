@@ -20,6 +20,7 @@ use super::{
 };
 use crate::{
     admin::{self, Call, Request},
+    audit::Trail,
     error::{Context, Result, fail, refuse},
 };
 
@@ -49,7 +50,9 @@ async fn answer(post: &Post, stream: &mut UnixStream) -> Result<()> {
         let Ok(outcome) = outcome.await else {
             fail!("this master has just changed its part: run this again")
         };
-        return Ok(frame::write(stream, &Reply::Ok(outcome?)).await?);
+        let takeover = outcome?;
+        takeover.audit(&Trail::new(&post.settings.state_dir), &call.user, preview);
+        return Ok(frame::write(stream, &Reply::Ok(takeover)).await?);
     }
 
     let began = Instant::now();

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::decide::{Duty, Standing};
 use crate::{
     Master,
+    audit::Trail,
     error::{Result, fail},
     ledger::Ledger,
 };
@@ -19,6 +20,16 @@ pub enum Takeover {
     ThroughEtcd,
     /// The epoch rises, and this master's copy becomes the one that counts.
     WithoutEtcd,
+}
+
+impl Takeover {
+    pub(crate) fn audit(self, trail: &Trail, user: &str, preview: bool) {
+        match self {
+            Self::ThroughEtcd if !preview => trail.done(user, "takeover"),
+            Self::WithoutEtcd if !preview => trail.done(user, "takeover, without etcd"),
+            _ => {}
+        }
+    }
 }
 
 /// On the master that serves.

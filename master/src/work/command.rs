@@ -1,4 +1,4 @@
-//! `saltern run`: a shell command on nodes. The job history is its audit trail.
+//! `saltern run`: a shell command on nodes. The job history has its output, and the audit trail who ran it.
 
 use std::{sync::Arc, time::Duration};
 

@@ -9,6 +9,7 @@ mod nodes;
 mod problem;
 mod protected;
 mod read;
+pub mod registries;
 mod resolved;
 mod restate;
 mod schema;
@@ -44,6 +45,10 @@ pub struct Config {
     pub api: Api,
     pub access: Access,
     pub proxies: Proxies,
+    /// By host.
+    pub registries: BTreeMap<String, registries::Registry>,
+    /// `metrics.listen`. Absent: the master serves none.
+    pub metrics: Option<std::net::SocketAddr>,
     pub drift: Drift,
     pub backup: Backup,
     /// `certificates.lifetime`, of leaves. Default: a year.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{
     Config, Drift, Problem, Problems, backup,
     field::{Field, Log},
-    kubernetes, metalk8s, networks, nodes, settings, site, syntax,
+    kubernetes, metalk8s, networks, nodes, registries, settings, site, syntax,
     yaml::{self, Kind, Node},
 };
 
@@ -55,6 +55,8 @@ fn read(root: &Field) -> Config {
         api,
         access,
         proxies,
+        registries,
+        metrics,
         drift,
         backup,
         certificates,
@@ -69,6 +71,8 @@ fn read(root: &Field) -> Config {
         "api",
         "access",
         "proxies",
+        "registries",
+        "metrics",
         "drift",
         "backup",
         "certificates",
@@ -88,6 +92,8 @@ fn read(root: &Field) -> Config {
         networks,
         access: site::access(&access),
         proxies: site::proxies(&proxies),
+        registries: Default::default(),
+        metrics: site::metrics(&metrics),
         drift: Drift {
             interval: interval.parse(|text| syntax::duration(text, SECOND..=7 * DAY)).unwrap_or(10 * MINUTE),
             repair: repair.boolean().unwrap_or(false),
@@ -105,5 +111,6 @@ fn read(root: &Field) -> Config {
     if nodes::fit(&nodes, &defaults) {
         nodes::read(&nodes, &mut config);
     }
+    config.registries = registries::read(&registries, &config);
     config
 }

@@ -32,6 +32,11 @@ impl Config {
         } else {
             &networks.workload_plane
         };
+        let registries = self.registries.iter().map(|(host, registry)| {
+            let (username, password) = registry.login.as_ref().map(|(username, _)| (username, MASK)).unzip();
+            let shown = json!({"mirrors": registry.mirrors, "ca": registry.ca, "username": username, "password": password});
+            (host.clone(), tidy(shown).into())
+        });
         let proxy = |url: &Option<String>| url.as_deref().map(without_password);
         tidy(json!({
             "apiVersion": "saltern/v1",
@@ -67,6 +72,8 @@ impl Config {
                 "https": proxy(&self.proxies.https),
                 "noProxy": self.proxies.no_proxy,
             })),
+            "registries": registries.collect::<Map<_, _>>(),
+            "metrics": tidy(json!({"listen": self.metrics})),
             "drift": {"interval": show_duration(self.drift.interval), "repair": self.drift.repair},
             "backup": tidy(json!({
                 "interval": self.backup.interval.map(show_duration),

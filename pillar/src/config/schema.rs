@@ -17,6 +17,11 @@ pub fn schema() -> Value {
             ("api", api()),
             ("access", access()),
             ("proxies", proxies()),
+            ("registries", map("Image registries by host. \"*\" stands for all others.", registry())),
+            (
+                "metrics",
+                section("The master's metrics.", [("listen", scalar("ADDRESS:PORT. Default: none."))]),
+            ),
             ("drift", drift()),
             ("backup", backup()),
             ("certificates", section("Leaf certificates.", [("lifetime", scalar("Default: 365d."))])),
@@ -130,6 +135,18 @@ fn proxies() -> Value {
             ("http", scalar("The proxy's URL, for HTTP.")),
             ("https", scalar("The proxy's URL, for HTTPS.")),
             ("noProxy", list("What bypasses it, beside the cluster's own networks and names.")),
+        ],
+    )
+}
+
+fn registry() -> Value {
+    section(
+        "How containerd pulls from it.",
+        [
+            ("mirrors", list("URLs that are tried in order, before the registry itself.")),
+            ("ca", scalar("Certificates in PEM, trusted for this host.")),
+            ("username", scalar("For pods that bring no login of their own.")),
+            ("password", scalar("That user's password.")),
         ],
     )
 }

@@ -12,6 +12,9 @@ impl Config {
         found.extend(
             [&self.proxies.http, &self.proxies.https].into_iter().flatten().filter_map(|url| password(url)),
         );
+        found.extend(
+            self.registries.values().filter_map(|registry| Some(registry.login.as_ref()?.1.expose())),
+        );
         found.extend(self.api.dns.iter().map(|dns| dns.secret.expose()));
         found.extend(
             kubernetes.extra_files.values().filter(|file| file.secret).map(|file| file.content.as_str()),

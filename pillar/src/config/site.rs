@@ -1,4 +1,4 @@
-//! How the cluster meets its site: the `api`, `access` and `proxies` sections.
+//! How the cluster meets its site: the `api`, `access`, `metrics` and `proxies` sections.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -102,6 +102,19 @@ pub fn access(field: &Field) -> Access {
 /// A range, or one host.
 fn source(text: &str) -> Result<IpNet, Fault> {
     text.parse::<IpAddr>().map(IpNet::from).or_else(|_| subnet::cidr(text).map(|net| net.trunc()))
+}
+
+pub fn metrics(field: &Field) -> Option<SocketAddr> {
+    let [listen] = field.section(["listen"]);
+    listen.parse(|text| {
+        let on_loopback = || Some(SocketAddr::from(([127, 0, 0, 1], text.parse().ok()?)));
+        text.parse().ok().or_else(on_loopback).filter(|address| address.port() != 0).ok_or_else(|| {
+            Fault::new(
+                "is not an address with a port",
+                "write 127.0.0.1:4507, or \"[::]:4507\" for every address",
+            )
+        })
+    })
 }
 
 pub fn proxies(field: &Field) -> Proxies {

@@ -3,6 +3,7 @@
 
 mod certificates;
 pub mod placeholder;
+mod registries;
 mod types;
 
 use std::{
@@ -93,6 +94,8 @@ impl Pillar {
             extra_files: extra_files.map(|(name, file)| (name.clone(), file.content.clone())).collect(),
             access: access.into_iter().filter_map(|(port, list)| Some((port, list.clone()?))).collect(),
             proxy_environment: proxy_environment(config, inventory),
+            registries: registries::all(config),
+            registry_logins: registries::logins(config),
             drift: Drift { interval_seconds: config.drift.interval.as_secs(), repair: config.drift.repair },
             bundle: bundle(manifest),
             public: keys.public.clone(),

@@ -11,6 +11,7 @@ use saltern_model::{
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use super::registries::Registry;
 use crate::config::{DataDirs, Taint};
 
 /// What stands under the reserved pillar key `saltern`.
@@ -32,6 +33,10 @@ pub struct Pillar {
     pub access: BTreeMap<&'static str, Vec<IpNet>>,
     /// `HTTP_PROXY` and the like, for containerd.
     pub proxy_environment: BTreeMap<&'static str, String>,
+    /// By the name of each one's folder in containerd's `certs.d`.
+    pub registries: BTreeMap<String, Registry>,
+    /// As containerd's configuration has them.
+    pub registry_logins: Map<String, Value>,
     pub drift: Drift,
     pub bundle: Bundle,
     /// Certificates and public keys that everyone may know.

@@ -201,7 +201,8 @@ fn examine(path: &Path) -> Result<(&'static str, Vec<u8>)> {
             ))
         })?;
         let said = String::from_utf8_lossy(&said.stdout);
-        let Some(version) = said.trim().strip_prefix("saltern ") else {
+        let Some(version) = said.strip_prefix("saltern ").and_then(|rest| rest.split_whitespace().next())
+        else {
             refuse!("{shown} is not saltern, or does not run on this host: try `{shown} --version`");
         };
         let number = |version: &'_ str| version.split(['-', '+']).next().unwrap_or_default().to_owned();

@@ -8,5 +8,6 @@ include:
   - saltern.network
   - saltern.network.proxy
   - saltern.runtime
+  - saltern.runtime.registries
   - saltern.kubelet
   - saltern.kube-proxy

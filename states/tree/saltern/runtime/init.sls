@@ -24,7 +24,11 @@ plugins:
     cni: {bin_dir: /opt/cni/bin, conf_dir: /etc/cni/net.d}
     {#- containerd refuses the older settings for mirrors and TLS beside a config_path. #}
     {%- if not registry | traverse('mirrors') and '"tls":' not in registry | traverse('configs', {}) | json %}
-    registry: {config_path: /etc/containerd/certs.d}
+    registry:
+      config_path: /etc/containerd/certs.d
+      {%- if s.registry_logins %}
+      configs: {{ s.registry_logins | json }}
+      {%- endif %}
     {%- endif %}
     containerd:
       runtimes:

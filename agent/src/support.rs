@@ -1,0 +1,152 @@
+//! A node's part of `saltern support`. It takes no lock, since a run that hangs may be the trouble.
+
+use std::{collections::BTreeMap, sync::LazyLock, time::Duration};
+
+use fancy_regex::Regex;
+use saltern_model::{MASK, Redactor};
+use serde::Serialize;
+
+use crate::{
+    facts,
+    home::{Home, Kept},
+    resource::process::{self, Tools},
+};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const UNITS: [&str; 11] = [
+    "saltern-master",
+    "saltern-agent",
+    "saltern-proxy",
+    "saltern-firewall",
+    "etcd",
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-scheduler",
+    "containerd",
+    "kubelet",
+    "kube-proxy",
+];
+const COMMANDS: [(&str, &[&str]); 5] = [
+    (
+        "system",
+        &[
+            "saltern --version",
+            "uname -a",
+            "cat /etc/os-release /proc/uptime /proc/loadavg /proc/meminfo /proc/swaps",
+            "date -u",
+            "df -hl",
+            "df -il",
+        ],
+    ),
+    (
+        "units",
+        &[
+            "systemctl --version",
+            "systemctl --no-pager --failed",
+            "systemctl --no-pager --all list-units saltern* kube* etcd* containerd*",
+        ],
+    ),
+    (
+        "network",
+        &[
+            "ip address",
+            "ip -4 route show table all",
+            "ip -6 route show table all",
+            "ss -lntup",
+            "cat /etc/resolv.conf /etc/hosts",
+        ],
+    ),
+    ("nftables", &["nft --version", "nft list ruleset"]),
+    (
+        "runtime",
+        &["ctr version", "ctr --namespace k8s.io images list --quiet", "ctr --namespace k8s.io tasks list"],
+    ),
+];
+
+/// Text by relative path, with the secrets of the node's plan masked.
+pub fn collect(home: &Home, since_seconds: u64) -> BTreeMap<String, String> {
+    let mut files = BTreeMap::from([("facts.json".to_owned(), pretty(&facts::gather()))]);
+    for (topic, commands) in COMMANDS {
+        files.insert(format!("{topic}.txt"), commands.iter().map(|command| transcript(command)).collect());
+    }
+    let since = format!("--since=@{}", saltern_wire::now().saturating_sub_unsigned(since_seconds).max(0));
+    let units = UNITS.iter().map(|unit| (*unit, format!("--unit={unit}")));
+    for (name, filter) in units.chain([("kernel", "--dmesg".into())]) {
+        let log = output(&format!(
+            "journalctl --no-pager --quiet --utc --output=short-iso --lines=2000 {since} {filter}"
+        ));
+        files.extend((!log.is_empty()).then(|| (format!("logs/{name}.log"), log)));
+    }
+    match home.read::<Kept>() {
+        Ok(Some(Kept { generation, plan })) => {
+            let redactor = Redactor::new(&plan.secrets);
+            files.values_mut().for_each(|text| redactor.text(text));
+            files.insert("plan.json".into(), pretty(&Kept { generation, plan: plan.masked() }));
+        }
+        Ok(None) => {}
+        Err(failure) => drop(files.insert("plan.txt".into(), failure.to_string())),
+    }
+    files
+}
+
+fn pretty(value: &impl Serialize) -> String {
+    serde_json::to_string_pretty(value).unwrap_or_else(|error| error.to_string())
+}
+
+fn transcript(command: &str) -> String {
+    format!("$ {command}\n{}\n\n", output(command))
+}
+
+/// All that a command said, or why it said nothing. No shell reads it.
+fn output(command: &str) -> String {
+    let mut words = command.split(' ');
+    let program = Tools::default().command(words.next().unwrap_or_default());
+    match program.and_then(|mut program| process::capture(program.args(words), None, Some(PATIENCE))) {
+        Ok(said) if said.timed_out => format!("{}\n(it hung, and was killed)", said.stdout),
+        Ok(said) => [said.stdout, said.stderr].join("\n").trim().to_owned(),
+        Err(failure) => format!("({failure})"),
+    }
+}
+
+/// Masks what has the form of a secret, whoever made it.
+pub fn scrub(text: &str) -> String {
+    static FORMS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
+        let forms = [
+            r"(-----BEGIN [A-Z ]*PRIVATE KEY-----)(?s:.*?)(-----END [A-Z ]*PRIVATE KEY-----|\z)",
+            r"(client-key-data[\x22\\: ]+)[A-Za-z0-9+/=]{20,}()",
+            r"()eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]+()",
+            r"(saltern1\.[0-9a-f]+\.)[A-Za-z0-9_-]+()",
+            r"(AGE-SECRET-KEY-)[A-Z0-9]+()",
+            r"(://[^/@: \n]+:)[^/@ \n]+(@)",
+            r"((?:Bearer|Basic) )[A-Za-z0-9._~+/=-]{16,}()",
+        ];
+        forms.iter().map(|form| Regex::new(form).expect("the forms are fixed, and tested")).collect()
+    });
+    let masked = format!("${{1}}{MASK}${{2}}");
+    FORMS.iter().fold(text.to_owned(), |text, form| form.replace_all(&text, masked.as_str()).into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_looks_like_a_secret_is_masked_and_the_rest_stays() {
+        for (text, scrubbed) in [
+            (
+                "a -----BEGIN EC PRIVATE KEY-----\nMHc\n-----END EC PRIVATE KEY----- b",
+                "a -----BEGIN EC PRIVATE KEY-----<secret>-----END EC PRIVATE KEY----- b",
+            ),
+            ("-----BEGIN PRIVATE KEY-----\\nMHc cut short", "-----BEGIN PRIVATE KEY-----<secret>"),
+            ("client-key-data: LS0tLS1CRUdJTiBQUklWQVRF\n", "client-key-data: <secret>\n"),
+            ("token=eyJhbGciOiJS.eyJhdWQiOlsi.c2ln end", "token=<secret> end"),
+            ("join saltern1.3f09c2aa.AbC-d_9", "join saltern1.3f09c2aa.<secret>"),
+            ("via http://ada:h0rse@proxy:3128/", "via http://ada:<secret>@proxy:3128/"),
+            ("Authorization: Basic YWRhOmgwcnNlLWJhdHRlcnk=", "Authorization: Basic <secret>"),
+        ] {
+            assert_eq!(scrub(text), scrubbed);
+        }
+        let plain = "https://192.0.2.11:6443/api -----BEGIN CERTIFICATE-----\nMII\n Basic System ada@example";
+        assert_eq!(scrub(plain), plain);
+    }
+}
