@@ -21,7 +21,7 @@ pub async fn ask<T: DeserializeOwned>(request: Request) -> Result<T> {
 
 /// The events of the job that `request` starts or names.
 pub async fn job(request: Request) -> Result<impl Stream<Item = Result<Event>>> {
-    answers(request).await
+    answers::<Event>(request).await
 }
 
 /// The last answer says that it is the last.

@@ -70,9 +70,9 @@ fn append(state_dir: &Path, entry: &Entry, file_bytes: u64) -> io::Result<()> {
     }
     let mut file = OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(present)?;
     // A line that a crash cut short must not take this one with it.
-    let mut last = [b'\n'];
+    let mut last = *b"\n";
     file.read_at(&mut last, file.metadata()?.len().saturating_sub(1))?;
-    let mend = if last == [b'\n'] { "" } else { "\n" };
+    let mend = if last[0] == b'\n' { "" } else { "\n" };
     file.write_all(format!("{mend}{}\n", serde_json::to_string(entry)?).as_bytes())?;
     file.sync_data()
 }

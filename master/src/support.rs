@@ -44,17 +44,26 @@ pub async fn collect(master: &Arc<Master>, inquiry: Inquiry) -> Result<impl Stre
     let renderer =
         Renderer::of(master).or_else(|_| Renderer::load("/nonexistent".as_ref(), std::iter::empty()))?;
     let names = select(master, &renderer, &inquiry.target)?;
-    let redactor = Redactor::new(&master.ledger.read().config.secrets());
+    let redactor = redactor(master);
     let (own, master) = (of_cluster(master, &renderer).await, master.clone());
     let nodes = stream::iter(names).map(move |name| of_node(master.clone(), name, inquiry.since_seconds));
     let all = stream::iter(own).chain(nodes.buffered(AT_ONCE).flat_map(stream::iter));
-    let mask = move |mut finding| {
+    let mask = move |mut finding: Finding| {
         if let Finding::File { text, .. } = &mut finding {
             redactor.text(text);
         }
         finding
     };
     Ok(all.map(mask).chain(stream::iter([Finding::End])))
+}
+
+/// A node masks only its own secrets, and the master's log or an event may quote another's.
+fn redactor(master: &Master) -> Redactor {
+    let mut secrets = master.ledger.read().config.secrets();
+    let names: Vec<_> = master.ledger.read().records.keys().cloned().collect();
+    let releases = names.iter().filter_map(|name| master.ledger.release(name).ok().flatten());
+    secrets.extend(releases.flat_map(|release| release.plan.secrets));
+    Redactor::new(&secrets)
 }
 
 async fn of_cluster(master: &Master, renderer: &Renderer) -> Vec<Finding> {

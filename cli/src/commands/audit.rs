@@ -30,7 +30,7 @@ pub fn run(Args { since, user, out }: Args) -> Result<ExitCode> {
     let mut entries = audit::read(Path::new(paths::MASTER_STATE))?;
     // A standby passes a call on as "USER on NODE".
     let is_theirs =
-        |entry: &Entry, user: &String| entry.user.split(" on ").next() == Some(user) || entry.user == *user;
+        |entry: &Entry, user: &str| entry.user.split(" on ").next() == Some(user) || entry.user == user;
     entries.retain(|entry| entry.at >= earliest && user.as_ref().is_none_or(|user| is_theirs(entry, user)));
     let row = |entry: &Entry| {
         [

@@ -62,6 +62,7 @@ pub struct Args {
     /// The name that targets and templates see [default: the host's]
     #[arg(long)]
     id: Option<String>,
+    /// How to print the result
     #[arg(long, alias = "output", value_enum, default_value_t)]
     out: Out,
     #[command(flatten)]

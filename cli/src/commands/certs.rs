@@ -44,6 +44,7 @@ enum Action {
         after_help = "Examples:\n  saltern certs rotate encryption-key\n  saltern certs rotate service-account-key --grace 10m"
     )]
     Rotate {
+        /// The key to replace
         key: Key,
         /// Show the stages and what they would restart, and write nothing
         #[arg(long)]

@@ -11,6 +11,7 @@ const REFUSED: u8 = 3;
 #[derive(clap::Args)]
 #[command(hide = true, after_help = "Example:\n  saltern etcd-guard /var/lib/etcd")]
 pub struct Args {
+    /// etcd's data directory
     data_dir: PathBuf,
 }
 

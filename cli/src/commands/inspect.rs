@@ -42,6 +42,7 @@ fn grain(text: &str) -> Result<(String, Value), &'static str> {
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  saltern pillar w1 --config cluster.yaml")]
 pub struct PillarArgs {
+    /// The node's name
     node: NodeName,
     #[command(flatten)]
     offline: Offline,
@@ -56,6 +57,7 @@ pub struct PillarArgs {
     after_help = "Examples:\n  saltern render cp1\n  saltern render --cluster\n  saltern render w1 --config cluster.yaml --grain os_family=Debian\n  saltern render cp1 --out dot | dot -Tsvg > cp1.svg"
 )]
 pub struct RenderArgs {
+    /// The node's name
     #[arg(required_unless_present = "cluster")]
     node: Option<NodeName>,
     /// Print the cluster-wide plan, of Kubernetes objects, instead of a node's

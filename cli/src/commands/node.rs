@@ -33,6 +33,7 @@ enum Action {
     /// Admits a machine that asked without a token
     #[command(after_help = "Example:\n  saltern node accept w3 --fingerprint 5d41402abc4b")]
     Accept {
+        /// As `saltern node pending` shows it
         name: NodeName,
         /// What the machine printed, to be sure that it is the one
         #[arg(long)]
@@ -41,6 +42,7 @@ enum Action {
     /// Drains a node, takes it out of etcd and revokes its identity; it may be dead
     #[command(after_help = "Example:\n  saltern node remove w3 --drain-timeout 10m")]
     Remove {
+        /// The node's name
         name: NodeName,
         /// How long its pods get to leave
         #[arg(long, default_value = "5m", value_parser = humantime::parse_duration)]
@@ -62,7 +64,10 @@ enum Action {
     },
     /// Takes a member whose data is lost or damaged out of etcd, and back in with a fresh copy
     #[command(after_help = "Example:\n  saltern node rejoin cp2")]
-    Rejoin { name: NodeName },
+    Rejoin {
+        /// The node's name
+        name: NodeName,
+    },
 }
 
 pub fn run(Args { action, out }: Args) -> Result<ExitCode> {

@@ -92,7 +92,7 @@ async fn collect(args: &Args, archive: &mut Archive) -> Result<Vec<String>> {
 }
 
 async fn from_master(inquiry: Inquiry, archive: &mut Archive, missing: &mut Vec<String>) -> Result<()> {
-    let mut findings = pin!(admin::answers(Request::Support(inquiry)).await?);
+    let mut findings = pin!(admin::answers::<Finding>(Request::Support(inquiry)).await?);
     while let Some(finding) = findings.next().await {
         match finding? {
             Finding::File { path, text } => archive.add(&path, text)?,

@@ -27,6 +27,7 @@ pub struct Command {
 pub fn start(master: &Arc<Master>, user: &str, command: Command) -> Result<Arc<Job>> {
     let names = select(master, &Renderer::of(master)?, &command.target)?;
     let mut title = format!("run {} {}", command.target, command.command);
+    Redactor::new(&master.ledger.read().config.secrets()).text(&mut title);
     for name in &names {
         redactor(master, name)?.text(&mut title);
     }

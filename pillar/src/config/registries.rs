@@ -81,15 +81,24 @@ fn host(text: &str) -> Result<String, Fault> {
     if text == ANY {
         return Ok(text.into());
     }
+    without_brackets(text)?;
     let text = text.trim().to_ascii_lowercase();
-    let (name, port) = text.rsplit_once(':').filter(|_| !text.ends_with(']')).unwrap_or((&text, "443"));
-    let ipv6 = name.strip_prefix('[').and_then(|name| name.strip_suffix(']'));
-    let is_host = ipv6.is_some_and(|it| it.parse::<std::net::Ipv6Addr>().is_ok())
-        || name.parse::<std::net::Ipv4Addr>().is_ok()
-        || syntax::dns_name(name).is_ok_and(|read| read == name);
+    let (name, port) = text.rsplit_once(':').unwrap_or((text.as_str(), "443"));
+    let is_host = syntax::dns_name(name).is_ok_and(|read| read == name);
     let is_port =
         port.bytes().all(|byte| byte.is_ascii_digit()) && port.parse::<u16>().is_ok_and(|port| port != 0);
     if is_host && is_port { Ok(text.clone()) } else { Err(fault()) }
+}
+
+/// containerd 1.7 reads no bracket in a TOML table's key: it would ignore the mirrors, or not start.
+fn without_brackets(host: &str) -> Result<(), Fault> {
+    if host.starts_with('[') {
+        return Err(Fault::new(
+            "is an IPv6 address, which containerd 1.7 cannot read",
+            "give the host's name",
+        ));
+    }
+    Ok(())
 }
 
 fn mirror(text: &str) -> Result<String, Fault> {
@@ -98,6 +107,7 @@ fn mirror(text: &str) -> Result<String, Fault> {
     let scheme =
         syntax::choice(scheme, &["https", "http"]).map_err(|_| fault("is neither HTTPS nor HTTP"))?;
     let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
+    without_brackets(authority)?;
     let authority =
         host(authority).ok().filter(|host| host != ANY).ok_or_else(|| fault("is not a mirror's URL"))?;
     let url = format!("{scheme}://{authority}/{path}").trim_end_matches('/').to_owned();
@@ -133,13 +143,13 @@ mod tests {
 
     #[test]
     fn hosts_mirrors_and_logins_are_read_as_people_write_them() {
-        let text = "registries:\n  Docker.IO: {mirrors: 'mirror.example:5000/hub/, HTTP://[2001:db8::1]'}\n  \
+        let text = "registries:\n  Docker.IO: {mirrors: 'mirror.example:5000/hub/, HTTP://192.0.2.5'}\n  \
             mirror.example:5000:\n    username: ada\n    password: 007\n    \
             ca: -----BEGIN CERTIFICATE----- MAMC AQA= -----END CERTIFICATE-----\n";
         let config = parse("c.yaml", text).unwrap().config;
         assert_eq!(
             config.registries["docker.io"].mirrors,
-            ["https://mirror.example:5000/hub", "http://[2001:db8::1]"]
+            ["https://mirror.example:5000/hub", "http://192.0.2.5"]
         );
         let mirror = &config.registries["mirror.example:5000"];
         assert_eq!(
@@ -157,6 +167,8 @@ mod tests {
             ("{'https://r.example': {}}", "not a registry's host"),
             ("{'../etc': {}}", "not a registry's host"),
             ("{'r.example:+80': {}}", "not a registry's host"),
+            ("{'[2001:db8::1]:5000': {}}", "IPv6"),
+            ("{r.example: {mirrors: 'http://[2001:db8::1]'}}", "IPv6"),
             ("{r.example: {}, R.example: {}}", "given twice"),
             ("{r.example: {mirrors: 'https://ada:hush@m.example'}}", "not a mirror's URL"),
             ("{r.example: {mirrors: 'https://m.example/\"'}}", "not a mirror's URL"),

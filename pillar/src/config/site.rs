@@ -107,13 +107,15 @@ fn source(text: &str) -> Result<IpNet, Fault> {
 pub fn metrics(field: &Field) -> Option<SocketAddr> {
     let [listen] = field.section(["listen"]);
     listen.parse(|text| {
-        let on_loopback = || Some(SocketAddr::from(([127, 0, 0, 1], text.parse().ok()?)));
-        text.parse().ok().or_else(on_loopback).filter(|address| address.port() != 0).ok_or_else(|| {
-            Fault::new(
-                "is not an address with a port",
-                "write 127.0.0.1:4507, or \"[::]:4507\" for every address",
-            )
-        })
+        let on_loopback = || Some(SocketAddr::from(([127, 0, 0, 1], text.parse::<u16>().ok()?)));
+        text.parse::<SocketAddr>().ok().or_else(on_loopback).filter(|address| address.port() != 0).ok_or_else(
+            || {
+                Fault::new(
+                    "is not an address with a port",
+                    "write 127.0.0.1:4507, or \"[::]:4507\" for every address",
+                )
+            },
+        )
     })
 }
 
