@@ -58,15 +58,21 @@ impl Service {
 
     /// Returns once it is ready. One that runs is left alone, unless its binary is new.
     pub fn start(&self, has_new_binary: bool) -> Result<()> {
+        // systemd reads a unit that it has never seen when that is first started, with no reload.
+        let enable: &[&str] =
+            if self.unit_file().exists() { &["enable"] } else { &["enable", "--no-reload"] };
         put(&self.unit_file(), self.unit.as_bytes(), 0o644)?;
         let verb = if has_new_binary { "restart" } else { "start" };
-        systemctl(&["enable", self.name]).and_then(|()| systemctl(&[verb, self.name])).map_err(|error| {
-            let log = Command::new("journalctl")
-                .args(["--no-pager", "--output=cat", "--lines=10", "--unit", self.name])
-                .output();
-            let log = log.map(|log| String::from_utf8_lossy(&log.stdout).into_owned()).unwrap_or_default();
-            anyhow::anyhow!("{error}\nThe end of `journalctl -u {}`:\n{}", self.name, log.trim_end())
-        })
+        systemctl(&[enable, &[self.name]].concat()).and_then(|()| systemctl(&[verb, self.name])).map_err(
+            |error| {
+                let log = Command::new("journalctl")
+                    .args(["--no-pager", "--output=cat", "--lines=10", "--unit", self.name])
+                    .output();
+                let log =
+                    log.map(|log| String::from_utf8_lossy(&log.stdout).into_owned()).unwrap_or_default();
+                anyhow::anyhow!("{error}\nThe end of `journalctl -u {}`:\n{}", self.name, log.trim_end())
+            },
+        )
     }
 }
 

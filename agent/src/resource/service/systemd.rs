@@ -12,7 +12,8 @@ use saltern_model::{Plan, State, action::unit_name};
 
 use crate::resource::{Backoff, Failure, Result, Tools, lock};
 
-const PROPERTIES: &str = "--property=LoadState,ActiveState,SubState,Result,Job,NRestarts,NeedDaemonReload";
+const PROPERTIES: &str = "--property=LoadState,ActiveState,SubState,Result,Job,NRestarts,NeedDaemonReload,\
+    FragmentPath,InactiveExitTimestampMonotonic";
 const UNIT_DIRECTORIES: [&str; 5] = [
     "/etc/systemd/system",
     "/run/systemd/system",
@@ -66,11 +67,26 @@ struct Doubts {
     links_changed: bool,
     /// This run has reloaded, and since then has done nothing that could alter a unit.
     is_current: bool,
+    /// Since the last reload: the files made for units that had none.
+    new_files: BTreeSet<String>,
+}
+
+impl Doubts {
+    /// systemd reads a unit's first file by itself, when it is first asked about the unit.
+    fn stand_before(&self, status: &Status) -> bool {
+        let is_loaded = status.get("LoadState") == "loaded";
+        let is_newly_read = self.new_files.contains(status.get("FragmentPath"))
+            && status.get("InactiveExitTimestampMonotonic") == "0";
+        let is_suspect = !is_loaded || status.get("NeedDaemonReload") == "yes" && !is_newly_read;
+        self.files_changed || is_suspect && !(self.is_current && self.new_files.is_empty())
+    }
 }
 
 pub struct Systemd {
     tools: Tools,
     units: BTreeSet<String>,
+    /// Those of them that have no file yet.
+    unwritten: Mutex<BTreeSet<String>>,
     statuses: Answers,
     file_states: Answers,
     starting: Mutex<BTreeSet<String>>,
@@ -81,9 +97,17 @@ pub struct Systemd {
 impl Systemd {
     pub fn new(plan: &Plan, tools: Tools) -> Self {
         let services = plan.states.iter().filter(|state| state.module == "service");
+        let units: BTreeSet<_> =
+            services.map(|state| unit_name(&state.name)).filter(|unit| is_unit(unit)).collect();
+        let has_file = |unit| {
+            UNIT_DIRECTORIES
+                .iter()
+                .any(|directory| Path::new(directory).join(unit).symlink_metadata().is_ok())
+        };
         Self {
             tools,
-            units: services.map(|state| unit_name(&state.name)).filter(|unit| is_unit(unit)).collect(),
+            unwritten: Mutex::new(units.iter().filter(|unit| !has_file(*unit)).cloned().collect()),
+            units,
             statuses: Mutex::default(),
             file_states: Mutex::default(),
             starting: Mutex::default(),
@@ -96,8 +120,14 @@ impl Systemd {
     pub fn saw_change(&self, state: &State) {
         let mut doubts = lock(&self.doubts);
         doubts.last_change = Some(Instant::now());
-        doubts.files_changed |=
-            UNIT_DIRECTORIES.iter().any(|directory| Path::new(&state.name).starts_with(directory));
+        let within =
+            UNIT_DIRECTORIES.iter().find_map(|directory| Path::new(&state.name).strip_prefix(directory).ok());
+        match within.and_then(Path::to_str) {
+            Some(unit) if lock(&self.unwritten).remove(unit) => {
+                _ = doubts.new_files.insert(state.name.clone())
+            }
+            other => doubts.files_changed |= other.is_some(),
+        }
         doubts.is_current &= !matches!(state.module.as_str(), "cmd" | "pkg" | "archive");
     }
 
@@ -132,13 +162,14 @@ impl Systemd {
 
     /// Returns once systemd knows the unit as it is on disk.
     pub fn refresh(&self, status: &Status) -> Result<()> {
-        let is_suspect = status.get("NeedDaemonReload") == "yes" || status.get("LoadState") != "loaded";
-        self.reload_if(|doubts| doubts.files_changed || (is_suspect && !doubts.is_current))
+        self.reload_if(|doubts| doubts.stand_before(status))
     }
 
     /// Leaves systemd with no reload to ask for.
     pub fn close(&self) {
-        if let Err(failure) = self.reload_if(|doubts| doubts.files_changed || doubts.links_changed) {
+        let is_owed =
+            |doubts: &Doubts| doubts.files_changed || doubts.links_changed || !doubts.new_files.is_empty();
+        if let Err(failure) = self.reload_if(is_owed) {
             tracing::warn!(%failure, "systemd has not reloaded its units");
         }
     }
@@ -155,7 +186,7 @@ impl Systemd {
     }
 
     fn await_start(&self, unit: &str, timeout: Duration) -> Result<()> {
-        let (began, mut backoff, mut before) = (Instant::now(), Backoff::up_to(150), u32::MAX);
+        let (began, mut backoff, mut before) = (Instant::now(), Backoff::up_to(400), u32::MAX);
         loop {
             let since = Instant::now();
             backoff.pause();
@@ -252,4 +283,32 @@ fn recall(
     let said = said?;
     answers.extend(units.iter().zip(&said).map(|(unit, answer)| (unit.to_string(), (asked, answer.clone()))));
     Ok(said.into_iter().next().unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::resource::fixture::{plan, state};
+
+    #[test]
+    fn only_the_first_file_of_a_unit_that_never_ran_needs_no_reload() {
+        let path = "/etc/systemd/system/saltern-unheard-of.service";
+        let needs_reload = |writes: &[&str], differs: &str| {
+            let service = state("service.running", "saltern-unheard-of", json!({}));
+            let systemd = Systemd::new(&plan([service]), Tools::default());
+            writes.iter().for_each(|path| systemd.saw_change(&state("file.managed", path, json!({}))));
+            let usual = "LoadState=loaded\nNeedDaemonReload=yes\nInactiveExitTimestampMonotonic=0";
+            lock(&systemd.doubts).stand_before(&Status(format!("{differs}\n{usual}\nFragmentPath={path}")))
+        };
+        assert!(!needs_reload(&[path], ""));
+        for differs in ["LoadState=not-found", "InactiveExitTimestampMonotonic=7", "FragmentPath=/run/other"]
+        {
+            assert!(needs_reload(&[path], differs), "{differs}");
+        }
+        for second in [path, &format!("{path}.d/more.conf"), "/etc/systemd/system/another.socket"] {
+            assert!(needs_reload(&[path, second], ""), "{second}");
+        }
+    }
 }
