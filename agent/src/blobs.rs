@@ -5,10 +5,11 @@
 use std::{
     collections::BTreeSet,
     fs::{self, File},
-    io::{self, BufReader, Seek, Write},
+    io::{self, BufReader, Read, Seek, Write},
     path::PathBuf,
 };
 
+use saltern_bundle::Bundle;
 use saltern_model::{Digest, Hasher, Plan, bundle::Blob};
 
 use crate::{
@@ -22,9 +23,9 @@ fn directory(host: &Host) -> PathBuf {
     host.state_dir.join("blobs")
 }
 
-/// A cached blob that has just matched its digest.
+/// A blob that has just matched its digest.
 pub struct Verified {
-    file: File,
+    file: io::Take<File>,
     size: u64,
 }
 
@@ -41,6 +42,9 @@ impl Verified {
 
 /// Gets a blob from the cache, fetching what the cache lacks of it. `name` is for messages.
 pub fn obtain(host: &Host, hands: &Hands, name: &str, blob: &Blob) -> Result<Verified> {
+    if let Some(verified) = in_own_bundles(host, blob) {
+        return Ok(verified);
+    }
     hands.make_dirs(&directory(host))?;
     let path = directory(host).join(blob.packed.to_string());
     let caching = format!("cache {name} as {}", path.display());
@@ -58,7 +62,7 @@ pub fn obtain(host: &Host, hands: &Hands, name: &str, blob: &Blob) -> Result<Ver
         }
         if digest_of(&file).context(&caching)? == blob.packed {
             file.rewind().and_then(|()| file.unlock()).context(&caching)?;
-            return Ok(Verified { file, size: blob.size });
+            return Ok(Verified { file: file.take(blob.packed_size), size: blob.size });
         }
         file.set_len(0).context(&caching)?;
     }
@@ -68,11 +72,24 @@ pub fn obtain(host: &Host, hands: &Hands, name: &str, blob: &Blob) -> Result<Ver
     )))
 }
 
+/// A master's node has whole bundles on its disk already, and needs no second copy of their blobs.
+fn in_own_bundles(host: &Host, blob: &Blob) -> Option<Verified> {
+    let files = fs::read_dir(host.state_dir.with_file_name("master").join("bundles")).ok()?;
+    files.filter_map(|file| Bundle::open(&file.ok()?.path()).ok()).find_map(|bundle| {
+        let open = || bundle.blob(&blob.packed).map(|(file, length)| file.take(length));
+        (hash(open()?).ok()? == blob.packed).then_some(Verified { file: open()?, size: blob.size })
+    })
+}
+
 /// Hashes a file from its start.
 pub fn digest_of(mut file: &File) -> io::Result<Digest> {
-    let mut hasher = Hasher::default();
     file.rewind()?;
-    io::copy(&mut BufReader::with_capacity(CHUNK, file), &mut hasher)?;
+    hash(file)
+}
+
+fn hash(bytes: impl Read) -> io::Result<Digest> {
+    let mut hasher = Hasher::default();
+    io::copy(&mut BufReader::with_capacity(CHUNK, bytes), &mut hasher)?;
     Ok(hasher.finish())
 }
 
@@ -99,11 +116,14 @@ pub fn sweep(host: &Host, _hands: &Hands, plan: &Plan) -> Result<()> {
 #[cfg(test)]
 pub(crate) mod tests {
     use std::{
-        collections::VecDeque,
+        collections::{BTreeMap, VecDeque},
         sync::{Arc, Mutex},
     };
 
-    use saltern_model::State;
+    use saltern_model::{
+        State,
+        bundle::{BINARIES, FORMAT, IMAGES, Image},
+    };
     use serde_json::json;
 
     use super::*;
@@ -192,6 +212,36 @@ pub(crate) mod tests {
         let node = Node::new([Mishap::Damage, Mishap::Damage]);
         assert!(node.content().unwrap_err().to_string().starts_with("kubelet arrived damaged"));
         assert_eq!(node.offsets(), [0, 0]);
+    }
+
+    #[test]
+    fn a_masters_node_reads_its_own_bundle_unless_the_blob_there_is_damaged() {
+        for is_sound in [true, false] {
+            let node = Node::new([]);
+            let image = Image { reference: "a.invalid/a:1".into(), blob: node.blob };
+            let manifest = json!({
+                "format": FORMAT, "arch": "amd64", "libraries": [], "glibc": "",
+                "versions": BTreeMap::from(BINARIES.map(|(_, project)| (project, "1.0.0"))),
+                "binaries": BTreeMap::from(BINARIES.map(|(name, _)| (name, node.blob))),
+                "images": BTreeMap::from(IMAGES.map(|name| (name, &image))),
+            });
+            let packed =
+                if is_sound { node.master.packed.clone() } else { vec![0; node.master.packed.len()] };
+            let bundles = node.root.path().join("master/bundles");
+            fs::create_dir_all(&bundles).unwrap();
+            let mut bundle = tar::Builder::new(File::create(bundles.join("a.tar")).unwrap());
+            for (path, bytes) in [
+                ("manifest.json".into(), manifest.to_string().into()),
+                (format!("blobs/{}", node.blob.packed), packed),
+            ] {
+                let mut header = tar::Header::new_ustar();
+                header.set_size(bytes.len() as u64);
+                bundle.append_data(&mut header, path, &bytes[..]).unwrap();
+            }
+            bundle.finish().unwrap();
+            assert_eq!(node.content().unwrap(), CONTENT);
+            assert_eq!(node.offsets().is_empty(), is_sound);
+        }
     }
 
     #[test]
