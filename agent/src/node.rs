@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use saltern_model::{Generation, Peers, Plan, Report, State, report::Progress};
 use saltern_wire::protocol::{OwnRun, Scope};
+use serde::{Deserialize, Serialize};
 
 use crate::{
     blobs, disk, enroll,
     executor::{self, Options},
-    home::{Home, Kept},
+    home::{Document, Home, Kept},
     host::{Hands, Host, Supplier},
     resource::{Failure, Result},
 };
@@ -27,6 +28,17 @@ pub fn options(scope: Scope) -> Options {
 /// The states that follow the table of peers.
 pub fn follows_peers(state: &State) -> bool {
     state.module == "network" && state.function != "address"
+}
+
+/// The kept plan's number, which is much quicker to read than the plan.
+#[derive(Serialize, Deserialize)]
+struct Numbered {
+    generation: Generation,
+}
+
+impl Document for Numbered {
+    const FILE: &str = Kept::FILE;
+    const REMEDY: &str = Kept::REMEDY;
 }
 
 /// The sole right to run a plan on this node. All its methods block.
@@ -50,7 +62,7 @@ impl Turn {
 
     /// Keeps a released plan, unless a later one has been kept.
     pub fn keep(&self, kept: &Kept) -> Result<()> {
-        let held = self.home.read::<Kept>().ok().flatten().map(|held| held.generation);
+        let held = self.home.read::<Numbered>().ok().flatten().map(|held| held.generation);
         if let Some(held) = held.filter(|held| *held > kept.generation) {
             return Err(Failure::Failed(format!(
                 "this node has plan {held}, and refuses the older plan {}: the master's store has gone back in time",

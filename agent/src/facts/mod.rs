@@ -2,7 +2,7 @@
 
 mod resolver;
 
-use std::{collections::BTreeMap, fs, io};
+use std::{collections::BTreeMap, fs, io, sync::LazyLock};
 
 use saltern_model::{Address, Facts, Interface, Os};
 
@@ -31,7 +31,7 @@ pub fn gather() -> Facts {
         },
         os: os(&os_release),
         kernel_release: word(&read("/proc/sys/kernel/osrelease")),
-        virtualization: virtualization(),
+        virtualization: VIRTUALIZATION.clone(),
         systemd_version: word(ask("systemctl", &["--version"]).split_whitespace().nth(1).unwrap_or("")),
         cpus: read("/proc/stat").lines().filter(is_cpu).count() as u32,
         memory_mib: memory_mib(),
@@ -50,10 +50,10 @@ fn ask(program: &str, arguments: &[&str]) -> String {
     crate::tool::run(program, arguments).unwrap_or_default()
 }
 
-/// The program fails where it finds none.
-fn virtualization() -> String {
+/// It cannot change under a running process. The program fails where it finds none.
+static VIRTUALIZATION: LazyLock<String> = LazyLock::new(|| {
     Some(word(&ask("systemd-detect-virt", &[]))).filter(|kind| !kind.is_empty()).unwrap_or("none".into())
-}
+});
 
 /// False where the kernel lacks IPv6 or has it switched off on every interface.
 pub fn has_ipv6() -> bool {

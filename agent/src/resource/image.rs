@@ -1,15 +1,20 @@
 //! `image.present`: an image from the bundle, in the containerd namespace that Kubernetes uses.
 
 use std::{
+    collections::BTreeMap,
     io,
     process::{Command, Stdio},
+    sync::Mutex,
     thread,
     time::Duration,
 };
 
-use saltern_model::{Changes, action::cluster::ImagePresent};
+use saltern_model::{
+    Changes,
+    action::{Action, cluster::ImagePresent},
+};
 
-use super::{Context, Failure, Resource, Result, change};
+use super::{Context, Failure, Resource, Result, Setting, change, lock};
 use crate::{
     blobs::{self, Verified},
     host::{Hands, Host},
@@ -21,30 +26,68 @@ const PINNED: &str = "io.cri-containerd.pinned";
 const ARCHIVE: &str = "saltern.archive";
 const PATIENCE: Duration = Duration::from_secs(60);
 
-impl Resource for ImagePresent {
+/// Whether each of a plan's images was ready, by its filter, from one call of `ctr` for them all.
+/// Each answer serves once: any later look asks afresh.
+#[derive(Default)]
+pub struct FirstLook(Mutex<Option<BTreeMap<String, bool>>>);
+
+pub struct Image<'a>(pub ImagePresent, pub Setting<'a>);
+
+impl Image<'_> {
+    fn is_ready(&self) -> Result<bool> {
+        let Self(image, setting) = self;
+        let mut answers = lock(&setting.shared.images.0);
+        if answers.is_none() {
+            let states = setting.plan.states.iter().filter(|state| state.module == "image");
+            let fellows = states.filter_map(|state| match Action::parse(state) {
+                Ok(Action::ImagePresent(other)) if other.ctr == image.ctr && other.name != image.name => {
+                    Some(other)
+                }
+                _ => None,
+            });
+            // If that fails, each image asks for itself, and has a failure of its own.
+            *answers = Some(check(image, &fellows.collect::<Vec<_>>()).unwrap_or_default());
+        }
+        let answer = answers.as_mut().and_then(|answers| answers.remove(&filter(image)));
+        drop(answers);
+        answer.map_or_else(|| Ok(check(image, &[])?.into_values().all(|is_ready| is_ready)), Ok)
+    }
+}
+
+fn filter(image: &ImagePresent) -> String {
+    let digest = image.blob.digest;
+    format!(r#"name=={:?},labels."{ARCHIVE}"=="{digest}",labels."{PINNED}"==pinned"#, image.name)
+}
+
+/// `ctr images check` lists those that match any filter, and whose content is complete and unpacked.
+fn check(image: &ImagePresent, others: &[ImagePresent]) -> Result<BTreeMap<String, bool>> {
+    let all = || others.iter().chain([image]);
+    let filters: Vec<_> = all().map(filter).collect();
+    let arguments = ["images", "check", "--quiet"].into_iter().chain(filters.iter().map(String::as_str));
+    let ready = ctr(image, &arguments.collect::<Vec<_>>(), None)?;
+    Ok(filters.into_iter().zip(all().map(|image| ready.lines().any(|line| line == image.name))).collect())
+}
+
+impl Resource for Image<'_> {
     fn observe(&self, _host: &Host) -> Result<Changes> {
-        let digest = self.blob.digest;
-        let filter =
-            format!(r#"name=={:?},labels."{ARCHIVE}"=="{digest}",labels."{PINNED}"==pinned"#, self.name);
-        // `check` lists only images whose content is complete and unpacked.
-        let ready = ctr(self, &["images", "check", "--quiet", &filter], None)?;
-        let is_ready = ready.lines().any(|line| line == self.name);
-        Ok(if is_ready { Changes::new() } else { change("imported", self.name.as_str()) })
+        Ok(if self.is_ready()? { Changes::new() } else { change("imported", self.0.name.as_str()) })
     }
 
     fn apply(&self, host: &Host, hands: &Hands, found: Changes) -> Result<Changes> {
-        let archive = blobs::obtain(host, hands, &self.name, &self.blob)?;
+        let image = &self.0;
+        let archive = blobs::obtain(host, hands, &image.name, &image.blob)?;
         // `--local` is containerd 1.7's default, and makes 2.x behave the same.
-        ctr(self, &["images", "import", "--local", "-"], Some(archive))?;
-        let labels = [format!("{PINNED}=pinned"), format!("{ARCHIVE}={}", self.blob.digest)];
-        ctr(self, &["images", "label", &self.name, &labels[0], &labels[1]], None)?;
+        ctr(image, &["images", "import", "--local", "-"], Some(archive))?;
+        let labels = [format!("{PINNED}=pinned"), format!("{ARCHIVE}={}", image.blob.digest)];
+        ctr(image, &["images", "label", &image.name, &labels[0], &labels[1]], None)?;
         Ok(found)
     }
 
     /// Takes away the name, and the pin with it. The kubelet collects the rest once no pod uses it.
     fn remove(&self, _host: &Host, _hands: &Hands) -> Result<Changes> {
-        match ctr(self, &["images", "remove", &self.name], None) {
-            Ok(removed) if !removed.trim().is_empty() => Ok(change("removed", self.name.as_str())),
+        let image = &self.0;
+        match ctr(image, &["images", "remove", &image.name], None) {
+            Ok(removed) if !removed.trim().is_empty() => Ok(change("removed", image.name.as_str())),
             Ok(_) | Err(Failure::NotYet { .. }) => Ok(Changes::new()),
             Err(failure) => Err(failure),
         }
@@ -95,17 +138,29 @@ fn run(ctr: &str, arguments: &[&str], input: Option<Verified>) -> io::Result<Str
 
 #[cfg(test)]
 mod tests {
+    use saltern_model::bundle::Blob;
+    use serde_json::json;
+
     use super::*;
-    use crate::blobs::tests::Node;
+    use crate::resource::fixture::{Machine, plan, state};
 
     #[test]
     fn an_image_waits_for_containerd_and_its_client() {
-        let node = Node::new([]);
-        for ctr in ["/bin/false", "/nonexistent/ctr"] {
-            let image =
-                ImagePresent { name: "saltern.invalid/pause:1".into(), blob: node.blob, ctr: ctr.into() };
-            assert!(matches!(image.observe(&node.host), Err(Failure::NotYet { .. })), "{ctr}");
-            assert_eq!(image.remove(&node.host, &node.hands), Ok(Changes::new()));
+        for program in ["/bin/false", "/nonexistent/ctr"] {
+            let name = "saltern.invalid/pause:1".into();
+            let image = ImagePresent { name, blob: Blob::default(), ctr: program.into() };
+            assert!(matches!(check(&image, &[]), Err(Failure::NotYet { .. })), "{program}");
         }
+    }
+
+    #[test]
+    fn one_call_tells_which_of_a_plans_images_are_ready() {
+        let machine = Machine::new();
+        machine.program("ctr", "echo $4 $5 >> calls; echo a.invalid/one:1; echo a.invalid/three:1");
+        let args = json!({"blob": Blob::default(), "ctr": machine.path("bin/ctr")});
+        let image = |name| state("image.present", &format!("a.invalid/{name}:1"), args.clone());
+        let report = machine.preview(&plan(["one", "two", "three"].map(image)));
+        let lacking: Vec<_> = report.changed().map(|result| result.name.as_str()).collect();
+        assert_eq!((lacking, machine.calls("images check")), (vec!["a.invalid/two:1"], 1));
     }
 }

@@ -177,7 +177,7 @@ pub fn of<'a>(action: Action, setting: Setting<'a>) -> Result<Box<dyn Resource +
         Action::KmodAbsent(kmod) => Box::new(kmod::Modules { kmod, present: false, tools }),
 
         Action::BundleInstalled(binary) => Box::new(binary),
-        Action::ImagePresent(image) => Box::new(image),
+        Action::ImagePresent(image) => Box::new(image::Image(image, setting)),
         Action::PkiCertificate(wanted) => Box::new(pki::Current { wanted, triggered }),
         Action::PkiKubeconfig(wanted) => Box::new(pki::Current { wanted, triggered }),
         Action::EtcdData(data) => Box::new(data),

@@ -8,7 +8,7 @@ use std::{
 
 use saltern_model::{Plan, Redactor, State};
 
-use super::{Tools, service::systemd::Systemd};
+use super::{Tools, image::FirstLook, service::systemd::Systemd};
 
 #[derive(Clone, Copy)]
 pub struct Setting<'a> {
@@ -25,6 +25,7 @@ pub struct Shared {
     pub redactor: Redactor,
     pub tools: Tools,
     pub systemd: Systemd,
+    pub images: FirstLook,
     /// Held while using the package manager: whether its lists have been refreshed in this run.
     pub packages: Mutex<bool>,
 }
@@ -32,7 +33,13 @@ pub struct Shared {
 impl Shared {
     pub fn new(plan: &Plan, tools: Tools) -> Self {
         let systemd = Systemd::new(plan, tools.clone());
-        Self { redactor: Redactor::new(&plan.secrets), tools, systemd, packages: Mutex::default() }
+        Self {
+            redactor: Redactor::new(&plan.secrets),
+            tools,
+            systemd,
+            images: FirstLook::default(),
+            packages: Mutex::default(),
+        }
     }
 }
 

@@ -112,7 +112,13 @@ struct Order<'a> {
 
 impl<'a> Order<'a> {
     async fn of(master: &Master, names: &'a [NodeName], config: &Config) -> Result<Self> {
-        let health = Health::probe(master).await?;
+        let core = [Role::ControlPlane, Role::Etcd];
+        let is_core = |name| {
+            let state = master.ledger.read();
+            state.node(name).is_ok_and(|(entry, _)| core.iter().any(|role| entry.roles.contains(role)))
+        };
+        // Workers' order owes nothing to the control plane's health.
+        let health = if names.iter().any(is_core) { Health::probe(master).await? } else { Health::default() };
         let state = master.ledger.read();
         let mut order = Self::default();
         for name in names {
@@ -121,7 +127,6 @@ impl<'a> Order<'a> {
                 continue;
             }
             let wanted = config.roles(name, &entry.granted);
-            let core = [Role::ControlPlane, Role::Etcd];
             if wanted.contains(&Role::Etcd) && entry.etcd.phase != EtcdPhase::Voter {
                 order.entering.push(name);
             }
