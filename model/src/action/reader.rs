@@ -14,7 +14,7 @@ const IDLE: &[&str] =
 /// The compiler takes these from any state.
 const GENERAL: &str = "name names order failhard retry unless onlyif creates check_cmd require require_in \
     require_any watch watch_in watch_any onchanges onchanges_in onchanges_any onfail onfail_in onfail_any \
-    onfail_all prereq prereq_in listen listen_in use use_in";
+    onfail_all prereq prereq_in listen listen_in follow follow_in use use_in";
 
 /// The compiler turns these into the state's content.
 fn compiled(function: &str) -> &'static str {

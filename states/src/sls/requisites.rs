@@ -29,6 +29,7 @@ const KEYWORDS: &[(&str, Option<RequisiteKind>)] = &[
     ("onfail_all", Some(RequisiteKind::OnfailAll)),
     ("prereq", Some(RequisiteKind::Prereq)),
     ("listen", Some(RequisiteKind::Listen)),
+    ("follow", Some(RequisiteKind::After)),
     ("use", None),
 ];
 

@@ -31,6 +31,12 @@ fn ordered_states_do_not_wait_for_unordered_ones() {
 }
 
 #[test]
+fn follow_gives_order_alone() {
+    let main = "ordering: requisites\na:\n  test.nop:\n    - follow: [b]\nb: test.nop\n";
+    assert_eq!(edges(&plan(&[("main.sls", main)])), ["b: ", "a: After b"]);
+}
+
+#[test]
 fn a_prereq_waits_for_what_its_target_needs() {
     let main = "ordering: requisites\ndrain:\n  test.nop:\n    - prereq: [deploy]\n\
         deploy:\n  test.nop:\n    - require: [fetch]\nfetch: test.nop\n";

@@ -10,6 +10,8 @@ ordering: requisites
 apiVersion: kubeproxy.config.k8s.io/v1alpha1
 kind: KubeProxyConfiguration
 mode: nftables
+# The default holds a new endpoint back for up to a second. A sync writes only what has changed.
+nftables: {minSyncPeriod: 200ms}
 clientConnection: {kubeconfig: /etc/kubernetes/kube-proxy.conf}
 hostnameOverride: {{ s.name | json }}
 bindAddress: {{ s.node.address | json }}

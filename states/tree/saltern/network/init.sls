@@ -6,7 +6,7 @@ ordering: requisites
 {{ directory('/etc/cni/net.d') }}
 
 {%- for plugin in ['bridge', 'host-local', 'loopback', 'portmap'] %}
-{{ binary(plugin) }}
+{{ binary(plugin, small=true) }}
     {%- if not own_cni %}
     # Another CNI may bring its own build.
     - creates: {{ s.bundle.binaries[plugin].path }}

@@ -9,7 +9,7 @@ ordering: requisites
 
 {{ binary('containerd', 'containerd') }}
 {{ binary('containerd-shim-runc-v2') }}
-{{ binary('runc') }}
+{{ binary('runc', small=true) }}
 {{ command('ctr') }}
 
 # Version 2 of the file is the one that both containerd 1.7 and 2.x read.

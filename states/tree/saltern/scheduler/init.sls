@@ -8,6 +8,9 @@ ordering: requisites
 {{ unit(me, 'scheduler/kube-scheduler.service') }}
 
 {{ running(me, gated=true) }}
+    # Started sooner, it would give up on the API and wait seconds to ask for its lease again.
+    - follow:
+      - kube-apiserver runs
     - require:
       - saltern-proxy runs
       - file: /etc/kubernetes/pki/client-ca.crt
