@@ -19,8 +19,10 @@ lab() { "$checkout/tests/lab" "$@"; }
 on() { lab on "$@"; }
 kubectl() { lab kubectl "$@"; }
 
-# Starts afresh, with the options of `tests/lab up`.
+# Starts afresh, with the options of `tests/lab up`, and those in LAB_OPTIONS.
 up() {
+  # shellcheck disable=SC2086 # Each option is a word.
+  set -- "$@" ${LAB_OPTIONS:-}
   lab down
   must "the lab comes up${1+ with $*}" lab up "$@"
 }

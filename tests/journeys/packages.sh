@@ -156,3 +156,17 @@ check "the package is installed again" on cp1 dpkg --install saltern.deb
 check "and purged" on cp1 dpkg --purge saltern
 check "which restarts nothing" same "$runs" "$(unit_runs cp1)"
 check "and leaves the cluster whole" eventually 30 changes_nothing
+
+# Unoptimised, and beside the tests' build, whose dependencies it can use.
+cargo_installs() {
+  local root=$checkout/target/installed
+  run_cargo install --quiet --locked --debug --force --target-dir target --root "$root" --git "file://$checkout" saltern
+  lab wipe cp1
+  is_bare cp1
+  lab copy cp1 "$root/bin/saltern" /root/.cargo/bin/saltern
+  says "$(git -C "$checkout" rev-parse --short=7 HEAD)" on cp1 .cargo/bin/saltern --version
+}
+
+lab stop w1
+must "cargo installs the last commit from a URL" cargo_installs
+check "and that binary alone makes a cluster" on cp1 .cargo/bin/saltern bootstrap --config cluster.yaml

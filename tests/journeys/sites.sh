@@ -2,6 +2,8 @@
 # The networks that real sites have: access lists, their own DNS, odd hosts, leftovers and late addresses.
 # shellcheck source=tests/journeys/lib.sh
 source "$(dirname "$0")/lib.sh"
+# shellcheck source=tests/journeys/cluster.bash
+source "$(dirname "$0")/cluster.bash"
 # shellcheck source=tests/journeys/knot.bash
 source "$(dirname "$0")/knot.bash"
 
@@ -110,3 +112,11 @@ wait $joining || status=$?
 check "the join ends well once the address is there" same 0 $status
 check "w2 is Ready" eventually 60 is_ready w2
 check "validate finds nothing wrong" on cp1 saltern validate --wait 60s
+
+# The only control-plane node moves. It keeps its old address too, as the DNS server is there.
+on cp1 ip address add 192.0.2.111/24 dev eth0
+configure nodes cp1 '{addresses: [192.0.2.111]}'
+must "cp1 is given a new address" apply
+check "the API's record follows" records_are 192.0.2.111 ''
+check "and the API answers there" says ok fetch_from $friend https://192.0.2.111:6443/readyz
+check "the cluster is well" is_well

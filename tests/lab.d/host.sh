@@ -32,13 +32,17 @@ run_cargo() {
   "${shell[@]}" 'PATH=$PATH:$HOME/.cargo/bin; cd "$0" && exec cargo "$@"' "$checkout" "$@"
 }
 
-# Exports SALTERN_BIN, building the debug profile unless it is set.
+# Usage: build_binary PACKAGE [OPTION...]. Prints its path.
+build_binary() {
+  need cc:build-essential jq:jq
+  run_cargo build --locked --package "$@" --message-format json-render-diagnostics |
+    jq -r --arg name "$1" 'select(.target.name == $name) | .executable // empty'
+}
+
+# Usage: find_binary [--release]. Exports SALTERN_BIN, building it unless it is set.
+# shellcheck disable=SC2120 # The option is optional.
 find_binary() {
-  if [[ -z ${SALTERN_BIN:-} ]]; then
-    need cc:build-essential jq:jq
-    SALTERN_BIN=$(run_cargo build --locked -p saltern --message-format json-render-diagnostics |
-      jq -r 'select(.target.name == "saltern") | .executable // empty')
-  fi
+  [[ -n ${SALTERN_BIN:-} ]] || SALTERN_BIN=$(build_binary saltern "$@")
   if [[ ! -f $SALTERN_BIN || ! -x $SALTERN_BIN ]]; then
     echo "error: '$SALTERN_BIN' is not an executable: correct or unset SALTERN_BIN" >&2
     exit 1

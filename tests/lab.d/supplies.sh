@@ -20,21 +20,22 @@ gather_supplies() {
   mkdir -p "$cache"
   {
     flock 9
-    [[ -d $image ]] || build_image
+    [[ -d $image ]] || build_image "$image" "$node_packages"
     [[ -f $bundle ]] || build_bundle
   } 9>"$cache/lock"
 }
 
+# Usage: build_image FOLDER PACKAGES
 build_image() {
-  say "building the node image, which takes a minute or two, once"
-  rm -rf --one-file-system "$image.draft"
+  say "building a system image, which takes a minute or two, once"
+  rm -rf --one-file-system "$1.draft"
   # In a mount namespace, so that an interrupted run leaves nothing mounted.
-  unshare --mount debootstrap --variant=minbase --include="$node_packages" trixie "$image.draft" \
+  unshare --mount debootstrap --variant=minbase --include="$2" trixie "$1.draft" \
     ${LAB_DEBIAN_MIRROR:+"$LAB_DEBIAN_MIRROR"} >"$cache/debootstrap.log" 2>&1 ||
     fail "debootstrap failed, as $cache/debootstrap.log tells: $(tail -n 3 "$cache/debootstrap.log")"
-  rm -f "$image.draft"/var/cache/apt/{archives/*.deb,*.bin} "$image.draft"/var/lib/apt/lists/*_* \
-    "$image.draft"/etc/systemd/system/multi-user.target.wants/knot.service "$image.draft"/var/lib/dbus/machine-id
-  mv "$image.draft" "$image"
+  rm -f "$1.draft"/var/cache/apt/{archives/*.deb,*.bin} "$1.draft"/var/lib/apt/lists/*_* \
+    "$1.draft"/etc/systemd/system/multi-user.target.wants/knot.service "$1.draft"/var/lib/dbus/machine-id
+  mv "$1.draft" "$1"
 }
 
 build_bundle() {

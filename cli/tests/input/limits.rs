@@ -200,6 +200,7 @@ fn includes_and_plans() {
         compile(&Vec::from_iter(tree.chain([top, ("pillar/p40.sls", "")])), "more than 10000 times"),
         compile(&[("pillar/p0.sls", &deep), top], "more than 100 keys deep"),
         with_big(&each("{file.managed: [source: salt://big]}"), plan),
+        with_big(&each("{file.managed: [source: salt://big, template: jinja]}"), "all that is rendered"),
         with_big(&format!("a: {{cmd.run: [stdin: {big}, {names}]}}"), plan),
         with_big(&format!("a: {{test.nop: [{names}]}}\nb: {{test.nop: [{names}, require: [a]]}}"), plan),
         with_big(
@@ -218,7 +219,9 @@ fn trees() {
     sparse("states/main.sls".into(), 1 << 40);
     let one = compile("over 16 MiB");
     (0..999).for_each(|n| sparse(format!("states/{n}"), 16 << 20));
-    all_refused([one, compile("256 MiB")]);
+    let large = compile("256 MiB");
+    (0..50_000).for_each(|n| sparse(format!("states/{n}"), 0));
+    all_refused([one, large, compile("50000 files")]);
 }
 
 /// The header of a member that claims to be a terabyte long.
@@ -252,6 +255,13 @@ fn bundles_backups_and_archives() {
     fs::write(at("long-name.backup"), backup(&long_name)).unwrap();
     fs::write(at("store.backup"), backup(&header("store.json", tar::EntryType::Regular))).unwrap();
     fs::write(at("long-name.tar.zst"), bomb(&long_name)).unwrap();
+    let mut member = tar::Header::new_gnu();
+    member.set_path("a").unwrap();
+    member.set_mode(0o644);
+    member.set_size(0);
+    member.set_cksum();
+    let members = zstd::encode_all(&member.as_bytes().repeat(1 << 10)[..], 1).unwrap();
+    fs::write(at("members.tar.zst"), members.repeat(1 << 12)).unwrap();
 
     let preview = |function: &str, source: &str, reason| {
         let (target, source) = (at("target"), at(source));
@@ -265,6 +275,7 @@ fn bundles_backups_and_archives() {
         fault(scratch.path(), "restore --test long-name.backup", "over the limit of 1 MiB"),
         fault(scratch.path(), "restore --test store.backup", "over 4 GiB"),
         preview("archive.extracted", "long-name.tar.zst", "over the limit of 1 MiB"),
+        preview("archive.extracted", "members.tar.zst", "over 1000000 members"),
         preview("file.managed", "manifest.tar", "over 2 GiB"),
     ]);
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{Kube, items, nodes};
 use crate::{
-    Error,
+    Error, Master,
     error::{Result, fail},
 };
 
@@ -15,7 +15,12 @@ const OWNER: &str = "saltern-drain";
 
 /// Cordons the node and asks for each pod's eviction. It fails, naming what holds it up,
 /// until the node is empty: call it again until then.
-pub async fn attempt(kube: &Kube, name: &NodeName) -> Result<()> {
+pub async fn attempt(master: &Master, name: &NodeName) -> Result<()> {
+    let kube = Kube::connect(master).await?;
+    // A kubelet that is down never confirms that a pod has stopped.
+    if kube.get(&nodes::path(name)).await?.is_none_or(|node| nodes::unready(&node).is_some()) {
+        return Ok(());
+    }
     let path = format!("{}?fieldManager={OWNER}", nodes::path(name));
     match kube.merge(&path, &json!({"spec": {"unschedulable": true}})).await {
         Err(Error::Api { status: 404, .. }) => return Ok(()),

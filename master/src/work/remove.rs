@@ -103,14 +103,7 @@ async fn drain(master: &Master, step: Step, name: &NodeName, seconds: u64) -> Re
     if !node::api_exists(&master.ledger.read().inventory) {
         return Ok(());
     }
-    let attempt = || async {
-        let kube = Kube::connect(master).await?;
-        let is_ready =
-            kube.get(&nodes::path(name)).await?.is_some_and(|node| nodes::unready(&node).is_none());
-        // A dead node's pods never confirm that they have stopped. They go with its Node.
-        if is_ready { drain::attempt(&kube, name).await } else { Ok(()) }
-    };
-    step.patiently(Duration::from_secs(seconds), attempt).await.map_err(|error| {
+    step.patiently(Duration::from_secs(seconds), || drain::attempt(master, name)).await.map_err(|error| {
         Error::Failed(format!(
             "{error}\n{name} is cordoned and still in the cluster. Run this again with a longer --drain-timeout or \
              with --skip-drain, or keep the node with `kubectl uncordon {name}`"

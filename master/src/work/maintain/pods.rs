@@ -20,14 +20,7 @@ pub async fn vacate(Converge { master, step, name }: Converge<'_>, pace: Pace) -
     let Some(seconds) = pace.drain_seconds.filter(|_| master.ledger.read().records.len() > 1) else {
         return Ok(());
     };
-    let attempt = || async {
-        let kube = Kube::connect(master).await?;
-        let is_ready =
-            kube.get(&nodes::path(name)).await?.is_some_and(|node| nodes::unready(&node).is_none());
-        // A kubelet that is down never confirms that a pod has stopped.
-        if is_ready { drain::attempt(&kube, name).await } else { Ok(()) }
-    };
-    step.patiently(Duration::from_secs(seconds), attempt).await.map_err(|error| {
+    step.patiently(Duration::from_secs(seconds), || drain::attempt(master, name)).await.map_err(|error| {
         Error::Failed(format!(
             "{error}\nNothing but the cordon has changed on {name}. Run this again with a longer --drain-timeout or \
              with --skip-drain, or give the node back with `kubectl uncordon {name}`"

@@ -127,6 +127,20 @@ fn a_file_cut_anywhere_is_refused() {
 }
 
 #[test]
+fn parts_behind_too_many_members_count_as_missing() {
+    let folder = Folder::new();
+    let bytes = fs::read(folder.build().unwrap().path()).unwrap();
+    let manifest = tar::Header::from_byte_slice(&bytes[..512]).size().unwrap() as usize;
+    let (front, parts) = bytes.split_at(512 + manifest.next_multiple_of(512));
+    let mut filler = tar::Header::new_gnu();
+    filler.set_size(0);
+    filler.set_cksum();
+    let padded = |count| folder.put("padded", [front, &filler.as_bytes().repeat(count), parts].concat());
+    Bundle::open(&padded(10)).unwrap();
+    assert_refused(Bundle::open(&padded(100_000)), "is cut short");
+}
+
+#[test]
 fn a_newer_format_and_a_missing_part_are_refused() {
     let folder = Folder::new();
     let mut manifest = folder.build().unwrap().manifest().clone();
