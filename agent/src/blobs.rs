@@ -77,20 +77,14 @@ fn in_own_bundles(host: &Host, blob: &Blob) -> Option<Verified> {
     let files = fs::read_dir(host.state_dir.with_file_name("master").join("bundles")).ok()?;
     files.filter_map(|file| Bundle::open(&file.ok()?.path()).ok()).find_map(|bundle| {
         let open = || bundle.blob(&blob.packed).map(|(file, length)| file.take(length));
-        (hash(open()?).ok()? == blob.packed).then_some(Verified { file: open()?, size: blob.size })
+        (Digest::read(open()?).ok()? == blob.packed).then_some(Verified { file: open()?, size: blob.size })
     })
 }
 
 /// Hashes a file from its start.
 pub fn digest_of(mut file: &File) -> io::Result<Digest> {
     file.rewind()?;
-    hash(file)
-}
-
-fn hash(bytes: impl Read) -> io::Result<Digest> {
-    let mut hasher = Hasher::default();
-    io::copy(&mut BufReader::with_capacity(CHUNK, bytes), &mut hasher)?;
-    Ok(hasher.finish())
+    Digest::read(file)
 }
 
 /// Drops the cached blobs that the plan does not name.

@@ -71,7 +71,7 @@ pub fn collect(home: &Home, since_seconds: u64) -> BTreeMap<String, String> {
     }
     let since = format!("--since=@{}", saltern_wire::now().saturating_sub_unsigned(since_seconds).max(0));
     let units = UNITS.iter().map(|unit| (*unit, format!("--unit={unit}")));
-    for (name, filter) in units.chain([("kernel", "--dmesg".into())]) {
+    for (name, filter) in units.chain([("kernel", "_TRANSPORT=kernel".into())]) {
         let log = output(&format!(
             "journalctl --no-pager --quiet --utc --output=short-iso --lines=2000 {since} {filter}"
         ));
@@ -81,7 +81,7 @@ pub fn collect(home: &Home, since_seconds: u64) -> BTreeMap<String, String> {
         Ok(Some(Kept { generation, plan })) => {
             let redactor = Redactor::new(&plan.secrets);
             files.values_mut().for_each(|text| redactor.text(text));
-            files.insert("plan.json".into(), pretty(&Kept { generation, plan: plan.masked() }));
+            files.insert("plan.json".into(), pretty(&Kept { generation, plan: plan.for_strangers() }));
         }
         Ok(None) => {}
         Err(failure) => drop(files.insert("plan.txt".into(), failure.to_string())),

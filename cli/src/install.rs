@@ -59,8 +59,12 @@ impl Service {
     /// Returns once it is ready. One that runs is left alone, unless its binary is new.
     pub fn start(&self, has_new_binary: bool) -> Result<()> {
         // systemd reads a unit that it has never seen when that is first started, with no reload.
-        let enable: &[&str] =
-            if self.unit_file().exists() { &["enable"] } else { &["enable", "--no-reload"] };
+        let packaged = Path::new("/usr/lib/systemd/system").join(format!("{}.service", self.name));
+        let enable: &[&str] = if self.unit_file().exists() || packaged.exists() {
+            &["enable"]
+        } else {
+            &["enable", "--no-reload"]
+        };
         put(&self.unit_file(), self.unit.as_bytes(), 0o644)?;
         let verb = if has_new_binary { "restart" } else { "start" };
         systemctl(&[enable, &[self.name]].concat()).and_then(|()| systemctl(&[verb, self.name])).map_err(

@@ -24,6 +24,11 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    // /tmp is often memory, and downloads and unpacked archives can be large.
+    let on_disk = std::path::Path::new("/var/tmp");
+    if std::env::var_os("TMPDIR").is_none() && on_disk.is_dir() {
+        let _ = tempfile::env::override_temp_dir(on_disk);
+    }
     Cli::parse().command.run().unwrap_or_else(|error| {
         output::complain(format_args!("{error:#}"));
         ExitCode::from(if error.is::<output::Usage>() { 2 } else { 1 })

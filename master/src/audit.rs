@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     error::{Context, Result, fail},
+    job::Summary,
     lock,
 };
 
@@ -42,7 +43,7 @@ impl Trail {
     }
 
     /// A full disk must not stop the job that would mend it, so the journal stands in for the file.
-    pub fn record(&self, user: &str, job: Option<u64>, status: Status, what: &str) {
+    fn record(&self, user: &str, job: Option<u64>, status: Status, what: &str) {
         let entry = Entry {
             format: FORMAT,
             at: saltern_wire::now(),
@@ -53,6 +54,13 @@ impl Trail {
         };
         if let Err(error) = append(&lock(&self.0), &entry, FILE_BYTES) {
             tracing::error!("cannot add to the audit trail ({error}): {entry:?}");
+        }
+    }
+
+    /// What the master does unasked would crowd out what people did.
+    pub fn job(&self, Summary { user, id, status, title, .. }: &Summary) {
+        if user != "the master" {
+            self.record(user, Some(*id), *status, title);
         }
     }
 

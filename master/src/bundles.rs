@@ -14,7 +14,10 @@ use saltern_model::{
     bundle::{Blob, Manifest},
 };
 
+use tempfile::NamedTempFile;
+
 use crate::{
+    disk,
     error::{Context, Result, fail},
     ledger::Meta,
     lock,
@@ -29,8 +32,8 @@ pub struct Bundles {
 }
 
 impl Bundles {
-    pub fn new(directory: PathBuf) -> Self {
-        Self { directory, open: Mutex::default(), offered: Mutex::default() }
+    pub fn new(state_dir: &Path) -> Self {
+        Self { directory: state_dir.join("bundles"), open: Mutex::default(), offered: Mutex::default() }
     }
 
     /// Takes a verified copy, unless there is a sound one already. This blocks.
@@ -40,9 +43,9 @@ impl Bundles {
             return Ok(held);
         }
         let copy = || -> io::Result<_> {
-            fs::create_dir_all(&self.directory)?;
-            let mut draft = tempfile::NamedTempFile::new_in(&self.directory)?;
+            let mut draft = self.draft()?;
             io::copy(&mut File::open(source)?, draft.as_file_mut())?;
+            // Now, while the source is still being verified.
             draft.as_file().sync_all()?;
             Ok(draft)
         };
@@ -51,11 +54,33 @@ impl Bundles {
             (copy(), verifying.join())
         });
         verdict.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-        let doing = || format!("copy the bundle into {}", self.directory.display());
-        draft.context(doing())?.persist(self.path(bundle.id())).context(doing())?;
-        crate::disk::sync_above(&self.path(bundle.id())).context(doing())?;
-        lock(&self.open).remove(&bundle.id());
+        self.keep(draft, bundle.id())?;
         self.get(bundle.id())
+    }
+
+    /// Where to write a bundle that is on its way in.
+    pub fn draft(&self) -> io::Result<NamedTempFile> {
+        fs::create_dir_all(&self.directory).and_then(|()| NamedTempFile::new_in(&self.directory))
+    }
+
+    /// Makes a draft, which has been verified, the bundle with this id.
+    pub fn keep(&self, draft: io::Result<NamedTempFile>, id: Digest) -> Result<()> {
+        let kept = draft.and_then(|draft| disk::persist(draft, &self.path(id)));
+        lock(&self.open).remove(&id);
+        kept.context(format_args!("copy the bundle into {}", self.directory.display()))
+    }
+
+    pub fn held(&self) -> Vec<Digest> {
+        let files = fs::read_dir(&self.directory).into_iter().flatten().flatten();
+        files.filter_map(|file| file.file_name().to_str()?.strip_suffix(".tar")?.parse().ok()).collect()
+    }
+
+    /// Deletes the other bundles. One that stays is tried again the next time.
+    pub fn retain(&self, is_wanted: impl Fn(&Digest) -> bool) {
+        for id in self.held().iter().filter(|id| !is_wanted(id)) {
+            let _ = fs::remove_file(self.path(*id));
+            lock(&self.open).remove(id);
+        }
     }
 
     pub fn get(&self, id: Digest) -> Result<Arc<Bundle>> {
@@ -121,10 +146,12 @@ impl Bundles {
             let open = || Ok::<_, io::Error>((File::open(path)?, fs::metadata(path)?.len()));
             return open().context(format_args!("read {}", path.display()));
         }
-        let files =
-            fs::read_dir(&self.directory).context(format_args!("read {}", self.directory.display()))?;
-        let ids = files.filter_map(|file| file.ok()?.path().file_stem()?.to_str()?.parse().ok());
-        match ids.filter_map(|id| self.get(id).ok()).find_map(|bundle| bundle.blob(packed)) {
+        match self
+            .held()
+            .into_iter()
+            .filter_map(|id| self.get(id).ok())
+            .find_map(|bundle| bundle.blob(packed))
+        {
             Some(found) => Ok(found),
             None => fail!(
                 "the master has lost the bundle with blob {}: give it to `saltern apply --bundle`",

@@ -2,9 +2,25 @@
 
 use std::{
     fs::{self, File},
-    io::{self, ErrorKind},
+    io::{self, ErrorKind, Write},
     path::Path,
 };
+
+use tempfile::NamedTempFile;
+
+/// Gives a draft its name, for good.
+pub fn persist(draft: NamedTempFile, path: &Path) -> io::Result<()> {
+    draft.as_file().sync_all()?;
+    draft.persist(path)?;
+    sync_above(&std::path::absolute(path)?)
+}
+
+/// Replaces a file at one stroke, for good. Only its owner may read it.
+pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut draft = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    draft.write_all(bytes)?;
+    persist(draft, path)
+}
 
 /// Makes it last that a path is there. Syncing its own directory does not keep those that lead to that.
 pub fn sync_above(path: &Path) -> io::Result<()> {

@@ -86,6 +86,7 @@ pub fn apply(master: &Master, application: &Application, from: SocketAddr) -> Re
     };
     master.bundles.current(&ledger.meta, &facts.arch)?;
     admit(master, &mut ledger, &name, entry, key, facts, vec![token.spent()])?;
+    master.audit.done(name.as_str(), &format!("enroll with the token {}", token.id));
     grant(&ledger, name, public_key)
 }
 
@@ -107,6 +108,7 @@ pub fn accept(master: &Master, name: &NodeName, fingerprint: Option<&str>) -> Re
     let applicant = take_applicant(master, name, fingerprint)?;
     let mut ledger = master.ledger.write();
     let entry = admissible(&ledger, name, &[Role::Worker].into(), &applicant.facts, false)?;
+    master.bundles.current(&ledger.meta, &applicant.facts.arch)?;
     admit(master, &mut ledger, name, entry, applicant.fingerprint, &applicant.facts, Vec::new())?;
     Ok(applicant)
 }

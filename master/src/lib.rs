@@ -5,6 +5,7 @@ mod agents;
 pub mod archive;
 pub mod audit;
 mod bundles;
+mod caller;
 mod disk;
 pub mod dns;
 mod door;
@@ -124,14 +125,15 @@ impl Listening {
         settings.listen = endpoint.local_addr().context("read the master's own address")?;
         let admin = admin.map_or_else(|| admin::listen(&settings.admin_socket), Ok)?;
         let fleet = ledger.read().records.len();
+        let audit = audit::Trail::new(&settings.state_dir);
         let master = Master {
-            bundles: bundles::Bundles::new(settings.state_dir.join("bundles")),
+            bundles: bundles::Bundles::new(&settings.state_dir),
             agents: agents::Agents::expecting(fleet),
-            jobs: job::Jobs::load(store.clone())?,
+            jobs: job::Jobs::load(store.clone(), |job| audit.job(job))?,
             locks: Default::default(),
             enrolled_as: Default::default(),
             compiled: Default::default(),
-            audit: audit::Trail::new(&settings.state_dir),
+            audit,
             standbys: Default::default(),
             store,
             ledger,
@@ -172,4 +174,9 @@ fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
 /// Runs work that takes a while without holding up the tasks on this thread.
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.context("finish a task")?
+}
+
+/// Answers a request, from a node or on the admin socket.
+async fn reply(to: &mut (impl tokio::io::AsyncWrite + Unpin), answer: impl serde::Serialize) -> Result<()> {
+    Ok(saltern_wire::frame::write(to, &saltern_wire::protocol::Reply::Ok(answer)).await?)
 }

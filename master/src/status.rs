@@ -32,15 +32,14 @@ pub struct Node {
     pub roles: Roles,
     pub addresses: Vec<IpAddr>,
     pub pod_cidrs: Vec<IpNet>,
-    /// The kubelet's, as it reports it.
-    pub version: Option<String>,
+    pub kubelet_version: Option<String>,
     pub agent_version: Option<String>,
     pub connected: bool,
     pub stage: Stage,
     pub condition: Condition,
     /// Absent while the API cannot be asked.
     pub ready: Option<bool>,
-    pub not_ready: Option<String>,
+    pub not_ready_reason: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -61,7 +60,7 @@ pub async fn status(master: &Master) -> Result<Status> {
         &crate::ledger::Record,
     )| {
         let object = listed.as_ref().map(|listed| listed.get(name.as_str()));
-        let not_ready = match object {
+        let not_ready_reason = match object {
             Ok(Some(object)) => nodes::unready(object),
             Ok(None) => Some("it has no Node object: run highstate".to_owned()),
             Err(_) => Some("unknown, since the API does not answer".to_owned()),
@@ -74,13 +73,13 @@ pub async fn status(master: &Master) -> Result<Status> {
             roles: entry.roles.clone(),
             addresses: entry.addresses.clone(),
             pod_cidrs: entry.pod_cidrs.clone(),
-            version: version.filter(|version| !version.is_empty()).map(str::to_owned),
+            kubelet_version: version.filter(|version| !version.is_empty()).map(str::to_owned),
             connected: agent.is_some(),
             agent_version: agent.map(|agent| agent.version),
             stage: record.stage,
             condition: record.condition.clone(),
-            ready: object.is_ok().then_some(not_ready.is_none()),
-            not_ready,
+            ready: object.is_ok().then_some(not_ready_reason.is_none()),
+            not_ready_reason,
         }
     };
     let members = |probed: Vec<_>| {

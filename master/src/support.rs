@@ -78,7 +78,7 @@ async fn of_cluster(master: &Master, renderer: &Renderer) -> Vec<Finding> {
             "audit",
             audit::read(&master.settings.state_dir).map(|all| all[all.len().saturating_sub(2000)..].to_vec()),
         ),
-        file("cluster-plan", renderer.cluster(master, None).await.map(|plan| plan.masked())),
+        file("cluster-plan", renderer.cluster(master, None).await.map(|plan| plan.for_strangers())),
         file("kubernetes/pods", statuses(master, "/api/v1/namespaces/kube-system/pods").await),
         file("kubernetes/nodes", statuses(master, "/api/v1/nodes?limit=500").await),
         file(

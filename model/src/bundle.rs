@@ -34,7 +34,7 @@ pub const ETCDUTL: (&str, &str) = ("etcdutl", "etcd");
 /// The images that every bundle has.
 pub const IMAGES: [&str; 2] = ["pause", "coredns"];
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Manifest {
     pub format: u32,
     /// `amd64` or `arm64`.

@@ -13,6 +13,13 @@ impl Digest {
         hasher.finish()
     }
 
+    /// Of all that is left to read.
+    pub fn read(bytes: impl io::Read) -> io::Result<Self> {
+        let mut hasher = Hasher::default();
+        io::copy(&mut io::BufReader::with_capacity(256 << 10, bytes), &mut hasher)?;
+        Ok(hasher.finish())
+    }
+
     /// The first twelve digits, for people.
     pub fn short(&self) -> String {
         hex::encode(&self.0[..6])
@@ -73,5 +80,35 @@ impl io::Write for Hasher {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+/// Hashes and counts what passes through it.
+pub struct Tally<W> {
+    inner: W,
+    hasher: Hasher,
+    size: u64,
+}
+
+impl<W> Tally<W> {
+    pub fn new(inner: W) -> Self {
+        Self { inner, hasher: Hasher::default(), size: 0 }
+    }
+
+    pub fn finish(self) -> (W, Digest, u64) {
+        (self.inner, self.hasher.finish(), self.size)
+    }
+}
+
+impl<W: io::Write> io::Write for Tally<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.inner.write(bytes)?;
+        self.hasher.update(&bytes[..written]);
+        self.size += written as u64;
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.inner.flush()
     }
 }

@@ -63,10 +63,6 @@ impl Scheduler {
         }
     }
 
-    pub fn is_done(&self) -> bool {
-        self.finished_count == self.needs.len()
-    }
-
     /// The unfinished steps that `step` waits for.
     pub fn waits_for(&self, step: usize) -> impl Iterator<Item = usize> {
         self.needs[step].iter().copied().filter(|&need| self.finished[need].is_none())
@@ -116,7 +112,7 @@ mod tests {
         graph.finish(1);
         assert_eq!(graph.take_ready(), Some(3));
         graph.finish(3);
-        assert!(graph.is_done());
+        assert_eq!(graph.take_ready(), None);
         assert_eq!(graph.critical_path(), [1, 3]);
     }
 

@@ -5,6 +5,7 @@ pub mod bundle;
 mod capped;
 mod digest;
 mod facts;
+pub mod glob;
 pub mod graph;
 mod name;
 mod net;
@@ -16,7 +17,7 @@ mod secret;
 mod suggest;
 
 pub use capped::{Capped, TAR_HEADERS};
-pub use digest::{Digest, Hasher};
+pub use digest::{Digest, Hasher, Tally};
 pub use facts::{Address, Facts, Interface, Os};
 pub use name::{NodeName, Role, Roles};
 pub use net::{Cni, Family, ports};

@@ -3,10 +3,10 @@
 use std::{collections::BTreeSet, sync::LazyLock};
 
 use include_dir::{Dir, DirEntry, include_dir};
+use saltern_model::glob;
 
 use crate::{
     error::{Error, Result, hint},
-    glob,
     tree::{Entry, Tree},
 };
 

@@ -9,7 +9,6 @@ mod data;
 mod dot;
 mod error;
 mod files;
-mod glob;
 mod grains;
 mod jinja;
 mod pillar;

@@ -4,10 +4,11 @@ use std::{fmt, iter::Peekable, net::IpAddr, str::FromStr};
 
 use fancy_regex::Regex;
 use ipnet::IpNet;
+use saltern_model::glob;
 use saltern_model::{Invalid, Role};
 use serde_json::Value;
 
-use crate::{data::python_text, glob};
+use crate::data::python_text;
 
 /// Room for a list of ten thousand of the longest names.
 const MAX_BYTES: usize = 1 << 20;

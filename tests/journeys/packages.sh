@@ -101,6 +101,11 @@ check "a highstate changes nothing" changes_nothing
 support_has_all_but_secrets() {
   local file
   saltern run w1 'logger --tag kubelet "pulling as https://ada:hush-hush@registry"'
+  put cp1 /etc/saltern/states/top.sls <<<"{base: {w1: [netrc]}, cluster: [pull]}"
+  put cp1 /etc/saltern/states/netrc.sls <<<"/root/.netrc: {file.managed: [contents: hush-hush, mode: '0600']}"
+  put cp1 /etc/saltern/states/pull.sls <<<"pull: {kubernetes.applied: [dataset:
+    {apiVersion: v1, kind: Secret, metadata: {name: pull, namespace: default}, stringData: {key: hush-hush}}]}"
+  saltern highstate
   saltern support --output /root/support.tar.gz
   on cp1 sh -c 'mkdir support && tar xf support.tar.gz --strip-components 1 --directory support'
   for file in version.txt cluster.json status.json jobs/1.json nodes/{cp1,w1}/{plan.json,facts.json,system.txt,logs/kubelet.log}; do

@@ -113,6 +113,15 @@ check "the join ends well once the address is there" same 0 $status
 check "w2 is Ready" eventually 60 is_ready w2
 check "validate finds nothing wrong" on cp1 saltern validate --wait 60s
 
+on cp1 systemctl start nftables
+check "a highstate puts back what the host's firewall flushed as it started" on cp1 saltern highstate cp1
+on cp1 systemctl reload nftables
+check "the rules outlast a reload of the host's own" eventually 5 refuses "(28)" fetch_from $stranger $api
+on cp1 systemctl restart nftables
+check "and a restart" eventually 5 refuses "(28)" fetch_from $stranger $api
+on w1 ip route flush proto 83
+check "lost routes come back unasked" eventually 70 says "via 192.0.2.11" on w1 ip route show proto 83
+
 # The only control-plane node moves. It keeps its old address too, as the DNS server is there.
 on cp1 ip address add 192.0.2.111/24 dev eth0
 configure nodes cp1 '{addresses: [192.0.2.111]}'

@@ -37,10 +37,6 @@ impl Refusal {
     pub fn new(message: impl ToString) -> Self {
         Self { message: message.to_string(), usage: false, stranger: false }
     }
-
-    pub fn usage(message: impl ToString) -> Self {
-        Self { message: message.to_string(), usage: true, stranger: false }
-    }
 }
 
 /// From a node to the master.

@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use saltern_model::State;
 use saltern_wire::protocol::Scope;
 use serde::Deserialize;
 
@@ -20,6 +21,8 @@ use crate::{
 };
 
 const RETRY: Duration = Duration::from_secs(5);
+/// The kernel drops a link's routes when it goes down, and so may a network manager.
+const ROUTES: Duration = Duration::from_secs(60);
 /// Used until a plan has written the settings, or if they are damaged.
 const DEFAULT_INTERVAL_SECONDS: u64 = 600;
 
@@ -42,6 +45,12 @@ pub struct DataDirs {
     pub kubelet: PathBuf,
 }
 
+impl Default for DataDirs {
+    fn default() -> Self {
+        Self { containerd: "/var/lib/containerd".into(), kubelet: "/var/lib/kubelet".into() }
+    }
+}
+
 impl Settings {
     pub fn read(path: &Path) -> Option<Self> {
         serde_json::from_slice(&fs::read(path).ok()?).ok()
@@ -51,20 +60,31 @@ impl Settings {
 impl Daemon {
     /// Restores routes and rules at start, with or without a master, and again whenever a peer changes.
     pub(super) async fn follow_peers(&self) {
+        let mut only: fn(&State) -> bool = node::follows_peers;
         loop {
             let home = self.home.clone();
             let followed = blocking(move || {
                 let turn = Turn::take(&home)?;
                 let Some(Kept { plan, .. }) = home.read()? else { return Ok(true) };
-                let options = Options { only: Some(node::follows_peers), ..Options::default() };
+                let options = Options { only: Some(only), ..Options::default() };
                 let report = turn.run(&plan, Some(Arc::new(NoMaster)), &options, &|_| {});
                 report.failures().for_each(|result| tracing::warn!("{}: {}", result.id, result.comment));
                 Ok(report.succeeded())
             });
             if followed.await.inspect_err(|failure| tracing::warn!("{failure}")) == Ok(true) {
-                self.peers_changed.notified().await;
-            } else {
-                let _ = tokio::time::timeout(RETRY, self.peers_changed.notified()).await;
+                only = self.next_to_follow().await;
+            } else if tokio::time::timeout(RETRY, self.peers_changed.notified()).await.is_ok() {
+                only = node::follows_peers;
+            }
+        }
+    }
+
+    async fn next_to_follow(&self) -> fn(&State) -> bool {
+        loop {
+            tokio::select! {
+                () = self.peers_changed.notified() => return node::follows_peers,
+                () = self.job_ran.notified() => {}
+                () = tokio::time::sleep(ROUTES) => return |state| state.module == "network" && state.function == "routes",
             }
         }
     }

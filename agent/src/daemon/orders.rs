@@ -128,7 +128,7 @@ impl Daemon {
         let report = report?;
         let delivered = reply(send, Running::Done(report.clone())).await;
         if let Mode::Apply(_, generation) = mode {
-            self.job_ran.notify_one();
+            self.job_ran.notify_waiters();
             tracing::info!(
                 changed = report.changed().count(),
                 failed = report.failures().count(),

@@ -13,13 +13,14 @@ use saltern_model::{
 use serde::{Deserialize, Serialize};
 
 use super::durable;
-use crate::resource::{Context, Failure, Result, lock};
-
-const VERSION: u32 = 1;
+use crate::{
+    home::FORMAT,
+    resource::{Context, Failure, Result, lock},
+};
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
-    version: u32,
+    format: u32,
     /// Oldest first.
     states: Vec<State>,
 }
@@ -81,7 +82,7 @@ impl Ledger {
             }
             book.states.clone()
         };
-        serde_json::to_vec(&Stored { version: VERSION, states })
+        serde_json::to_vec(&Stored { format: FORMAT, states })
             .context("encode the ledger")
             .and_then(|bytes| durable::keep(&self.path, &bytes))
             .inspect_err(|_| lock(book).is_saved = false)
@@ -99,7 +100,7 @@ fn read(path: &Path) -> Result<Vec<State>> {
         other => other.context(format_args!("read {}", path.display()))?,
     };
     match serde_json::from_slice(&bytes) {
-        Ok(Stored { version: VERSION, states }) => Ok(states),
+        Ok(Stored { format: FORMAT, states }) => Ok(states),
         _ => Err(Failure::Failed(format!(
             "{} is damaged or from a newer saltern, so nothing was pruned: upgrade saltern, or move the \
              file away to start a new one",

@@ -80,6 +80,9 @@ fn has_same_subject(state: &State, old: &State) -> bool {
         && match old.module.as_str() {
             "service" => unit_name(&state.name) == unit_name(&old.name),
             "file" | "kmod" | "host" => state.name == old.name,
+            // A host has one of each. Their name is only their ID, which a release may reword.
+            "swap" => true,
+            "network" if old.function == "routes" => state.function == old.function,
             _ => is_same(state, old),
         }
 }

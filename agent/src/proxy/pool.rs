@@ -137,11 +137,12 @@ impl Pool {
     }
 }
 
-/// Each line but the one for the pace begins with an address and port.
+/// A line begins with an address and port, or with a setting's name. A later release may add settings.
 fn parse(text: &str) -> Result<(Vec<SocketAddr>, u8), String> {
     let pace = text.lines().find_map(|line| line.strip_prefix(PACE)).unwrap_or("1").trim();
     let pace = pace.parse().map_err(|_| format!("{pace:?} is not a number of seconds up to 255"))?;
-    let words = text.lines().filter_map(|line| line.split_whitespace().next()).filter(|word| *word != PACE);
+    let words = text.lines().filter_map(|line| line.split_whitespace().next());
+    let words = words.filter(|word| !word.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'-'));
     let parsed = words.map(|word| word.parse().map_err(|_| format!("{word:?} is not an address and port")));
     let addresses: Vec<_> = parsed.collect::<Result<_, _>>()?;
     if addresses.is_empty() { Err("it lists no API server".into()) } else { Ok((addresses, pace)) }
@@ -153,7 +154,7 @@ mod tests {
     fn the_file_may_set_the_pace_of_probes() {
         let servers = vec![([192, 0, 2, 1], 6443).into()];
         assert_eq!(super::parse("192.0.2.1:6443 cp1\n"), Ok((servers.clone(), 1)));
-        assert_eq!(super::parse("192.0.2.1:6443 cp1\nprobe-seconds 10\n"), Ok((servers, 10)));
+        assert_eq!(super::parse("192.0.2.1:6443 cp1\nprobe-seconds 10\nnew-setting 1\n"), Ok((servers, 10)));
         assert!(super::parse("192.0.2.1:6443 cp1\nprobe-seconds soon\n").is_err());
     }
 }

@@ -3,13 +3,15 @@
 mod mounts;
 mod pods;
 
-use std::{fs, io, path::Path};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
 
 pub use mounts::remove_tree;
-use serde_json::Value;
 
 use crate::{
-    facts::read,
+    daemon::DataDirs,
     netlink::{BRIDGE, Netlink, nft},
     preflight::{
         entries,
@@ -22,19 +24,51 @@ const RUNTIME_STATE: &str = "/run/containerd";
 const CNI_STATE: &str = "/var/lib/cni";
 /// Where host-local keeps its leases: as saltern sets it up, and by default.
 const LEASES: [&str; 2] = ["/run/cni/networks", "/var/lib/cni/networks"];
+/// The name under which the CNI plugins keep their state.
+const NETWORK: &str = "saltern";
 const TABLES: [&str; 4] = ["ip kube-proxy", "ip6 kube-proxy", "ip cni_hostport", "ip6 cni_hostport"];
+/// How the names of what containerd and the kubelet make in their folders begin. The folders may be shared.
+const CONTAINERD_MAKES: &[&str] = &["io.containerd.", "tmpmounts"];
+const KUBELET_MAKES: &[&str] = &[
+    "actuated_pods_state",
+    "allocated_pods_state",
+    "checkpoints",
+    "cpu_manager_state",
+    "device-plugins",
+    "dra_manager_state",
+    "image_manager",
+    "memory_manager_state",
+    "pki",
+    "plugins",
+    "pod-resources",
+    "pods",
+];
 
 /// Call it once the units are stopped. It does all that it can, and returns what it could not.
-/// The two folders are left free of mounts, for [`remove_tree`].
-pub fn clear_runtime(kubelet_dir: &Path, containerd_dir: &Path) -> Vec<String> {
+pub fn clear_runtime(DataDirs { containerd, kubelet }: &DataDirs) -> Vec<String> {
+    let mut problems = release(kubelet, containerd);
+    if !problems.is_empty() {
+        return problems;
+    }
+    let usual = DataDirs::default().kubelet;
+    for (folder, makes) in [(containerd, CONTAINERD_MAKES), (kubelet, KUBELET_MAKES), (&usual, KUBELET_MAKES)]
+    {
+        let is_made = |path: &&PathBuf| makes.iter().any(|start| has_prefix(path, start));
+        problems.extend(entries(folder).iter().filter(is_made).filter_map(|path| remove_tree(path)));
+        let _ = fs::remove_dir(folder);
+    }
+    problems
+}
+
+/// Ends the pods and their network, and leaves the two folders free of mounts.
+fn release(kubelet_dir: &Path, containerd_dir: &Path) -> Vec<String> {
     // Every runtime uses the same names for its mounts, namespaces and tables. So beside another
     // one, only what is certainly saltern's may go.
     let rival = rivals(&Process::all()).into_iter().next();
-    let network = network_name();
     let mut problems = pods::end(rival.is_none());
     problems.extend(remove_bridge().err().map(|error| format!("cannot remove {BRIDGE}: {error}")));
-    problems.extend(LEASES.iter().filter_map(|folder| remove_tree(&Path::new(folder).join(&network))));
-    problems.extend(forget_results(&network));
+    problems.extend(LEASES.iter().filter_map(|folder| remove_tree(&Path::new(folder).join(NETWORK))));
+    problems.extend(forget_results(NETWORK));
     if let Some(rival) = rival {
         problems.push(format!(
             "{rival} and is not saltern's, so pods' mounts, namespaces and rules were left alone"
@@ -62,15 +96,6 @@ pub fn clear_runtime(kubelet_dir: &Path, containerd_dir: &Path) -> Vec<String> {
             .extend(nft::load(&script).err().map(|error| format!("cannot delete the pods' rules: {error}")));
     }
     problems
-}
-
-/// The name under which the CNI plugins keep their state.
-fn network_name() -> String {
-    let config: Value = serde_json::from_str(&read("/etc/cni/net.d/10-saltern.conflist")).unwrap_or_default();
-    let is_plain = |name: &&str| {
-        !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
-    };
-    config["name"].as_str().filter(is_plain).unwrap_or("saltern").into()
 }
 
 fn forget_results(network: &str) -> Vec<String> {

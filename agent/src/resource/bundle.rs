@@ -11,7 +11,7 @@ use nix::unistd::{getegid, geteuid};
 use saltern_model::{Changes, Digest, action::cluster::BundleInstalled};
 use serde_json::json;
 
-use super::{Context, Failure, Resource, Result};
+use super::{Context, Failure, Resource, Result, file::look};
 use crate::{
     blobs,
     host::{Access, Hands, Host},
@@ -28,7 +28,7 @@ impl Resource for BundleInstalled {
                 changes.insert(what.into(), json!({"old": old, "new": new}));
             }
         };
-        match metadata(path)? {
+        match look(path)? {
             Some(found) if found.is_dir() => {
                 return Err(Failure::Failed(format!("{} is a directory: move it away", self.name)));
             }
@@ -66,7 +66,7 @@ impl Resource for BundleInstalled {
     fn remove(&self, host: &Host, _hands: &Hands) -> Result<Changes> {
         let path = Path::new(&self.name);
         let mut changes = Changes::new();
-        if metadata(path)?.is_some_and(|found| found.is_file()) {
+        if look(path)?.is_some_and(|found| found.is_file()) {
             fs::remove_file(path).context(format_args!("remove {}", self.name))?;
             changes.insert("removed".into(), json!(self.name));
         }
@@ -75,13 +75,6 @@ impl Resource for BundleInstalled {
         let is_ours = |directory: &&Path| directory.iter().any(|part| part == "saltern");
         let _ = path.ancestors().skip(1).take_while(is_ours).try_for_each(fs::remove_dir);
         Ok(changes)
-    }
-}
-
-fn metadata(path: &Path) -> Result<Option<Metadata>> {
-    match fs::symlink_metadata(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        found => found.map(Some).context(format_args!("look at {}", path.display())),
     }
 }
 

@@ -1,7 +1,6 @@
 //! Runs programs, with bounded output and, where asked, bounded time.
 
 use std::{
-    env,
     ffi::OsStr,
     io::{ErrorKind, Read, Write},
     os::unix::process::{CommandExt, ExitStatusExt},
@@ -18,6 +17,7 @@ use nix::{
 };
 
 use super::{Context, Failure, Result, lock};
+use crate::tool;
 
 /// Of each stream, the last so many bytes are kept.
 const KEPT: usize = 256 * 1024;
@@ -52,9 +52,7 @@ pub struct Tools {
 
 impl Default for Tools {
     fn default() -> Self {
-        let path = env::var_os("PATH").unwrap_or_default();
-        let usual = ["/usr/sbin", "/usr/bin", "/sbin", "/bin"].map(PathBuf::from);
-        Self { directories: env::split_paths(&path).filter(|dir| dir.is_absolute()).chain(usual).collect() }
+        Self { directories: tool::folders() }
     }
 }
 
@@ -98,7 +96,7 @@ pub fn succeed(command: &mut Command, input: Option<&str>) -> Result<String> {
 /// Runs a command to its end. At `timeout` it is killed, with all that it started.
 pub fn capture(command: &mut Command, input: Option<&str>, timeout: Option<Duration>) -> Result<Output> {
     let doing = format!("run {}", command.get_program().display());
-    command.env_remove("NOTIFY_SOCKET").stdout(Stdio::piped()).stderr(Stdio::piped());
+    tool::disown(command).stdout(Stdio::piped()).stderr(Stdio::piped());
     command.stdin(if input.is_some() { Stdio::piped() } else { Stdio::null() });
     if timeout.is_some() {
         command.process_group(0);

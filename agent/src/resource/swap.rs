@@ -6,7 +6,10 @@ use saltern_model::{Changes, action::cluster::SwapOff};
 
 use super::{
     Context, Resource, Result,
-    network::{delete, read_or_empty, record_lines, rewrite, write},
+    file::{
+        lines::editing,
+        whole::{delete, read_or_empty, record_lines, rewrite, write},
+    },
 };
 use crate::{
     facts::read,
@@ -88,6 +91,7 @@ fn reload() -> Result<()> {
 }
 
 fn edit_fstab(edit: fn(&[u8]) -> Vec<u8>, changes: &mut Changes) -> Result<bool> {
+    let _editing = editing();
     let old = read_or_empty(Path::new(FSTAB))?;
     let new = edit(&old);
     record_lines(changes, FSTAB, &old, &new);

@@ -31,7 +31,6 @@ const LOOK_EVERY: Duration = Duration::from_millis(400);
 const UNREADY_FOR: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Config {
     pub addresses: Vec<IpAddr>,
     pub node: NodeName,

@@ -14,6 +14,7 @@ use saltern_model::bundle::BINARIES;
 use saltern_pillar::config::{self, Config};
 use serde_json::json;
 
+use crate::config_file::ConfigFile;
 use crate::output::{self, Out, remark, say, usage};
 
 const DEFAULT_FILE: &str = "saltern-bundle.tar";
@@ -173,10 +174,7 @@ fn parse_mirror(text: &str) -> anyhow::Result<Url> {
 }
 
 fn read_config(path: &Path) -> anyhow::Result<Config> {
-    let name = path.display().to_string();
-    let text = crate::config_file::read_text(fs::File::open(path), config::MAX_BYTES)
-        .map_err(|error| usage(format_args!("cannot read {name}: {error}")))?;
-    Ok(config::parse(&name, &text).map_err(usage)?.config)
+    ConfigFile::read(Some(path))?.unwrap_or_else(ConfigFile::defaults).parse()
 }
 
 /// On a thread of its own, as the builder blocks and the caller may be inside an async runtime.

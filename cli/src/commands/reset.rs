@@ -12,6 +12,7 @@ use anyhow::{Context, Result, bail};
 use saltern_agent::{
     daemon::{DataDirs, Settings},
     executor::{self, Options},
+    home::{Document, Kept},
     host::{Hands, Host, NoMaster},
     reset::{clear_runtime, remove_tree},
 };
@@ -24,23 +25,6 @@ use crate::{
     output::{remark, say, usage},
     paths,
 };
-
-/// How the names of what containerd and the kubelet make in their folders begin. The folders may be shared.
-const CONTAINERD_MAKES: &[&str] = &["io.containerd.", "tmpmounts"];
-const KUBELET_MAKES: &[&str] = &[
-    "actuated_pods_state",
-    "allocated_pods_state",
-    "checkpoints",
-    "cpu_manager_state",
-    "device-plugins",
-    "dra_manager_state",
-    "image_manager",
-    "memory_manager_state",
-    "pki",
-    "plugins",
-    "pod-resources",
-    "pods",
-];
 
 /// Removes what saltern put on this host; etcd's data and the master's keys are moved aside
 #[derive(clap::Args)]
@@ -67,10 +51,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     // The settings go with the other files, so a reset that is run again needs its own copy.
     let settings = home.0.join("resetting.json");
     let _ = fs::copy(paths::AGENT_SETTINGS, &settings);
+    // A host that never got a plan may have a runtime of its own in the usual folders.
+    let had_plan = home.0.join(Kept::FILE).exists();
+    let data_dirs = Settings::read(&settings).map(|it| it.data_dirs).or(had_plan.then(DataDirs::default));
     admin::block_on(async {
         step("Stop saltern", async { stop() }).await?;
         step("Remove units, keys, binaries and rules", async { prune(&home.0) }).await?;
-        if let Some(Settings { data_dirs, .. }) = Settings::read(&settings) {
+        if let Some(data_dirs) = data_dirs {
             step("Remove pods, images and their network", async { clear(&data_dirs) }).await?;
         }
         step("Forget the cluster", async { forget(&home.0, is_master) }).await
@@ -122,29 +109,9 @@ fn prune(state_dir: &Path) -> Result<()> {
     unless(report.failures().map(|result| format!("{}: {}", result.id, result.comment)).collect())
 }
 
-fn clear(DataDirs { containerd, kubelet }: &DataDirs) -> Result<()> {
-    let problems = std::thread::scope(|scope| scope.spawn(|| clear_runtime(kubelet, containerd)).join());
-    unless(problems.ok().context("clearing the runtime panicked")?)?;
-    let mut problems = Vec::new();
-    for (folder, makes) in [
-        (containerd.as_path(), CONTAINERD_MAKES),
-        (kubelet, KUBELET_MAKES),
-        (Path::new("/var/lib/kubelet"), KUBELET_MAKES),
-    ] {
-        let is_made = |entry: &fs::DirEntry| {
-            makes.iter().any(|start| entry.file_name().to_string_lossy().starts_with(start))
-        };
-        problems.extend(
-            fs::read_dir(folder)
-                .into_iter()
-                .flatten()
-                .flatten()
-                .filter(is_made)
-                .filter_map(|entry| remove_tree(&entry.path())),
-        );
-        let _ = fs::remove_dir(folder);
-    }
-    unless(problems)
+fn clear(dirs: &DataDirs) -> Result<()> {
+    let problems = std::thread::scope(|scope| scope.spawn(|| clear_runtime(dirs)).join());
+    unless(problems.ok().context("clearing the runtime panicked")?)
 }
 
 fn forget(agent_state: &Path, is_master: bool) -> Result<()> {

@@ -35,6 +35,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    if let Some(flag) =
+        taken_flag(std::env::args_os().map(|word| word.to_string_lossy().into()), &args.command[0])
+    {
+        return Err(output::usage(format_args!(
+            "{flag} could be saltern's or the command's: put the whole command in quotes, or {flag} before the target"
+        )));
+    }
     let command = match &args.command[..] {
         [line] => line.clone(),
         words => shlex::try_join(words.iter().map(String::as_str))?,
@@ -54,9 +61,28 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(output::exit(account.succeeded))
 }
 
+/// A short flag of ours that stands among the command's words, as in `run w1 grep -E x f`.
+fn taken_flag(typed: impl Iterator<Item = String>, program: &str) -> Option<String> {
+    let is_short = |word: &String| word.starts_with('-') && !word.starts_with("--") && word.len() > 1;
+    let before_escape = typed.skip(2).take_while(|word| word != "--");
+    before_escape.skip_while(|word| word != program).find(is_short).filter(|_| !program.contains(' '))
+}
+
 pub fn show(account: &Account) {
     for (node, output) in &account.outputs {
         say(format_args!("{}:", style(node).bold()));
         output.stdout.lines().chain(output.stderr.lines()).for_each(|line| say(format_args!("    {line}")));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_flag_that_may_be_the_commands_is_never_taken_silently() {
+        let taken = |line, program| super::taken_flag(shlex::split(line).unwrap().into_iter(), program);
+        assert_eq!(taken("saltern run w1 grep -E x f", "grep").as_deref(), Some("-E"));
+        assert_eq!(taken("saltern run -E 'w.*' -- grep -E x f", "grep"), None);
+        assert_eq!(taken("saltern run -b 2 w1 uptime --out json", "uptime"), None);
+        assert_eq!(taken("saltern run w1 'df -h' -b 2", "df -h"), None);
     }
 }

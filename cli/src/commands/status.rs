@@ -90,7 +90,7 @@ fn row(node: &Node) -> [String; 7] {
         node.name.to_string(),
         table::list(&node.roles),
         table::list(&node.addresses),
-        table::list(&node.version),
+        table::list(&node.kubelet_version),
         mark(yes_or_no(node.connected)),
         mark(converged),
         mark(node.ready.map_or("unknown", yes_or_no)),

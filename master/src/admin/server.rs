@@ -21,7 +21,7 @@ use crate::{
     Master, Renderer, blocking, enroll,
     error::{Context, Result, fail},
     ledger::{Revision, Stage, revision_key},
-    pki,
+    pki, reply,
     standby::takeover,
     status, support, tokens,
     work::{
@@ -173,8 +173,4 @@ fn about(master: &Master) -> Result<About> {
         api_name: state.config.api.name.clone(),
         api_addresses: api_addresses(&state.config, &state.inventory),
     })
-}
-
-async fn reply(stream: &mut (impl AsyncWrite + Unpin), answer: impl Serialize) -> Result<()> {
-    Ok(frame::write(stream, &Reply::Ok(answer)).await?)
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use saltern_model::{Digest, Hasher};
+use saltern_model::{Digest, Tally};
 use tar::{EntryType, Header};
 
 use super::{ABOUT, AGE_HEAD, CONFIG, Contents, FORMAT, HEAD, SNAPSHOT, STORE, TAIL, trees::Item};
@@ -70,7 +70,7 @@ pub fn write(
     let _ = fs::remove_file(directory.join(draft));
     let draft = tempfile::Builder::new().prefix(draft).rand_bytes(0).tempfile_in(directory).context(doing)?;
 
-    let mut file = Hashing::new(BufWriter::new(draft.as_file()));
+    let mut file = Tally::new(BufWriter::new(draft.as_file()));
     if recipients.0.is_empty() {
         frame(&mut file, contents, snapshot).context(doing)?;
     } else {
@@ -80,27 +80,24 @@ pub fn write(
         frame(&mut sealed, contents, snapshot).and_then(|()| sealed.finish()).context(doing)?;
     }
     file.flush().and_then(|()| draft.as_file().sync_all()).context(doing)?;
-    let digest = file.finish();
+    let digest = file.finish().1;
 
     if digest_of(draft.path()).context(doing)? != digest {
         fail!("{} does not read back as it was written: check the disk", path.display());
     }
-    draft.persist(path).context(doing)?;
-    File::open(directory).and_then(|directory| directory.sync_all()).context(doing)?;
+    crate::disk::persist(draft, path).context(doing)?;
     Ok(digest)
 }
 
 pub fn digest_of(path: &Path) -> io::Result<Digest> {
-    let mut hasher = Hasher::default();
-    io::copy(&mut BufReader::with_capacity(1 << 18, File::open(path)?), &mut hasher)?;
-    Ok(hasher.finish())
+    Digest::read(File::open(path)?)
 }
 
 fn frame(out: &mut impl Write, contents: &Contents, snapshot: &Path) -> io::Result<()> {
-    let mut summed = Hashing::new(&mut *out);
+    let mut summed = Tally::new(&mut *out);
     summed.write_all(&[HEAD, &FORMAT.to_le_bytes()].concat())?;
     pack(zstd::Encoder::new(&mut summed, 0)?, contents, snapshot)?.finish()?;
-    let checksum = summed.finish();
+    let checksum = summed.finish().1;
     out.write_all(&[TAIL, &checksum.0].concat())
 }
 
@@ -139,31 +136,4 @@ fn pack<W: Write>(out: W, contents: &Contents, snapshot: &Path) -> io::Result<W>
     let snapshot = File::open(snapshot)?;
     tar.append_data(&mut header(EntryType::Regular, 0o600, snapshot.metadata()?.len()), SNAPSHOT, snapshot)?;
     tar.into_inner()
-}
-
-struct Hashing<W> {
-    out: W,
-    hasher: Hasher,
-}
-
-impl<W> Hashing<W> {
-    fn new(out: W) -> Self {
-        Self { out, hasher: Hasher::default() }
-    }
-
-    fn finish(self) -> Digest {
-        self.hasher.finish()
-    }
-}
-
-impl<W: Write> Write for Hashing<W> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let written = self.out.write(bytes)?;
-        self.hasher.update(&bytes[..written]);
-        Ok(written)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.out.flush()
-    }
 }

@@ -23,8 +23,7 @@ impl Etcd {
         let mut reasons = Vec::new();
         for (name, ailment) in self.health().await {
             let Some((_, url)) = self.voters.iter().find(|(voter, _)| *voter == name) else { continue };
-            // A full etcd still reads, and is when a snapshot is wanted most.
-            let saved = match ailment.filter(|ailment| !ailment.contains("NOSPACE")) {
+            let saved = match ailment {
                 Some(ailment) => Err(Error::Failed(ailment)),
                 None => self.save(url, to).await,
             };
@@ -51,12 +50,7 @@ impl Etcd {
         }
         stream.verify()?;
         let to = to.to_owned();
-        blocking(move || {
-            draft.as_file().sync_all().context(&doing)?;
-            draft.persist(to).context(&doing)?;
-            File::open(directory).and_then(|directory| directory.sync_all()).context(&doing)
-        })
-        .await
+        blocking(move || crate::disk::persist(draft, &to).context(doing)).await
     }
 }
 

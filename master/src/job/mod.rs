@@ -21,8 +21,8 @@ use crate::{
     Master,
     error::{Result, refuse},
     lock,
-    store::{self, Store, Write},
     metrics::Tally,
+    store::{self, Store, Write},
 };
 
 /// From this many events on, a running job keeps its reports packed.
@@ -77,13 +77,15 @@ struct Running {
 }
 
 impl Jobs {
-    pub fn load(store: Arc<dyn Store>) -> Result<Self> {
+    /// `interrupted` is told of each job that was running when the master last stopped.
+    pub fn load(store: Arc<dyn Store>, interrupted: impl Fn(&Summary)) -> Result<Self> {
         let mut last_id = 0;
         for mut summary in store.read_all::<Summary>("job/")? {
             last_id = summary.id;
             if !summary.status.is_over() {
                 summary.status = Status::Interrupted;
                 store.commit(&[Write::put(summary_key(summary.id), &summary)])?;
+                interrupted(&summary);
             }
         }
         Ok(Self {
@@ -148,13 +150,6 @@ impl Master {
         }
     }
 
-    /// What the master does unasked would crowd out what people did.
-    fn audit_job(&self, Summary { user, id, status, title, .. }: &Summary) {
-        if user != "the master" {
-            self.audit.record(user, Some(*id), *status, title);
-        }
-    }
-
     fn start_locked<F>(
         self: &Arc<Self>,
         running: &mut Running,
@@ -186,7 +181,7 @@ impl Master {
             Write::delete(results_key(oldest)),
         ];
         self.jobs.store.commit(&writes)?;
-        self.audit_job(&summary);
+        self.audit.job(&summary);
         let events = watch::Sender::new(vec![Event::Began { job: id }.into()]);
         let job = Arc::new(Job {
             began: Instant::now(),
@@ -265,7 +260,7 @@ impl Job {
         }
         lock(&jobs.running).jobs.remove(&id);
         jobs.tally.count(&summary);
-        master.audit_job(&summary);
+        master.audit.job(&summary);
         tracing::info!(job = id, "{}: {}", summary.status.as_str(), summary.title);
         self.emit(Event::Ended { succeeded: summary.status == Status::Done });
     }

@@ -188,7 +188,7 @@ async fn a_running_job_is_found_by_title_and_is_interrupted_by_a_restart() {
     let first = ensure("join w1");
     assert!(Arc::ptr_eq(&first, &ensure("join w1")) && !Arc::ptr_eq(&first, &ensure("join w2")));
 
-    let restarted = Jobs::load(master.ledger.store.clone()).unwrap();
+    let restarted = Jobs::load(master.ledger.store.clone(), |_| {}).unwrap();
     let history: Vec<_> = restarted.list().unwrap().iter().map(|job| (job.id, job.status)).collect();
     assert_eq!(history, [(1, Interrupted), (2, Interrupted)]);
     assert!(!ends_well(restarted.follow(1).unwrap()).await);

@@ -13,8 +13,15 @@ use crate::{Master, error::Result, job::Summary, ledger::Condition, lock, pki, s
 const BUCKETS: [f64; 8] = [0.25, 1.0, 5.0, 15.0, 60.0, 300.0, 1800.0, 7200.0];
 
 /// The jobs that have ended since the master started, by kind.
-#[derive(Default)]
 pub struct Tally(Mutex<BTreeMap<String, Counts>>);
+
+/// The usual kinds start at zero, or `increase` would miss their first failure.
+impl Default for Tally {
+    fn default() -> Self {
+        let kinds = ["apply", "backup", "highstate", "join", "renew", "upgrade"];
+        Self(Mutex::new(kinds.map(|kind| (kind.into(), Counts::default())).into()))
+    }
+}
 
 #[derive(Default)]
 struct Counts {

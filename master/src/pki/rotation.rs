@@ -34,7 +34,7 @@ impl fmt::Display for Rotated {
 
 /// Nodes that are one stage apart work together. Two stages apart, they do not.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[serde(rename_all = "snake_case")]
 pub enum Phase {
     TrustBoth,
     Switch,

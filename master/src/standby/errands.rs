@@ -2,50 +2,32 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
-    net::SocketAddr,
-    path::Path,
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
-use futures::future::join_all;
-use quinn::{Connection, RecvStream, SendStream};
-use saltern_bundle::Bundle;
+use quinn::SendStream;
 use saltern_model::{Digest, NodeName, Role};
-use saltern_wire::{
-    frame,
-    protocol::{Reply, Request},
-    quic,
-};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, BufReader};
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, BufReader};
 
-use super::{
-    Identity, apart,
-    decide::{Duty, Standing},
-    roster::Roster,
-    seal,
-    shared::FirstCopy,
-};
+use super::{decide::Duty, seal};
 use crate::{
     Master, admin, blocking,
     error::{Context, Result, fail, refuse},
-    lock,
+    lock, reply,
     status::Member,
 };
 
-/// How long a master that serves may take to say so.
-const PROBE: Duration = Duration::from_millis(1500);
 /// A standby that has not reported for this long is shown as away.
 const SILENCE: Duration = Duration::from_secs(8);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Errand {
-    /// Answered by a [`Standing`].
+    /// Answered by a [`Standing`](super::decide::Standing).
     Standing,
-    /// Answered by a length, and that many bytes of a packed [`FirstCopy`].
+    /// Answered by a length, and that many bytes of a packed [`FirstCopy`](super::shared::FirstCopy).
     FirstCopy,
     /// What keeps a standby from being ready, if anything. Answered by the ids of the bundles to have.
     Report(Option<String>),
@@ -113,7 +95,7 @@ pub async fn answer(
         }
         Errand::Report(problem) => {
             lock(&master.standbys.0).insert(caller.clone(), (problem, Instant::now()));
-            reply(send, held_bundles(&master.settings.state_dir)).await
+            reply(send, master.bundles.held()).await
         }
         Errand::Bundle(id) => {
             let file =
@@ -133,94 +115,7 @@ pub async fn answer(
     }
 }
 
-async fn reply(send: &mut SendStream, answer: impl Serialize) -> Result<()> {
-    Ok(frame::write(send, &Reply::Ok(answer)).await?)
-}
-
 async fn send_bytes(send: &mut SendStream, bytes: impl AsyncRead + Unpin, length: u64) -> Result<()> {
     reply(send, length).await?;
     tokio::io::copy_buf(&mut BufReader::with_capacity(256 << 10, bytes), send).await.map(drop).context("send")
-}
-
-pub async fn open(connection: &Connection, errand: &Errand) -> Result<RecvStream> {
-    let errand = serde_json::to_value(errand).context("write a request")?;
-    Ok(quic::open(connection, &Request::Master(errand)).await?)
-}
-
-pub async fn ask<T: DeserializeOwned>(connection: &Connection, errand: &Errand) -> Result<T> {
-    Ok(frame::read_reply(&mut open(connection, errand).await?).await?)
-}
-
-async fn download(
-    connection: &Connection,
-    errand: &Errand,
-    to: &mut (impl AsyncWrite + Unpin),
-) -> Result<()> {
-    let mut answer = open(connection, errand).await?;
-    let length: u64 = frame::read_reply(&mut answer).await?;
-    let mut bytes = BufReader::with_capacity(256 << 10, answer.take(length));
-    if tokio::io::copy_buf(&mut bytes, to).await.context("copy from the leader")? < length {
-        fail!("the leader stopped in the middle of a copy");
-    }
-    Ok(())
-}
-
-pub async fn first_copy(identity: &Identity) -> Result<FirstCopy> {
-    let mut packed = Vec::new();
-    download(&identity.connect(&identity.masters).await?, &Errand::FirstCopy, &mut packed).await?;
-    seal::unpack(&packed)
-}
-
-pub fn held_bundles(state_dir: &Path) -> Vec<Digest> {
-    let files = fs::read_dir(state_dir.join("bundles")).into_iter().flatten().flatten();
-    files.filter_map(|file| file.file_name().to_str()?.strip_suffix(".tar")?.parse().ok()).collect()
-}
-
-/// The bundle appears whole and verified, or not at all.
-pub async fn fetch_bundle(connection: &Connection, state_dir: &Path, id: Digest) -> Result<()> {
-    let directory = state_dir.join("bundles");
-    let (draft, path) = (directory.join("incoming"), directory.join(format!("{id}.tar")));
-    let doing = format!("copy a bundle into {}", directory.display());
-    if !directory.exists() {
-        fs::create_dir(&directory).context(&doing)?;
-    }
-    let mut file = tokio::fs::File::create(&draft).await.context(&doing)?;
-    download(connection, &Errand::Bundle(id), &mut file).await?;
-    file.sync_all().await.context(&doing)?;
-    blocking(move || {
-        let bundle = Bundle::open(&draft)?;
-        if bundle.id() != id {
-            fail!("the leader's bundle {} is not what its name says", id.short());
-        }
-        bundle.verify()?;
-        fs::rename(&draft, path).context(doing)
-    })
-    .await
-}
-
-/// The other masters that serve. This blocks.
-pub fn rivals(identity: &Identity, roster: &Roster) -> Result<Vec<Standing>> {
-    let mut others = roster.masters.clone();
-    others.remove(&identity.name);
-    let probes: Vec<_> = others.into_values().map(|addresses| probe(identity.clone(), addresses)).collect();
-    apart(async { Ok(join_all(probes).await.into_iter().flatten().collect()) })
-}
-
-/// The master that serves, going by the table of peers rather than by this copy. This blocks.
-pub fn serving(identity: &Identity) -> Result<Option<Standing>> {
-    let probe = probe(identity.clone(), identity.masters.clone());
-    apart(async { Ok(probe.await) })
-}
-
-async fn probe(identity: Identity, addresses: Vec<SocketAddr>) -> Option<Standing> {
-    let standing = async { ask(&identity.connect(&addresses).await?, &Errand::Standing).await };
-    tokio::time::timeout(PROBE, standing).await.ok()?.ok()
-}
-
-/// Whether another master answers at all, even one that no longer knows this node. This blocks.
-pub fn is_anyone_serving(identity: &Identity) -> Result<bool> {
-    let identity = identity.clone();
-    apart(async move {
-        Ok(matches!(tokio::time::timeout(PROBE, identity.connect(&identity.masters)).await, Ok(Ok(_))))
-    })
 }

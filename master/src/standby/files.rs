@@ -133,14 +133,8 @@ fn set_aside(path: &Path) -> Result<()> {
 
 fn put(path: &Path, bytes: &[u8]) -> Result<()> {
     let folder = path.parent().unwrap_or(path);
-    let write = || -> io::Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        draft.write_all(bytes)?;
-        draft.as_file().sync_all()?;
-        Ok(draft.persist(path).map(drop)?)
-    };
-    write().context(format_args!("write {}", path.display()))
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+    made.and_then(|()| crate::disk::replace(path, bytes)).context(format_args!("write {}", path.display()))
 }
 
 fn digest(tree: &Tree) -> Digest {

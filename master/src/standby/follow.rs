@@ -8,9 +8,9 @@ use std::{
 };
 
 use super::{
-    Complaint, Identity, LEASE, PATIENCE, Shared, TICK, apart,
+    Complaint, Identity, LEASE, PATIENCE, Shared, TICK, apart, ask,
     decide::{self, Duty, Verdict},
-    errands, files,
+    files,
     log::View,
     roster::Roster,
     takeover::{self, Takeover},
@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     Settings,
+    bundles::Bundles,
     error::{Context, Result, fail},
     ledger::{Ledger, META, Meta},
     lock,
@@ -80,10 +81,10 @@ pub fn follow(post: &Post, takeovers: &mpsc::Receiver<TakeoverCall>) -> Result<T
 
 fn fetch_store(settings: &Settings) -> Result<Arc<Shared>> {
     let identity = Identity::of(settings)?;
-    let copy = apart(async move { errands::first_copy(&identity).await })?;
+    let copy = apart(async move { ask::first_copy(&identity).await })?;
     let created = DirBuilder::new().recursive(true).mode(0o700).create(&settings.state_dir);
     created.context(format_args!("create {}", settings.state_dir.display()))?;
-    Sqlite::create(&store_path(&settings.state_dir), &copy.into_writes())?;
+    Sqlite::create(&store_path(&settings.state_dir), &copy.into_writes()?)?;
     Shared::open(&settings.state_dir)
 }
 
@@ -142,12 +143,12 @@ impl Follower<'_> {
             return Ok(false);
         }
         let own = self.store.standing(&self.identity.name)?;
-        let rivals = errands::rivals(&self.identity, &self.roster)?;
+        let rivals = ask::rivals(&self.identity, &self.roster)?;
         if rivals.iter().any(|rival| rival.precedes(&own, vacant_for < STAGGER * 2)) {
             return Ok(false);
         }
         // A master that serves and does not know this one was restored from before this one joined.
-        if verdict == Verdict::Prevails && rivals.is_empty() && errands::is_anyone_serving(&self.identity)? {
+        if verdict == Verdict::Prevails && rivals.is_empty() && ask::is_anyone_serving(&self.identity)? {
             fail!(
                 "another master serves, and does not know this one: run `saltern reset` here, then join again"
             );
@@ -171,7 +172,7 @@ impl Follower<'_> {
         if self.settled.elapsed() < wait || !self.is_candidate() {
             return Ok(false);
         }
-        if errands::is_anyone_serving(&self.identity)? && !self.replaces_caretaker()? {
+        if ask::is_anyone_serving(&self.identity)? && !self.replaces_caretaker()? {
             self.settled = Instant::now();
             return Ok(false);
         }
@@ -182,11 +183,11 @@ impl Follower<'_> {
     /// Compares copies with the master that serves. One that has been away may lack what this one has.
     /// If it is this one that has been away, it may not even know where etcd is now, and is given a copy.
     fn replaces_caretaker(&mut self) -> Result<bool> {
-        let Some(serving) = errands::serving(&self.identity)? else { return Ok(false) };
+        let Some(serving) = ask::serving(&self.identity)? else { return Ok(false) };
         let own = self.store.standing(&self.identity.name)?;
         if serving.duty == Duty::Leading && serving.is_newer_than(&own) {
             let identity = self.identity.clone();
-            self.store.adopt(apart(async move { errands::first_copy(&identity).await })?)?;
+            self.store.adopt(apart(async move { ask::first_copy(&identity).await })?)?;
             self.roster.refresh(self.store)?;
         }
         Ok(serving.duty == Duty::Caretaking && own.is_newer_than(&serving))
@@ -197,7 +198,7 @@ impl Follower<'_> {
             fail!("cluster.yaml does not give {} the master role", self.identity.name);
         }
         let (own, rivals) =
-            (self.store.standing(&self.identity.name)?, errands::rivals(&self.identity, &self.roster)?);
+            (self.store.standing(&self.identity.name)?, ask::rivals(&self.identity, &self.roster)?);
         let began = Instant::now();
         while began.elapsed() < PATIENCE && rivals.iter().all(|rival| rival.epoch <= own.epoch) {
             // A leader that is busy may commit between the catching up and the claim.
@@ -207,7 +208,7 @@ impl Follower<'_> {
             std::thread::sleep(TICK / 5);
         }
         let own = self.store.standing(&self.identity.name)?;
-        takeover::check(&own, &errands::rivals(&self.identity, &self.roster)?)?;
+        takeover::check(&own, &ask::rivals(&self.identity, &self.roster)?)?;
         if !preview {
             self.prepare_to_serve(self.led_last()?);
             takeover::raise_epoch(&Ledger::load(self.store.clone())?)?;
@@ -263,7 +264,7 @@ impl Follower<'_> {
     }
 
     fn has_bundles(&self) -> Result<bool> {
-        let held = errands::held_bundles(&self.post.settings.state_dir);
+        let held = Bundles::new(&self.post.settings.state_dir).held();
         let Meta { bundles, upgrade, .. } = self.store.local.require(META)?;
         let mut needed = bundles.into_values().chain(upgrade.iter().flat_map(|upgrade| upgrade.bundles()));
         Ok(needed.all(|id| held.contains(&id)))

@@ -12,12 +12,7 @@ use tokio::{
     sync::oneshot,
 };
 
-use super::{
-    Identity, TICK,
-    errands::{self, Errand},
-    files,
-    wait::Post,
-};
+use super::{Identity, TICK, ask, errands::Errand, files, wait::Post};
 use crate::{
     admin::{self, Call, Request},
     audit::Trail,
@@ -71,7 +66,7 @@ async fn answer(post: &Post, stream: &mut UnixStream) -> Result<()> {
         }
     };
     check_trees(post, &call)?;
-    relay(errands::open(&connection, &Errand::Admin(Box::new(call))).await?, stream).await
+    relay(ask::open(&connection, &Errand::Admin(Box::new(call))).await?, stream).await
 }
 
 /// Whoever has edited a tree here expects it to be used, and the leader would use its own.

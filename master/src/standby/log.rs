@@ -15,7 +15,10 @@ use super::{
     gateway::{Change, Etcd},
     seal::Seal,
 };
-use crate::error::{Result, fail};
+use crate::{
+    error::{Result, fail},
+    store::FORMAT,
+};
 
 const HEAD: &str = "/saltern/head";
 const LEADER: &str = "/saltern/leader";
@@ -37,6 +40,8 @@ pub struct Position {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Head {
+    /// The store's, as the leader that wrote this knew it.
+    format: u32,
     pub at: Position,
     /// The serial of the whole record.
     base: u64,
@@ -90,8 +95,10 @@ impl Log {
     pub fn look(&self) -> Result<View> {
         let mut found: BTreeMap<_, _> = self.etcd.range(HEAD, RECORDS, false)?.into_iter().collect();
         let (head_bytes, leader_bytes) = (found.remove(HEAD), found.remove(LEADER));
+        let head: Option<Head> = self.seal.open(HEAD, head_bytes.as_deref().unwrap_or_default())?;
+        head.iter().try_for_each(|head| require_known(head.format))?;
         Ok(View {
-            head: self.seal.open(HEAD, head_bytes.as_deref().unwrap_or_default())?,
+            head,
             leader: self.seal.open(LEADER, leader_bytes.as_deref().unwrap_or_default())?,
             head_bytes,
             leader_bytes,
@@ -110,8 +117,8 @@ impl Log {
     pub fn prepare(&self, view: &View, at: Position, record: &Record) -> Result<Entry> {
         let sealed = self.seal.close(&name(at.serial, &at.tag), record)?;
         let head = match view.head.as_ref().filter(|_| record.after.is_some()) {
-            Some(head) => Head { at, tail_bytes: head.tail_bytes + sealed.len(), ..*head },
-            None => Head { base: at.serial, base_bytes: sealed.len(), tail_bytes: 0, at },
+            Some(head) => Head { format: FORMAT, at, tail_bytes: head.tail_bytes + sealed.len(), ..*head },
+            None => Head { format: FORMAT, base: at.serial, base_bytes: sealed.len(), tail_bytes: 0, at },
         };
         Ok(Entry { head_bytes: self.seal.close(HEAD, &head)?, head, sealed })
     }
@@ -177,6 +184,17 @@ impl Log {
     fn swap(&self, view: &View, changes: &[Change]) -> Result<bool> {
         self.etcd.swap(&[(LEADER, view.leader_bytes.as_deref()), (HEAD, view.head_bytes.as_deref())], changes)
     }
+}
+
+/// A master that led with a store that it only partly understands would drop the rest.
+pub fn require_known(format: u32) -> Result<()> {
+    if format > FORMAT {
+        fail!(
+            "the masters' store has format {format}, and this saltern knows only up to {FORMAT}: give it the \
+             leader's release with `saltern upgrade --binary`"
+        );
+    }
+    Ok(())
 }
 
 pub fn new_tag() -> String {

@@ -4,6 +4,7 @@
 //! its own SQLite. A process stands by ([`wait`]), then serves ([`serve`]), and ends when it is
 //! deposed: systemd starts it again, so that no job of a former leader lives on.
 
+mod ask;
 mod decide;
 pub mod errands;
 mod files;

@@ -8,9 +8,9 @@ use std::{
 use saltern_model::Role;
 
 use super::{
-    Complaint, Identity, LEASE, Shared, TICK,
+    Complaint, Identity, LEASE, Shared, TICK, ask,
     decide::{Duty, Verdict},
-    errands, files,
+    files,
     roster::Roster,
 };
 use crate::{Master, error::Result, render};
@@ -60,7 +60,7 @@ fn keep_lead(master: &Weak<Master>) -> String {
 fn is_unopposed(store: &Shared, identity: &Identity, roster: &Roster) -> Result<bool> {
     let head = roster.log.look()?.head.map(|head| head.at);
     Ok(store.own()?.against(head.as_ref(), &identity.name) == Verdict::Current
-        && errands::rivals(identity, roster)?.is_empty())
+        && ask::rivals(identity, roster)?.is_empty())
 }
 
 #[derive(Default)]
@@ -95,7 +95,7 @@ impl Keeper {
             Err(trouble) => trouble,
         };
         if store.duty() != Duty::Leading {
-            let rivals = errands::rivals(&identity, roster)?;
+            let rivals = ask::rivals(&identity, roster)?;
             let own = store.standing(&identity.name)?;
             if let Some(rival) = rivals.iter().find(|rival| rival.outranks(&own)) {
                 store.give_way()?;

@@ -56,13 +56,14 @@ struct Pulse {
 /// A whole store, for a new master.
 #[derive(Serialize, Deserialize)]
 pub struct FirstCopy {
+    format: u32,
     record: Record,
     at: Position,
 }
 
 impl FirstCopy {
-    pub fn into_writes(self) -> Vec<Write> {
-        writes(self.record, self.at)
+    pub fn into_writes(self) -> Result<Vec<Write>> {
+        super::log::require_known(self.format).map(|()| writes(self.record, self.at))
     }
 }
 
@@ -172,11 +173,12 @@ impl Shared {
     pub fn catch_up(&self, log: &Log, head: &Head) -> Result<()> {
         let own = self.own()?;
         let record = log.since(own.mark.at.as_ref().filter(|_| !own.has_diverged()), head)?;
-        self.adopt(FirstCopy { record, at: head.at.clone() })
+        self.adopt(FirstCopy { format: crate::store::FORMAT, record, at: head.at.clone() })
     }
 
     /// Likewise, for a copy from the leader.
-    pub fn adopt(&self, FirstCopy { mut record, at }: FirstCopy) -> Result<()> {
+    pub fn adopt(&self, FirstCopy { format, mut record, at }: FirstCopy) -> Result<()> {
+        super::log::require_known(format)?;
         if record.after.is_none() {
             for key in self.whole()?.documents.into_keys() {
                 record.documents.entry(key).or_insert(None);
@@ -188,7 +190,7 @@ impl Shared {
     pub fn first_copy(&self) -> Result<FirstCopy> {
         let term = lock(&self.term);
         match self.own()?.mark.at.filter(|_| term.is_some()) {
-            Some(at) => Ok(FirstCopy { record: self.whole()?, at }),
+            Some(at) => Ok(FirstCopy { format: crate::store::FORMAT, record: self.whole()?, at }),
             None => fail!("the leader does not share its store yet, since that takes etcd"),
         }
     }

@@ -126,7 +126,7 @@ fn pair() -> (Arc<Memory>, Peer, Peer) {
     let a = Peer::new("a", &etcd, &[Write::put(META, &Meta::default()), Write::put("keys", &"PRIVATE KEY")]);
     assert_eq!(a.store.duty(), Duty::Alone);
     assert!(a.store.first_copy().is_err() && a.leads());
-    let b = Peer::new("b", &etcd, &a.store.first_copy().unwrap().into_writes());
+    let b = Peer::new("b", &etcd, &a.store.first_copy().unwrap().into_writes().unwrap());
     (etcd, a, b)
 }
 

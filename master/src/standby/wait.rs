@@ -13,8 +13,8 @@ use saltern_model::Digest;
 use tokio::{net::UnixListener, sync::oneshot};
 
 use super::{
-    Complaint, Identity, Shared, TICK,
-    errands::{self, Errand},
+    Complaint, Identity, Shared, TICK, ask,
+    errands::Errand,
     follow::{Turn, follow},
     forward,
     roster::Roster,
@@ -22,7 +22,9 @@ use super::{
 };
 use crate::{
     Listening, Settings, admin, blocking,
+    bundles::Bundles,
     error::{Context, Result, fail},
+    ledger::{META, Meta},
     lock, store_path,
 };
 
@@ -121,13 +123,22 @@ async fn attend(post: &Post) {
 async fn report(post: &Post) -> Result<()> {
     let (identity, state_dir) = (Identity::of(&post.settings)?, &post.settings.state_dir);
     let connection = identity.connect(&identity.masters).await?;
+    crate::disk::sweep_drafts(state_dir);
     let mut lack = Some("it is copying the bundles".to_owned());
     loop {
         let report = Errand::Report(lack.take().or(lock(&post.problem).clone()));
-        let wanted = tokio::time::timeout(REPORTING, errands::ask::<Vec<Digest>>(&connection, &report)).await;
-        let held = errands::held_bundles(state_dir);
-        for id in wanted.context("reach the leader")??.into_iter().filter(|id| !held.contains(id)) {
-            errands::fetch_bundle(&connection, state_dir, id).await?;
+        let wanted = tokio::time::timeout(REPORTING, ask::ask::<Vec<Digest>>(&connection, &report)).await;
+        let (wanted, bundles) = (wanted.context("reach the leader")??, Bundles::new(state_dir));
+        let held = bundles.held();
+        for id in wanted.iter().filter(|id| !held.contains(id)) {
+            ask::fetch_bundle(&connection, Bundles::new(state_dir), *id).await?;
+        }
+        // A master that has only just taken the lead may lack a bundle that is in use.
+        if held.iter().any(|id| !wanted.contains(id))
+            && let Some(store) = post.store.get()
+            && let Meta { upgrade: None, bundles: in_use, .. } = store.local.require(META)?
+        {
+            bundles.retain(|id| wanted.contains(id) || in_use.values().any(|used| used == id));
         }
         tokio::time::sleep(TICK).await;
     }

@@ -128,7 +128,7 @@ async fn run_released(node: Converge<'_>, scope: Scope, preview: bool) -> Result
     };
     let mode = match preview {
         true => Mode::Preview(scope),
-        false => Mode::Apply(scope, master.ledger.write().release(name, &release)?),
+        false => Mode::Apply(scope, master.ledger.publish(name, release.draft()).await?),
     };
     let peers = master.ledger.read().peers_serial;
     let report = agent.run(Order::Run { plan: release.plan, mode, peers }, drop).await?;

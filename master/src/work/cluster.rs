@@ -94,8 +94,8 @@ impl<'a> Cluster<'a> {
         };
         let (Some(update), Some(name)) = (&config.api.dns, &config.api.name) else { return Ok(()) };
         let began = Instant::now();
-        let former =
-            former.filter(|former| former != name && former.ends_with(update.zone.trim_end_matches('.')));
+        let zone = format!(".{}", update.zone.trim_end_matches('.'));
+        let former = former.filter(|former| former != name && format!(".{former}").ends_with(&zone));
         let changes = async {
             let mut changes = Changes::new();
             for (name, mut addresses) in
@@ -104,10 +104,10 @@ impl<'a> Cluster<'a> {
                 let mut held = dns::lookup(update, name).await?;
                 held.sort();
                 addresses.sort();
-                if held != addresses {
-                    if self.previewing.is_none() {
-                        dns::publish(update, name, &addresses).await?;
-                    }
+                // The same addresses may have another time to live.
+                let is_published =
+                    self.previewing.is_none() && dns::publish(update, name, &addresses).await?;
+                if is_published || held != addresses {
                     changes.insert(name.clone(), serde_json::json!({"old": held, "new": addresses}));
                 }
             }

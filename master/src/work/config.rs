@@ -56,15 +56,21 @@ impl Proposal {
         Ok(Arc::new(config))
     }
 
-    pub(crate) async fn adopt(&self, master: &Arc<Master>) -> Result<()> {
+    /// With `rolls_out`, the change counts as unfinished from here until it has reached every node.
+    pub(crate) async fn adopt(&self, master: &Arc<Master>, rolls_out: bool) -> Result<()> {
         let config = self.check(master)?;
+        let mut imported = None;
         if let Some(path) = self.bundle.clone() {
             let importer = master.clone();
             let bundle = blocking(move || importer.bundles.import(&path)).await?;
-            let arch = bundle.manifest().arch.clone();
-            master.ledger.write().update_meta(|meta| meta.bundles.extend([(arch, bundle.id())]))?;
+            imported = Some((bundle.manifest().arch.clone(), bundle.id()));
         }
-        master.ledger.write().adopt(&self.text, config)
+        let mut ledger = master.ledger.write();
+        ledger.update_meta(|meta| {
+            meta.bundles.extend(imported);
+            meta.is_rolling_out |= rolls_out;
+        })?;
+        ledger.adopt(&self.text, config)
     }
 }
 
@@ -83,7 +89,8 @@ fn check_leader(state: &State, config: &Config, leader: Option<&NodeName>) -> Re
 
 fn check_versions<'a>(config: &Config, manifests: impl Iterator<Item = &'a Manifest>) -> Result<()> {
     let mut first = None;
-    for version in manifests.map(Manifest::kubernetes) {
+    for manifest in manifests {
+        let version = manifest.kubernetes();
         if let Some(asked) =
             config.kubernetes.version.as_ref().filter(|_| !config.kubernetes.accepts(version))
         {
@@ -92,12 +99,17 @@ fn check_versions<'a>(config: &Config, manifests: impl Iterator<Item = &'a Manif
                  A running cluster changes version by `saltern upgrade --bundle`, which also sets the field"
             );
         }
-        let given = *first.get_or_insert(version);
-        if given != version {
-            refuse!(
-                "the given bundle has Kubernetes {given}, but the cluster runs {version}: give a bundle of {version}, \
-                 or use `saltern upgrade --bundle`"
-            );
+        let given = *first.get_or_insert(manifest);
+        for (project, title) in [("kubernetes", "Kubernetes"), ("etcd", "etcd")] {
+            if let (Some(given), Some(version)) =
+                (given.versions.get(project), manifest.versions.get(project))
+                && given != version
+            {
+                refuse!(
+                    "the given bundle has {title} {given}, but the cluster runs {version}: give a bundle of \
+                     {version}, or use `saltern upgrade --bundle`"
+                );
+            }
         }
     }
     Ok(())
@@ -116,7 +128,7 @@ pub async fn found(master: &Arc<Master>, proposal: Proposal, name: NodeName, fac
     }
     if !has_joined {
         master.ledger.write().update_meta(|meta| meta.first_node = Some(name.clone()))?;
-        proposal.adopt(master).await?;
+        proposal.adopt(master, false).await?;
         let mut ledger = master.ledger.write();
         if ledger.records.is_empty() && ledger.config.networks.control_plane.is_empty() {
             match first_networks(&ledger.config, &name, &facts) {
@@ -139,4 +151,30 @@ pub async fn found(master: &Arc<Master>, proposal: Proposal, name: NodeName, fac
         terms,
         vec![SocketAddr::new(Ipv4Addr::LOCALHOST.into(), master.settings.listen.port())],
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_upgrade_changes_the_version_of_kubernetes_or_etcd() {
+        let manifest = |versions: [&str; 3]| Manifest {
+            versions: ["kubernetes", "etcd", "runc"]
+                .into_iter()
+                .zip(versions)
+                .map(|(a, b)| (a.into(), b.into()))
+                .collect(),
+            ..Manifest::default()
+        };
+        let check = |given| {
+            check_versions(
+                &Config::default(),
+                [manifest(given), manifest(["1.34.3", "3.6.5", "1.2.0"])].iter(),
+            )
+        };
+        check(["1.34.3", "3.6.5", "1.3.0"]).unwrap();
+        assert!(check(["1.34.4", "3.6.5", "1.2.0"]).unwrap_err().to_string().contains("Kubernetes 1.34.4"));
+        assert!(check(["1.34.3", "3.5.16", "1.2.0"]).unwrap_err().to_string().contains("etcd 3.5.16"));
+    }
 }

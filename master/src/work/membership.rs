@@ -5,10 +5,7 @@ use std::time::Duration;
 use saltern_model::{Digest, NodeName, Role, action::cluster::EtcdPhase, ports};
 use saltern_pillar::{inventory::Membership, node};
 
-use super::{
-    converge::{Converge, is_leaving_address},
-    gate::Health,
-};
+use super::{converge::Converge, gate::Health, placing::is_leaving_address};
 use crate::{
     Error, Master, Renderer,
     error::{Result, fail},

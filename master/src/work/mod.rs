@@ -13,6 +13,7 @@ pub mod kubelets;
 pub mod maintain;
 pub mod membership;
 pub mod mend;
+mod placing;
 pub mod reboot;
 pub mod remove;
 pub mod restore;

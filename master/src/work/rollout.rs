@@ -73,8 +73,7 @@ pub fn start(master: &Arc<Master>, user: &str, rollout: Rollout) -> Result<Arc<J
         // The job that went before may have had newer trees, which older ones must not undo.
         let renderer = if has_waited { Renderer::of(&master)? } else { renderer };
         if let Some(proposal) = &rollout.proposal {
-            master.ledger.write().update_meta(|meta| meta.is_rolling_out = true)?;
-            proposal.adopt(&master).await?;
+            proposal.adopt(&master, true).await?;
         }
         // Nodes may have joined or left while this job waited for its turn.
         let names = select(&master, &renderer, &rollout.target)?;

@@ -50,7 +50,7 @@ pub async fn validate(master: &Master) -> Result<Vec<Check>> {
         check("Every node is converged", of_nodes(unconverged)),
         check("Every etcd member is a healthy voter", of_members(&status.etcd)),
         check("Every API server is ready", of_members(&status.api)),
-        check("Every Node is Ready", of_nodes(|node| node.not_ready.clone())),
+        check("Every Node is Ready", of_nodes(|node| node.not_ready_reason.clone())),
     ];
 
     let connected: Vec<_> =

@@ -27,7 +27,6 @@ pub struct ImagePresent {
 
 /// What a leaf certificate says. The master signs from the node's pillar, never from a request.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Profile {
     /// Its key among the pillar's `certificates`, by which a node asks for it.
     pub name: String,

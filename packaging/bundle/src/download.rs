@@ -9,13 +9,12 @@ use std::{
 };
 
 use reqwest::blocking::{Client, Response};
-use saltern_model::Digest;
+use saltern_model::{Digest, Tally};
 
 use crate::{
     Proxies,
     error::{Doing, Error, Result},
     proxies::mask_passwords,
-    write::Tally,
 };
 
 /// The waits before the second and the third try.

@@ -3,13 +3,13 @@
 use std::{
     collections::BTreeMap,
     fs::{self, File},
-    io::{self, BufWriter, Read, Seek, Write},
+    io::{self, BufWriter, Read, Seek},
     path::{Path, PathBuf},
     thread,
 };
 
 use saltern_model::{
-    Digest, Hasher,
+    Digest, Tally,
     bundle::{Blob, Manifest},
 };
 
@@ -67,34 +67,4 @@ pub fn header(size: u64, mode: u32) -> tar::Header {
     header.set_uid(0);
     header.set_gid(0);
     header
-}
-
-/// Hashes and counts what passes through it.
-pub struct Tally<W> {
-    inner: W,
-    hasher: Hasher,
-    size: u64,
-}
-
-impl<W> Tally<W> {
-    pub fn new(inner: W) -> Self {
-        Self { inner, hasher: Hasher::default(), size: 0 }
-    }
-
-    pub fn finish(self) -> (W, Digest, u64) {
-        (self.inner, self.hasher.finish(), self.size)
-    }
-}
-
-impl<W: Write> Write for Tally<W> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let written = self.inner.write(bytes)?;
-        self.hasher.update(&bytes[..written]);
-        self.size += written as u64;
-        Ok(written)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.inner.flush()
-    }
 }

@@ -113,7 +113,7 @@ impl Config {
             "proxy": tidy(json!({
                 "enabled": kubernetes.proxy_enabled,
                 "extraArgs": flags(&kubernetes.proxy.extra_args),
-                "config": kubernetes.proxy.config,
+                "config": masked_object(&kubernetes.proxy.config),
             })),
             "extraFiles": files.collect::<Map<_, _>>(),
         }))

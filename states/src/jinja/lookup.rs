@@ -2,6 +2,7 @@
 
 use minijinja::{State, Value};
 use saltern_model::Facts;
+use saltern_model::glob;
 use serde_json::Value as Json;
 
 use super::{
@@ -10,7 +11,7 @@ use super::{
     scope::Scope,
     values::{self, get, is_list, is_map},
 };
-use crate::{Subject, Target, glob};
+use crate::{Subject, Target};
 
 /// Follows a path such as `a:b:0` through maps and lists.
 pub fn traverse(data: &Value, path: &Value, delimiter: &Value) -> Result<Option<Value>> {

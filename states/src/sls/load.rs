@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, rc::Rc};
 
+use saltern_model::glob;
 use serde_json::Map;
 
 use super::{
@@ -12,7 +13,6 @@ use crate::{
     data::Item,
     error::{Error, Result, hint},
     files::folder_of,
-    glob,
     jinja::Document,
     top::Listed,
 };

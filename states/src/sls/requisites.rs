@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use saltern_model::glob;
 use saltern_model::{
     State,
     plan::{Requisite, RequisiteKind},
@@ -11,7 +12,6 @@ use super::{declare::Declaration, load::Loaded, lower::Step};
 use crate::{
     data::{Item, python_text},
     error::{Error, Place, Result, hint},
-    glob,
     jinja::Document,
     room::{Room, VALUE_BYTES, size_of_map},
 };

@@ -13,6 +13,7 @@ use saltern_model::{
         file::{Directory, Inherit},
         normal_path,
     },
+    glob,
     plan::RequisiteKind,
 };
 use serde_json::json;
@@ -161,29 +162,27 @@ pub fn removals(strays: &[PathBuf]) -> Changes {
 }
 
 /// Globs in which `*` also matches a slash, or regular expressions after `E@`.
-pub struct Patterns(Vec<Regex>);
+pub struct Patterns(Vec<Pattern>);
+
+enum Pattern {
+    Glob(String),
+    Regex(Regex),
+}
 
 impl Patterns {
     pub fn new(patterns: &[String]) -> Result<Self> {
         let compile = |pattern: &String| match pattern.strip_prefix("E@") {
-            Some(regex) => Regex::new(regex),
-            None => {
-                let swaps = [(r"\*", ".*"), (r"\?", "."), (r"\[!", "[^"), (r"\[", "["), (r"\]", "]")];
-                let escaped = fancy_regex::escape(pattern).into_owned();
-                Regex::new(&format!(
-                    "^{}$",
-                    swaps.iter().fold(escaped, |glob, (from, to)| glob.replace(from, to))
-                ))
-            }
+            Some(regex) => Regex::new(regex).map(Pattern::Regex).context("read a pattern"),
+            None => Ok(Pattern::Glob(pattern.clone())),
         };
-        patterns
-            .iter()
-            .map(|pattern| compile(pattern).context("read a pattern"))
-            .collect::<Result<_>>()
-            .map(Self)
+        patterns.iter().map(compile).collect::<Result<_>>().map(Self)
     }
 
     pub fn matches(&self, path: &Path) -> bool {
-        self.0.iter().any(|regex| regex.is_match(&*path.to_string_lossy()).unwrap_or(false))
+        let path = path.to_string_lossy();
+        self.0.iter().any(|pattern| match pattern {
+            Pattern::Glob(pattern) => glob::matches(pattern, &path),
+            Pattern::Regex(regex) => regex.is_match(&*path).unwrap_or(false),
+        })
     }
 }

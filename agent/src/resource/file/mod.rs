@@ -10,6 +10,7 @@ pub mod managed;
 pub mod path;
 pub mod recurse;
 pub mod symlink;
+pub mod whole;
 
 use std::{
     fs::{self, Metadata},

@@ -8,13 +8,15 @@ mod routes;
 mod ruleset;
 mod topology;
 
-use std::{fmt::Display, fs, io, path::Path, time::Duration};
+use std::time::Duration;
 
-use saltern_model::{Changes, Family, Peer, Role};
-use serde_json::{Value, json};
+use saltern_model::{Family, Peer, Role};
 
-use super::{Context, Failure, Result};
-use crate::host::{Access, Hands, Host};
+use super::{
+    Failure, Result,
+    file::whole::{delete, read_or_empty, record, record_lines, rewrite, write},
+};
+use crate::host::Host;
 
 fn not_yet(reason: String) -> Failure {
     Failure::NotYet { reason, patience: Duration::from_secs(120) }
@@ -40,79 +42,12 @@ fn has_family(peer: &Peer, family: Family) -> bool {
     peer.addresses.iter().any(|&address| Family::of(address) == family)
 }
 
-/// A file's bytes; none if it is not there.
-pub(super) fn read_or_empty(path: &Path) -> Result<Vec<u8>> {
-    match fs::read(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        bytes => bytes.context(format_args!("read {}", path.display())),
-    }
-}
-
-pub(super) fn write(hands: &Hands, path: &Path, text: &str) -> Result<()> {
-    path.parent().map_or(Ok(()), |directory| hands.make_dirs(directory))?;
-    hands.write(path, text.as_bytes(), Access::mode(0o644))
-}
-
-/// Deletes a file, and records that if it was there.
-pub(super) fn delete(path: &Path, changes: &mut Changes) -> Result<()> {
-    match fs::remove_file(path) {
-        Ok(()) => drop(changes.insert(path.display().to_string(), "removed".into())),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-        failed => failed.context(format_args!("remove {}", path.display()))?,
-    }
-    Ok(())
-}
-
-/// Replaces a file of the host's own, such as `/etc/hosts`, keeping its mode, owner and links.
-pub(super) fn rewrite(path: &Path, bytes: &[u8]) -> Result<()> {
-    use std::{io::Write, os::unix::fs::MetadataExt};
-    let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
-    let access = fs::metadata(&path).map_or(Access::mode(0o644), |old| Access {
-        mode: old.mode() & 0o7777,
-        uid: Some(old.uid()),
-        gid: Some(old.gid()),
-    });
-    match crate::host::replace(&path, access, |file| file.write_all(bytes)) {
-        // A file that is a mount point, as in a container, can only be written in place.
-        Err(error) if error.kind() == io::ErrorKind::ResourceBusy => fs::write(&path, bytes),
-        replaced => replaced,
-    }
-    .context(format_args!("write {}", path.display()))
-}
-
-/// Records a difference in a line or two for each of its first few items: there may be thousands.
-fn record<T: Display>(changes: &mut Changes, key: &str, removed: &[T], added: &[T]) {
-    const SHOWN: usize = 20;
-    let listed = |items: &[T]| -> Vec<String> {
-        let more = (items.len() > SHOWN).then(|| format!("and {} more", items.len() - SHOWN));
-        items.iter().take(SHOWN).map(T::to_string).chain(more).collect()
-    };
-    let sides = [("removed", removed), ("added", added)].into_iter().filter(|(_, items)| !items.is_empty());
-    let entry: Changes = sides.map(|(side, items)| (side.into(), json!(listed(items)))).collect();
-    if !entry.is_empty() {
-        changes.insert(key.into(), Value::Object(entry));
-    }
-}
-
-/// Records the lines by which two texts differ, if they do.
-pub(super) fn record_lines(changes: &mut Changes, key: &str, old: &[u8], new: &[u8]) {
-    if old == new {
-        return;
-    }
-    let (old, new) = (String::from_utf8_lossy(old), String::from_utf8_lossy(new));
-    let only_in = |these: &str, those: &str| -> Vec<String> {
-        let those: std::collections::HashSet<_> = those.lines().map(str::trim).collect();
-        these.lines().map(str::trim).filter(|line| !those.contains(line)).map(String::from).collect()
-    };
-    record(changes, key, &only_in(&old, &new), &only_in(&new, &old));
-    changes.entry(key).or_insert("rearranged".into());
-}
-
 #[cfg(test)]
 mod sample {
     use std::sync::Arc;
 
     use super::*;
+    use crate::host::Hands;
 
     pub fn list<T: std::str::FromStr<Err: std::fmt::Debug>>(text: &str) -> Vec<T> {
         text.split_whitespace().map(|word| word.parse().unwrap()).collect()

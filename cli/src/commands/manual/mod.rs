@@ -40,7 +40,9 @@ pub fn run(Args { man }: Args) -> Result<ExitCode> {
     match man {
         None => say(markdown()?.trim_end()),
         Some(folder) => std::fs::create_dir_all(&folder)
-            .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
+            .and_then(|()| {
+                clap_mangen::generate_to(Cli::command().version(env!("CARGO_PKG_VERSION")), &folder)
+            })
             .with_context(|| format!("cannot write man pages in {}", folder.display()))?,
     }
     Ok(ExitCode::SUCCESS)

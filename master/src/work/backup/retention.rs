@@ -67,12 +67,7 @@ impl Series {
     }
 
     fn save(&self) -> Result<()> {
-        let save = || -> io::Result<()> {
-            let mut draft = tempfile::NamedTempFile::new_in(&self.directory)?;
-            draft.write_all(&serde_json::to_vec_pretty(&self.made)?)?;
-            draft.as_file().sync_all()?;
-            Ok(draft.persist(&self.list).map(drop)?)
-        };
+        let save = || crate::disk::replace(&self.list, &serde_json::to_vec_pretty(&self.made)?);
         save().context(format_args!("write {}", self.list.display()))
     }
 }

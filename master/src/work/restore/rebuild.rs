@@ -155,7 +155,7 @@ impl<'a> Rebuild<'a> {
     ) -> Result<()> {
         let doing = &format!("write in {}", state_dir.display());
         DirBuilder::new().recursive(true).mode(0o700).create(state_dir).context(doing)?;
-        Bundles::new(state_dir.join("bundles")).import(bundle.path())?;
+        Bundles::new(state_dir).import(bundle.path())?;
 
         let mut snapshot = fs::File::create(state_dir.join(SNAPSHOT)).context(doing)?;
         if archive::read(&self.archive.path, identities, &mut snapshot)?.id != self.archive.id {

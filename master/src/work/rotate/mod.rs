@@ -42,14 +42,13 @@ pub fn start(master: &Arc<Master>, user: &str, asked: Rotate) -> Result<Arc<Job>
         refuse!("--grace and --reissue-token-secrets are for service-account-key: leave them out");
     }
     master.ledger.read().keys.phase_of(asked.what)?;
-    let renderer = Renderer::of(master)?;
     let title = format!("certs rotate {}{}", asked.what, if asked.preview { " --test" } else { "" });
     master.start_job(title, user, |master, job| async move {
         if asked.preview {
             return preview(&master, &job, &asked).await;
         }
         let Some(_turn) = take_turn(&master, &job).await else { return Ok(()) };
-        rotate(&master, &job, &renderer, &asked).await
+        rotate(&master, &job, &Renderer::of(&master)?, &asked).await
     })
 }
 

@@ -8,6 +8,7 @@ mod tests;
 
 use std::{path::PathBuf, sync::Arc};
 
+use futures::{StreamExt, stream};
 pub use progress::{Host, Progress};
 use progress::{Part, Set};
 use saltern_bundle::Bundle;
@@ -33,6 +34,9 @@ use crate::{
     kube::objects::Extent,
     ledger::{Stage, State},
 };
+
+/// How many nodes at a time drop the former CoreDNS image.
+const TIDYING: usize = 16;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Upgrade {
@@ -279,12 +283,19 @@ async fn finish(master: &Master, step: Step, renderer: &Renderer, target: &Targe
     };
     // Nodes kept the former CoreDNS image for as long as the Deployment named it.
     let coredns = |manifest: &Manifest| manifest.images.get("coredns").map(|image| image.reference.clone());
-    let mut former = former.values().filter_map(|id| master.bundles.get(*id).ok());
-    if former.any(|former| coredns(former.manifest()) != coredns(&target.manifest)) {
-        for name in &names {
-            Converge { master, step: &step, name }.run(Source::Fresh(renderer)).await?;
-        }
+    let mut opened = former.values().filter_map(|id| master.bundles.get(*id).ok());
+    if opened.any(|former| coredns(former.manifest()) != coredns(&target.manifest)) {
+        let step = &step;
+        let tidy = |name: NodeName| async move {
+            if let Err(error) = (Converge { master, step, name: &name }).run(Source::Fresh(renderer)).await {
+                step.job
+                    .note(format!("{name} keeps the former CoreDNS image until its next highstate: {error}"));
+            }
+        };
+        stream::iter(names).for_each_concurrent(TIDYING, tidy).await;
     }
+    // The backup from before the upgrade needs the former bundles.
+    master.bundles.retain(|id| former.values().chain(target.bundles.values()).any(|kept| kept == id));
     Ok(())
 }
 

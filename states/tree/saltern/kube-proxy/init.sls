@@ -33,8 +33,15 @@ The host has names for protocols:
     - watch_in:
       - kube-proxy runs
 
+The kernel tracks connections:
+  kmod.present:
+    - name: nf_conntrack
+    - persist: True
+    - provides: /proc/sys/net/netfilter/nf_conntrack_max
+
 {{ running('kube-proxy') }}
     - require:
+      - The kernel tracks connections
       - file: {{ marker }}
       - saltern-proxy runs
 {%- else %}

@@ -29,6 +29,8 @@ plugins:
       {%- if s.registry_logins %}
       configs: {{ s.registry_logins | json }}
       {%- endif %}
+    {%- else %}
+    registry: {config_path: ''}
     {%- endif %}
     containerd:
       runtimes:

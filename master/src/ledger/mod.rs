@@ -3,6 +3,7 @@
 //! what is merely noted of a node while several masters are without etcd.
 
 mod batch;
+mod documents;
 mod peers;
 mod release;
 #[cfg(test)]
@@ -14,110 +15,26 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock, RwLockReadGuard},
 };
 
-use ipnet::IpNet;
+pub use documents::{Condition, KEYS, META, Meta, Record, Revision, Stage, revision_key};
+use documents::{StoredNode, node_key};
 use peers::{Feed, peer};
 use release::release_key;
 pub use release::{Draft, Release};
-use saltern_model::{Digest, Facts, Generation, NodeName, Role};
+use saltern_model::{Digest, NodeName, Role};
 use saltern_pillar::{
     config::{self, Config},
     inventory::{Entry, Inventory, Membership},
     node,
 };
-use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use crate::{
     Error,
     error::Result,
     lock,
-    pki::{Keys, leaves::Issued},
+    pki::Keys,
     store::{Store, Write},
 };
-
-pub const KEYS: &str = "keys";
-pub const META: &str = "meta";
-
-/// What is true of the cluster as a whole.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Meta {
-    pub epoch: u64,
-    /// The number of the adopted config; 0 before there is one.
-    pub revision: u64,
-    /// An `apply` has begun, and none has reached every node since.
-    pub is_rolling_out: bool,
-    /// The host that ran bootstrap.
-    pub first_node: Option<NodeName>,
-    /// The bundle in use, by architecture.
-    pub bundles: BTreeMap<String, Digest>,
-    /// While one is unfinished.
-    pub upgrade: Option<crate::work::upgrade::Progress>,
-    pub reboot: Option<crate::work::reboot::Unfinished>,
-    pub control_plane: Vec<IpNet>,
-    pub etcd_cluster_id: Option<u64>,
-    /// The kubelet certificates of removed machines, each with its expiry.
-    pub barred: BTreeMap<Digest, i64>,
-    /// The name whose records the master last wrote to the site's DNS.
-    pub published_name: Option<String>,
-}
-
-/// A `cluster.yaml` as it was adopted.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Revision {
-    pub number: u64,
-    pub text: String,
-    pub adopted_at: i64,
-}
-
-/// What the master knows of a node besides its inventory entry.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Record {
-    /// Of the public key that it enrolled with. A certificate for any other key is not this node.
-    pub key: Digest,
-    pub facts: Facts,
-    pub stage: Stage,
-    /// The plan last released to it, and a digest of that.
-    pub released: Option<(Generation, Digest)>,
-    pub condition: Condition,
-    /// It has a new address, of which etcd has yet to be told.
-    pub has_moved: bool,
-    /// Its present certificates and its earlier kubelet ones, in order of issue.
-    pub issued: Vec<Issued>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Stage {
-    #[default]
-    Joining,
-    Joined,
-    /// Being removed: it has no roles left.
-    Leaving,
-    /// Being removed, and already shut out.
-    Revoked,
-}
-
-/// How the node stood when it was last looked at.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Condition {
-    #[default]
-    Unknown,
-    Converged,
-    /// With the states that differ.
-    Drifted(Vec<String>),
-    Waiting(String),
-    Failed(String),
-}
-
-#[derive(Serialize, Deserialize)]
-struct StoredNode {
-    name: NodeName,
-    entry: Entry,
-    record: Record,
-}
 
 pub struct State {
     pub meta: Meta,
@@ -407,12 +324,4 @@ impl Writer<'_> {
         }
         result
     }
-}
-
-pub fn revision_key(number: u64) -> String {
-    format!("config/{number:08}")
-}
-
-fn node_key(name: &NodeName) -> String {
-    format!("node/{name}")
 }
