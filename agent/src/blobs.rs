@@ -10,7 +10,7 @@ use std::{
 };
 
 use saltern_bundle::Bundle;
-use saltern_model::{Digest, Hasher, Plan, bundle::Blob};
+use saltern_model::{Digest, Plan, bundle::Blob};
 
 use crate::{
     host::{Hands, Host},

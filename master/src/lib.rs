@@ -72,6 +72,7 @@ struct Master {
     /// Kept, since reading the identity also reads the whole table of peers.
     enrolled_as: std::sync::OnceLock<NodeName>,
     compiled: render::InUse,
+    rendered: render::Rendered,
     audit: audit::Trail,
 }
 
@@ -133,6 +134,7 @@ impl Listening {
             locks: Default::default(),
             enrolled_as: Default::default(),
             compiled: Default::default(),
+            rendered: Default::default(),
             audit,
             standbys: Default::default(),
             store,

@@ -1,11 +1,12 @@
 //! From the operator's trees and a node's built-in pillar to its plan.
 
 use std::{
+    collections::BTreeMap,
     path::Path,
     sync::{Arc, Mutex, Weak},
 };
 
-use saltern_model::{Facts, NodeName, Plan, Redactor, Role, Secret};
+use saltern_model::{Digest, Facts, NodeName, Plan, Redactor, Role, Secret};
 use saltern_pillar::{
     config::Config,
     inventory::Entry,
@@ -19,7 +20,7 @@ use crate::{
     Master, blocking,
     error::{Context, Result, fail},
     ledger::{Draft, Release, State},
-    lock, standby,
+    lock, standby, store,
     work::upgrade::Host,
 };
 
@@ -29,6 +30,9 @@ const TURNS_OF_A_JOB: usize = 4;
 
 /// The compiler of the latest job, while that runs. Jobs that overlap parse each template once.
 pub(crate) type InUse = Mutex<Weak<Compiled>>;
+
+/// For each node, the digests of what it was last rendered from, and of the release that this gave.
+pub(crate) type Rendered = Mutex<BTreeMap<NodeName, (Digest, Digest)>>;
 
 pub(crate) struct Compiled {
     trees: [Tree; 2],
@@ -53,11 +57,14 @@ pub struct Renderer {
     compiled: Arc<Compiled>,
     turns: Arc<Semaphore>,
     mine: Arc<Vec<(String, Value)>>,
+    /// Of the trees and the mine.
+    sources: Digest,
 }
 
 /// One node's inputs, copied out of the ledger so that rendering holds no lock.
 pub struct Rendering {
     compiler: Arc<Compiler>,
+    sources: Digest,
     builtin: node::Pillar,
     node: Node,
 }
@@ -76,7 +83,8 @@ impl Renderer {
             .take_while(|_| compiled.reads_mine)
             .map(|(name, facts)| (name.to_string(), grains(name.as_str(), facts)));
         let mine = Arc::new(mine.collect());
-        Self { compiled, turns: Arc::new(Semaphore::new(TURNS_OF_A_JOB)), mine }
+        let sources = Digest::of(store::encode(&(&compiled.trees, &mine)));
+        Self { compiled, turns: Arc::new(Semaphore::new(TURNS_OF_A_JOB)), mine, sources }
     }
 
     pub fn prepare(&self, inputs: Inputs) -> Rendering {
@@ -90,7 +98,7 @@ impl Renderer {
             mine: self.mine.clone(),
             ..Node::default()
         };
-        Rendering { compiler: self.compiled.compiler.clone(), builtin, node }
+        Rendering { compiler: self.compiled.compiler.clone(), sources: self.sources, builtin, node }
     }
 
     pub(crate) fn of(master: &Master) -> Result<Self> {
@@ -137,19 +145,30 @@ impl Renderer {
     }
 
     /// Renders in its turn. Only then is `prepare` called, so that a queue of nodes takes no memory.
+    /// Rendering is pure: if nothing has changed that went into the node's release, that is read back.
     pub(crate) async fn release(
         &self,
+        master: &Master,
         prepare: impl FnOnce() -> Result<Rendering>,
     ) -> Result<(Release, Draft)> {
         let _of_the_job = self.turns.acquire().await.context("wait to render")?;
         let _of_all = TURNS.acquire().await.context("wait to render")?;
         let rendering = prepare()?;
-        blocking(move || {
-            let release = Release { plan: rendering.plan()?, profiles: rendering.builtin.certificates };
-            let draft = release.draft();
-            Ok((release, draft))
+        let (name, inputs) = (rendering.builtin.name.clone(), rendering.inputs());
+        let known =
+            lock(&master.rendered).get(&name).filter(|(from, _)| *from == inputs).map(|(_, gave)| *gave);
+        let ledger = master.ledger.clone();
+        let drafted = blocking(move || {
+            let held =
+                known.and_then(|_| ledger.release(&rendering.builtin.name).ok()?).map(Release::drafted);
+            match held.filter(|(_, draft)| Some(draft.digest) == known) {
+                Some(held) => Ok(held),
+                None => rendering.into_release().map(Release::drafted),
+            }
         })
-        .await
+        .await?;
+        lock(&master.rendered).insert(name, (inputs, drafted.1.digest));
+        Ok(drafted)
     }
 
     /// The cluster-wide plan, which is rendered with the pillar of a master's node.
@@ -208,7 +227,13 @@ impl Rendering {
         Ok(self.plan()?.masked())
     }
 
-    pub(crate) async fn release(self) -> Result<Release> {
-        blocking(move || Ok(Release { plan: self.plan()?, profiles: self.builtin.certificates })).await
+    fn into_release(self) -> Result<Release> {
+        Ok(Release { plan: self.plan()?, profiles: self.builtin.certificates })
+    }
+
+    /// Of all that a template can see.
+    fn inputs(&self) -> Digest {
+        let Node { id, grains, builtin, secrets, overrides, on_master, mine: _in_sources } = &self.node;
+        Digest::of(store::encode(&(self.sources, id, grains, builtin, secrets, overrides, on_master)))
     }
 }

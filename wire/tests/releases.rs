@@ -1,8 +1,9 @@
 //! A master works with agents one release older. The file beside this holds a release's messages, and
 //! is never edited once that release is out: each must still be read, and written with all that it had.
 
-use saltern_wire::protocol::{
-    Admission, CommandOutput, Order, Outdated, PeerUpdate, Reply, Request, Running,
+use saltern_wire::{
+    job::Event,
+    protocol::{Admission, CommandOutput, Order, Outdated, PeerUpdate, Reply, Request, Running, Standing},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -37,6 +38,8 @@ fn the_messages_of_release_0_1_keep_their_form() {
             "Running" => rewritten::<Reply<Running>>(text),
             "CommandOutput" => rewritten::<Reply<CommandOutput>>(text),
             "Outdated" => rewritten::<Reply<Outdated>>(text),
+            "Standing" => rewritten::<Reply<Standing>>(text),
+            "Event" => rewritten::<Reply<Event>>(text),
             _ => panic!("no message is called {kind}"),
         };
         assert!(extends(&now, &serde_json::from_str(text).unwrap()), "{text}\nis now\n{now}");

@@ -2,7 +2,6 @@
 
 use std::{
     fs::{self, File, Metadata},
-    io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };

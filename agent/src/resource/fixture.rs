@@ -37,6 +37,11 @@ for unit; do
         elif [ -e "$unit.active" ]; then printf 'ActiveState=active\nLoadState=loaded\n\n'
         else printf 'ActiveState=inactive\nLoadState=loaded\nNeedDaemonReload=yes\n\n'
         fi ;;
+    is-active)
+        if [ -e "$unit.crashes" ]; then echo activating
+        elif [ -e "$unit.active" ]; then echo active
+        else echo inactive
+        fi ;;
     is-enabled) if [ -e "$unit.enabled" ]; then echo enabled; else echo disabled; fi ;;
     start | restart) : > "$unit.active" ;;
     stop) rm "$unit.active" ;;

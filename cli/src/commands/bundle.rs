@@ -1,7 +1,6 @@
 //! `saltern bundle`: builds, shows and verifies the file that holds every binary and image.
 
 use std::{
-    fs,
     path::{Path, PathBuf},
     process::ExitCode,
     thread,

@@ -58,9 +58,22 @@ pub fn agent() -> Result<ExitCode> {
 fn serve(service: impl Future<Output = Result<()>>) -> Result<ExitCode> {
     log_to_journal();
     let threads = std::thread::available_parallelism().map_or(2, usize::from).min(4);
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    // A thread ends once it has had no work for that long.
+    runtime.thread_keep_alive(Duration::from_secs(5)).on_thread_stop(give_back_memory);
+    let runtime = runtime.worker_threads(threads).enable_all().build()?;
     let result = runtime.block_on(service);
     // Whatever is cut short is made to be run again.
     runtime.shutdown_background();
     result.map(|()| ExitCode::SUCCESS)
+}
+
+/// glibc keeps what a job has freed, wherever anything above it is still in use.
+#[allow(unsafe_code)]
+fn give_back_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it is given no pointer, and takes the allocator's own locks.
+    unsafe {
+        nix::libc::malloc_trim(0);
+    }
 }

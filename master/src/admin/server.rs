@@ -10,7 +10,6 @@ use futures::StreamExt;
 use saltern_model::Role;
 use saltern_pillar::records::api_addresses;
 use saltern_wire::{frame, protocol::Reply};
-use serde::Serialize;
 use tokio::{
     io::AsyncWrite,
     net::{UnixListener, UnixStream},

@@ -1,6 +1,6 @@
 //! A copy of etcd's database, in the form that `etcdutl snapshot restore` takes.
 
-use std::{fs::File, io::Write, path::Path, time::Duration};
+use std::{io::Write, path::Path, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use saltern_model::{Digest, Hasher};

@@ -150,7 +150,7 @@ impl Writer<'_> {
     fn make_alone(&mut self, Queued { name, key, change, .. }: &Queued) -> Result<Generation> {
         self.machine(name, *key)?;
         if let Change::Release(draft) = change {
-            return self.release_draft(name, draft);
+            return self.release(name, draft);
         }
         let epoch = self.meta.epoch;
         self.update_node(name, |_, record| change.make(record, epoch))?;

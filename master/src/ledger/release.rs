@@ -28,6 +28,11 @@ pub struct Draft {
 }
 
 impl Release {
+    pub fn drafted(self) -> (Self, Draft) {
+        let draft = self.draft();
+        (self, draft)
+    }
+
     pub fn draft(&self) -> Draft {
         let document = store::encode(self);
         Draft { digest: Digest::of(&document), document, profiles: self.profiles.keys().cloned().collect() }
@@ -74,12 +79,8 @@ impl State {
 }
 
 impl Writer<'_> {
-    /// Records `release` as the node's plan. It keeps its number if it is the plan already released.
-    pub fn release(&mut self, name: &NodeName, release: &Release) -> Result<Generation> {
-        self.release_draft(name, &release.draft())
-    }
-
-    pub(super) fn release_draft(&mut self, name: &NodeName, draft: &Draft) -> Result<Generation> {
+    /// Records `draft` as the node's plan. It keeps its number if it is the plan already released.
+    pub(super) fn release(&mut self, name: &NodeName, draft: &Draft) -> Result<Generation> {
         let (entry, record) = self.node(name)?;
         if let Some(generation) = draft.held(record, self.meta.epoch) {
             return Ok(generation);

@@ -6,7 +6,7 @@
 use std::{
     collections::BTreeMap,
     fs::{self, DirBuilder},
-    io::{self, Write as _},
+    io,
     os::unix::fs::DirBuilderExt,
     path::Path,
 };

@@ -82,7 +82,7 @@ impl Converge<'_> {
                 let Some(release) = self.master.ledger.release(self.name)? else {
                     fail!("{} has never been given a plan: run highstate", self.name);
                 };
-                return self.apply_gated(&agent, drafted(release), scope).await;
+                return self.apply_gated(&agent, release.drafted(), scope).await;
             }
         };
         if self.is_moving()? {
@@ -144,7 +144,7 @@ impl Converge<'_> {
                         &facts,
                     )
                 };
-                let plan = renderer.release(prepare).await?.0.plan;
+                let plan = renderer.release(self.master, prepare).await?.0.plan;
                 self.look(&agent, plan, Scope::Everything).await?
             }
             Err(Unplaced::Refused(reason)) => return Err(Error::Failed(reason)),
@@ -172,7 +172,7 @@ impl Converge<'_> {
     }
 
     async fn render(self, renderer: &Renderer) -> Result<Drafted> {
-        renderer.release(|| renderer.current(self.master, self.name)).await
+        renderer.release(self.master, || renderer.current(self.master, self.name)).await
     }
 
     /// Applies behind the health gate, if the node has been given units that one guards.
@@ -218,7 +218,7 @@ impl Converge<'_> {
     /// Several masters keep their store in etcd. If that is what the plan took down, the release
     /// can only be recorded afterwards.
     async fn roll_back(self, agent: &Agent, former: Release, scope: Scope) -> Result<Report> {
-        let error = match self.apply(agent, drafted(former.clone()), scope).await {
+        let error = match self.apply(agent, former.clone().drafted(), scope).await {
             Err(error @ Error::ReadOnly(_)) => error,
             other => return other,
         };
@@ -228,7 +228,9 @@ impl Converge<'_> {
         };
         let mode = Mode::Apply(scope, released.ok_or(error)?.0);
         agent.run(Order::Run { plan: former.plan.clone(), mode, peers }, drop).await?;
-        self.step.patiently(membership::AGREEMENT, || self.apply(agent, drafted(former.clone()), scope)).await
+        self.step
+            .patiently(membership::AGREEMENT, || self.apply(agent, former.clone().drafted(), scope))
+            .await
     }
 
     async fn look(self, agent: &Agent, plan: Plan, scope: Scope) -> Result<Report> {
@@ -266,11 +268,6 @@ impl Converge<'_> {
     async fn record(self, condition: Condition) -> Result<()> {
         self.master.ledger.note_condition(self.name, condition).await
     }
-}
-
-fn drafted(release: Release) -> Drafted {
-    let draft = release.draft();
-    (release, draft)
 }
 
 fn has_gated_units(release: &Release) -> bool {

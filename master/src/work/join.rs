@@ -16,7 +16,7 @@ use crate::{
     error::{Result, fail},
     job::{Graph, Job, Step},
     kube::{
-        Kube, nodes,
+        Kube, Servers, nodes,
         objects::{self, Extent},
     },
     ledger::Stage,
@@ -98,6 +98,10 @@ async fn join(master: &Master, job: &Arc<Job>, name: &NodeName) -> Result<()> {
         graph
             .step(format!("Wait for {name} to stand by"), |step| stand_by(master, step, name))
             .needs([settled]);
+    }
+    if has(Role::ControlPlane) && expects_api {
+        let wait = |step| serve_api(master, step, name);
+        settled = graph.step(format!("Wait for the API server on {name}"), wait).needs([settled]).id;
     }
     if has(Role::ControlPlane) && config.api.dns.is_some() {
         let publish = |step| async move { Cluster::new(master, &step).publish_name().await };
@@ -205,6 +209,16 @@ async fn stand_by(master: &Master, step: Step, name: &NodeName) -> Result<()> {
         match master.standbys.problem(name) {
             Some(problem) => fail!("the master on {name} is not ready: {problem}"),
             None => Ok(()),
+        }
+    };
+    step.patiently(PATIENCE, is_ready).await
+}
+
+async fn serve_api(master: &Master, step: Step, name: &NodeName) -> Result<()> {
+    let is_ready = || async {
+        match Servers::new(master)?.health().await.into_iter().find(|(server, _)| server == name) {
+            Some((_, Some(ailment))) => fail!("the API server on {name} is not ready: {ailment}"),
+            _ => Ok(()),
         }
     };
     step.patiently(PATIENCE, is_ready).await

@@ -3,6 +3,7 @@
 mod agents;
 mod enrollment;
 mod fixture;
+mod plans;
 mod secrets;
 mod strangers;
 mod workers;

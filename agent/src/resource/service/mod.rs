@@ -5,7 +5,8 @@ pub mod systemd;
 
 use std::{
     collections::BTreeSet,
-    thread::sleep,
+    panic::resume_unwind,
+    thread::{self, sleep},
     time::{Duration, Instant},
 };
 
@@ -73,7 +74,7 @@ impl<'a> Service<'a> {
 
     fn run_step(&self) -> Result<Option<&'static str>> {
         let Some(running) = self.wanted.running else { return Ok(None) };
-        let status = self.systemd().status(&self.unit)?;
+        let status = self.systemd().activity(&self.unit)?;
         Ok(match running {
             false => (!status.is_stopped()).then_some("stop"),
             true if !status.is_running() => Some("start"),
@@ -131,11 +132,15 @@ impl<'a> Service<'a> {
 /// The changes are systemctl's verbs, each with the unit.
 impl Resource for Service<'_> {
     fn observe(&self, _: &Host) -> Result<Changes> {
-        let run_step = self.run_step()?;
-        let file_state = match (self.wanted.enabled, self.wanted.masked) {
-            (None, None) => String::new(),
-            _ => self.systemd().file_state(&self.unit)?,
+        let ask_of_file = || match (self.wanted.enabled, self.wanted.masked) {
+            (None, None) => Ok(String::new()),
+            _ => self.systemd().file_state(&self.unit),
         };
+        let (run_step, file_state) = thread::scope(|scope| {
+            let asking = scope.spawn(ask_of_file);
+            (self.run_step(), asking.join().unwrap_or_else(|panic| resume_unwind(panic)))
+        });
+        let (run_step, file_state) = (run_step?, file_state?);
         let steps = [self.mask_step(&file_state), self.enable_step(&file_state), run_step];
         Ok(steps.into_iter().flatten().map(|verb| (verb.into(), self.unit.as_str().into())).collect())
     }

@@ -88,6 +88,7 @@ pub struct Systemd {
     /// Those of them that have no file yet.
     unwritten: Mutex<BTreeSet<String>>,
     statuses: Answers,
+    activities: Answers,
     file_states: Answers,
     starting: Mutex<BTreeSet<String>>,
     doubts: Mutex<Doubts>,
@@ -109,6 +110,7 @@ impl Systemd {
             unwritten: Mutex::new(units.iter().filter(|unit| !has_file(*unit)).cloned().collect()),
             units,
             statuses: Mutex::default(),
+            activities: Mutex::default(),
             file_states: Mutex::default(),
             starting: Mutex::default(),
             doubts: Mutex::default(),
@@ -134,6 +136,20 @@ impl Systemd {
     pub fn status(&self, unit: &str) -> Result<Status> {
         let (since, others) = self.horizon();
         self.status_since(unit, since, &others)
+    }
+
+    /// A status with `ActiveState` alone. For `show`, systemd works out all that it knows of a unit.
+    pub fn activity(&self, unit: &str) -> Result<Status> {
+        let (since, others) = self.horizon();
+        let ask = |units: &[&str]| {
+            let said = self.tools.ask("systemctl", ["is-active", "--"].iter().chain(units))?.stdout;
+            Ok(said.lines().map(str::to_owned).collect())
+        };
+        match recall(&self.activities, unit, since, &others, ask)? {
+            // That says why there is no answer.
+            state if state.is_empty() => self.status(unit),
+            state => Ok(Status(format!("ActiveState={state}"))),
+        }
     }
 
     /// What `systemctl is-enabled` says. `show` has it too, but only as of the last reload.

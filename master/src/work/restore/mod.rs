@@ -126,7 +126,7 @@ async fn check_data(node: Converge<'_>, renderer: &Renderer, entry: Entry) -> Re
         let (entry, facts) = (Entry { etcd, ..entry }, &state.node(name)?.1.facts);
         (renderer.supposing(master, &state, &state.config, name, &entry, facts)?, state.peers_serial)
     };
-    let plan = rendering.release().await?.plan;
+    let plan = crate::blocking(move || rendering.plan()).await?;
     let report = agent.run(Order::Run { plan, mode: Mode::Preview(Scope::Everything), peers }, drop).await?;
     match report.failures().find(|result| result.sls == "saltern.etcd") {
         Some(failure) => fail!("on {name}, {}. Nothing was changed", failure.comment.trim_end()),

@@ -1,0 +1,37 @@
+//! A highstate sends the plan that its inputs give now, whatever the master remembers.
+
+use crate::fixture::{Cluster, Machine, highstate};
+
+#[tokio::test]
+async fn a_plan_follows_each_of_its_inputs_there_and_back() {
+    let cluster = Cluster::new().await;
+    let (mut machine, identity) = cluster.worker("w1", 21).await;
+    let state = |word| {
+        format!(
+            "{word}-{{{{ pillar.word }}}}-{{{{ grains.num_cpus }}}}-\
+             {{{{ salt['mine.get']('*', 'grains.items') | length }}}}: test.nop"
+        )
+    };
+    cluster.write(&[("states/top.sls", "base: {w1: [own]}"), ("states/own.sls", &state("a"))]);
+    cluster.write(&[("pillar/top.sls", "base: {w1: [own]}"), ("pillar/own.sls", "word: b")]);
+    let _connection = machine.join(&cluster, &identity).await;
+    let sends = async |machine: &Machine, id: &str| {
+        for _ in 0..2 {
+            let before = machine.heard().len();
+            cluster.run_job(highstate("w1")).await;
+            assert!(machine.heard()[before..].contains(&format!(r#""id":"{id}""#)), "{id}");
+        }
+    };
+    sends(&machine, "a-b-0-2").await;
+    cluster.write(&[("states/own.sls", &state("c"))]);
+    sends(&machine, "c-b-0-2").await;
+    cluster.write(&[("pillar/own.sls", "word: d")]);
+    sends(&machine, "c-d-0-2").await;
+    cluster.worker("w2", 22).await;
+    sends(&machine, "c-d-0-3").await;
+    machine.facts.cpus = 4;
+    let _connection = machine.join(&cluster, &identity).await;
+    sends(&machine, "c-d-4-3").await;
+    cluster.write(&[("states/own.sls", &state("a")), ("pillar/own.sls", "word: b")]);
+    sends(&machine, "a-b-4-3").await;
+}
