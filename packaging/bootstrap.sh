@@ -33,7 +33,7 @@ build() {
   command -v cc >/dev/null || fail "building saltern takes a C compiler: install build-essential or gcc"
   echo "Building saltern" >&2
   builders_cargo build --release --locked -p saltern --target-dir target >&2 ||
-    fail "saltern did not build: see cargo's message above. To use an installed one, run saltern bootstrap"
+    fail "saltern did not build: see cargo's message above. It takes Rust 1.95 or later. To use an installed one, run saltern bootstrap"
 }
 
 case " $* " in

@@ -4,8 +4,9 @@ use std::{fs, io::Write, path::Path, process::Command};
 
 use anyhow::{Context, Result, bail};
 use saltern_agent::host::{Access, replace};
+use saltern_bundle::Version;
 
-use crate::paths;
+use crate::{output::remark, paths};
 
 /// One of saltern's own services. Its unit is the one that the built-in states keep.
 pub struct Service {
@@ -32,12 +33,23 @@ pub fn require_root() -> Result<()> {
     Ok(())
 }
 
-/// Copies the running program to where the units expect it. Says whether it was not there.
+/// Copies the running program to where the units expect it, and says whether it did. A later release
+/// stays: this one may not read what that has stored.
 pub fn binary() -> Result<bool> {
     if std::env::current_exe()? == Path::new(paths::BINARY) {
         return Ok(false);
     }
+    if let Some(later) = later_release(Path::new(paths::BINARY)) {
+        remark(format_args!("{} stays, as it is the later release {later}.", paths::BINARY));
+        return Ok(false);
+    }
     put(Path::new(paths::BINARY), &fs::read("/proc/self/exe")?, 0o755)
+}
+
+fn later_release(program: &Path) -> Option<Version> {
+    let banner = Command::new(program).arg("--version").output().ok()?.stdout;
+    let own = Version::find_in(env!("CARGO_PKG_VERSION"))?;
+    Version::find_in(&String::from_utf8_lossy(&banner)).filter(|release| *release > own)
 }
 
 /// Writes a file unless it is as it should be, and says whether it did.
@@ -87,4 +99,24 @@ pub fn systemctl(arguments: &[&str]) -> Result<()> {
         bail!("`systemctl {}` failed: {}", arguments.join(" "), said.lines().next().unwrap_or_default());
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_later_release_is_spared() {
+        let folder = tempfile::tempdir().unwrap();
+        let of = |release: &str| {
+            let path = folder.path().join(release);
+            put(&path, format!("#!/bin/sh\necho 'saltern {release} (commit 1.2.3)'").as_bytes(), 0o755)
+                .unwrap();
+            later_release(&path)
+        };
+        assert_eq!(of("99.10.0"), Some(Version(99, 10, 0)));
+        assert_eq!(of(env!("CARGO_PKG_VERSION")), None);
+        assert_eq!(of("0.0.9"), None);
+        assert_eq!(later_release(&folder.path().join("absent")), None);
+    }
 }

@@ -88,11 +88,16 @@ fn the_published_schema_is_current() {
 
 #[test]
 fn the_manuals_examples_are_valid() {
-    let manual = fs::read_to_string(Path::new(ROOT).join("../docs/cluster-yaml.md")).unwrap();
-    let examples: Vec<_> = manual.split("```").filter_map(|block| block.strip_prefix("yaml\n")).collect();
-    assert!(!examples.is_empty());
-    for example in examples {
-        let done = saltern("check {}", example);
-        assert!(done.status.success(), "{example}{}", String::from_utf8_lossy(&done.stderr));
+    for page in ["cluster-yaml", "install", "backup", "maintenance", "monitoring", "networking"] {
+        let manual = fs::read_to_string(Path::new(ROOT).join(format!("../docs/{page}.md"))).unwrap();
+        let examples: Vec<_> = manual.split("```").filter_map(|block| block.strip_prefix("yaml\n")).collect();
+        assert!(!examples.is_empty(), "{page}");
+        for example in examples {
+            let indent = &example[..example.len() - example.trim_start().len()];
+            let head = format!("{indent}apiVersion: saltern/v1\n{indent}kind: Cluster\n");
+            let whole = if example.contains("apiVersion") { example.to_owned() } else { head + example };
+            let done = saltern("check {}", &whole);
+            assert!(done.status.success(), "{page}: {example}{}", String::from_utf8_lossy(&done.stderr));
+        }
     }
 }

@@ -18,6 +18,8 @@ mod ledger;
 mod locks;
 mod metrics;
 mod pki;
+#[cfg(test)]
+mod releases;
 mod render;
 mod seats;
 mod server;

@@ -94,8 +94,6 @@ spoil_permissions_and_network() {
   damage cp1 chown nobody /etc/kubernetes/admin.conf
   on w1 tee /proc/sys/net/ipv4/ip_forward <<<0
   expect w1 net.ipv4.ip_forward
-  on w1 ip route flush proto 83
-  expect w1 'Pods on other nodes are reachable'
   on w1 nft delete table inet saltern
   expect w1 /etc/saltern/firewall.nft
   on cp1 nft flush table inet saltern

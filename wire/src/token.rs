@@ -92,7 +92,7 @@ impl FromStr for Token {
         }
         // Terminals wrap tokens, and mail and editors add marks of their own.
         let text: String =
-            text.chars().filter(|c| !c.is_whitespace() && !"\"'\u{feff}".contains(*c)).collect();
+            text.chars().filter(|c| !c.is_whitespace() && !"\"'`“”‘’\u{feff}\u{200b}".contains(*c)).collect();
         let rest = text.strip_prefix(PREFIX).ok_or_else(|| {
             Invalid(format!("this is not a join token, which begins with `{PREFIX}`: get one from `saltern token create` on the master"))
         })?;
@@ -123,7 +123,7 @@ mod tests {
         fn a_token_reads_back_wrapped_and_is_refused_cut(addresses: Vec<(IpAddr, u16)>, cut in 1..60usize) {
             let token = Token::generate(Digest::of("ca"), addresses.into_iter().map(SocketAddr::from).collect());
             let text = token.to_string();
-            let wrapped = format!("\u{feff}{}\r\n  {}\n", &text[..cut], &text[cut..]);
+            let wrapped = format!("\u{feff}“{}\r\n  {}”\n", &text[..cut], &text[cut..]);
             prop_assert!(wrapped.parse::<Token>().unwrap() == token);
             prop_assert!(text[..text.len() - cut].parse::<Token>().is_err());
         }

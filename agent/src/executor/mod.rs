@@ -5,6 +5,8 @@ mod durable;
 mod ledger;
 mod owed;
 mod prune;
+#[cfg(test)]
+mod releases;
 mod requisites;
 #[cfg(test)]
 mod tests;

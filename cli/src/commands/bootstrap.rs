@@ -7,7 +7,7 @@ use std::{
     time::Instant,
 };
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use saltern_agent::{enroll::Candidate, facts, home::Enrollment};
 use saltern_bundle::Bundle;
 use saltern_master::admin::{About, Request, Rollout};
@@ -86,9 +86,10 @@ async fn bootstrap(args: &Args, file: &ConfigFile, config: &Config) -> Result<Ex
         );
     }
     let name = choose_name(args.name.clone().or(enrolled.map(|enrolled| enrolled.name)), config, &facts)?;
+    check_config(config, &name, &facts, has_store)?;
 
     let bundle = step("Find the bundle", async { find_bundle(args.bundle.as_deref(), config, true) }).await?;
-    step("Check this host", async { check(args, config, &name, &facts, &bundle, has_store) }).await?;
+    step("Check this host", async { check_host(args, config, &name, &facts, &bundle) }).await?;
     let has_new_binary = step("Start the master", async {
         let has_new_binary = install::binary()?;
         if !has_store {
@@ -153,50 +154,63 @@ pub fn find_bundle(given: Option<&Path>, config: &Config, may_build: bool) -> Re
     let path = given.unwrap_or(if beside.exists() { &beside } else { &shared });
     if may_build && given.is_none() && !path.exists() {
         std::fs::create_dir_all(SHARED_DIR)?;
-        bundle::build_default(config, path)?;
+        bundle::build_default(config, path).map_err(|error| match error.downcast_ref() {
+            Some(saltern_bundle::Error::Download { .. } | saltern_bundle::Error::Tool { .. }) => anyhow!(
+                "{error}\nThose options belong to `saltern bundle build`: run it where the files can be reached, \
+                 and give its bundle here with --bundle"
+            ),
+            _ => error,
+        })?;
     }
     Ok(Bundle::open(path)?)
 }
 
-fn check(
-    args: &Args,
-    config: &Config,
-    name: &NodeName,
-    facts: &Facts,
-    bundle: &Bundle,
-    has_begun: bool,
-) -> Result<()> {
-    let manifest = bundle.manifest();
+/// What needs no bundle, which may take minutes to build.
+fn check_config(config: &Config, name: &NodeName, facts: &Facts, has_begun: bool) -> Result<()> {
+    let all = Role::ALL.into();
+    if !config.roles(name, &all).contains(&Role::Master) {
+        return Err(usage(format_args!(
+            "nodes.{name}.roles lacks master, which the host that runs bootstrap needs: add it"
+        )));
+    }
+    // Once it has begun the node's addresses are pinned, and the master is the judge of them.
+    if has_begun {
+        return Ok(());
+    }
+    let mut inventory = Inventory::default();
+    if config.networks.control_plane.is_empty() {
+        inventory.control_plane = place::first_networks(config, name, facts)?;
+    }
+    if let Err(place::Unplaced::Refused(reason)) = place::place(config, &inventory, name, &all, facts) {
+        return Err(usage(reason));
+    }
+    let master = config.nodes.keys().find(|node| config.roles(node, &[].into()).contains(&Role::Master));
+    if let Some(master) = master.filter(|_| !config.nodes.contains_key(name)) {
+        remark(format_args!(
+            "The config does not list this host, so it becomes {name}, with every role. If it is meant to be \
+             {master}, stop this, run `saltern reset`, and pass --name {master}."
+        ));
+    }
+    Ok(())
+}
+
+fn check_host(args: &Args, config: &Config, name: &NodeName, facts: &Facts, bundle: &Bundle) -> Result<()> {
+    let (manifest, path) = (bundle.manifest(), bundle.path().display());
     if manifest.arch != facts.arch {
         bail!(
-            "the bundle is for {}, and this host is {1}: build one with `--arch {1}`",
+            "{path} is for {}, and this host is {1}: build one with `--arch {1}`",
             manifest.arch,
             facts.arch
         );
     }
     if !config.kubernetes.accepts(manifest.kubernetes()) {
         return Err(usage(format_args!(
-            "the bundle has Kubernetes {}, which kubernetes.version does not ask for",
+            "{path} has Kubernetes {}, which kubernetes.version does not ask for: change that, or make another \
+             with `saltern bundle build --config FILE` and give it with --bundle",
             manifest.kubernetes()
         )));
     }
-    let all = Role::ALL.into();
-    let roles = config.roles(name, &all).clone();
-    if !roles.contains(&Role::Master) {
-        return Err(usage(format_args!(
-            "nodes.{name}.roles lacks master, which the host that runs bootstrap needs: add it"
-        )));
-    }
-    // Once it has begun the node's addresses are pinned, and the master is the judge of them.
-    if !has_begun {
-        let mut inventory = Inventory::default();
-        if config.networks.control_plane.is_empty() {
-            inventory.control_plane = place::first_networks(config, name, facts)?;
-        }
-        if let Err(place::Unplaced::Refused(reason)) = place::place(config, &inventory, name, &all, facts) {
-            return Err(usage(reason));
-        }
-    }
+    let roles = config.roles(name, &Role::ALL.into()).clone();
     args.preflight.run(&node::expectation(config, name, roles, manifest), config.access.ssh.as_deref())
 }
 
@@ -208,7 +222,8 @@ fn farewell(config: &Config, name: &NodeName, began: Instant) {
         );
     }
     say(format_args!(
-        "To add a node, copy {} to it, and run:\n  saltern token create    # here\n  saltern join TOKEN      # there",
+        "To add a node, copy {} to it, and run:\n  sudo saltern token create    # here\n  \
+         sudo saltern join TOKEN      # there",
         paths::BINARY
     ));
 }

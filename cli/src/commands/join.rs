@@ -3,7 +3,7 @@
 use std::{
     env,
     fs::File,
-    io::{self, Write},
+    io::{self, IsTerminal, Write},
     net::{IpAddr, SocketAddr, ToSocketAddrs},
     os::unix::process::CommandExt,
     path::PathBuf,
@@ -168,8 +168,14 @@ fn hide_token(token: &str) -> io::Error {
 
 fn read_token(args: &Args) -> Result<Option<Token>> {
     let text = match (args.token.as_deref(), &args.token_file) {
-        (Some("-"), _) => read_text(Ok(io::stdin()), Token::MAX_BYTES)
-            .map_err(|error| usage(format_args!("cannot read the token: {error}")))?,
+        (Some("-"), _) => {
+            if io::stdin().is_terminal() {
+                install::require_root()?;
+                remark("Paste the token, then press Enter and Ctrl-D.");
+            }
+            read_text(Ok(io::stdin()), Token::MAX_BYTES)
+                .map_err(|error| usage(format_args!("cannot read the token: {error}")))?
+        }
         (Some(text), _) => text.to_owned(),
         (None, Some(file)) => read_text(File::open(file), Token::MAX_BYTES)
             .map_err(|error| usage(format_args!("cannot read {}: {error}", file.display())))?,

@@ -2,7 +2,7 @@
 # run: render w1 --config {}
 # exit: 0
 # shows: https://mirror.example
-# hides: config_path
+# hides: /etc/containerd/certs.d
 nodes:
   w1:
     containerd:

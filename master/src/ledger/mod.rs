@@ -15,8 +15,8 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock, RwLockReadGuard},
 };
 
-pub use documents::{Condition, KEYS, META, Meta, Record, Revision, Stage, revision_key};
-use documents::{StoredNode, node_key};
+use documents::node_key;
+pub use documents::{Condition, KEYS, META, Meta, Record, Revision, Stage, StoredNode, revision_key};
 use peers::{Feed, peer};
 use release::release_key;
 pub use release::{Draft, Release};

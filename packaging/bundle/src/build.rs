@@ -13,6 +13,7 @@ use crate::{
     error::{Doing, Error, Result},
     linkage::Linkage,
     oci, pause,
+    scratch::Scratch,
     source::{Gathered, Job},
     write::Writer,
 };
@@ -34,7 +35,7 @@ pub fn build(recipe: &Recipe, out: &Path, progress: &dyn Fn(&str)) -> Result<Bun
     // What can be refused without downloading anything is refused first.
     recipe.kubernetes.map(check_supported).transpose()?;
     let extra_images = name_images(recipe)?;
-    let scratch = scratch_beside(out)?;
+    let scratch = Scratch::beside(out)?;
 
     let gathered = recipe.source.gather(&Job { recipe, scratch: scratch.path(), progress })?;
     gathered.versions.get("kubernetes").copied().map(check_supported).transpose()?;
@@ -70,16 +71,6 @@ fn name_images(recipe: &Recipe) -> Result<BTreeMap<String, &Path>> {
         }
     }
     Ok(named)
-}
-
-/// Not in `/tmp`, which is often too small for a gigabyte of binaries.
-fn scratch_beside(out: &Path) -> Result<tempfile::TempDir> {
-    let out = std::path::absolute(out).doing("write", out)?;
-    let Some(folder) = out.parent().filter(|_| !out.exists() || out.is_file()) else {
-        return Err(Error::Recipe(format!("{} is not a file: name the file to write", out.display())));
-    };
-    fs::create_dir_all(folder).doing("create", folder)?;
-    tempfile::Builder::new().prefix(".saltern-bundle-").tempdir_in(folder).doing("write in", folder)
 }
 
 fn pack_binaries(gathered: &Gathered, arch: Arch, writer: &mut Writer) -> Result<Manifest> {

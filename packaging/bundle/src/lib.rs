@@ -12,6 +12,7 @@ mod oci;
 mod pause;
 mod proxies;
 mod read;
+mod scratch;
 mod source;
 #[cfg(test)]
 mod tests;

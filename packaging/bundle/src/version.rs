@@ -11,7 +11,7 @@ impl Version {
     pub const OLDEST_KUBERNETES: Self = Self(1, 33, 0);
 
     /// The first release number in a package's name or a program's banner.
-    pub(crate) fn find_in(text: &str) -> Option<Self> {
+    pub fn find_in(text: &str) -> Option<Self> {
         text.split(|c: char| !c.is_ascii_digit() && c != '.').find_map(|word| word.parse().ok())
     }
 }
