@@ -25,6 +25,11 @@ pub struct Source<'a> {
 
 /// The content of a state that takes no `source_hash`.
 pub fn content<'a>(state: &'a State, places: Option<&[String]>) -> Result<Option<Cow<'a, [u8]>>> {
+    if matches!(state.content, Content::None) && places.unwrap_or_default().iter().any(|at| is_remote(at)) {
+        return Err(Failure::Failed(
+            "this function takes no source at a URL: fetch it with file.managed, and give that path".into(),
+        ));
+    }
     Source { places, ..Source::default() }.read(state)
 }
 

@@ -223,6 +223,7 @@ fn a_file_at_a_url_is_fetched_only_while_its_hash_differs() {
     });
     let fetch = |args| state("file.managed", &machine.path("file"), args);
     fails(&machine, fetch(json!({"source": url})), "needs source_hash");
+    fails(&machine, state("cmd.script", &url, json!({})), "fetch it with file.managed");
     keeps_the_contract(
         &machine,
         fetch(json!({"source": url, "source_hash": format!("sha256={}", Digest::of("body"))})),

@@ -108,7 +108,9 @@ fn the_cluster_plan_holds_the_objects_of_manifests() {
 fn a_packages_file_and_a_repositorys_key_come_from_the_tree() {
     let main = "a: {pkg.installed: [sources: [{one: 'salt://file'}, {two: /on/node}]]}\n\
         b: {pkgrepo.managed: [key_url: 'salt://file']}";
-    let states = plan(&[("main.sls", main), ("file", "body")]).states;
-    assert!(matches!(&states[0].content, Content::Tree(files) if files.keys().eq(["one"])));
-    assert_eq!(text(&states[1]), "body");
+    for function in ["installed", "latest", "held"] {
+        let states = plan(&[("main.sls", &main.replace("installed", function)), ("file", "body")]).states;
+        assert!(matches!(&states[0].content, Content::Tree(files) if files.keys().eq(["one"])));
+        assert_eq!(text(&states[1]), "body");
+    }
 }

@@ -38,7 +38,7 @@ pub fn fill(renderers: &Renderers, state: &mut State, path: &str) -> Result<()> 
         }
         "cmd.script" | "cmd.wait_script" => |maker| maker.script(),
         "archive.extracted" | "ssh_auth.present" | "ssh_auth.absent" => |maker| maker.source(),
-        "pkg.installed" => |maker| maker.package_files(),
+        "pkg.installed" | "pkg.latest" | "pkg.held" => |maker| maker.package_files(),
         "pkgrepo.managed" => |maker| maker.repository_key(),
         "test.check_pillar" => |maker| Ok(maker.pillar_check()),
         "kubernetes.applied" => |maker| maker.objects(),
