@@ -12,6 +12,7 @@ use saltern_wire::job::Status;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    disk,
     error::{Context, Result, fail},
     job::Summary,
     lock,
@@ -76,13 +77,15 @@ fn append(state_dir: &Path, entry: &Entry, file_bytes: u64) -> io::Result<()> {
     if fs::metadata(&present).is_ok_and(|file| file.len() >= file_bytes) {
         fs::rename(&present, former)?;
     }
-    let mut file = OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(present)?;
+    let mut file = OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(&present)?;
+    let length = file.metadata()?.len();
     // A line that a crash cut short must not take this one with it.
     let mut last = *b"\n";
-    file.read_at(&mut last, file.metadata()?.len().saturating_sub(1))?;
+    file.read_at(&mut last, length.saturating_sub(1))?;
     let mend = if last[0] == b'\n' { "" } else { "\n" };
     file.write_all(format!("{mend}{}\n", serde_json::to_string(entry)?).as_bytes())?;
-    file.sync_data()
+    file.sync_data()?;
+    if length == 0 { disk::sync_above(&present) } else { Ok(()) }
 }
 
 /// Oldest first. It needs no running master.

@@ -148,8 +148,8 @@ async fn a_new_list_moves_new_connections_and_keeps_the_old() {
 }
 
 #[test]
-fn a_misspelt_setting_is_refused_by_name() {
+fn a_setting_from_a_later_master_does_not_keep_the_proxy_from_starting() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&file, r#"{"backends": "b", "ca": "c", "vips": null}"#).unwrap();
-    assert!(Config::read(file.path()).unwrap_err().to_string().contains("unknown field `vips`"));
+    fs::write(&file, r#"{"backends": "b", "ca": "c", "later": 1}"#).unwrap();
+    assert_eq!(Config::read(file.path()).unwrap().backends.to_str(), Some("b"));
 }

@@ -114,9 +114,10 @@ fn without_syncs_below(scenario: &Scenario, folder: &str) -> Scenario {
 
 /// SQLite writes the store in place, behind a log of its own.
 fn first_file_at_risk(scenario: &Scenario) -> Option<String> {
+    // These are written in place, in formats that outlive a torn write.
+    let mends_itself = |path: &PathBuf| path.ends_with("store.db") || path.ends_with("audit.log");
     scenario.history().find_map(|(moment, synced)| {
-        let path =
-            synced.at_risk(&moment.live).find(|path| !is_expendable(path) && !path.ends_with("store.db"))?;
+        let path = synced.at_risk(&moment.live).find(|path| !is_expendable(path) && !mends_itself(path))?;
         Some(format!("{} {moment}", path.display()))
     })
 }
