@@ -32,7 +32,8 @@ in_machine() {
 prepare_machine() {
   [[ $(uname -m) == x86_64 ]] || fail "the machine is an amd64 one, and needs such a binary"
   need qemu-system-x86_64:qemu-system-x86 ssh:openssh-client mkfs.ext4:e2fsprogs
-  accelerator=${VM_ACCEL:-$(if [[ -w /dev/kvm ]]; then echo kvm; else echo tcg; fi)}
+  # Inside another virtual machine, KVM may be offered and then hang.
+  accelerator=${VM_ACCEL:-tcg}
   bundle_options=()
   gather_supplies
   system=$cache/system-$(fingerprint <<<"$node_packages,$machine_packages")
@@ -59,7 +60,7 @@ make_disks() (
   printf '/dev/vda / ext4 defaults 0 1\n/dev/vdb none swap sw 0 0\n' >etc/fstab
   printf '[Match]\nName=en*\n[Network]\nAddress=192.0.2.15/24\nGateway=192.0.2.2\nIPv6AcceptRA=no\n' \
     >etc/systemd/network/wired.network
-  chroot . systemctl --quiet enable systemd-networkd
+  systemctl --root . --quiet enable systemd-networkd
   chroot . useradd --create-home admin
   echo 'admin ALL=(ALL) NOPASSWD: ALL' >etc/sudoers.d/admin
   install -D -m 600 ../key.pub root/.ssh/authorized_keys
@@ -68,7 +69,7 @@ make_disks() (
   cp -a "$checkout"/{tests,packaging} srv/checkout/
   cp -a "$image" "$bundle" root/.cache/saltern-lab/
   cd ..
-  mkfs.ext4 -q -d root disk 16G
+  mkfs.ext4 -q -d root disk 16G >/dev/null
   rm -rf --one-file-system root
   install -m 600 /dev/null swap
   truncate --size 512M swap
