@@ -162,10 +162,10 @@ check "and purged" on cp1 dpkg --purge saltern
 check "which restarts nothing" same "$runs" "$(unit_runs cp1)"
 check "and leaves the cluster whole" eventually 30 changes_nothing
 
-# Unoptimised, and beside the tests' build, whose dependencies it can use.
+# Unoptimised, to be quick. In the checkout's target folder, cargo would take another commit's build for this one's.
 cargo_installs() {
   local root=$checkout/target/installed
-  run_cargo install --quiet --locked --debug --force --target-dir target --root "$root" --git "file://$checkout" saltern
+  run_cargo install --quiet --locked --debug --force --root "$root" --git "file://$checkout" saltern
   lab wipe cp1
   is_bare cp1
   lab copy cp1 "$root/bin/saltern" /root/.cargo/bin/saltern
