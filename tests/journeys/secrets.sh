@@ -95,7 +95,7 @@ check "a command prints them" says "<secret>" \
 check "the pillar and the plan are shown" eval 'typed saltern pillar cp1 && typed saltern render cp1'
 
 must "the secrets are gathered" gather_secrets
-check "none is in a log, or was on the terminal" is_clean logs "created a token"
+check "none is in a log, or was on the terminal" is_clean logs "token create ${token:9:8}"
 check "none is in the job history" is_clean job_history "<secret>"
 check "none was in any process's arguments" is_clean arguments --etcd-servers
 
