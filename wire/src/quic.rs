@@ -141,7 +141,8 @@ pub async fn connect(
             Ok(Ok(Some(Err(quinn::ConnectionError::ConnectionClosed(close)))))
                 if close.error_code == quinn::TransportErrorCode::CONNECTION_REFUSED =>
             {
-                failure = Error::Lost("the master has too many callers at once: try again".into());
+                failure =
+                    Error::Lost("the master is stopping, or has too many callers at once: try again".into());
             }
             Ok(Ok(Some(Err(error)))) => failure = Error::lost(error),
             _ => {}

@@ -4,10 +4,10 @@ pub mod drain;
 pub mod nodes;
 pub mod objects;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::future::{join_all, select_ok};
-use reqwest::{Method, RequestBuilder, header::CONTENT_TYPE};
+use reqwest::{Method, RequestBuilder, Response, header::CONTENT_TYPE};
 use saltern_model::{NodeName, action::cluster::Issuer, ports};
 use saltern_pillar::node;
 use saltern_wire::https::cause;
@@ -38,6 +38,8 @@ pub struct Servers {
 pub struct Kube {
     client: reqwest::Client,
     url: String,
+    /// Until then, a request that times out is sent again for as long as the server says that it is ready.
+    patient_until: Instant,
 }
 
 impl Servers {
@@ -56,15 +58,7 @@ impl Servers {
     }
 
     pub async fn ailment(&self, url: &str) -> Option<String> {
-        match self.client.get(format!("{url}/readyz")).timeout(PROBE_TIMEOUT).send().await {
-            Ok(answer) if answer.status().is_success() => None,
-            Ok(answer) => {
-                let checks = answer.text().await.unwrap_or_default();
-                let is_etcd = checks.lines().any(|check| check.starts_with("[-]etcd"));
-                Some(if is_etcd { NO_ETCD } else { "it is starting or stopping" }.to_owned())
-            }
-            Err(error) => Some(cause(&error)),
-        }
+        ailment(&self.client, url).await
     }
 }
 
@@ -81,14 +75,16 @@ impl Kube {
             })
         });
         match select_ok(probes).await {
-            Ok((url, _)) => Ok(Self { client: servers.client.clone(), url: url.clone() }),
+            Ok((url, _)) => {
+                Ok(Self { client: servers.client.clone(), url: url.clone(), patient_until: Instant::now() })
+            }
             Err(why) => fail!("no API server is ready ({why})"),
         }
     }
 
     /// Waits for an API server that is starting, or that has yet to find that etcd is back.
     pub async fn connect_patiently(master: &Master, step: &Step) -> Result<Self> {
-        match step.patiently(API_PATIENCE, || Self::connect(master)).await {
+        let kube = match step.patiently(API_PATIENCE, || Self::connect(master)).await {
             Err(error)
                 if error.to_string().contains(NO_ETCD) && Etcd::new(master)?.members().await.is_ok() =>
             {
@@ -99,16 +95,18 @@ impl Kube {
                 step.patiently(REDIALLING, attempt).await
             }
             other => other,
-        }
+        };
+        // It dials etcd for each kind of object apart, so it may be ready and not yet serve them all.
+        Ok(Self { patient_until: Instant::now() + REDIALLING, ..kube? })
     }
 
     /// Nothing, if there is no such object.
     pub async fn get(&self, path: &str) -> Result<Option<Value>> {
-        found(send(self.request(Method::GET, path)).await)
+        found(self.send(self.request(Method::GET, path)).await)
     }
 
     pub async fn list(&self, path: &str) -> Result<Vec<Value>> {
-        match send(self.request(Method::GET, path)).await?.get_mut("items").map(Value::take) {
+        match self.send(self.request(Method::GET, path)).await?.get_mut("items").map(Value::take) {
             Some(Value::Array(items)) => Ok(items),
             _ => Ok(Vec::new()),
         }
@@ -116,11 +114,11 @@ impl Kube {
 
     /// One page of a long list: the first, or the one that an earlier page's `continue` names.
     pub async fn page(&self, path: &str, token: &str) -> Result<Value> {
-        send(self.request(Method::GET, path).query(&[("limit", "250"), ("continue", token)])).await
+        self.send(self.request(Method::GET, path).query(&[("limit", "250"), ("continue", token)])).await
     }
 
     pub async fn create(&self, path: &str, object: &Value) -> Result<Value> {
-        send(self.request(Method::POST, path).json(object)).await
+        self.send(self.request(Method::POST, path).json(object)).await
     }
 
     pub async fn merge(&self, path: &str, patch: &Value) -> Result<Value> {
@@ -137,34 +135,58 @@ impl Kube {
     /// Whether there was such an object.
     pub async fn delete(&self, path: &str) -> Result<bool> {
         let path = format!("{path}?propagationPolicy=Background");
-        Ok(found(send(self.request(Method::DELETE, &path)).await)?.is_some())
+        Ok(found(self.send(self.request(Method::DELETE, &path)).await)?.is_some())
     }
 
     async fn patch(&self, path: &str, kind: &str, body: &Value) -> Result<Value> {
-        send(self.request(Method::PATCH, path).header(CONTENT_TYPE, kind).body(body.to_string())).await
+        self.send(self.request(Method::PATCH, path).header(CONTENT_TYPE, kind).body(body.to_string())).await
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
         self.client.request(method, format!("{}{path}", self.url))
     }
+
+    async fn insist(&self, request: RequestBuilder) -> reqwest::Result<Response> {
+        while let Some(attempt) = request.try_clone().filter(|_| Instant::now() < self.patient_until) {
+            match attempt.send().await {
+                Err(error) if error.is_timeout() && ailment(&self.client, &self.url).await.is_none() => {}
+                answer => return answer,
+            }
+        }
+        request.send().await
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Value> {
+        let lost =
+            |error: reqwest::Error| Error::Failed(format!("the API did not answer: {}", cause(&error)));
+        let answer = self.insist(request).await.map_err(lost)?;
+        let status = answer.status();
+        let body: Value = serde_json::from_slice(&answer.bytes().await.map_err(lost)?).unwrap_or_default();
+        if status.is_success() {
+            return Ok(body);
+        }
+        let mut message =
+            body["message"].as_str().or(status.canonical_reason()).unwrap_or_default().to_owned();
+        // Only the details of a refused eviction name the budget.
+        if let Some(detail) =
+            body["details"]["causes"][0]["message"].as_str().filter(|detail| !message.contains(detail))
+        {
+            message = format!("{message} {detail}");
+        }
+        Err(Error::Api { status: status.as_u16(), message })
+    }
 }
 
-async fn send(request: RequestBuilder) -> Result<Value> {
-    let lost = |error: reqwest::Error| Error::Failed(format!("the API did not answer: {}", cause(&error)));
-    let answer = request.send().await.map_err(lost)?;
-    let status = answer.status();
-    let body: Value = serde_json::from_slice(&answer.bytes().await.map_err(lost)?).unwrap_or_default();
-    if status.is_success() {
-        return Ok(body);
+async fn ailment(client: &reqwest::Client, url: &str) -> Option<String> {
+    match client.get(format!("{url}/readyz")).timeout(PROBE_TIMEOUT).send().await {
+        Ok(answer) if answer.status().is_success() => None,
+        Ok(answer) => {
+            let checks = answer.text().await.unwrap_or_default();
+            let is_etcd = checks.lines().any(|check| check.starts_with("[-]etcd"));
+            Some(if is_etcd { NO_ETCD } else { "it is starting or stopping" }.to_owned())
+        }
+        Err(error) => Some(cause(&error)),
     }
-    let mut message = body["message"].as_str().or(status.canonical_reason()).unwrap_or_default().to_owned();
-    // Only the details of a refused eviction name the budget.
-    if let Some(detail) =
-        body["details"]["causes"][0]["message"].as_str().filter(|detail| !message.contains(detail))
-    {
-        message = format!("{message} {detail}");
-    }
-    Err(Error::Api { status: status.as_u16(), message })
 }
 
 fn found(result: Result<Value>) -> Result<Option<Value>> {
@@ -177,4 +199,46 @@ fn found(result: Result<Value>) -> Result<Option<Value>> {
 /// The elements of an array, or none.
 fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::{
+        io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+        net::TcpListener,
+    };
+
+    use super::*;
+
+    /// A server that answers `/readyz` with `readiness`, and leaves the first other request unanswered.
+    async fn slow_at_first(readiness: &'static str, patience: Duration) -> Kube {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(async move {
+            let mut unanswered = None;
+            loop {
+                let (mut caller, mut head) =
+                    (BufReader::new(listener.accept().await.unwrap().0), String::new());
+                while caller.read_line(&mut head).await.unwrap() > 2 {}
+                let status = if head.contains("/readyz") { readiness } else { "200 OK" };
+                if unanswered.is_none() {
+                    unanswered = Some(caller);
+                    continue;
+                }
+                let answer = format!("HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: 1\r\n\r\n7");
+                caller.write_all(answer.as_bytes()).await.unwrap();
+            }
+        });
+        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(Duration::from_secs(1));
+        Kube { client: client.build().unwrap(), url, patient_until: Instant::now() + patience }
+    }
+
+    #[tokio::test]
+    async fn a_request_that_times_out_is_repeated_only_patiently_and_to_a_ready_server() {
+        assert_eq!(slow_at_first("200 OK", REDIALLING).await.get("/x").await.unwrap(), Some(7.into()));
+        for (readiness, patience) in [("500 No", REDIALLING), ("200 OK", Duration::ZERO)] {
+            let error = slow_at_first(readiness, patience).await.get("/x").await.unwrap_err();
+            assert!(error.to_string().contains("the API did not answer"), "{error}");
+        }
+    }
 }
