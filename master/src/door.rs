@@ -18,11 +18,13 @@ use tokio::{
 
 use crate::lock;
 
-const NODES: Size = Size { places: 384, places_each: 64, line: 8192, line_each: 1024 };
-const STRANGERS: Size = Size { places: 128, places_each: 16, line: 2048, line_each: 256 };
+/// A peer in line repeats its greeting ever more slowly, and may give up just as its turn comes. A fleet
+/// that waited long would fill every place that way, so an agent is soon told to come again.
+const NODES: Size =
+    Size { places: 384, places_each: 64, line: 8192, line_each: 1024, patience: Duration::from_millis(400) };
+const STRANGERS: Size =
+    Size { places: 128, places_each: 16, line: 2048, line_each: 256, patience: Duration::from_secs(3) };
 const HOLD: Duration = Duration::from_secs(1);
-/// Leaves time for a handshake before the peer gives up.
-const PATIENCE: Duration = Duration::from_secs(3);
 const MAX_KNOWN: usize = 1 << 16;
 
 /// How many may be in a handshake, and how many may be there or waiting: in all, and from each address.
@@ -32,6 +34,8 @@ struct Size {
     places_each: usize,
     line: usize,
     line_each: usize,
+    /// The longest wait. It leaves time for a handshake before the peer gives up.
+    patience: Duration,
 }
 
 pub struct Door {
@@ -109,7 +113,7 @@ impl Ticket {
                 self.held.extend(places.clone().acquire_owned().await);
             }
         };
-        let is_placed = timeout(PATIENCE, taking).await.is_ok();
+        let is_placed = timeout(self.lane.size.patience, taking).await.is_ok();
         self.since = Instant::now();
         is_placed
     }
