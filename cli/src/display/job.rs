@@ -33,7 +33,9 @@ pub async fn follow(events: impl Stream<Item = Result<Event>>, reports_follow: b
         board.tick();
         let Ok(event) = event else { continue };
         match event.context("the job's events ended early")?? {
-            Event::Began { .. } => {}
+            Event::Began { job } => {
+                board.head(format!("Job {job} runs on the master: Ctrl-C does not stop it"))
+            }
             Event::Step { index, mut step } => {
                 account.steps.insert(index, step.clone());
                 if reports_follow && step.status == Status::Failed {

@@ -18,6 +18,8 @@ const WORTH_MENTIONING: Duration = Duration::from_secs(3);
 const MAX_LIVE_LINES: usize = 20;
 
 pub struct Board {
+    /// Dropped, and so cleared, before the lines that it is among.
+    heading: Option<ProgressBar>,
     live: Option<MultiProgress>,
     running: BTreeMap<usize, Line>,
     /// The running steps that have a live line. A job may have thousands that have none.
@@ -35,6 +37,7 @@ struct Line {
 impl Default for Board {
     fn default() -> Self {
         Self {
+            heading: None,
             live: Term::stderr().is_term().then(MultiProgress::new),
             running: BTreeMap::new(),
             shown: BTreeSet::new(),
@@ -44,6 +47,16 @@ impl Default for Board {
 }
 
 impl Board {
+    /// Stands above the live lines until the board is dropped, so it is still there after a Ctrl-C.
+    pub fn head(&mut self, text: String) {
+        let look = ProgressStyle::with_template("{wide_msg:.dim}").ok();
+        self.heading = self.live.as_ref().zip(look).map(|(live, look)| {
+            let bar = live.insert(0, ProgressBar::new_spinner().with_style(look));
+            bar.set_message(text);
+            bar
+        });
+    }
+
     pub fn update(&mut self, index: usize, step: &Step) {
         let former = self.running.remove(&index);
         if step.status.is_over() {
