@@ -6,6 +6,7 @@ use quinn::Connection;
 use rcgen::{KeyPair, PublicKeyData};
 use saltern_model::{Digest, Facts, NodeName, Peers, Role, Secret, ports};
 use saltern_wire::{
+    certificate::new_key,
     protocol::{Admission, Application, Proof, Request},
     quic::{self, Credentials},
 };
@@ -31,7 +32,7 @@ impl Candidate {
     pub fn new(home: Home, masters: Vec<SocketAddr>, ca: Digest) -> Result<Self> {
         let key = match home.read::<Key>()? {
             Some(key) => KeyPair::from_pem(key.pem.expose()).context("read this machine's key")?,
-            None => KeyPair::generate().context("make a key")?,
+            None => new_key().context("make a key")?,
         };
         Ok(Self { home, key, masters, ca, proof: None, name: None })
     }

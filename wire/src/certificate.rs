@@ -1,4 +1,4 @@
-//! Reading X.509 certificates, as both the master and the agent must.
+//! Making keys and reading X.509 certificates, as both the master and the agent must.
 
 use std::{collections::BTreeSet, net::IpAddr};
 
@@ -7,6 +7,12 @@ use x509_parser::{pem::parse_x509_pem, prelude::*};
 
 /// How long before its issue a certificate is valid, for clocks that lag the master's.
 pub const BACKDATE_SECONDS: i64 = 300;
+
+/// A key for a CA or a leaf. It is on P-256: the crate's default, P-384, is several times slower, and
+/// an API server checks a client's certificate for each request.
+pub fn new_key() -> Result<rcgen::KeyPair, rcgen::Error> {
+    rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
 
 /// What saltern needs to know of a certificate.
 #[derive(Debug, Clone)]

@@ -2,7 +2,7 @@ use std::{process::ExitCode, time::Duration};
 
 use anyhow::Result;
 use base64::{Engine, prelude::BASE64_STANDARD};
-use rcgen::{KeyPair, PublicKeyData};
+use rcgen::PublicKeyData;
 use saltern_master::admin::{Credential, Request, Visitor};
 use serde_json::json;
 
@@ -36,7 +36,7 @@ pub struct Args {
 }
 
 pub fn run(Args { user, groups, ttl, server, out }: Args) -> Result<ExitCode> {
-    let key = KeyPair::generate()?;
+    let key = saltern_wire::certificate::new_key()?;
     let public_key = key.subject_public_key_info();
     let visitor = Visitor { user: user.clone(), groups, ttl_seconds: ttl.as_secs(), server, public_key };
     let granted: Credential = admin::block_on(admin::ask(Request::Kubeconfig(visitor)))?;

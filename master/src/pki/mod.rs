@@ -20,7 +20,7 @@ use saltern_model::{
 };
 use saltern_pillar::node::{self, EncryptionKey};
 use saltern_wire::{
-    certificate::{BACKDATE_SECONDS, Certificate},
+    certificate::{BACKDATE_SECONDS, Certificate, new_key},
     random,
 };
 use serde::{Deserialize, Serialize};
@@ -116,7 +116,7 @@ impl Keys {
 
     /// A leaf with a fresh key, for the master's own use.
     pub fn issue(&self, profile: &Profile, lifetime: Duration) -> Result<Pair> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let certificate = self.sign(profile, &key.subject_public_key_info(), lifetime)?;
         Ok(Pair { certificate, key: Secret::new(key.serialize_pem()) })
     }
@@ -212,7 +212,7 @@ fn service_account_pair(key: &Secret) -> Result<KeyPair> {
 }
 
 fn authority(name: &str, parent: Option<&Pair>) -> Result<Pair> {
-    let (key, now) = (KeyPair::generate()?, OffsetDateTime::now_utc());
+    let (key, now) = (new_key()?, OffsetDateTime::now_utc());
     let certificate = match parent {
         Some(parent) => {
             ca_params(name, BasicConstraints::Constrained(0), now).signed_by(&key, &parent.issuer()?)?

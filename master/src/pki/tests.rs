@@ -77,6 +77,15 @@ fn a_leaf_says_what_its_profile_says_under_its_own_ca_alone() {
 }
 
 #[test]
+fn cas_and_leaves_have_keys_on_the_fast_curve() {
+    let keys = Keys::generate().unwrap();
+    let leaf = keys.issue(&kubelet(), YEAR).unwrap();
+    for pair in [&keys.enrollment, &keys.kubernetes, &keys.etcd, &leaf] {
+        assert_eq!(KeyPair::from_pem(pair.key.expose()).unwrap().algorithm(), &rcgen::PKCS_ECDSA_P256_SHA256);
+    }
+}
+
+#[test]
 fn no_root_key_can_reach_a_pillar() {
     let all = stages(Rotated::Ca);
     let visible = all.iter().map(|keys| keys.for_pillar().unwrap());

@@ -11,13 +11,15 @@ use std::{
 
 use anyhow::{Result, bail};
 use quinn::{Connection, RecvStream, SendStream};
-use rcgen::{KeyPair, PublicKeyData};
+use rcgen::PublicKeyData;
 use saltern_agent::daemon::Backoff;
 use saltern_model::{
     Changes, Facts, Generation, Outcome, Plan, Report, State, StateResult, plan::Content, report::Progress,
 };
 use saltern_wire::{
-    Token, frame,
+    Token,
+    certificate::new_key,
+    frame,
     peers::Table,
     protocol::{Admission, Application, Mode, Order, Reply, Request, Running},
     quic::{self, Credentials},
@@ -85,7 +87,7 @@ pub fn facts(number: u32) -> Result<Facts> {
 
 impl Agent {
     pub async fn enroll(shared: Arc<Shared>, number: u32, token: &Token) -> Result<Arc<Self>> {
-        let (key, facts, master) = (KeyPair::generate()?, facts(number)?, (shared.dial)(number));
+        let (key, facts, master) = (new_key()?, facts(number)?, (shared.dial)(number));
         let application = Application {
             proof: Some(token.proof()),
             name: None,
@@ -107,7 +109,7 @@ impl Agent {
             master,
             key: key.serialize_pem(),
             identity,
-            leaf_key: KeyPair::generate()?.subject_public_key_info(),
+            leaf_key: new_key()?.subject_public_key_info(),
             host: Host {
                 connection: None,
                 round: 0,

@@ -9,7 +9,10 @@ use std::{fs, io, path::Path};
 
 use rcgen::{KeyPair, PublicKeyData};
 use saltern_model::{Changes, action::cluster::Profile};
-use saltern_wire::{certificate::Certificate, now};
+use saltern_wire::{
+    certificate::{Certificate, new_key},
+    now,
+};
 
 use super::{Context, Failure, Result, change, file::attributes::Attributes};
 use crate::host::Hands;
@@ -51,7 +54,7 @@ impl Leaf {
 
     /// Has a certificate signed, for the key that is there if it is sound.
     fn renewed(&self, profile: &Profile, hands: &Hands) -> Result<Self> {
-        let key = KeyPair::from_pem(&self.key).or_else(|_| KeyPair::generate()).context("make a key")?;
+        let key = KeyPair::from_pem(&self.key).or_else(|_| new_key()).context("make a key")?;
         let certificate = hands.supplier.sign(&profile.name, &key.subject_public_key_info())?;
         if Certificate::from_pem(certificate.as_bytes()).is_none_or(|leaf| !leaf.is_valid(now())) {
             return Err(Failure::Failed(
