@@ -100,30 +100,60 @@ impl Turn {
         };
         let preview = supplier.is_none();
         let report = self.run(&plan, supplier, options, &|_| {});
-        post(&self.home, generation, preview, &report)?;
+        self.post(generation, preview, &report)?;
         Ok(report)
     }
-}
 
-/// Puts a report in the outbox, where it waits until the master has it.
-pub fn post(home: &Home, generation: Generation, preview: bool, report: &Report) -> Result<()> {
-    let mut outbox: Vec<OwnRun> = home.read().ok().flatten().unwrap_or_default();
-    // Only the latest drift check says anything.
-    outbox.retain(|run| !run.preview);
-    outbox.push(OwnRun { generation, at: saltern_wire::now(), preview, report: report.brief() });
-    home.write(&outbox.split_off(outbox.len().saturating_sub(OUTBOX)))
+    /// Puts a report in the outbox, where it waits until the master has it.
+    pub fn post(&self, generation: Generation, preview: bool, report: &Report) -> Result<()> {
+        let mut outbox = self.outbox();
+        // Only the latest drift check says anything.
+        outbox.retain(|run| !run.preview);
+        let (at, report) = (saltern_wire::now(), report.brief());
+        outbox.push(OwnRun { generation, at, preview, overtaken: false, report });
+        self.home.write(&outbox.split_off(outbox.len().saturating_sub(OUTBOX)))
+    }
+
+    /// Before a job runs the whole plan. Its report may reach the master ahead of those that wait.
+    pub fn overtake_outbox(&self) -> Result<()> {
+        let mut outbox = self.outbox();
+        if outbox.iter().all(|run| run.overtaken) {
+            return Ok(());
+        }
+        outbox.iter_mut().for_each(|run| run.overtaken = true);
+        self.home.write(&outbox)
+    }
+
+    fn outbox(&self) -> Vec<OwnRun> {
+        self.home.read().ok().flatten().unwrap_or_default()
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn turn_in(directory: &tempfile::TempDir) -> Turn {
+        let home = Home(directory.path().into());
+        let host = Host { state_dir: home.0.clone(), node: None, peers: Arc::default() };
+        Turn { _lock: home.lock().unwrap(), home, host }
+    }
+
+    #[test]
+    fn a_job_overtakes_only_the_reports_that_came_before_it() {
+        let directory = tempfile::tempdir().unwrap();
+        let turn = turn_in(&directory);
+        let post = || turn.post(Generation { epoch: 0, serial: 1 }, false, &Report::default()).unwrap();
+        post();
+        turn.overtake_outbox().unwrap();
+        post();
+        assert_eq!(turn.outbox().iter().map(|run| run.overtaken).collect::<Vec<_>>(), [true, false]);
+    }
+
     #[test]
     fn a_stale_plan_is_refused_but_a_higher_epoch_wins() {
         let directory = tempfile::tempdir().unwrap();
-        let home = Home(directory.path().into());
-        let host = Host { state_dir: home.0.clone(), node: None, peers: Arc::default() };
-        let turn = Turn { _lock: home.lock().unwrap(), home, host };
+        let turn = turn_in(&directory);
         let keep = |epoch, serial| {
             turn.keep(&Kept { generation: Generation { epoch, serial }, plan: Plan::default() })
         };

@@ -145,6 +145,9 @@ pub struct OwnRun {
     /// Seconds since 1970.
     pub at: i64,
     pub preview: bool,
+    /// A job has since run the whole plan, so this no longer says how the node is.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub overtaken: bool,
     /// See [`Report::brief`].
     pub report: Report,
 }

@@ -6,7 +6,7 @@ use quinn::{Connection, RecvStream, SendStream};
 use saltern_model::{Plan, report::Progress};
 use saltern_wire::{
     frame,
-    protocol::{CommandOutput, Mode, Order, Refusal, Reply, Running},
+    protocol::{CommandOutput, Mode, Order, Refusal, Reply, Running, Scope},
 };
 use serde::Serialize;
 use tokio::sync::mpsc;
@@ -99,14 +99,20 @@ impl Daemon {
                     let _ = sender.send(step);
                 }
             };
-            match mode {
-                Mode::Preview(scope) => Ok(turn.run(&plan, None, &node::options(scope), &|_| {})),
+            let report = match mode {
+                Mode::Preview(scope) => turn.run(&plan, None, &node::options(scope), &|_| {}),
                 Mode::Apply(scope, generation) => {
                     let kept = Kept { generation, plan };
                     turn.keep(&kept)?;
-                    Ok(turn.run(&kept.plan, Some(supplier), &node::options(scope), &tell))
+                    if scope == Scope::Everything
+                        && let Err(failure) = turn.overtake_outbox()
+                    {
+                        tracing::warn!("{failure}");
+                    }
+                    turn.run(&kept.plan, Some(supplier), &node::options(scope), &tell)
                 }
-            }
+            };
+            Ok((turn, report))
         });
         let relaying = async {
             // The report has every result. Only a change or the end of a wait is worth telling early.
@@ -124,8 +130,9 @@ impl Daemon {
                 let _ = reply(send, Running::Progress(Box::new(step))).await;
             }
         };
-        let (report, ()) = tokio::join!(running, relaying);
-        let report = report?;
+        let (ran, ()) = tokio::join!(running, relaying);
+        // The turn is held until the report is sent or posted, so that no later run comes before it.
+        let (turn, report) = ran?;
         let delivered = reply(send, Running::Done(report.clone())).await;
         if let Mode::Apply(_, generation) = mode {
             self.job_ran.notify_waiters();
@@ -135,7 +142,7 @@ impl Daemon {
                 "applied plan {generation}"
             );
             if delivered.is_err() {
-                node::post(&self.home, generation, false, &report)?;
+                turn.post(generation, false, &report)?;
             }
         }
         delivered

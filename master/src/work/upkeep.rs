@@ -49,7 +49,8 @@ pub async fn hear(master: &Arc<Master>, name: &NodeName, run: OwnRun) -> Result<
         let repaired: Vec<_> = run.report.changed().take(MAX_STATES).map(|result| clip(&result.id)).collect();
         tracing::info!(node = %name, at = run.at, "ran its own plan, which changed {repaired:?}");
     }
-    if master.ledger.read().node(name)?.1.released.map(|(generation, _)| generation) != Some(run.generation) {
+    let released = master.ledger.read().node(name)?.1.released.map(|(generation, _)| generation);
+    if run.overtaken || released != Some(run.generation) {
         return Ok(());
     }
     master.ledger.note_condition(name, condition).await?;

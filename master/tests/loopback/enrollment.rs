@@ -30,7 +30,13 @@ fn every_request(machine: &Machine, identity: &str) -> [Request; 8] {
         Request::Sign { profile: IDENTITY_PROFILE.into(), public_key: machine.public_key() },
         Request::Identity { certificate: identity.into() },
         Request::Blob { packed: Digest::of("kubelet"), offset: 0 },
-        Request::Tell(OwnRun { generation, at: now(), preview: true, report: Report::default() }),
+        Request::Tell(OwnRun {
+            generation,
+            at: now(),
+            preview: true,
+            overtaken: false,
+            report: Report::default(),
+        }),
         Request::Standing,
         Request::Master(json!("first_copy")),
     ]

@@ -4,6 +4,7 @@ mod agents;
 mod enrollment;
 mod fixture;
 mod plans;
+mod reports;
 mod secrets;
 mod strangers;
 mod workers;
