@@ -94,9 +94,9 @@ pub async fn go_on_alone(host: Host) -> Result<()> {
         let home = host.home();
         let Some(Kept { generation, plan }) = home.read()? else { return Ok(()) };
         let options = node::options(Scope::Everything);
-        let report =
-            Turn::take(&home)?.run(&host.confine(&plan), Some(Arc::new(NoMaster)), &options, &|_| {});
-        Ok(node::post(&home, generation, false, &report)?)
+        let turn = Turn::take(&home)?;
+        let report = turn.run(&host.confine(&plan), Some(Arc::new(NoMaster)), &options, &|_| {});
+        Ok(turn.post(generation, false, &report)?)
     });
     running.await?
 }
