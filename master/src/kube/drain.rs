@@ -64,9 +64,27 @@ pub async fn uncordon(kube: &Kube, name: &NodeName, node: &Value) -> Result<()> 
     Ok(())
 }
 
-/// A daemon's or a static pod would only come back, and a finished one runs nothing.
+/// A daemon's or a static pod would only come back, and a finished one runs nothing. But an evicted pod
+/// finishes before its kubelet has let go of its volumes, which it says by ending the grace period.
 fn must_leave(pod: &Value) -> bool {
     let is_bound = |owner: &Value| owner["kind"] == "DaemonSet" || owner["kind"] == "Node";
-    !items(&pod["metadata"]["ownerReferences"]).iter().any(is_bound)
-        && !matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"))
+    let has_finished = matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"));
+    let is_in_grace = pod["metadata"]["deletionGracePeriodSeconds"].as_u64().is_some_and(|left| left > 0);
+    !items(&pod["metadata"]["ownerReferences"]).iter().any(is_bound) && (!has_finished || is_in_grace)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_finished_pod_is_waited_for_only_while_its_kubelet_clears_it_away() {
+        let waits = |phase, grace: Option<u64>| {
+            must_leave(
+                &json!({"metadata": {"deletionGracePeriodSeconds": grace}, "status": {"phase": phase}}),
+            )
+        };
+        assert!(waits("Running", None) && waits("Failed", Some(30)));
+        assert!(!waits("Succeeded", None) && !waits("Failed", Some(0)));
+    }
 }
