@@ -3,6 +3,7 @@
 pub mod action;
 pub mod bundle;
 mod capped;
+mod component;
 mod digest;
 mod facts;
 pub mod glob;
@@ -17,6 +18,7 @@ mod secret;
 mod suggest;
 
 pub use capped::{Capped, TAR_HEADERS};
+pub use component::{Component, Probes};
 pub use digest::{Digest, Hasher, Tally};
 pub use facts::{Address, Facts, Interface, Os};
 pub use name::{NodeName, Role, Roles};
