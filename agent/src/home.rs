@@ -1,10 +1,11 @@
 //! What the agent keeps on disk. Each file is JSON with a format number, replaced atomically.
 
 use std::{
-    fs::{self, File},
+    fs::{self, File, TryLockError},
     io::{self, Write},
     net::SocketAddr,
     path::PathBuf,
+    time::{Duration, Instant},
 };
 
 use saltern_model::{Digest, Generation, NodeName, Peers, Plan, Secret};
@@ -12,6 +13,7 @@ use saltern_wire::protocol::OwnRun;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
+    cancel::Cancellation,
     disk,
     host::{Access, replace},
     resource::{Context, Failure, Result},
@@ -121,11 +123,47 @@ impl Home {
         let directory = File::open(&self.0).and_then(|directory| directory.lock().map(|()| directory));
         directory.context(format_args!("lock {}", self.0.display()))
     }
+
+    /// `None` if another run has the lock.
+    pub fn try_lock(&self) -> Result<Option<File>> {
+        let directory = File::open(&self.0).context(format_args!("lock {}", self.0.display()))?;
+        match directory.try_lock() {
+            Err(TryLockError::WouldBlock) => Ok(None),
+            locked => locked.map(|()| Some(directory)).context(format_args!("lock {}", self.0.display())),
+        }
+    }
+
+    /// As [`Home::lock`], until it is cancelled. `waiting` is called if the wait is more than a moment.
+    pub fn lock_unless(&self, cancellation: &Cancellation, waiting: impl FnOnce()) -> Result<File> {
+        let (began, mut waiting) = (Instant::now(), Some(waiting));
+        cancellation.check()?;
+        loop {
+            if let Some(lock) = self.try_lock()? {
+                return Ok(lock);
+            }
+            if let Some(waiting) = waiting.take_if(|_| began.elapsed() > Duration::from_millis(500)) {
+                waiting();
+            }
+            cancellation.sleep(Duration::from_millis(10))?;
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_wait_for_the_lock_is_announced_and_can_be_cancelled() {
+        let directory = tempfile::tempdir().unwrap();
+        let (home, cancellation) = (Home(directory.path().into()), Cancellation::root());
+        let held = home.lock().unwrap();
+        assert!(matches!(
+            home.lock_unless(&cancellation, || cancellation.cancel()),
+            Err(Failure::Cancelled(_))
+        ));
+        assert!(home.lock_unless(&Cancellation::root(), || drop(held)).is_ok());
+    }
 
     #[test]
     fn a_truncated_or_newer_file_is_an_error_with_a_remedy() {

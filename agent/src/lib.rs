@@ -1,6 +1,7 @@
 //! The agent: facts, the executor and every kind of resource.
 
 pub mod blobs;
+pub mod cancel;
 pub mod daemon;
 pub mod disk;
 pub mod enroll;

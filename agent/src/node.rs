@@ -1,17 +1,19 @@
 //! Running plans as an enrolled node: for a job, on the drift timer, or by `saltern call`.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use saltern_model::{Generation, Peers, Plan, Report, State, report::Progress};
 use saltern_wire::protocol::{OwnRun, Scope};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    blobs, disk, enroll,
+    blobs,
+    cancel::Cancellation,
+    disk, enroll,
     executor::{self, Options},
     home::{Document, Home, Kept},
     host::{Hands, Host, Supplier},
-    resource::{Failure, Result},
+    resource::{Failure, Result, Shared, Tools, lock},
 };
 
 /// How many undelivered reports are kept. The oldest go first.
@@ -41,35 +43,49 @@ impl Document for Numbered {
     const REMEDY: &str = Kept::REMEDY;
 }
 
+/// Keeps a released plan, unless a later one has been kept. It does not wait for a run, which may hang.
+pub fn keep(home: &Home, kept: &Kept) -> Result<()> {
+    // Only the daemon keeps plans, so a lock within the process is enough.
+    static WRITING: Mutex<()> = Mutex::new(());
+    let _writing = lock(&WRITING);
+    let held = home.read::<Numbered>().ok().flatten().map(|held| held.generation);
+    if let Some(held) = held.filter(|held| *held > kept.generation) {
+        return Err(Failure::Failed(format!(
+            "this node has plan {held}, and refuses the older plan {}: the master's store has gone back in time",
+            kept.generation
+        )));
+    }
+    home.write(kept)
+}
+
 /// The sole right to run a plan on this node. All its methods block.
 pub struct Turn {
     home: Home,
     host: Host,
+    cancellation: Cancellation,
     _lock: std::fs::File,
 }
 
 impl Turn {
     pub fn take(home: &Home) -> Result<Self> {
+        Self::take_unless(home, &Cancellation::NEVER, || {})
+    }
+
+    /// `cancellation` ends the wait, and later the runs. See [`Home::lock_unless`].
+    pub fn take_unless(home: &Home, cancellation: &Cancellation, waiting: impl FnOnce()) -> Result<Self> {
         let name = enroll::identity(home)?.0.name;
-        let lock = home.lock()?;
+        let lock = home.lock_unless(cancellation, waiting)?;
         let peers = Arc::new(home.read::<Peers>()?.unwrap_or_default());
         Ok(Self {
             home: home.clone(),
             host: Host { state_dir: home.0.clone(), node: Some(name), peers },
+            cancellation: cancellation.clone(),
             _lock: lock,
         })
     }
 
-    /// Keeps a released plan, unless a later one has been kept.
     pub fn keep(&self, kept: &Kept) -> Result<()> {
-        let held = self.home.read::<Numbered>().ok().flatten().map(|held| held.generation);
-        if let Some(held) = held.filter(|held| *held > kept.generation) {
-            return Err(Failure::Failed(format!(
-                "this node has plan {held}, and refuses the older plan {}: the master's store has gone back in time",
-                kept.generation
-            )));
-        }
-        self.home.write(kept)
+        keep(&self.home, kept)
     }
 
     /// Without a supplier it is a preview.
@@ -84,8 +100,10 @@ impl Turn {
         if hands.is_some() && options.prune {
             disk::sweep_drafts(plan, &self.host.state_dir);
         }
-        let report = executor::run(plan, &self.host, hands.as_ref(), options, progress);
+        let shared = Shared::new(plan, Tools::default(), self.cancellation.clone());
+        let report = executor::run_with(shared, plan, &self.host, hands.as_ref(), options, progress);
         if let Some(hands) = hands.filter(|_| options.prune && report.succeeded())
+            && !self.cancellation.is_cancelled()
             && let Err(failure) = blobs::sweep(&self.host, &hands, plan)
         {
             tracing::warn!("{failure}");
@@ -136,7 +154,7 @@ mod tests {
     fn turn_in(directory: &tempfile::TempDir) -> Turn {
         let home = Home(directory.path().into());
         let host = Host { state_dir: home.0.clone(), node: None, peers: Arc::default() };
-        Turn { _lock: home.lock().unwrap(), home, host }
+        Turn { _lock: home.lock().unwrap(), home, host, cancellation: Cancellation::NEVER }
     }
 
     #[test]

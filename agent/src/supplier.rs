@@ -8,6 +8,7 @@ use saltern_wire::{frame, protocol::Request, quic};
 use tokio::runtime::Handle;
 
 use crate::{
+    cancel::Cancellation,
     host::Supplier,
     resource::{Context, Result},
 };
@@ -15,18 +16,27 @@ use crate::{
 pub struct FromMaster {
     connection: Connection,
     runtime: Handle,
+    cancellation: Cancellation,
 }
 
 impl FromMaster {
     /// Call it on the runtime that drives the connection.
     pub fn new(connection: Connection) -> Self {
-        Self { connection, runtime: Handle::current() }
+        Self { connection, runtime: Handle::current(), cancellation: Cancellation::NEVER }
+    }
+
+    pub fn until(self, cancellation: &Cancellation) -> Self {
+        Self { cancellation: cancellation.clone(), ..self }
+    }
+
+    fn wait<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.runtime.block_on(self.cancellation.unless_cancelled(work))?
     }
 }
 
 impl Supplier for FromMaster {
     fn fetch(&self, blob: &Blob, offset: u64, sink: &mut dyn Write) -> Result<()> {
-        self.runtime.block_on(async {
+        self.wait(async {
             let mut stream =
                 quic::open(&self.connection, &Request::Blob { packed: blob.packed, offset }).await?;
             let mut left: u64 = frame::read_reply(&mut stream).await?;
@@ -43,6 +53,6 @@ impl Supplier for FromMaster {
 
     fn sign(&self, profile: &str, public_key: &[u8]) -> Result<String> {
         let request = Request::Sign { profile: profile.into(), public_key: public_key.into() };
-        Ok(self.runtime.block_on(quic::ask(&self.connection, &request))?)
+        self.wait(async { Ok(quic::ask(&self.connection, &request).await?) })
     }
 }

@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::Secret;
+use crate::{Component, Secret, action::Action};
 
 /// A plan's number. A restore or a takeover raises the epoch; each release raises the serial.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -61,6 +61,16 @@ impl State {
             function: function.into(),
             ..Self::default()
         }
+    }
+
+    /// The component that this state keeps running.
+    pub fn running_component(&self) -> Option<Component> {
+        Component::of_unit(&self.name).filter(|_| self.module == "service" && self.function == "running")
+    }
+
+    /// Whether it runs a unit that only one node at a time may restart.
+    pub fn is_gated(&self) -> bool {
+        self.module == "service" && Action::parse(self).is_ok_and(|action| action.is_gated())
     }
 
     /// The key of this state's result, in Salt's shape.
@@ -188,6 +198,10 @@ pub struct Retry {
 }
 
 impl Plan {
+    pub fn has_gated_units(&self) -> bool {
+        self.states.iter().any(State::is_gated)
+    }
+
     /// As [`Plan::masked`], and without what may be secret though nobody has marked it: the bodies of the
     /// operator's files, and Kubernetes Secrets.
     pub fn for_strangers(mut self) -> Self {

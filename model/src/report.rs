@@ -16,7 +16,7 @@ pub enum Outcome {
     /// Something it needs is not there yet, and its deadline passed.
     NotYet,
     Failed,
-    /// Not run, because a requisite failed.
+    /// Not run, because a requisite failed or the job was cancelled.
     Blocked,
 }
 
@@ -49,10 +49,18 @@ pub struct Restart {
     pub gated: bool,
 }
 
+impl Restart {
+    /// `None` for a unit of the operator's own.
+    pub fn component(&self) -> Option<crate::Component> {
+        crate::Component::of_unit(&self.unit)
+    }
+}
+
 /// What a run says while it lasts. Secrets are masked.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Progress {
+    /// An agent sends it to the master only once the state has run for a second.
     Started {
         id: String,
     },

@@ -159,17 +159,18 @@ pub enum Order {
     /// Answered by [`Facts`].
     Facts,
     /// Answered by [`Running`] frames. It starts once the node has the table of peers `peers`.
+    /// Stopping the answer's stream cancels a preview, but not an apply.
     Run {
         plan: Plan,
         mode: Mode,
         peers: u64,
     },
-    /// Keeps a released plan without running it.
+    /// Keeps a released plan without running it, or waiting for a run.
     Keep {
         plan: Plan,
         generation: Generation,
     },
-    /// Answered by [`CommandOutput`].
+    /// Answered by [`CommandOutput`]. Stopping the answer's stream kills the command; a lost connection does not.
     Command {
         command: String,
         timeout_seconds: u64,
@@ -198,6 +199,11 @@ pub enum Order {
     /// Answered by the id of the node's present boot.
     Boot,
     Reboot,
+    /// Answered by [`Probes`](saltern_model::Probes) within two seconds, whatever else the node is doing.
+    Probe,
+    /// Stops, at a safe point, every run that is under way or waits for the run lock. Each still sends its
+    /// report. An install, restart or reboot that waits for the lock is refused. Later orders are unaffected.
+    Cancel,
 }
 
 impl Order {

@@ -62,9 +62,9 @@ impl Daemon {
     pub(super) async fn follow_peers(&self) {
         let mut only: fn(&State) -> bool = node::follows_peers;
         loop {
-            let home = self.home.clone();
+            let (home, cancellation) = (self.home.clone(), self.cancellation());
             let followed = blocking(move || {
-                let turn = Turn::take(&home)?;
+                let turn = Turn::take_unless(&home, &cancellation, || {})?;
                 let Some(Kept { plan, .. }) = home.read()? else { return Ok(true) };
                 let options = Options { only: Some(only), ..Options::default() };
                 let report = turn.run(&plan, Some(Arc::new(NoMaster)), &options, &|_| {});
@@ -97,14 +97,21 @@ impl Daemon {
             if tokio::time::timeout(pause, self.job_ran.notified()).await.is_ok() {
                 continue;
             }
+            let cancellation = self.cancellation();
             let supplier = drift.repair.then(|| match self.connection.borrow().clone() {
-                Some(connection) => Arc::new(FromMaster::new(connection)) as Arc<dyn Supplier>,
+                Some(connection) => {
+                    Arc::new(FromMaster::new(connection).until(&cancellation)) as Arc<dyn Supplier>
+                }
                 None => Arc::new(NoMaster),
             });
             let home = self.home.clone();
             // Only the master can tell whether the control plane can spare a unit of this node.
             let options = Options { spare_gated: true, ..node::options(Scope::Everything) };
-            match blocking(move || Turn::take(&home)?.run_kept(supplier, &options)).await {
+            match blocking(move || {
+                Turn::take_unless(&home, &cancellation, || {})?.run_kept(supplier, &options)
+            })
+            .await
+            {
                 Ok(report) => report.notable().results.iter().for_each(|result| {
                     tracing::info!(outcome = ?result.outcome, "drift: {}", result.id);
                 }),

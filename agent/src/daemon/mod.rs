@@ -4,33 +4,38 @@ mod backoff;
 mod identity;
 mod minding;
 mod orders;
+mod probe;
 mod program;
+mod progress;
 mod resolve;
+mod run;
 mod tokens;
 
 use std::{
     path::PathBuf,
-    sync::Arc,
+    sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
 pub use backoff::Backoff;
 use backoff::jittered;
 pub use minding::{DataDirs, Settings};
-use quinn::Connection;
+use quinn::{Connection, SendStream};
 use saltern_model::Peers;
 use saltern_wire::{
     frame,
     peers::Table,
-    protocol::{OwnRun, PeerUpdate, Request},
+    protocol::{OwnRun, PeerUpdate, Reply, Request},
     quic,
 };
+use serde::Serialize;
 use tokio::sync::{Notify, watch};
 
 use crate::{
+    cancel::Cancellation,
     enroll, facts,
     home::{Home, Kept},
-    resource::{Context, Failure, Result},
+    resource::{Context, Failure, Result, lock},
 };
 
 /// How often the outbox and the identity's age are looked at.
@@ -47,6 +52,8 @@ pub struct Daemon {
     peers_changed: Notify,
     /// A job has run, which may have changed the settings.
     job_ran: Notify,
+    /// The parent of all work begun since the last `Order::Cancel`.
+    cancellation: Mutex<Cancellation>,
 }
 
 impl Daemon {
@@ -60,6 +67,7 @@ impl Daemon {
             peers_serial,
             peers_changed: Notify::new(),
             job_ran: Notify::new(),
+            cancellation: Mutex::new(Cancellation::root()),
         }))
     }
 
@@ -73,6 +81,10 @@ impl Daemon {
         if let Some(connection) = self.connection.send_replace(None) {
             connection.close(0u32.into(), b"the agent is stopping");
         }
+    }
+
+    fn cancellation(&self) -> Cancellation {
+        lock(&self.cancellation).child()
     }
 
     async fn stay_connected(self: &Arc<Self>) {
@@ -122,14 +134,18 @@ impl Daemon {
         let take_orders = async {
             loop {
                 let (send, receive) = connection.accept_bi().await.map_err(saltern_wire::Error::lost)?;
-                tokio::spawn(self.clone().obey(connection.clone(), send, receive));
+                // Streams come in order, so a short `Cancel` also reaches a long plan that is still being read.
+                tokio::spawn(self.clone().obey(connection.clone(), self.cancellation(), send, receive));
             }
         };
         let run_errands = async {
+            let mut acknowledged = Vec::new();
             loop {
                 tokio::time::sleep(ERRANDS).await;
-                if let Err(failure) =
-                    self.deliver(&connection).await.and(self.mind_identity(&connection).await)
+                if let Err(failure) = self
+                    .deliver(&connection, &mut acknowledged)
+                    .await
+                    .and(self.mind_identity(&connection).await)
                 {
                     tracing::warn!("{failure}");
                 }
@@ -143,23 +159,31 @@ impl Daemon {
         }
     }
 
-    /// A report leaves the outbox only once the master has acknowledged it.
-    async fn deliver(&self, connection: &Connection) -> Result<()> {
+    /// A report leaves the outbox only once the master has acknowledged it, and no run is writing there.
+    async fn deliver(&self, connection: &Connection, acknowledged: &mut Vec<OwnRun>) -> Result<()> {
         let waiting: Vec<OwnRun> = self.home.read().ok().flatten().unwrap_or_default();
-        for run in &waiting {
-            quic::ask::<()>(connection, &Request::Tell(run.clone())).await?;
+        acknowledged.retain(|run| waiting.contains(run));
+        for run in waiting {
+            if !acknowledged.contains(&run) {
+                quic::ask::<()>(connection, &Request::Tell(run.clone())).await?;
+                acknowledged.push(run);
+            }
         }
-        if waiting.is_empty() {
+        if acknowledged.is_empty() {
             return Ok(());
         }
-        let home = self.home.clone();
+        let (home, done) = (self.home.clone(), acknowledged.clone());
         blocking(move || {
-            let _no_run_posts = home.lock()?;
+            let Some(_lock) = home.try_lock()? else { return Ok(()) };
             let posted: Vec<OwnRun> = home.read()?.unwrap_or_default();
-            home.write(&posted.into_iter().filter(|run| !waiting.contains(run)).collect::<Vec<_>>())
+            home.write(&posted.into_iter().filter(|run| !done.contains(run)).collect::<Vec<_>>())
         })
         .await
     }
+}
+
+async fn reply(send: &mut SendStream, answer: impl Serialize) -> Result<()> {
+    Ok(frame::write(send, &Reply::Ok(answer)).await?)
 }
 
 async fn blocking<T: Send + 'static>(

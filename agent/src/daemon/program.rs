@@ -17,6 +17,7 @@ use saltern_wire::protocol::{Outdated, Service};
 
 use crate::{
     blobs,
+    cancel::Cancellation,
     home::Home,
     host::{Access, Hands, Host, Supplier},
     resource::{Context, Failure, Result, process},
@@ -44,8 +45,13 @@ pub fn outdated(wanted: Digest) -> Result<Outdated> {
 }
 
 /// The program takes the place of the present one only once it has been seen to run here.
-pub fn install(home: &Home, supplier: Arc<dyn Supplier>, blob: &Blob) -> Result<()> {
-    let _turn = home.lock()?;
+pub fn install(
+    home: &Home,
+    supplier: Arc<dyn Supplier>,
+    blob: &Blob,
+    cancellation: &Cancellation,
+) -> Result<()> {
+    let _turn = home.lock_unless(cancellation, || {})?;
     let (host, hands) =
         (Host { state_dir: home.0.clone(), node: None, peers: Arc::default() }, Hands { supplier });
     let packed = blobs::obtain(&host, &hands, "saltern", blob)?;
@@ -67,11 +73,11 @@ pub fn install(home: &Home, supplier: Arc<dyn Supplier>, blob: &Blob) -> Result<
     fs::rename(&draft, PROGRAM).context(format_args!("replace {PROGRAM}"))
 }
 
-pub fn restart(home: &Home, service: Service) -> Result<()> {
+pub fn restart(home: &Home, service: Service, cancellation: &Cancellation) -> Result<()> {
     if service == Service::Agent {
-        return end_by(home, &["restart", "--no-block", service.unit()]);
+        return end_by(home, &["restart", "--no-block", service.unit()], cancellation);
     }
-    let _turn = home.lock()?;
+    let _turn = home.lock_unless(cancellation, || {})?;
     systemctl(&["restart", service.unit()]).map(drop)
 }
 
@@ -80,13 +86,13 @@ pub fn boot_id() -> Result<String> {
     Ok(id.trim().into())
 }
 
-pub fn reboot(home: &Home) -> Result<()> {
-    end_by(home, &["reboot"])
+pub fn reboot(home: &Home, cancellation: &Cancellation) -> Result<()> {
+    end_by(home, &["reboot"], cancellation)
 }
 
 /// Asks systemd for something that ends this process, and lets no run begin until it has.
-fn end_by(home: &Home, arguments: &[&str]) -> Result<()> {
-    let turn = home.lock()?;
+fn end_by(home: &Home, arguments: &[&str], cancellation: &Cancellation) -> Result<()> {
+    let turn = home.lock_unless(cancellation, || {})?;
     systemctl(arguments)?;
     thread::spawn(move || {
         thread::sleep(ENDING);

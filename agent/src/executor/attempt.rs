@@ -2,7 +2,6 @@
 
 use std::{
     hash::{BuildHasher, RandomState},
-    thread::sleep,
     time::{Duration, Instant},
 };
 
@@ -15,6 +14,7 @@ use saltern_model::{
 
 use super::{End, Run, owed::Cause, unit_of};
 use crate::{
+    cancel::{Cancellation, Cancelled},
     host::Hands,
     resource::{self, Backoff, Failure, Resource, Result, Setting, lock, seconds},
 };
@@ -53,16 +53,25 @@ impl<'a> Attempt<'a> {
         let mut end = self.once(action);
         let Some(retry) = self.state.retry.as_ref().filter(|_| self.hands.is_some()) else { return end };
         for tried in 1..retry.attempts {
-            if end.outcome.is_failure() != retry.until {
+            if end.outcome.is_failure() != retry.until
+                || end.outcome.is_failure() && self.cancellation().is_cancelled()
+            {
                 break;
             }
             self.waiting(&format!("try {tried} of {}: {}", retry.attempts, end.comment));
             let chance = RandomState::new().hash_one(tried) as f64 / u64::MAX as f64;
-            sleep(seconds(retry.interval + retry.splay * chance));
+            if let Err(cancelled) = self.cancellation().sleep(seconds(retry.interval + retry.splay * chance))
+            {
+                return End { changes: end.changes, ..cancelled.into() };
+            }
             end = self.once(action);
             end.comment = format!("{} (try {} of {})", end.comment, tried + 1, retry.attempts);
         }
         end
+    }
+
+    fn cancellation(&self) -> &Cancellation {
+        &self.run.shared.cancellation
     }
 
     fn once(&self, action: &Action) -> End {
@@ -75,17 +84,24 @@ impl<'a> Attempt<'a> {
             _ => &plain,
         };
         // As in Salt, a command that cannot be started counts as one that failed.
-        let holds = |command: &String| resource::cmd::succeeds(command, shell, &self.run.shared.tools);
+        let holds = |command: &String| resource::cmd::succeeds(command, shell, &self.run.shared);
         let guards = &self.state.guards;
         if !guards.creates.is_empty() && guards.creates.iter().all(|path| std::path::Path::new(path).exists())
         {
             return End::new(Outcome::Done, "not run: what it creates exists");
         }
-        if !guards.onlyif.iter().all(holds) {
-            return End::new(Outcome::Done, "not run: onlyif is false");
+        let skipped = if !guards.onlyif.iter().all(holds) {
+            Some("not run: onlyif is false")
+        } else {
+            (!guards.unless.is_empty() && guards.unless.iter().all(holds))
+                .then_some("not run: unless is true")
+        };
+        // A guard that was killed has given no answer.
+        if let Err(cancelled) = self.cancellation().check() {
+            return cancelled.into();
         }
-        if !guards.unless.is_empty() && guards.unless.iter().all(holds) {
-            return End::new(Outcome::Done, "not run: unless is true");
+        if let Some(comment) = skipped {
+            return End::new(Outcome::Done, comment);
         }
 
         let setting = Setting {
@@ -101,7 +117,11 @@ impl<'a> Attempt<'a> {
             (Err(failure), _) => return failure.into(),
         };
         if self.hands.is_some() && !guards.check_cmd.is_empty() {
-            if !guards.check_cmd.iter().all(holds) {
+            let passed = guards.check_cmd.iter().all(holds);
+            if !passed && self.cancellation().is_cancelled() {
+                (end.outcome, end.comment) =
+                    (Outcome::Failed, format!("not checked: {Cancelled} ({})", end.comment));
+            } else if !passed {
                 (end.outcome, end.comment) = (Outcome::Failed, format!("check_cmd failed ({})", end.comment));
             } else if end.outcome.is_failure() {
                 (end.outcome, end.comment) = (Outcome::Done, format!("check_cmd passed ({})", end.comment));
@@ -129,6 +149,7 @@ impl<'a> Attempt<'a> {
         }
         let mut first_found = None;
         let mend = || {
+            self.cancellation().check()?;
             let found = resource.observe(self.run.host)?;
             if found.is_empty() {
                 return Ok(found);
@@ -211,10 +232,17 @@ fn persevere<T>(mut work: impl FnMut() -> Result<T>, mut waiting: impl FnMut(&st
     }
 }
 
+impl From<Cancelled> for End {
+    fn from(cancelled: Cancelled) -> Self {
+        Self::new(Outcome::Blocked, cancelled.to_string())
+    }
+}
+
 impl From<Failure> for End {
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::Failed(reason) | Failure::Missing(reason) => Self::new(Outcome::Failed, reason),
+            Failure::Cancelled(cancelled) => cancelled.into(),
             Failure::FailedAfter { reason, changes } => {
                 Self { changes: *changes, ..Self::new(Outcome::Failed, reason) }
             }

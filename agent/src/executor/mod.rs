@@ -31,6 +31,7 @@ use saltern_model::{
 
 use self::{attempt::Attempt, ledger::Ledger, owed::Owed, requisites::Verdict};
 use crate::{
+    cancel::Cancellation,
     host::{Hands, Host},
     resource::{Shared, Tools, lock},
 };
@@ -55,12 +56,21 @@ pub fn run(
     options: &Options,
     progress: &(dyn Fn(Progress) + Sync),
 ) -> Report {
-    run_with(Tools::default(), plan, host, hands, options, progress)
+    run_with(Shared::new(plan, Tools::default(), Cancellation::NEVER), plan, host, hands, options, progress)
 }
 
-/// As [`run`], with the programs that resources call found by `tools`.
+/// The report of a run that was cancelled before it began.
+pub fn cancelled(plan: &Plan, options: &Options) -> Report {
+    let cancellation = Cancellation::root();
+    cancellation.cancel();
+    let host = Host { state_dir: Default::default(), node: None, peers: Default::default() };
+    let options = Options { prune: false, ..*options };
+    run_with(Shared::new(plan, Tools::default(), cancellation), plan, &host, None, &options, &|_| {})
+}
+
+/// As [`run`], with the tools and the cancellation of `shared`.
 pub(crate) fn run_with(
-    tools: Tools,
+    shared: Shared,
     plan: &Plan,
     host: &Host,
     hands: Option<&Hands>,
@@ -76,7 +86,7 @@ pub(crate) fn run_with(
         actions: plan.states.iter().map(Action::parse).collect(),
         chosen: choose(plan, options),
         reactors: reactors(plan),
-        shared: Shared::new(plan, tools),
+        shared,
         owed: Owed::new(&host.state_dir),
         ledger: Ledger::new(&host.state_dir),
         ends: plan.states.iter().map(|_| OnceLock::new()).collect(),
@@ -169,7 +179,7 @@ impl Run<'_> {
             return;
         }
         let state = &self.plan.states[step];
-        let end = self.announce(state, || match self.verdict(step, self.hands.is_none(), &[]) {
+        let end = self.start(state, || match self.verdict(step, self.hands.is_none(), &[]) {
             Verdict::Go { triggered } => Attempt::new(self, step, triggered).run(),
             Verdict::Stop(end) => end,
         });
@@ -188,7 +198,7 @@ impl Run<'_> {
             if heard && matches!(state.module.as_str(), "cmd" | "service" | "test") {
                 let id = format!("listener_{}", state.id);
                 let listener = State { id, function: "mod_watch".into(), ..state.clone() };
-                self.announce(&listener, || Attempt::listener(self, step).run());
+                self.start(&listener, || Attempt::listener(self, step).run());
             }
         }
     }
@@ -205,6 +215,11 @@ impl Run<'_> {
             }
             self.shared.systemd.close();
         }
+    }
+
+    /// As [`Self::announce`], unless the run has been cancelled.
+    fn start(&self, state: &State, work: impl FnOnce() -> End) -> End {
+        self.announce(state, || self.shared.cancellation.check().map_or_else(End::from, |()| work()))
     }
 
     /// Does one state's work between its two events, and puts its result in the report.

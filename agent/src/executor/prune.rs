@@ -35,7 +35,7 @@ impl Run<'_> {
             let is_excluded =
                 self.plan.excluded.iter().any(|state| state.id == old.id || has_same_subject(state, old));
             let label = State { function: "pruned".into(), ..old.clone() };
-            if has_heir || is_excluded || !self.announce(&label, || self.remove(old)).outcome.is_failure() {
+            if has_heir || is_excluded || !self.start(&label, || self.remove(old)).outcome.is_failure() {
                 self.ledger.strike(old);
             } else if old.module == "service" {
                 return;

@@ -360,3 +360,69 @@ fn what_a_built_in_link_displaced_comes_back_when_it_goes() {
         assert_eq!(machine.read(name).unwrap(), "the operator's");
     }
 }
+
+/// Applies a plan with pruning, and cancels it once the file `started` appears.
+fn cancel_once_started(machine: &Machine, plan: &Plan) -> Report {
+    thread::scope(|scope| {
+        let running = scope.spawn(|| machine.run(plan, false, PRUNE, &|_| {}));
+        while machine.read("started").is_none() && !running.is_finished() {
+            thread::sleep(std::time::Duration::from_millis(5));
+        }
+        machine.cancellation.cancel();
+        running.join().unwrap()
+    })
+}
+
+#[test]
+fn cancelling_kills_a_command_and_its_children_and_leaves_the_rest_for_the_next_run() {
+    let mut machine = Machine::new();
+    let mut first = service_plan(&machine, "one", Watch);
+    first.states.push(state("file.managed", &machine.path("old"), json!({})).holding("").builtin());
+    assert!(machine.run(&first, false, PRUNE, &|_| {}).succeeded());
+
+    let second = service_plan(&machine, "two", Watch);
+    let mut hanging = second.clone();
+    let command = "flock held sh -c 'touch started; sleep 600' & wait";
+    let hangs = state("cmd.run", command, json!({"cwd": machine.path("")})).with(After, 0);
+    hanging.states.push(State { id: "hangs".into(), ..hangs });
+    hanging.states[1] = hanging.states[1].clone().with(After, 2);
+    let report = cancel_once_started(&machine, &hanging);
+    assert_eq!([end(&report, "hangs"), end(&report, "web")], [(Failed, true), (Blocked, false)]);
+    assert!(report.results[1..].iter().all(|result| result.comment.ends_with("the job was cancelled")));
+    let held = std::process::Command::new("flock").args(["-w", "10", &machine.path("held"), "true"]).status();
+    assert!(held.unwrap().success(), "a child of the command is still running");
+    assert!(machine.read("old").is_some());
+
+    machine.cancellation = crate::cancel::Cancellation::root();
+    assert_eq!(machine.run(&second, false, PRUNE, &|_| {}).restarts().count(), 1);
+    assert!(machine.read("old").is_none());
+}
+
+#[test]
+fn a_cancelled_guard_or_retry_decides_nothing() {
+    let kinds: [fn(&mut State, String); 4] = [
+        |state, hang| state.guards.unless = vec![hang],
+        |state, hang| state.guards.onlyif = vec![hang],
+        |state, hang| state.args = json!({"check_cmd": hang + "; true"}).as_object().unwrap().clone(),
+        |state, hang| {
+            state.guards.onlyif = vec![hang.replace("sleep 600", "false")];
+            state.retry = Some(Retry { attempts: 9, interval: 600.0, splay: 0.0, until: false });
+        },
+    ];
+    for kind in kinds {
+        let machine = Machine::new();
+        let mut file = state("file.managed", &machine.path("file"), json!({})).holding("text");
+        kind(&mut file, format!("touch {}; sleep 600", machine.path("started")));
+        let report = cancel_once_started(&machine, &plan([file]));
+        assert_eq!((report.results[0].outcome, machine.read("file")), (Blocked, None), "{report:#?}");
+    }
+}
+
+#[test]
+fn a_run_cancelled_before_it_began_reports_every_state_as_blocked() {
+    let plan = service_plan(&Machine::new(), "one", Watch);
+    assert!(plan.has_gated_units());
+    let outcomes: Vec<_> =
+        super::cancelled(&plan, &PRUNE).results.iter().map(|result| result.outcome).collect();
+    assert_eq!(outcomes, [Blocked, Blocked]);
+}

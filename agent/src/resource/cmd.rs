@@ -14,11 +14,14 @@ use saltern_model::{Changes, action::system::Cmd};
 use serde_json::{Value, json};
 
 use super::{
-    Context, Failure, Resource, Result, Setting, Tools, account, change,
-    process::{Output, capture},
+    Context, Failure, Resource, Result, Setting, Shared, Tools, account, change,
+    process::{Output, capture_unless},
     seconds, source,
 };
-use crate::host::{Hands, Host};
+use crate::{
+    cancel::Cancelled,
+    host::{Hands, Host},
+};
 
 pub struct Shell<'a> {
     pub cmd: Cmd,
@@ -47,6 +50,7 @@ impl Resource for Shell<'_> {
             ("stderr".into(), json!(output.stderr)),
         ]);
         let reason = match reported {
+            _ if output.cancelled => format!("the command was killed: {Cancelled}"),
             _ if output.timed_out && cmd.ignore_timeout => return Ok(changes),
             _ if output.timed_out => "the command was killed at its timeout".into(),
             _ if output.code != 0 && !cmd.success_retcodes.contains(&output.code) => {
@@ -76,7 +80,8 @@ impl Resource for Shell<'_> {
 impl Shell<'_> {
     fn run(&self, text: &str, words: &[String]) -> Result<Output> {
         let mut command = command(text, &self.cmd, &self.setting.shared.tools)?;
-        capture(command.args(words), self.cmd.stdin.as_deref(), self.cmd.timeout.map(seconds))
+        let (input, timeout) = (self.cmd.stdin.as_deref(), self.cmd.timeout.map(seconds));
+        capture_unless(command.args(words), input, timeout, &self.setting.shared.cancellation)
     }
 
     fn script(&self) -> Result<Output> {
@@ -107,9 +112,11 @@ impl Shell<'_> {
 }
 
 /// Whether a guard's command exits with zero, run as the state's own would be.
-pub fn succeeds(text: &str, cmd: &Cmd, tools: &Tools) -> bool {
-    command(text, cmd, tools)
-        .and_then(|mut command| capture(&mut command, None, cmd.timeout.map(seconds)))
+pub fn succeeds(text: &str, cmd: &Cmd, shared: &Shared) -> bool {
+    command(text, cmd, &shared.tools)
+        .and_then(|mut command| {
+            capture_unless(&mut command, None, cmd.timeout.map(seconds), &shared.cancellation)
+        })
         .is_ok_and(|output| output.code == 0)
 }
 

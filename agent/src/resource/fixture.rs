@@ -16,8 +16,9 @@ use saltern_model::{
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Tools, file::walk};
+use super::{Shared, Tools, file::walk};
 use crate::{
+    cancel::Cancellation,
     executor::{Options, run_with},
     host::{Hands, Host, NoMaster, Supplier},
 };
@@ -93,11 +94,16 @@ pub fn plan(states: impl IntoIterator<Item = State>) -> Plan {
 pub struct Machine {
     directory: TempDir,
     pub supplier: Arc<dyn Supplier>,
+    pub cancellation: Cancellation,
 }
 
 impl Machine {
     pub fn new() -> Self {
-        let machine = Self { directory: TempDir::new().unwrap(), supplier: Arc::new(NoMaster) };
+        let machine = Self {
+            directory: TempDir::new().unwrap(),
+            supplier: Arc::new(NoMaster),
+            cancellation: Cancellation::root(),
+        };
         machine.program("systemctl", SYSTEMCTL);
         machine.program("journalctl", "echo 'the last words'");
         machine
@@ -158,7 +164,14 @@ impl Machine {
         let host = Host { state_dir: self.path("state").into(), node: None, peers: Arc::default() };
         let hands = Hands { supplier: self.supplier.clone() };
         let tools = Tools { directories: vec![self.path("bin").into()] };
-        run_with(tools, plan, &host, (!is_preview).then_some(&hands), &options, progress)
+        run_with(
+            Shared::new(plan, tools, self.cancellation.clone()),
+            plan,
+            &host,
+            (!is_preview).then_some(&hands),
+            &options,
+            progress,
+        )
     }
 
     pub fn apply(&self, plan: &Plan) -> Report {

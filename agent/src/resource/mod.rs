@@ -40,7 +40,10 @@ pub use self::{
     process::Tools,
     setting::{Backoff, Setting, Shared, lock, seconds},
 };
-use crate::host::{Hands, Host};
+use crate::{
+    cancel::Cancelled,
+    host::{Hands, Host},
+};
 
 /// Why a resource is not as it should be.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -58,6 +61,8 @@ pub enum Failure {
     /// An apply tries again until `patience` runs out; a preview reports the state as pending.
     #[error("{reason}")]
     NotYet { reason: String, patience: Duration },
+    #[error(transparent)]
+    Cancelled(#[from] Cancelled),
 }
 
 pub type Result<T> = std::result::Result<T, Failure>;

@@ -38,6 +38,7 @@ impl Resource for Listening<'_> {
         let before = restarts()?;
         let mut backoff = Backoff::up_to(250);
         while !self.is_open() {
+            self.1.shared.cancellation.check()?;
             if began.elapsed() > Duration::from_secs(2) && restarts()? >= before + 2 {
                 return Err(systemd.failure(unit, "keeps failing"));
             }

@@ -8,7 +8,7 @@ use std::{
     process::{Command, Stdio},
     sync::{Arc, Mutex, mpsc},
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use nix::{
@@ -17,7 +17,10 @@ use nix::{
 };
 
 use super::{Context, Failure, Result, lock};
-use crate::tool;
+use crate::{
+    cancel::{self, Cancellation},
+    tool,
+};
 
 /// Of each stream, the last so many bytes are kept.
 const KEPT: usize = 256 * 1024;
@@ -33,6 +36,7 @@ pub struct Output {
     pub stdout: String,
     pub stderr: String,
     pub timed_out: bool,
+    pub cancelled: bool,
 }
 
 impl Output {
@@ -95,10 +99,23 @@ pub fn succeed(command: &mut Command, input: Option<&str>) -> Result<String> {
 
 /// Runs a command to its end. At `timeout` it is killed, with all that it started.
 pub fn capture(command: &mut Command, input: Option<&str>, timeout: Option<Duration>) -> Result<Output> {
+    capture_unless(command, input, timeout, &Cancellation::NEVER)
+}
+
+/// As [`capture`], and it is also killed when it is cancelled.
+pub fn capture_unless(
+    command: &mut Command,
+    input: Option<&str>,
+    timeout: Option<Duration>,
+    cancellation: &Cancellation,
+) -> Result<Output> {
+    cancellation.check()?;
     let doing = format!("run {}", command.get_program().display());
     tool::disown(command).stdout(Stdio::piped()).stderr(Stdio::piped());
     command.stdin(if input.is_some() { Stdio::piped() } else { Stdio::null() });
-    if timeout.is_some() {
+    // Any other command stays in this process's group, where Ctrl-C reaches it.
+    let may_be_killed = timeout.is_some() || cancellation.is_possible();
+    if may_be_killed {
         command.process_group(0);
     }
     let mut child = command.spawn().context(&doing)?;
@@ -112,18 +129,31 @@ pub fn capture(command: &mut Command, input: Option<&str>, timeout: Option<Durat
     let stderr = Tail::follow(child.stderr.take(), reading);
 
     let (running, ended) = mpsc::channel::<()>();
-    let watchdog = timeout.map(|timeout| {
+    let watchdog = may_be_killed.then(|| {
+        let (began, cancellation) = (Instant::now(), cancellation.clone());
         thread::spawn(move || {
-            ended.recv_timeout(timeout) == Err(mpsc::RecvTimeoutError::Timeout)
-                && killpg(Pid::from_raw(pid.cast_signed()), Signal::SIGKILL).is_ok()
+            while ended.recv_timeout(cancel::POLL) == Err(mpsc::RecvTimeoutError::Timeout) {
+                if cancellation.is_cancelled() || timeout.is_some_and(|timeout| began.elapsed() >= timeout) {
+                    return killpg(Pid::from_raw(pid.cast_signed()), Signal::SIGKILL).is_ok();
+                }
+            }
+            false
         })
     });
     let status = child.wait().context(&doing)?;
     drop(running);
-    let timed_out = watchdog.is_some_and(|watchdog| watchdog.join().unwrap_or(false));
+    let killed = watchdog.is_some_and(|watchdog| watchdog.join().unwrap_or(false));
+    let cancelled = killed && cancellation.is_cancelled();
     all_read.recv_timeout(LINGER).ok();
     let code = status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0));
-    Ok(Output { pid, code, stdout: lock(&stdout).text(), stderr: lock(&stderr).text(), timed_out })
+    Ok(Output {
+        pid,
+        code,
+        stdout: lock(&stdout).text(),
+        stderr: lock(&stderr).text(),
+        timed_out: killed && !cancelled,
+        cancelled,
+    })
 }
 
 #[derive(Default)]

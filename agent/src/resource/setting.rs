@@ -9,6 +9,7 @@ use std::{
 use saltern_model::{Plan, Redactor, State};
 
 use super::{Tools, image::FirstLook, service::systemd::Systemd};
+use crate::cancel::Cancellation;
 
 #[derive(Clone, Copy)]
 pub struct Setting<'a> {
@@ -24,6 +25,7 @@ pub struct Setting<'a> {
 pub struct Shared {
     pub redactor: Redactor,
     pub tools: Tools,
+    pub cancellation: Cancellation,
     pub systemd: Systemd,
     pub images: FirstLook,
     /// Held while using the package manager: whether its lists have been refreshed in this run.
@@ -31,11 +33,12 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(plan: &Plan, tools: Tools) -> Self {
+    pub fn new(plan: &Plan, tools: Tools, cancellation: Cancellation) -> Self {
         let systemd = Systemd::new(plan, tools.clone());
         Self {
             redactor: Redactor::new(&plan.secrets),
             tools,
+            cancellation,
             systemd,
             images: FirstLook::default(),
             packages: Mutex::default(),

@@ -156,6 +156,11 @@ impl Action {
         }
         Ok(action)
     }
+
+    /// Whether it runs a unit that only one node at a time may restart.
+    pub fn is_gated(&self) -> bool {
+        matches!(self, Self::ServiceRunning(service) if service.gated)
+    }
 }
 
 fn unknown(function: &str, module: &str) -> Invalid {

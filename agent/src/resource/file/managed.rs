@@ -17,7 +17,7 @@ use saltern_model::{
 use super::{absolute, attributes::Attributes, delete, diff, expect_parent, free_name, look, resolve};
 use crate::{
     host::{Access, Hands, Host},
-    resource::{Context, Failure, Resource, Result, Setting, cmd, process::capture, source::Source},
+    resource::{Context, Failure, Resource, Result, Setting, cmd, process::capture_unless, source::Source},
 };
 
 pub struct ManagedFile<'a> {
@@ -105,7 +105,14 @@ impl<'a> ManagedFile<'a> {
             draft.write_all(body).context("write a draft")?;
             let text = format!(r#"{} "$1""#, check.trim_end());
             let mut command = cmd::command(&text, &Cmd::default(), &self.setting.shared.tools)?;
-            let output = capture(command.args([Path::new("check_cmd"), draft.path()]), None, None)?;
+            let cancellation = &self.setting.shared.cancellation;
+            let output = capture_unless(
+                command.args([Path::new("check_cmd"), draft.path()]),
+                None,
+                None,
+                cancellation,
+            )?;
+            cancellation.check()?;
             if output.code != 0 {
                 return Err(Failure::Failed(format!(
                     "check_cmd refused the new content with {}",

@@ -6,7 +6,7 @@ pub mod systemd;
 use std::{
     collections::BTreeSet,
     panic::resume_unwind,
-    thread::{self, sleep},
+    thread,
     time::{Duration, Instant},
 };
 
@@ -120,7 +120,7 @@ impl<'a> Service<'a> {
             systemd.launch(verb, unit, Duration::from_secs(self.how.timeout.into()))?;
         }
         if self.how.init_delay > 0.0 {
-            sleep(seconds(self.how.init_delay));
+            self.setting.shared.cancellation.sleep(seconds(self.how.init_delay))?;
             if !systemd.status_since(unit, Instant::now(), &BTreeSet::new())?.is_running() {
                 return Err(systemd.failure(unit, "did not stay running"));
             }

@@ -1,0 +1,146 @@
+//! Runs a plan for a job, and tells the master how it goes.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use quinn::{Connection, SendStream};
+use saltern_model::{Changes, Outcome, Plan, Report, State, StateResult, report::Progress};
+use saltern_wire::protocol::{Mode, Running, Scope};
+use tokio::sync::mpsc;
+
+use super::{Daemon, blocking, progress::ProgressFilter, reply};
+use crate::{
+    cancel::Cancellation,
+    executor,
+    home::{Home, Kept},
+    host::Supplier,
+    node::{self, Turn},
+    resource::{Context, Failure, Result},
+    supplier::FromMaster,
+};
+
+/// How long a table of peers may lag behind an order that was sent after it.
+const PEERS_TIMEOUT: Duration = Duration::from_secs(30);
+/// Stands for the wait for the run lock, in progress events.
+const LOCK_ID: &str = "No other run is under way";
+
+impl Daemon {
+    pub(super) async fn await_peers(&self, wanted: u64) -> Result<()> {
+        let mut serial = self.peers_serial.subscribe();
+        let arrived = async { serial.wait_for(|serial| *serial >= Some(wanted)).await.map(drop) };
+        let arrived = tokio::time::timeout(PEERS_TIMEOUT, arrived).await;
+        arrived.context("get the table of peers")?.context("get the table of peers")
+    }
+
+    /// An apply goes on to its end if the master goes away. Its report then waits in the outbox.
+    pub(super) async fn run_plan(
+        &self,
+        plan: Plan,
+        mode: Mode,
+        connection: Connection,
+        cancellation: Cancellation,
+        send: &mut SendStream,
+    ) -> Result<()> {
+        let supplier = Arc::new(FromMaster::new(connection).until(&cancellation));
+        let (sender, events) = mpsc::unbounded_channel();
+        let running = blocking({
+            let (home, cancellation) = (self.home.clone(), cancellation.clone());
+            move || run(&home, plan, mode, supplier, &cancellation, &|event| drop(sender.send(event)))
+        });
+        let is_apply = matches!(mode, Mode::Apply(..));
+        let unheard = send.stopped();
+        let ran = async { tokio::join!(running, relay(events, ProgressFilter::new(is_apply), send)).0 };
+        let abandon_preview = async {
+            if !is_apply {
+                let _ = unheard.await;
+                cancellation.cancel();
+            }
+            std::future::pending().await
+        };
+        // The lock is held until the report is sent or posted, so that no later run comes before it.
+        let (turn, report) = tokio::select! { ran = ran => ran?, never = abandon_preview => never };
+        let delivered = reply(send, Running::Done(report.clone())).await;
+        if let (Mode::Apply(_, generation), Some(turn)) = (mode, turn) {
+            self.job_ran.notify_waiters();
+            tracing::info!(
+                changed = report.changed().count(),
+                failed = report.failures().count(),
+                "applied plan {generation}"
+            );
+            if delivered.is_err() {
+                turn.post(generation, false, &report)?;
+            }
+        }
+        delivered
+    }
+}
+
+/// Gives no lock if the run was cancelled before it had one.
+fn run(
+    home: &Home,
+    plan: Plan,
+    mode: Mode,
+    supplier: Arc<dyn Supplier>,
+    cancellation: &Cancellation,
+    progress: &(dyn Fn(Progress) + Sync),
+) -> Result<(Option<Turn>, Report)> {
+    let (Mode::Preview(scope) | Mode::Apply(scope, _)) = mode;
+    let options = node::options(scope);
+    let turn = match take_lock(home, cancellation, progress) {
+        Err(Failure::Cancelled(_)) => return Ok((None, executor::cancelled(&plan, &options))),
+        taken => taken?,
+    };
+    let report = match mode {
+        Mode::Preview(_) => turn.run(&plan, None, &options, progress),
+        Mode::Apply(_, generation) => {
+            let kept = Kept { generation, plan };
+            turn.keep(&kept)?;
+            if scope == Scope::Everything
+                && let Err(failure) = turn.overtake_outbox()
+            {
+                tracing::warn!("{failure}");
+            }
+            turn.run(&kept.plan, Some(supplier), &options, progress)
+        }
+    };
+    Ok((Some(turn), report))
+}
+
+fn take_lock(home: &Home, cancellation: &Cancellation, progress: &dyn Fn(Progress)) -> Result<Turn> {
+    let (began, mut has_waited) = (Instant::now(), false);
+    let taken = Turn::take_unless(home, cancellation, || {
+        has_waited = true;
+        let reason = "another run on this node has not ended".into();
+        progress(Progress::Waiting { id: LOCK_ID.into(), reason });
+    });
+    if has_waited {
+        let outcome = if taken.is_ok() { Outcome::Done } else { Outcome::Blocked };
+        let state = State::implied("saltern", "lock", LOCK_ID);
+        let result = StateResult::of(&state, outcome, Changes::new(), String::new(), began.elapsed());
+        progress(Progress::Finished(result));
+    }
+    taken
+}
+
+async fn relay(
+    mut events: mpsc::UnboundedReceiver<Progress>,
+    mut filter: ProgressFilter,
+    send: &mut SendStream,
+) {
+    loop {
+        let next = match filter.next_deadline() {
+            Some(deadline) => tokio::time::timeout_at(deadline.into(), events.recv()).await,
+            None => Ok(events.recv().await),
+        };
+        let chosen = match next {
+            Ok(Some(event)) => filter.accept(event, Instant::now()),
+            Ok(None) => return,
+            Err(_) => filter.slow(Instant::now()),
+        };
+        if let Some(event) = chosen {
+            let _ = reply(send, Running::Progress(Box::new(event))).await;
+        }
+    }
+}
