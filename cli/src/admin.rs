@@ -4,7 +4,7 @@ use std::{io, path::Path};
 
 use anyhow::{Result, anyhow};
 use futures::{Stream, stream};
-use saltern_master::admin::{Call, Client, Request};
+use saltern_api::{Call, Client, Request};
 use saltern_wire::job::Event;
 use serde::de::DeserializeOwned;
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::Result;
-use saltern_master::admin::Proposal;
+use saltern_api::Proposal;
 use saltern_pillar::config::{self, Config};
 
 use crate::{

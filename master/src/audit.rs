@@ -8,13 +8,13 @@ use std::{
     sync::Mutex,
 };
 
+use saltern_api::Summary;
 use saltern_wire::job::Status;
 use serde::{Deserialize, Serialize};
 
 use crate::{
     disk,
     error::{Context, Result, fail},
-    job::Summary,
     lock,
 };
 

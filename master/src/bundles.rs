@@ -13,15 +13,13 @@ use saltern_model::{
     Digest,
     bundle::{Blob, Manifest},
 };
-
 use tempfile::NamedTempFile;
 
 use crate::{
     disk,
     error::{Context, Result, fail},
-    ledger::Meta,
+    ledger::{Meta, upgrade::Host},
     lock,
-    work::upgrade::Host,
 };
 
 pub struct Bundles {

@@ -1,34 +1,21 @@
 //! The master: store, certificate authority, enrollment and orchestration.
 
-pub mod admin;
-mod agents;
 pub mod archive;
 pub mod audit;
 mod bundles;
-mod caller;
+mod clients;
+mod controllers;
 mod disk;
-pub mod dns;
-mod door;
-mod enroll;
 mod error;
-mod etcd;
-mod job;
-mod kube;
+mod executor;
+mod jobs;
 mod ledger;
-mod locks;
-mod metrics;
 mod pki;
 #[cfg(test)]
 mod releases;
 mod render;
-mod seats;
 mod server;
-mod standby;
-mod status;
 mod store;
-mod support;
-mod tokens;
-mod work;
 
 use std::{
     fs::DirBuilder,
@@ -38,15 +25,18 @@ use std::{
     sync::Arc,
 };
 
+use clients::agents;
+pub use clients::dns;
 pub use error::Error;
 use error::{Context, Result};
+pub use jobs::restore::Rebuild;
 pub use render::{Renderer, Rendering};
 use saltern_model::{NodeName, Role};
-use standby::Shared;
-pub use standby::{Identity, Standby};
+pub use server::standby::{Identity, Standby};
+use server::{admin, metrics, standby};
 pub use store::FORMAT as STORE_FORMAT;
+use store::shared::Shared;
 use store::{Sqlite, Write};
-pub use work::restore::Rebuild;
 
 /// Where a master keeps and finds things.
 #[derive(Debug, Clone)]
@@ -69,8 +59,8 @@ struct Master {
     ledger: Arc<ledger::Ledger>,
     bundles: bundles::Bundles,
     agents: agents::Agents,
-    jobs: job::Jobs,
-    locks: locks::Locks,
+    jobs: executor::Jobs,
+    locks: executor::locks::Locks,
     /// Kept, since reading the identity also reads the whole table of peers.
     enrolled_as: std::sync::OnceLock<NodeName>,
     compiled: render::InUse,
@@ -124,7 +114,7 @@ impl Listening {
             store.go_alone();
         }
         // The port is bound first: it is what keeps a second master from taking the admin socket.
-        let endpoint = server::listen(settings.listen, &ledger.read().keys)?;
+        let endpoint = server::quic::listen(settings.listen, &ledger.read().keys)?;
         settings.listen = endpoint.local_addr().context("read the master's own address")?;
         let admin = admin.map_or_else(|| admin::listen(&settings.admin_socket), Ok)?;
         let fleet = ledger.read().records.len();
@@ -132,7 +122,7 @@ impl Listening {
         let master = Master {
             bundles: bundles::Bundles::new(&settings.state_dir),
             agents: agents::Agents::expecting(fleet),
-            jobs: job::Jobs::load(store.clone(), |job| audit.job(job))?,
+            jobs: executor::Jobs::load(store.clone(), |job| audit.job(job))?,
             locks: Default::default(),
             enrolled_as: Default::default(),
             compiled: Default::default(),
@@ -156,11 +146,11 @@ impl Listening {
     pub async fn serve(self, stop: impl Future<Output = ()>) {
         disk::sweep_drafts(&self.master.settings.state_dir);
         tokio::select! {
-            () = server::serve(self.master.clone(), &self.endpoint) => {}
+            () = server::quic::serve(self.master.clone(), &self.endpoint) => {}
             () = admin::serve(self.master.clone(), self.admin) => {}
-            () = work::upkeep::run(self.master.clone()) => {}
-            () = work::backup::schedule::run(self.master.clone()) => {}
-            () = work::restore::latecomers::run(self.master.clone()) => {}
+            () = controllers::upkeep::run(self.master.clone()) => {}
+            () = controllers::backups::run(self.master.clone()) => {}
+            () = controllers::rejoin::run(self.master.clone()) => {}
             () = standby::serve::until_deposed(self.master.clone()) => {}
             () = metrics::serve(self.master.clone()) => {}
             () = stop => {}

@@ -3,16 +3,16 @@
 
 use std::{fs, path::Path, sync::Arc};
 
+use saltern_api::{Revision, Summary};
 use saltern_wire::job::Event;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
-    job::Summary,
-    ledger::{Ledger, Meta, Release, Revision, StoredNode},
+    ledger::{Ledger, Meta, Release, StoredNode},
     pki::Keys,
+    server::tokens,
     store::{self, Sqlite, Store},
-    tokens,
 };
 
 /// Whether `now` has all that `then` had. It may have gained fields.

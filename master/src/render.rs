@@ -19,9 +19,10 @@ use tokio::sync::Semaphore;
 use crate::{
     Master, blocking,
     error::{Context, Result, fail},
-    ledger::{Draft, Release, State},
-    lock, standby, store,
-    work::upgrade::Host,
+    ledger::{Draft, Release, State, upgrade::Host},
+    lock,
+    server::standby,
+    store,
 };
 
 /// How many plans are rendered at a time. One job gets half, so that a join need not queue behind it.

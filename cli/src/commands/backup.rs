@@ -1,7 +1,7 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
-use saltern_master::admin::{Backup, Request};
+use saltern_api::{Backup, Request};
 
 use crate::{
     admin,

@@ -9,8 +9,8 @@ use std::{
 
 use anyhow::{Result, anyhow, bail};
 use saltern_agent::{enroll::Candidate, facts, home::Enrollment};
+use saltern_api::{About, Request, Rollout};
 use saltern_bundle::Bundle;
-use saltern_master::admin::{About, Request, Rollout};
 use saltern_model::{Facts, NodeName, Role};
 use saltern_pillar::{config::Config, inventory::Inventory, node, place};
 use saltern_wire::Token;

@@ -2,7 +2,7 @@ use std::{process::ExitCode, time::Duration};
 
 use anyhow::Result;
 use console::style;
-use saltern_master::admin::{Expiries, Expiry, Renewal, Request, Rotate, Rotated, Standing};
+use saltern_api::{Expiries, Expiry, Renewal, Request, Rotate, Rotated, Standing};
 
 use super::highstate::TargetKind;
 use crate::{

@@ -1,7 +1,7 @@
 use std::{io::Write, process::ExitCode};
 
 use anyhow::Result;
-use saltern_master::admin::{Request, Revision};
+use saltern_api::{Request, Revision};
 use serde_json::json;
 
 use crate::{

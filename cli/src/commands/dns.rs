@@ -1,7 +1,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use saltern_master::admin::{About, Request};
+use saltern_api::{About, Request};
 use serde_json::json;
 
 use crate::{

@@ -1,7 +1,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use saltern_master::admin::{Defragmentation, Request};
+use saltern_api::{Defragmentation, Request};
 
 use crate::{
     admin,

@@ -4,7 +4,7 @@ use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use futures::StreamExt;
-use saltern_master::admin::{About, Batch, Request, Rollout};
+use saltern_api::{About, Batch, Request, Rollout};
 
 use crate::{
     admin,

@@ -6,7 +6,8 @@ use std::{
 };
 
 use anyhow::Result;
-use saltern_master::{Renderer, Rendering, admin::Request};
+use saltern_api::Request;
+use saltern_master::{Renderer, Rendering};
 use saltern_model::{NodeName, Plan, Role, closest};
 use saltern_pillar::{
     node::{Fleet, Inputs, placeholder},

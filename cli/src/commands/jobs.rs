@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use console::style;
-use saltern_master::admin::{Request, Summary};
+use saltern_api::{Request, Summary};
 use saltern_wire::job::Status;
 
 use crate::{

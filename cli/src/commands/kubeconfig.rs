@@ -3,7 +3,7 @@ use std::{process::ExitCode, time::Duration};
 use anyhow::Result;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rcgen::PublicKeyData;
-use saltern_master::admin::{Credential, Request, Visitor};
+use saltern_api::{Credential, Request, Visitor};
 use serde_json::json;
 
 use crate::{

@@ -1,7 +1,7 @@
 use std::{process::ExitCode, time::Duration};
 
 use anyhow::Result;
-use saltern_master::admin::{About, Applicant, Reboot, Removal, Request};
+use saltern_api::{About, Applicant, Reboot, Removal, Request};
 use saltern_model::NodeName;
 use serde_json::json;
 

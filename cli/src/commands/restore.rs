@@ -9,9 +9,9 @@ use std::{
 
 use anyhow::{Result, bail};
 use saltern_agent::{enroll::Candidate, facts, home::Enrollment};
+use saltern_api::{About, Origin, Recovery, Request};
 use saltern_master::{
     Rebuild,
-    admin::{About, Origin, Recovery, Request},
     archive::{self, Archive, Identities},
 };
 use saltern_model::{Digest, Facts, NodeName, ports};

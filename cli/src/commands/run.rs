@@ -2,7 +2,7 @@ use std::{process::ExitCode, time::Duration};
 
 use anyhow::Result;
 use console::style;
-use saltern_master::admin::{Batch, Command, Request};
+use saltern_api::{Batch, Command, Request};
 
 use super::highstate::{TargetKind, parse_batch};
 use crate::{

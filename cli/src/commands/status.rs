@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use console::style;
-use saltern_master::admin::{Condition, Member, Node, Request, Stage, Status};
+use saltern_api::{Condition, Member, Node, Request, Stage, Status};
 
 use crate::{
     admin,

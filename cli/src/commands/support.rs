@@ -13,7 +13,7 @@ use anyhow::{Context, Result, bail};
 use flate2::{Compression, write::GzEncoder};
 use futures::StreamExt;
 use saltern_agent::support;
-use saltern_master::admin::{Finding, Inquiry, Request};
+use saltern_api::{Finding, Inquiry, Request};
 use saltern_wire::now;
 
 use super::highstate::TargetKind;

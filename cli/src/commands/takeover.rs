@@ -1,7 +1,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use saltern_master::admin::{Request, Takeover};
+use saltern_api::{Request, Takeover};
 use serde_json::json;
 
 use crate::{

@@ -1,7 +1,7 @@
 use std::{process::ExitCode, time::Duration};
 
 use anyhow::Result;
-use saltern_master::admin::{Request, Terms};
+use saltern_api::{Request, Terms};
 use saltern_model::{NodeName, Role};
 use saltern_wire::Token;
 use serde_json::json;

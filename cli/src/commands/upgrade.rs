@@ -6,8 +6,8 @@ use std::{
 };
 
 use anyhow::{Result, bail};
+use saltern_api::{Batch, Pace, Replacement, Request, Upgrade};
 use saltern_bundle::Bundle;
-use saltern_master::admin::{Batch, Pace, Replacement, Request, Upgrade};
 use saltern_model::Digest;
 use saltern_pillar::config::with_version;
 

@@ -5,7 +5,7 @@ use std::{
 
 use anyhow::Result;
 use console::style;
-use saltern_master::admin::{Check, Request};
+use saltern_api::{Check, Request};
 
 use crate::{
     admin,

@@ -3,11 +3,12 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use saltern_api::Condition;
 use saltern_model::{Digest, Facts, Generation, NodeName};
 use saltern_pillar::inventory::Entry;
 use tokio::sync::oneshot;
 
-use super::{Condition, Draft, Ledger, Record, StoredNode, Writer, node_key};
+use super::{Draft, Ledger, Record, StoredNode, Writer, node_key};
 use crate::{
     error::{Context, Result, fail},
     lock,

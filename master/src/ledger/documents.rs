@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use ipnet::IpNet;
+use saltern_api::{Condition, Stage};
 use saltern_model::{Digest, Facts, Generation, NodeName};
 use saltern_pillar::inventory::Entry;
 use serde::{Deserialize, Serialize};
@@ -26,22 +27,14 @@ pub struct Meta {
     /// The bundle in use, by architecture.
     pub bundles: BTreeMap<String, Digest>,
     /// While one is unfinished.
-    pub upgrade: Option<crate::work::upgrade::Progress>,
-    pub reboot: Option<crate::work::reboot::Unfinished>,
+    pub upgrade: Option<crate::ledger::upgrade::Progress>,
+    pub reboot: Option<crate::ledger::reboot::Unfinished>,
     pub control_plane: Vec<IpNet>,
     pub etcd_cluster_id: Option<u64>,
     /// The kubelet certificates of removed machines, each with its expiry.
     pub barred: BTreeMap<Digest, i64>,
     /// The name whose records the master last wrote to the site's DNS.
     pub published_name: Option<String>,
-}
-
-/// A `cluster.yaml` as it was adopted.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Revision {
-    pub number: u64,
-    pub text: String,
-    pub adopted_at: i64,
 }
 
 /// What the master knows of a node besides its inventory entry.
@@ -59,31 +52,6 @@ pub struct Record {
     pub has_moved: bool,
     /// Its present certificates and its earlier kubelet ones, in order of issue.
     pub issued: Vec<Issued>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Stage {
-    #[default]
-    Joining,
-    Joined,
-    /// Being removed: it has no roles left.
-    Leaving,
-    /// Being removed, and already shut out.
-    Revoked,
-}
-
-/// How the node stood when it was last looked at.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case", tag = "state", content = "detail")]
-pub enum Condition {
-    #[default]
-    Unknown,
-    Converged,
-    /// With the states that differ.
-    Drifted(Vec<String>),
-    Waiting(String),
-    Failed(String),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -5,9 +5,11 @@
 mod batch;
 mod documents;
 mod peers;
+pub mod reboot;
 mod release;
 #[cfg(test)]
 mod tests;
+pub mod upgrade;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,10 +18,11 @@ use std::{
 };
 
 use documents::node_key;
-pub use documents::{Condition, KEYS, META, Meta, Record, Revision, Stage, StoredNode, revision_key};
+pub use documents::{KEYS, META, Meta, Record, StoredNode, revision_key};
 use peers::{Feed, peer};
 use release::release_key;
 pub use release::{Draft, Release};
+use saltern_api::{Revision, Stage};
 use saltern_model::{Digest, NodeName, Role};
 use saltern_pillar::{
     config::{self, Config},

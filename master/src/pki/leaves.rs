@@ -11,9 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{DAY, Keys, Pair, read, rotation::Material};
 use crate::{
-    Master, enroll,
+    Master,
     error::{Result, fail},
     ledger::Writer,
+    server::enroll,
 };
 
 /// Every one of these that is still valid is remembered, so that a removal can bar them all.

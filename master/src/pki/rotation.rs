@@ -1,9 +1,10 @@
 //! The stages of replacing a key. The stage is stored with the keys, so the two cannot disagree.
 
-use std::{fmt, mem::swap};
+use std::mem::swap;
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use rcgen::PublicKeyData;
+use saltern_api::{Phase, Rotated};
 use saltern_model::{Digest, Secret};
 use saltern_pillar::node::EncryptionKey;
 use serde::{Deserialize, Serialize};
@@ -13,47 +14,6 @@ use crate::error::{Result, fail};
 
 /// Each makes handshakes longer.
 const MAX_BRIDGES: usize = 4;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Rotated {
-    EncryptionKey,
-    ServiceAccountKey,
-    Ca,
-}
-
-impl fmt::Display for Rotated {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::EncryptionKey => "encryption-key",
-            Self::ServiceAccountKey => "service-account-key",
-            Self::Ca => "ca",
-        })
-    }
-}
-
-/// Nodes that are one stage apart work together. Two stages apart, they do not.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Phase {
-    TrustBoth,
-    Switch,
-    DropOld,
-}
-
-impl Phase {
-    pub const ALL: [Self; 3] = [Self::TrustBoth, Self::Switch, Self::DropOld];
-}
-
-impl fmt::Display for Phase {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::TrustBoth => "Trust both",
-            Self::Switch => "Switch to the new",
-            Self::DropOld => "Drop the old",
-        })
-    }
-}
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Rotation {

@@ -1,5 +1,6 @@
 use std::path::Path;
 
+use saltern_api::{Phase, Rotated, Stage, Standing, Visitor};
 use saltern_model::{NodeName, Plan, State};
 use saltern_wire::{
     now,
@@ -8,16 +9,8 @@ use saltern_wire::{
 };
 use serde_json::json;
 
-use super::{
-    expiries::Standing,
-    rotation::{Phase, Rotated},
-    visitor::Visitor,
-    *,
-};
-use crate::{
-    Listening, Settings,
-    ledger::{Record, Stage},
-};
+use super::*;
+use crate::{Listening, Settings, ledger::Record};
 
 const YEAR: Duration = DAY.saturating_mul(365);
 

@@ -8,12 +8,12 @@ use std::{
 
 use rcgen::{KeyPair, SigningKey};
 use reqwest::Url;
+use saltern_api::{Credential, Visitor};
 use saltern_model::{
     Role,
     action::cluster::{Issuer, Profile},
     ports,
 };
-use serde::{Deserialize, Serialize};
 use x509_parser::parse_x509_certificate;
 use yasna::{DERWriter, construct_der, models::ObjectIdentifier, parse_der};
 
@@ -28,28 +28,6 @@ use crate::{
 const LONGEST: Duration = DAY.saturating_mul(7);
 const ORGANIZATION: &[u64] = &[2, 5, 4, 10];
 const COMMON_NAME: &[u64] = &[2, 5, 4, 3];
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Visitor {
-    pub user: String,
-    pub groups: Vec<String>,
-    pub ttl_seconds: u64,
-    /// Absent: the API's name, or else its VIP, or else a control-plane node's address.
-    pub server: Option<String>,
-    /// DER (SPKI).
-    pub public_key: Vec<u8>,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Credential {
-    pub cluster: String,
-    pub server: String,
-    /// The name to expect in the API's certificate, where the server's own is not in it.
-    pub server_name: Option<String>,
-    pub ca: String,
-    pub certificate: String,
-    pub not_after: i64,
-}
 
 pub fn issue(master: &Arc<Master>, operator: &str, visitor: Visitor) -> Result<Credential> {
     let credential = {

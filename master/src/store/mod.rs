@@ -1,11 +1,45 @@
 //! Durable JSON documents under keys. The interface is narrow, so that another database can back it.
 
+pub mod decide;
+pub mod gateway;
+pub mod log;
+pub mod seal;
+pub mod shared;
 mod sqlite;
+
+use std::{
+    sync::{LazyLock, mpsc},
+    time::Duration,
+};
 
 use serde::{Serialize, de::DeserializeOwned};
 pub use sqlite::{FORMAT, Sqlite};
+use tokio::runtime::{Builder, Runtime};
 
-use crate::{Error, error::Result};
+use crate::{
+    Error,
+    error::{Context, Result, fail},
+};
+
+/// How often a master looks at etcd.
+pub const TICK: Duration = Duration::from_millis(500);
+/// How long a leader that has gone quiet keeps the lead.
+pub const LEASE: Duration = Duration::from_secs(10);
+/// How long etcd may be away before it counts as down. A restart or an election takes less.
+pub const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Waits for `work` on a runtime of its own. A commit waits for etcd with the ledger locked, and
+/// by then every thread of the master's runtime may be waiting for the ledger.
+pub fn apart<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    static RUNTIME: LazyLock<std::io::Result<Runtime>> =
+        LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_all().build());
+    let (done, result) = mpsc::channel();
+    match &*RUNTIME {
+        Ok(runtime) => runtime.spawn(async move { drop(done.send(work.await)) }),
+        Err(error) => fail!("cannot start a thread: {error}"),
+    };
+    result.recv().context("finish a task")?
+}
 
 pub trait Store: Send + Sync {
     fn get(&self, key: &str) -> Result<Option<Vec<u8>>>;

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fs, net::UdpSocket};
 use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine};
 use futures::future::join_all;
 use quinn::Connection;
-use saltern_master::admin::{self, Applicant, Removal, Terms};
+use saltern_api::{self as api, Applicant, Removal, Terms};
 use saltern_model::{Digest, Generation, Report, Role};
 use saltern_wire::{
     Error, Token,
@@ -54,7 +54,7 @@ async fn fetch(connection: &Connection, file: &str, offset: u64) -> Result<Vec<u
 }
 
 async fn live_tokens(cluster: &Cluster) -> Vec<(String, Terms)> {
-    cluster.ask(admin::Request::ListTokens).await.unwrap()
+    cluster.ask(api::Request::ListTokens).await.unwrap()
 }
 
 #[tokio::test]
@@ -66,7 +66,7 @@ async fn a_token_that_no_longer_works_says_why() {
     refused(machine.enroll(&cluster, &expired).await, &["expired 2h", remedy]);
 
     let revoked = cluster.token(terms()).await;
-    cluster.ask::<()>(admin::Request::RevokeToken(revoked.id.clone())).await.unwrap();
+    cluster.ask::<()>(api::Request::RevokeToken(revoked.id.clone())).await.unwrap();
     refused(machine.enroll(&cluster, &revoked).await, &["revoked", remedy]);
 
     let token = cluster.token(terms()).await;
@@ -144,7 +144,7 @@ async fn machines_that_race_for_a_token_get_no_more_than_its_uses() {
         assert_eq!(won.len(), uses_left as usize);
         lost.into_iter().for_each(|answer| refused(answer, &["used up"]));
     }
-    let status: admin::Status = cluster.ask(admin::Request::Status).await.unwrap();
+    let status: api::Status = cluster.ask(api::Request::Status).await.unwrap();
     let ranges: BTreeSet<_> = status.nodes.iter().flat_map(|node| &node.pod_cidrs).collect();
     assert_eq!((status.nodes.len(), ranges.len()), (5, 5));
 }
@@ -162,7 +162,7 @@ async fn a_repeated_join_needs_no_second_use_of_the_token() {
     let identity = machine.enroll(&cluster, &token).await.unwrap();
     machine.join(&cluster, &identity).await;
     let node = cluster.node("w1").await.unwrap();
-    assert_eq!((node.stage, node.pod_cidrs), (admin::Stage::Joined, ranges));
+    assert_eq!((node.stage, node.pod_cidrs), (api::Stage::Joined, ranges));
 }
 
 #[tokio::test]
@@ -191,13 +191,13 @@ async fn a_machine_with_no_token_waits_until_it_is_accepted() {
     let cluster = Cluster::new().await;
     let (meant, namesake) = (Machine::new("w1", 21), Machine::new("w1", 22));
     let accept =
-        |fingerprint| cluster.ask::<Applicant>(admin::Request::Accept { name: name("w1"), fingerprint });
+        |fingerprint| cluster.ask::<Applicant>(api::Request::Accept { name: name("w1"), fingerprint });
     refused(accept(None).await, &["no such machine is asking", "saltern node pending"]);
 
     for machine in [&meant, &meant, &namesake] {
         assert!(matches!(apply(&cluster, machine.application(None)).await, Ok(Admission::Waiting { .. })));
     }
-    assert_eq!(cluster.ask::<Vec<Applicant>>(admin::Request::Applicants).await.unwrap().len(), 2);
+    assert_eq!(cluster.ask::<Vec<Applicant>>(api::Request::Applicants).await.unwrap().len(), 2);
     assert!(cluster.node("w1").await.is_none());
 
     refused(accept(None).await, &["several machines", "--fingerprint"]);
@@ -286,7 +286,7 @@ async fn a_removed_node_is_shut_out_and_its_range_is_free() {
     let open = connections(&cluster, &machine, &identity).await;
     let ranges = cluster.node("w1").await.unwrap().pod_cidrs;
 
-    cluster.run_job(admin::Request::Remove(Removal { name: name("w1"), drain_seconds: Some(1) })).await;
+    cluster.run_job(api::Request::Remove(Removal { name: name("w1"), drain_seconds: Some(1) })).await;
     assert!(cluster.node("w1").await.is_none());
     is_shut_out(&cluster, &machine, &identity, open).await;
     assert!(matches!(apply(&cluster, machine.application(None)).await, Ok(Admission::Waiting { .. })));
@@ -306,7 +306,7 @@ async fn a_replaced_machine_is_shut_out_and_its_successor_has_its_range() {
     let ranges = cluster.node("w1").await.unwrap().pod_cidrs;
 
     let named = Terms { name: Some(name("w1")), ..terms() };
-    refused(cluster.ask::<String>(admin::Request::CreateToken(named.clone())).await, &["add --replace"]);
+    refused(cluster.ask::<String>(api::Request::CreateToken(named.clone())).await, &["add --replace"]);
     let token = cluster.token(Terms { replace: true, ..named }).await;
     Machine::new("rebuilt", 22).enroll(&cluster, &token).await.unwrap();
     assert_eq!(cluster.node("w1").await.unwrap().pod_cidrs, ranges);
@@ -327,6 +327,6 @@ async fn only_a_master_may_ask_what_masters_ask() {
     let standby = Machine::new("second", 2);
     let token = cluster.token(Terms { roles: [Role::Master].into(), ..terms() }).await;
     let connection = standby.connect(&cluster, &standby.enroll(&cluster, &token).await.unwrap()).await;
-    let status: admin::Status = quic::ask(&connection, &Request::Master(status)).await.unwrap();
+    let status: api::Status = quic::ask(&connection, &Request::Master(status)).await.unwrap();
     assert_eq!((status.leader, status.masters.len()), (Some(name("first")), 2));
 }

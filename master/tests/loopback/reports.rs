@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use saltern_master::admin::Condition;
+use saltern_api::Condition;
 use saltern_model::{Changes, Generation, Outcome, Report, State, StateResult};
 use saltern_wire::{
     now,

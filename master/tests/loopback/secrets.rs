@@ -2,7 +2,7 @@
 
 use std::{fs, sync::Arc};
 
-use saltern_master::admin::{self, Command, Summary};
+use saltern_api::{self as api, Command, Summary};
 use saltern_model::MASK;
 use saltern_wire::Token;
 use serde_json::json;
@@ -34,7 +34,7 @@ async fn no_secret_is_in_the_log_or_the_job_history() {
 
     let command =
         Command { target: "w1".into(), command: format!("echo {PASSWORD}"), batch: None, timeout_seconds: 9 };
-    cluster.run_job(admin::Request::Run(command)).await;
+    cluster.run_job(api::Request::Run(command)).await;
     for broken in ["{{ raise('raised ' ~ pillar.password) }}", "a: {{ pillar.password }}.nop"] {
         cluster.write(&[("states/own.sls", broken)]);
         cluster.events(highstate("w1")).await;
@@ -42,10 +42,10 @@ async fn no_secret_is_in_the_log_or_the_job_history() {
     cluster.write(&[("pillar/own.sls", &format!("password: !secret {PASSWORD}: ["))]);
     cluster.events(highstate("w1")).await;
 
-    let jobs: Vec<Summary> = cluster.ask(admin::Request::Jobs).await.unwrap();
+    let jobs: Vec<Summary> = cluster.ask(api::Request::Jobs).await.unwrap();
     let mut history = json!(jobs).to_string();
     for job in jobs {
-        history += &json!(cluster.events(admin::Request::Follow(job.id)).await).to_string();
+        history += &json!(cluster.events(api::Request::Follow(job.id)).await).to_string();
     }
     let log = fs::read_to_string(log.path()).unwrap();
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures::future::join_all;
-use saltern_master::admin::{self, Applicant, Terms};
+use saltern_api::{self as api, Applicant, Terms};
 use saltern_wire::{
     frame,
     protocol::{Admission, Application, Request, Standing},
@@ -110,7 +110,7 @@ async fn applicants_are_few_and_keep_no_token_from_working() {
         assert!(join_all((0..64).map(|n| ask(wave * 64 + n))).await.iter().all(Result::is_ok));
     }
     refused(ask(256).await, &["256 machines are already waiting", "use a token"]);
-    assert_eq!(cluster.ask::<Vec<Applicant>>(admin::Request::Applicants).await.unwrap().len(), 256);
+    assert_eq!(cluster.ask::<Vec<Applicant>>(api::Request::Applicants).await.unwrap().len(), 256);
     cluster.worker("w1", 21).await;
 }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use futures::future::join_all;
 use quinn::Connection;
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa};
-use saltern_master::admin::{self, Terms};
+use saltern_api::{self as api, Terms};
 use saltern_wire::{
     frame,
     protocol::{Application, Order, Reply, Request, Standing},
@@ -210,7 +210,7 @@ fn a_report_without_end_fails_its_own_step_alone() {
         });
         cluster.events(highstate("w*")).await;
         let condition = async |node| cluster.node(node).await.unwrap().condition;
-        assert!(matches!(condition("w1").await, admin::Condition::Failed(why) if why.contains("192 MiB")));
-        assert_eq!(condition("w2").await, admin::Condition::Converged);
+        assert!(matches!(condition("w1").await, api::Condition::Failed(why) if why.contains("192 MiB")));
+        assert_eq!(condition("w2").await, api::Condition::Converged);
     });
 }

@@ -9,13 +9,12 @@ mod master;
 
 use std::{env, fs, io::Write};
 
+use self::{host::Host, master::Master};
 use anyhow::{Result, bail, ensure};
 use saltern_agent::{enroll::Candidate, home::Enrollment};
-use saltern_master::admin::{About, Request, Rollout, Terms};
+use saltern_api::{About, Request, Rollout, Terms};
 use saltern_model::Role;
 use saltern_wire::Token;
-
-use self::{host::Host, master::Master};
 
 /// No node has the etcd role, so there is no API, and the master dials nothing.
 const CONFIG: &str = "
@@ -107,7 +106,7 @@ async fn enroll(master: &Master, host: Host, token: Token) -> Result<()> {
     Ok(())
 }
 
-fn rollout(target: &str, proposal: Option<saltern_master::admin::Proposal>) -> Request {
+fn rollout(target: &str, proposal: Option<saltern_api::Proposal>) -> Request {
     Request::Rollout(Rollout { target: target.into(), batch: None, preview: false, proposal })
 }
 

@@ -7,10 +7,8 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use saltern_master::{
-    Listening, Settings,
-    admin::{Call, Client, Proposal, Request},
-};
+use saltern_api::{Call, Client, Proposal, Request};
+use saltern_master::{Listening, Settings};
 use saltern_model::{
     Digest, Report,
     bundle::{Blob, Manifest},

@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use saltern_master::admin::{self, About, Terms};
+use saltern_api::{self as api, About, Terms};
 use saltern_model::{Digest, Peers, Role};
 use saltern_wire::{
     Token, frame,
@@ -60,7 +60,7 @@ impl Fleet {
     /// fetched by the first and copied to the rest. With a token of its own, the first is the master's node.
     pub async fn build(admin: &Admin, dial: Dial, size: u32, of_first: Option<Token>) -> Result<Self> {
         let shared = Arc::new(Shared {
-            ca: admin.ask::<About>(admin::Request::About).await?.fingerprint,
+            ca: admin.ask::<About>(api::Request::About).await?.fingerprint,
             dial,
             tables: Tables::default(),
             no_peers: Arc::new(Table::new(Peers::new())),
@@ -74,7 +74,7 @@ impl Fleet {
         }
         let (expires_at, uses_left) = (saltern_wire::now() + 3600, size + 100);
         let terms = Terms { roles: [Role::Worker].into(), name: None, expires_at, uses_left, replace: false };
-        let token: Token = admin.ask::<String>(admin::Request::CreateToken(terms)).await?.parse()?;
+        let token: Token = admin.ask::<String>(api::Request::CreateToken(terms)).await?.parse()?;
         let enrolling = stream::iter(u32::try_from(agents.len())?..size)
             .map(|number| Agent::enroll(shared.clone(), number, &token));
         agents.extend(enrolling.buffered(AT_ONCE).try_collect::<Vec<_>>().await.context("enroll")?);

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::{SysconfVar, sysconf};
-use saltern_master::admin::{Batch, Call, Client, Proposal, Request, Rollout};
+use saltern_api::{Batch, Call, Client, Proposal, Request, Rollout};
 use saltern_wire::job::{Event, Status, Step};
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;

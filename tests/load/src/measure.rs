@@ -3,7 +3,7 @@
 use std::{fs, time::Instant};
 
 use anyhow::{Result, ensure};
-use saltern_master::admin::{Request, Stage, Status, Summary};
+use saltern_api::{Request, Stage, Status, Summary};
 use serde::{Deserialize, Serialize};
 
 use crate::{

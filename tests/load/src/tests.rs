@@ -9,10 +9,8 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use saltern_master::{
-    Listening, Settings,
-    admin::{Proposal, Request},
-};
+use saltern_api::{Proposal, Request};
+use saltern_master::{Listening, Settings};
 use saltern_model::{Digest, bundle::Blob};
 use saltern_pillar::{config, node::placeholder};
 use tokio::runtime::Runtime;

@@ -1,0 +1,98 @@
+//! What can be asked of the master.
+
+use saltern_model::{Facts, NodeName};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Backup, Command, Defragmentation, Inquiry, Origin, Proposal, Reboot, Recovery, Removal, Renewal,
+    Replacement, Rollout, Rotate, Terms, Upgrade, Visitor,
+};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Call {
+    /// For the job history.
+    pub user: String,
+    pub request: Request,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// Answered by the first node's token.
+    Found {
+        proposal: Proposal,
+        name: NodeName,
+        facts: Box<Facts>,
+    },
+    /// Answered by [`About`](crate::About).
+    About,
+    /// Answered by the token.
+    CreateToken(Terms),
+    /// Answered by each live token's id and [`Terms`].
+    ListTokens,
+    RevokeToken(String),
+    /// Answered by the [`Applicant`](crate::Applicant)s.
+    Applicants,
+    /// Answered by the [`Applicant`](crate::Applicant).
+    Accept {
+        name: NodeName,
+        fingerprint: Option<String>,
+    },
+    /// Answered by every [`Revision`](crate::Revision), oldest first.
+    Revisions,
+    /// Answered by that revision's text, fit for the Kubernetes version that runs now.
+    Recall(u64),
+    /// Answered by the digest of the program that the master runs.
+    Program,
+    /// Answered by [`Status`](crate::Status).
+    Status,
+    /// Answered by the [`Check`](crate::Check)s.
+    Validate,
+    /// Answered by the pillar, with secrets masked.
+    Pillar(NodeName),
+    /// Answered by the plan that a highstate would release now, with secrets masked.
+    Render(NodeName),
+    /// Likewise, the cluster-wide plan.
+    RenderCluster,
+    /// Answered by [`Expiries`](crate::Expiries).
+    Certificates,
+    /// Answered by a [`Credential`](crate::Credential).
+    Kubeconfig(Visitor),
+    /// Answered by a [`Takeover`](crate::Takeover). It is never passed on to another master.
+    Takeover {
+        preview: bool,
+    },
+    /// Answered by [`Finding`](crate::Finding)s.
+    Support(Inquiry),
+    /// Answered by each job's [`Summary`](crate::Summary).
+    Jobs,
+    /// This and all below are answered by a job's events.
+    Follow(u64),
+    Rollout(Rollout),
+    Upgrade(Upgrade),
+    Replace(Replacement),
+    Reboot(Reboot),
+    Defragment(Defragmentation),
+    Run(Command),
+    Backup(Backup),
+    Restore(Recovery),
+    Renew(Renewal),
+    Rotate(Rotate),
+    Remove(Removal),
+    RejoinEtcd(NodeName),
+}
+
+impl Request {
+    /// Whether it names files of the host that it was made on, so that only a master there can serve it.
+    pub fn is_about_this_host(&self) -> bool {
+        match self {
+            Self::Found { .. } | Self::Takeover { .. } | Self::Backup(_) => true,
+            Self::Upgrade(_) | Self::Replace(_) | Self::Program => true,
+            Self::Restore(recovery) => matches!(recovery.origin, Origin::Backup(_)),
+            Self::Rollout(rollout) => {
+                rollout.proposal.as_ref().is_some_and(|proposal| proposal.bundle.is_some())
+            }
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! The operator's calls to the master, their replies, and the client.
+//!
+//! A connection carries one [`Call`]. The command line and the master may be a release apart, and the
+//! store holds some of these types, so serialised names never change.
+
+mod call;
+mod certificates;
+mod client;
+mod enrollment;
+mod jobs;
+mod status;
+mod support;
+
+pub use call::{Call, Request};
+pub use certificates::{Credential, Expiries, Expiry, Phase, Rotated, Standing, Unfinished, Visitor};
+pub use client::Client;
+pub use enrollment::{Applicant, Terms};
+pub use jobs::{
+    Backup, Batch, Command, Defragmentation, Origin, Pace, Proposal, Reboot, Recovery, Removal, Renewal,
+    Replacement, Rollout, Rotate, Summary, Upgrade,
+};
+pub use status::{About, Check, Condition, Member, Node, Revision, Stage, Status, Takeover};
+pub use support::{Finding, Inquiry};

@@ -1,0 +1,109 @@
+//! What the master says of the cluster.
+
+use std::net::{IpAddr, SocketAddr};
+
+use ipnet::IpNet;
+use saltern_model::{Digest, NodeName, Roles};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct About {
+    /// Of the enrollment CA.
+    pub fingerprint: Digest,
+    pub addresses: Vec<SocketAddr>,
+    /// The adopted `cluster.yaml`, if there is one.
+    pub config: Option<String>,
+    /// Whether that has yet to reach every node.
+    pub is_rolling_out: bool,
+    /// Whether the first node has finished joining.
+    pub bootstrapped: bool,
+    pub first_node: Option<NodeName>,
+    pub api_name: Option<String>,
+    pub api_addresses: Vec<IpAddr>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Status {
+    pub cluster: String,
+    /// The master that answered.
+    pub leader: Option<NodeName>,
+    pub masters: Vec<Member>,
+    pub nodes: Vec<Node>,
+    pub etcd: Vec<Member>,
+    pub api: Vec<Member>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Node {
+    pub name: NodeName,
+    pub roles: Roles,
+    pub addresses: Vec<IpAddr>,
+    pub pod_cidrs: Vec<IpNet>,
+    pub kubelet_version: Option<String>,
+    pub agent_version: Option<String>,
+    pub connected: bool,
+    pub stage: Stage,
+    pub condition: Condition,
+    /// Absent while the API cannot be asked.
+    pub ready: Option<bool>,
+    pub not_ready_reason: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Member {
+    pub name: NodeName,
+    /// Absent if it is healthy.
+    pub problem: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    #[default]
+    Joining,
+    Joined,
+    /// Being removed: it has no roles left.
+    Leaving,
+    /// Being removed, and already shut out.
+    Revoked,
+}
+
+/// How the node stood when it was last looked at.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", tag = "state", content = "detail")]
+pub enum Condition {
+    #[default]
+    Unknown,
+    Converged,
+    /// With the states that differ.
+    Drifted(Vec<String>),
+    Waiting(String),
+    Failed(String),
+}
+
+/// A `cluster.yaml` as it was adopted.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Revision {
+    pub number: u64,
+    pub text: String,
+    pub adopted_at: i64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Check {
+    pub what: String,
+    /// Empty if it holds.
+    pub problems: Vec<String>,
+}
+
+/// What a takeover did, or would do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Takeover {
+    /// This master could already change things.
+    Needless,
+    /// etcd answers, so the lead moves and nothing can be lost.
+    ThroughEtcd,
+    /// The epoch rises, and this master's copy becomes the one that counts.
+    WithoutEtcd,
+}

@@ -1,0 +1,152 @@
+//! The agents that are connected, and giving them orders.
+
+use std::{
+    collections::BTreeMap,
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+use quinn::Connection;
+use saltern_api::{Applicant, Condition, Stage};
+use saltern_model::{Digest, NodeName, Report, report::Progress};
+use saltern_wire::{
+    frame::{self, Allowance},
+    protocol::{Order, Running},
+    quic,
+};
+use serde::de::DeserializeOwned;
+use tokio::sync::{Semaphore, watch};
+
+use super::connections::Seats;
+use crate::{Error, error::Result, ledger::State, lock};
+
+/// How long a live agent may take over a question that needs no work.
+const PROMPTLY: Duration = Duration::from_secs(8);
+/// Such questions under way. Thousands of answers at once would overflow the socket, and come late.
+static ASKING: Semaphore = Semaphore::const_new(64);
+/// After this an agent is still waited for, but gives up its place.
+const SLOW: Duration = Duration::from_secs(1);
+/// How long agents are given to come back after the master has started.
+const RECONNECTING: Duration = Duration::from_secs(10);
+/// And for each node, since they all come at once.
+const HANDSHAKE: Duration = Duration::from_millis(5);
+
+pub struct Agents {
+    /// One channel for each node, so that an arrival wakes only those that wait for it.
+    connected: Mutex<BTreeMap<NodeName, watch::Sender<Option<Agent>>>>,
+    all_back_by: Instant,
+    pub seats: Seats,
+    /// By the digest of each one's key.
+    pub applicants: Mutex<BTreeMap<Digest, Applicant>>,
+}
+
+#[derive(Clone)]
+pub struct Agent {
+    pub name: NodeName,
+    pub version: String,
+    pub connection: Connection,
+}
+
+impl Agents {
+    /// For a master that has just started, and knows this many nodes.
+    pub fn expecting(nodes: usize) -> Self {
+        let patience = RECONNECTING + HANDSHAKE * u32::try_from(nodes).unwrap_or(u32::MAX);
+        Self {
+            connected: Mutex::default(),
+            all_back_by: Instant::now() + patience,
+            seats: Seats::default(),
+            applicants: Mutex::default(),
+        }
+    }
+
+    pub fn arrive(&self, agent: Agent) {
+        let earlier = lock(&self.connected).entry(agent.name.clone()).or_default().send_replace(Some(agent));
+        if let Some(earlier) = earlier {
+            earlier.connection.close(0u32.into(), b"the same node has connected again");
+        }
+    }
+
+    pub fn shut_out(&self, name: &NodeName, reason: &str) {
+        self.seats.close_all(name, reason);
+        let mut connected = lock(&self.connected);
+        let Some(slot) = connected.get(name) else { return };
+        slot.send_replace(None);
+        if slot.is_closed() {
+            connected.remove(name);
+        }
+    }
+
+    pub fn get(&self, name: &NodeName) -> Option<Agent> {
+        let agent = lock(&self.connected).get(name)?.borrow().clone();
+        agent.filter(Agent::is_connected)
+    }
+
+    /// Whether the node is connected, and was last seen as it should be.
+    pub fn is_serving(&self, state: &State, name: &NodeName) -> bool {
+        let is_well = |record: &crate::ledger::Record| {
+            record.stage == Stage::Joined && record.condition == Condition::Converged
+        };
+        state.records.get(name).is_some_and(is_well) && self.get(name).is_some()
+    }
+
+    pub async fn wait_for(&self, name: &NodeName, patience: Duration) -> Result<Agent> {
+        let patience = patience.max(self.all_back_by.saturating_duration_since(Instant::now()));
+        let mut slot = lock(&self.connected).entry(name.clone()).or_default().subscribe();
+        let arrival = async {
+            slot.wait_for(|agent| agent.as_ref().is_some_and(Agent::is_connected)).await.ok()?.clone()
+        };
+        tokio::time::timeout(patience, arrival)
+            .await
+            .ok()
+            .flatten()
+            .ok_or_else(|| Error::Unanswered(name.clone()))
+    }
+}
+
+impl Agent {
+    fn is_connected(&self) -> bool {
+        self.connection.close_reason().is_none()
+    }
+
+    pub async fn ask<T: DeserializeOwned>(&self, order: &Order) -> Result<T> {
+        let place = ASKING.acquire().await;
+        let mut answer = std::pin::pin!(self.ask_within(order, PROMPTLY));
+        if let Ok(answer) = tokio::time::timeout(SLOW, &mut answer).await {
+            return answer;
+        }
+        drop(place);
+        answer.await
+    }
+
+    pub async fn ask_within<T: DeserializeOwned>(&self, order: &Order, patience: Duration) -> Result<T> {
+        let asking =
+            async { Allowance::for_an_answer().next(&mut quic::open(&self.connection, order).await?).await };
+        match tokio::time::timeout(patience, asking).await {
+            Ok(answer) => answer.map_err(|error| self.explain(error)),
+            Err(_) => Err(Error::Unanswered(self.name.clone())),
+        }
+    }
+
+    /// Has the agent run a plan, for as long as that takes and the connection lives.
+    pub async fn run(&self, order: Order, mut progress: impl FnMut(Progress)) -> Result<Report> {
+        // An agent that is slow to take its plan keeps only the frame in memory.
+        let frame = frame::encode(&order)?;
+        drop(order);
+        let mut answers =
+            quic::open_framed(&self.connection, frame).await.map_err(|error| self.explain(error))?;
+        let mut allowance = Allowance::for_a_run();
+        loop {
+            match allowance.next(&mut answers).await.map_err(|error| self.explain(error))? {
+                Running::Progress(step) => progress(*step),
+                Running::Done(report) => return Ok(report),
+            }
+        }
+    }
+
+    fn explain(&self, error: saltern_wire::Error) -> Error {
+        match error {
+            saltern_wire::Error::Lost(_) => Error::Unanswered(self.name.clone()),
+            other => other.into(),
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! How the master reaches Kubernetes, etcd, agents and DNS.
+
+pub mod agents;
+pub mod connections;
+pub mod dns;
+pub mod etcd;
+pub mod kube;
+
+/// What the master learned by asking a server whether it is healthy.
+#[allow(dead_code)]
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Probe {
+    Healthy,
+    /// It answered, and says that it cannot serve.
+    Unhealthy(String),
+    /// It did not answer. The fault may be the master's, or the network's.
+    Unreachable(String),
+}
+
+#[allow(dead_code)]
+impl Probe {
+    pub fn problem(&self) -> Option<&str> {
+        match self {
+            Self::Healthy => None,
+            Self::Unhealthy(why) | Self::Unreachable(why) => Some(why),
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! What the master does unasked, for as long as it serves.
+
+pub mod backups;
+pub mod rejoin;
+mod retention;
+pub mod upkeep;

@@ -1,0 +1,91 @@
+//! What is kept of a finished job. It is bounded in bytes, whatever the size of the cluster.
+
+use std::{cmp::Reverse, collections::BTreeSet};
+
+use saltern_api::Summary;
+use saltern_wire::job::{Event, Status};
+
+use crate::store;
+
+/// How many finished jobs are kept.
+pub const JOBS: u64 = 200;
+/// For one job's steps: about a thousand. The steps of all jobs must fit in one frame.
+pub const STEP_BYTES: usize = 128 << 10;
+/// For one job's changes, failures, output and notes.
+pub const RESULT_BYTES: usize = 2 << 20;
+const DETAIL_BYTES: usize = 8 << 10;
+
+/// The summary with the steps that fit: first the failed ones, then those that set the pace.
+pub fn abridge(mut summary: Summary) -> Summary {
+    for step in summary.steps.iter_mut().filter(|step| step.detail.len() > DETAIL_BYTES) {
+        step.detail = format!("{}…", &step.detail[..step.detail.floor_char_boundary(DETAIL_BYTES)]);
+    }
+    let critical: BTreeSet<_> = summary.critical_path.iter().copied().collect();
+    let weigh = |(index, step): (usize, &saltern_wire::job::Step)| {
+        let worth = (step.status == Status::Failed, critical.contains(&index), step.node.is_none());
+        (worth, store::encode(step).len())
+    };
+    let kept = choose(summary.steps.iter().enumerate().map(weigh), STEP_BYTES);
+    Summary {
+        omitted_steps: summary.steps.len() - kept.len(),
+        steps: kept.iter().map(|&index| summary.steps[index].clone()).collect(),
+        critical_path: summary
+            .critical_path
+            .iter()
+            .filter_map(|step| kept.binary_search(step).ok())
+            .collect(),
+        ..summary
+    }
+}
+
+/// What changed or failed in a job, as far as it fits.
+#[derive(Default)]
+pub struct Results {
+    events: Vec<(bool, Event, usize)>,
+    /// Of the events that are no bad news, and of those that are.
+    bytes: [usize; 2],
+    omitted: usize,
+}
+
+impl Results {
+    pub fn offer(&mut self, event: &Event) {
+        let (is_urgent, event) = match event {
+            Event::Report { of, report } => match report.notable() {
+                report if report.results.is_empty() => return,
+                report => (!report.succeeded(), Event::Report { of: of.clone(), report }),
+            },
+            Event::Output { output, .. } => (output.retcode != 0, event.clone()),
+            Event::Note(_) => (true, event.clone()),
+            _ => return,
+        };
+        let (size, held) = (store::encode(&event).len(), &mut self.bytes[usize::from(is_urgent)]);
+        if *held + size > RESULT_BYTES {
+            self.omitted += 1;
+            return;
+        }
+        *held += size;
+        self.events.push((is_urgent, event, size));
+    }
+
+    /// In their order. Failures and notes have had the first claim to the room.
+    pub fn finish(self) -> Vec<Event> {
+        let kept = choose(self.events.iter().map(|(is_urgent, _, size)| (*is_urgent, *size)), RESULT_BYTES);
+        let omitted = self.omitted + self.events.len() - kept.len();
+        let note = format!(
+            "The history keeps {} MiB of a job's results, and has left out {omitted} of this one's.",
+            RESULT_BYTES >> 20
+        );
+        let events = kept.into_iter().map(|index| self.events[index].1.clone());
+        events.chain((omitted > 0).then_some(Event::Note(note))).collect()
+    }
+}
+
+/// Takes items by worth while their sizes fit in `room`, and gives their indices in order.
+fn choose<W: Ord + Copy>(items: impl Iterator<Item = (W, usize)>, mut room: usize) -> Vec<usize> {
+    let mut items: Vec<_> = items.enumerate().collect();
+    items.sort_by_key(|(_, (worth, _))| Reverse(*worth));
+    items.retain(|(_, (_, size))| room.checked_sub(*size).map(|left| room = left).is_some());
+    let mut kept: Vec<_> = items.into_iter().map(|(index, _)| index).collect();
+    kept.sort_unstable();
+    kept
+}

@@ -1,0 +1,174 @@
+//! Steps that act on the cluster rather than on a host: its objects, its Nodes and its DNS records.
+
+use std::time::{Duration, Instant};
+
+use futures::{
+    StreamExt,
+    stream::{BoxStream, FuturesUnordered},
+};
+use saltern_api::Stage;
+use saltern_model::{Changes, NodeName, Outcome, Report, State, StateResult};
+use saltern_pillar::{config::Config, records::api_addresses};
+use saltern_wire::job::{CLUSTER, Event};
+
+use super::verdict;
+use crate::{
+    Error, Master, Renderer,
+    clients::{
+        dns,
+        kube::{
+            Kube, nodes,
+            objects::{self, Extent},
+        },
+    },
+    error::Result,
+    executor::Step,
+};
+
+/// How many Nodes are written at a time.
+const AT_ONCE: usize = 16;
+
+#[derive(Clone, Copy)]
+pub struct Cluster<'a> {
+    pub master: &'a Master,
+    pub step: &'a Step,
+    /// The config to preview. Absent: the adopted one is applied.
+    pub previewing: Option<&'a Config>,
+}
+
+impl<'a> Cluster<'a> {
+    pub fn new(master: &'a Master, step: &'a Step) -> Self {
+        Self { master, step, previewing: None }
+    }
+
+    pub async fn apply_objects(self, renderer: &Renderer, extent: Extent) -> Result<()> {
+        let Some(kube) = self.api().await? else { return Ok(()) };
+        let (extent, _turn) = match self.previewing {
+            Some(_) => (Extent::Preview, None),
+            None => (extent, Some(self.master.locks.objects.take(self.step).await)),
+        };
+        let plan = renderer.cluster(self.master, self.previewing).await?;
+        self.report(CLUSTER, objects::apply(&kube, &*self.master.ledger.store, &plan, extent).await?)
+    }
+
+    /// Sets labels, taints and pod ranges, on the nodes that have been given their ranges.
+    pub async fn register(self, names: &[NodeName]) -> Result<()> {
+        self.register_each(names, futures::stream::iter(names.to_vec()).boxed()).await
+    }
+
+    /// As [`Cluster::register`], for each of `names` as it comes from `placed`.
+    pub async fn register_each(self, names: &[NodeName], placed: BoxStream<'static, NodeName>) -> Result<()> {
+        let Some(kube) = self.api().await? else { return Ok(()) };
+        let mut existing = match names {
+            [only] => {
+                kube.get(&nodes::path(only)).await?.map(|node| (only.to_string(), node)).into_iter().collect()
+            }
+            _ => nodes::by_name(&kube).await?,
+        };
+        let (mut placed, mut syncing, mut all) = (placed.fuse(), FuturesUnordered::new(), Ok(()));
+        loop {
+            tokio::select! {
+                Some(name) = placed.next(), if syncing.len() < AT_ONCE => {
+                    if let Some(wanted) = self.wanted(&name) {
+                        syncing.push(self.sync(&kube, wanted, existing.remove(name.as_str())));
+                    }
+                }
+                Some(synced) = syncing.next() => all = all.and(synced),
+                else => return all,
+            }
+        }
+    }
+
+    async fn sync(self, kube: &Kube, wanted: nodes::Wanted, found: Option<serde_json::Value>) -> Result<()> {
+        let began = Instant::now();
+        let changes = wanted.sync(kube, found, self.previewing.is_some()).await;
+        let state = State::implied("kubernetes", "node", "The Node has its labels, taints and pod ranges");
+        self.report(wanted.name.as_str(), self.single(&state, changes, began))
+    }
+
+    /// Makes the site's DNS hold exactly the API's addresses, and nothing under a former name.
+    pub async fn publish_name(self) -> Result<()> {
+        let _turn = self.master.locks.objects.take(self.step).await;
+        let (config, addresses, former) = {
+            let state = self.master.ledger.read();
+            let config = self.previewing.unwrap_or(&state.config).clone();
+            let addresses = api_addresses(&config, &state.inventory);
+            (config, addresses, state.meta.published_name.clone())
+        };
+        let (Some(update), Some(name)) = (&config.api.dns, &config.api.name) else { return Ok(()) };
+        let began = Instant::now();
+        let zone = format!(".{}", update.zone.trim_end_matches('.'));
+        let former = former.filter(|former| former != name && format!(".{former}").ends_with(&zone));
+        let changes = async {
+            let mut changes = Changes::new();
+            for (name, mut addresses) in
+                former.iter().map(|former| (former, vec![])).chain([(name, addresses)])
+            {
+                let mut held = dns::lookup(update, name).await?;
+                held.sort();
+                addresses.sort();
+                // The same addresses may have another time to live.
+                let is_published =
+                    self.previewing.is_none() && dns::publish(update, name, &addresses).await?;
+                if is_published || held != addresses {
+                    changes.insert(name.clone(), serde_json::json!({"old": held, "new": addresses}));
+                }
+            }
+            Ok(changes)
+        };
+        let changes = changes.await.map_err(|error: dns::Error| Error::Failed(error.to_string()));
+        if changes.is_ok() && self.previewing.is_none() {
+            self.master.ledger.write().update_meta(|meta| meta.published_name = Some(name.clone()))?;
+        }
+        let state = State::implied("dns", "records", "The site's DNS has the API's addresses");
+        self.report(CLUSTER, self.single(&state, changes, began))
+    }
+
+    /// Nothing where there is no API to act on and that is no failure.
+    async fn api(self) -> Result<Option<Kube>> {
+        if !saltern_pillar::node::api_exists(&self.master.ledger.read().core) {
+            return Ok(None);
+        }
+        if self.previewing.is_none() {
+            return Kube::connect_patiently(self.master, self.step).await.map(Some);
+        }
+        let error = match Kube::connect(self.master).await {
+            Ok(kube) => return Ok(Some(kube)),
+            Err(error) => error,
+        };
+        // The real job may well bring the API back first, so this is unknown rather than failed.
+        let state = State::implied("kubernetes", "reachable", "The cluster's objects are as they should be");
+        let comment = format!("Not yet known, since {error}");
+        let unknown = StateResult::of(&state, Outcome::Pending, Changes::new(), comment, Duration::ZERO);
+        self.report(CLUSTER, Report { results: vec![unknown] }).map(|()| None)
+    }
+
+    fn wanted(self, name: &NodeName) -> Option<nodes::Wanted> {
+        let state = self.master.ledger.read();
+        let config = self.previewing.unwrap_or(&state.config);
+        let (entry, record) = state.node(name).ok()?;
+        let mut entry = entry.clone();
+        if self.previewing.is_some() {
+            entry.roles = config.roles(name, &entry.granted).clone();
+        }
+        let is_member = matches!(record.stage, Stage::Joining | Stage::Joined) && !entry.addresses.is_empty();
+        is_member.then(|| nodes::Wanted::new(config, name, &entry))
+    }
+
+    fn single(self, state: &State, changes: Result<Changes>, began: Instant) -> Report {
+        let (outcome, changes, comment) = match changes {
+            Ok(changes) if self.previewing.is_some() && !changes.is_empty() => {
+                (Outcome::Pending, changes, String::new())
+            }
+            Ok(changes) => (Outcome::Done, changes, String::new()),
+            Err(error) => (Outcome::Failed, Changes::new(), error.to_string()),
+        };
+        Report { results: vec![StateResult::of(state, outcome, changes, comment, began.elapsed())] }
+    }
+
+    fn report(self, of: &str, report: Report) -> Result<()> {
+        let verdict = verdict(&report);
+        self.step.job.emit(Event::Report { of: of.into(), report });
+        verdict
+    }
+}

@@ -1,0 +1,168 @@
+//! Taking a `cluster.yaml` and a bundle into use.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    sync::Arc,
+};
+
+use saltern_api::{Proposal, Stage, Terms};
+use saltern_bundle::Bundle;
+use saltern_model::{Facts, NodeName, Role, bundle::Manifest};
+use saltern_pillar::{
+    change,
+    config::{self, Config},
+    place::{Unplaced, first_networks},
+};
+use saltern_wire::{Token, now};
+
+use crate::{
+    Error, Master, blocking,
+    error::{Result, fail, refuse},
+    ledger::State,
+    server::tokens,
+};
+
+/// The config, if the cluster as it stands can change to it.
+pub fn check(proposal: &Proposal, master: &Master) -> Result<Arc<Config>> {
+    let config = config::parse(&proposal.file, &proposal.text)
+        .map_err(|error| Error::Usage(error.to_string()))?
+        .config;
+    let (leader, state) = (master.name(), master.ledger.read());
+    if state.records.values().any(|record| record.released.is_some()) {
+        change::check(&state.config, &config, &state.inventory)
+            .map_err(|reasons| Error::Usage(reasons.join("\n")))?;
+    }
+    check_leader(&state, &config, leader.as_ref())?;
+    let given = proposal.bundle.as_deref().map(Bundle::open).transpose()?;
+    let is_foreign = |given: &Bundle| !state.meta.bundles.values().any(|id| *id == given.id());
+    if state.meta.upgrade.is_some() && given.as_ref().is_some_and(is_foreign) {
+        refuse!("an upgrade is unfinished: run `saltern upgrade --bundle` again before adding a bundle");
+    }
+    let held = state.meta.bundles.values().filter_map(|id| master.bundles.get(*id).ok()).collect::<Vec<_>>();
+    let is_live = state.meta.etcd_cluster_id.is_some();
+    let held = held.iter().map(|bundle| bundle.manifest()).filter(|_| is_live || given.is_none());
+    check_versions(&config, given.iter().map(Bundle::manifest).chain(held))?;
+    Ok(Arc::new(config))
+}
+
+/// With `rolls_out`, the change counts as unfinished from here until it has reached every node.
+pub async fn adopt(proposal: &Proposal, master: &Arc<Master>, rolls_out: bool) -> Result<()> {
+    let config = check(proposal, master)?;
+    let mut imported = None;
+    if let Some(path) = proposal.bundle.clone() {
+        let importer = master.clone();
+        let bundle = blocking(move || importer.bundles.import(&path)).await?;
+        imported = Some((bundle.manifest().arch.clone(), bundle.id()));
+    }
+    let mut ledger = master.ledger.write();
+    ledger.update_meta(|meta| {
+        meta.bundles.extend(imported);
+        meta.is_rolling_out |= rolls_out;
+    })?;
+    ledger.adopt(&proposal.text, config)
+}
+
+/// The master that runs a job cannot be the one that the job stops.
+fn check_leader(state: &State, config: &Config, leader: Option<&NodeName>) -> Result<()> {
+    let Some(name) = leader else { return Ok(()) };
+    let granted = state.node(name).map_or_else(|_| Role::ALL.into(), |(entry, _)| entry.granted.clone());
+    if !config.roles(name, &granted).contains(&Role::Master) {
+        refuse!(
+            "nodes.{name}.roles: {name} is the leading master, so it keeps that role until you have run \
+             `saltern takeover` on another master"
+        );
+    }
+    Ok(())
+}
+
+fn check_versions<'a>(config: &Config, manifests: impl Iterator<Item = &'a Manifest>) -> Result<()> {
+    let mut first = None;
+    for manifest in manifests {
+        let version = manifest.kubernetes();
+        if let Some(asked) =
+            config.kubernetes.version.as_ref().filter(|_| !config.kubernetes.accepts(version))
+        {
+            refuse!(
+                "cluster.yaml asks for Kubernetes {asked}, but the bundle has {version}: use one version for both. \
+                 A running cluster changes version by `saltern upgrade --bundle`, which also sets the field"
+            );
+        }
+        let given = *first.get_or_insert(manifest);
+        for (project, title) in [("kubernetes", "Kubernetes"), ("etcd", "etcd")] {
+            if let (Some(given), Some(version)) =
+                (given.versions.get(project), manifest.versions.get(project))
+                && given != version
+            {
+                refuse!(
+                    "the given bundle has {title} {given}, but the cluster runs {version}: give a bundle of \
+                     {version}, or use `saltern upgrade --bundle`"
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The first node's part in bootstrap: the config, the bundle, and a token like any other node's.
+/// Once that node has joined this changes nothing, and a changed config is for `apply` to roll out.
+pub async fn found(master: &Arc<Master>, proposal: Proposal, name: NodeName, facts: Facts) -> Result<Token> {
+    let (first, has_joined) = {
+        let state = master.ledger.read();
+        let first = state.meta.first_node.clone().filter(|first| state.records.contains_key(first));
+        (first, state.records.get(&name).is_some_and(|record| record.stage == Stage::Joined))
+    };
+    if let Some(first) = first.filter(|first| *first != name) {
+        refuse!("this host was bootstrapped as {first}, not {name}: run bootstrap with --name {first}");
+    }
+    if !has_joined {
+        master.ledger.write().update_meta(|meta| meta.first_node = Some(name.clone()))?;
+        adopt(&proposal, master, false).await?;
+        let mut ledger = master.ledger.write();
+        if ledger.records.is_empty() && ledger.config.networks.control_plane.is_empty() {
+            match first_networks(&ledger.config, &name, &facts) {
+                Ok(networks) => ledger.update_meta(|meta| meta.control_plane = networks)?,
+                Err(Unplaced::NotYet(reason) | Unplaced::Refused(reason)) => fail!("{reason}"),
+            }
+        }
+    }
+    let is_enrolled = master.ledger.read().records.contains_key(&name);
+    let uses_left = u32::from(!is_enrolled);
+    let terms = Terms {
+        roles: Role::ALL.into(),
+        name: Some(name),
+        expires_at: now() + 60,
+        uses_left,
+        replace: false,
+    };
+    tokens::issue(
+        master,
+        terms,
+        vec![SocketAddr::new(Ipv4Addr::LOCALHOST.into(), master.settings.listen.port())],
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_upgrade_changes_the_version_of_kubernetes_or_etcd() {
+        let manifest = |versions: [&str; 3]| Manifest {
+            versions: ["kubernetes", "etcd", "runc"]
+                .into_iter()
+                .zip(versions)
+                .map(|(a, b)| (a.into(), b.into()))
+                .collect(),
+            ..Manifest::default()
+        };
+        let check = |given| {
+            check_versions(
+                &Config::default(),
+                [manifest(given), manifest(["1.34.3", "3.6.5", "1.2.0"])].iter(),
+            )
+        };
+        check(["1.34.3", "3.6.5", "1.3.0"]).unwrap();
+        assert!(check(["1.34.4", "3.6.5", "1.2.0"]).unwrap_err().to_string().contains("Kubernetes 1.34.4"));
+        assert!(check(["1.34.3", "3.5.16", "1.2.0"]).unwrap_err().to_string().contains("etcd 3.5.16"));
+    }
+}

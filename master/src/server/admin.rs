@@ -1,0 +1,174 @@
+//! The admin socket: how the command line talks to the master. It is for the master's own user alone.
+
+use std::{
+    fs::{self, Permissions},
+    net::SocketAddr,
+    os::unix::fs::PermissionsExt,
+    path::Path,
+    sync::Arc,
+};
+
+use futures::StreamExt;
+use saltern_api::{About, Call, Request, Revision, Stage};
+use saltern_model::Role;
+use saltern_pillar::records::api_addresses;
+use saltern_wire::{frame, protocol::Reply};
+use tokio::{
+    io::AsyncWrite,
+    net::{UnixListener, UnixStream},
+};
+
+use super::{enroll, standby::takeover, status, support, tokens, validate};
+use crate::{
+    Master, Renderer, blocking,
+    error::{Context, Result, fail},
+    jobs::{certs, command, config, history, maintain, mend, reboot, remove, rollout, rotate, upgrade},
+    ledger::revision_key,
+    pki, reply,
+};
+
+pub fn listen(path: &Path) -> Result<UnixListener> {
+    let bind = || {
+        fs::create_dir_all(path.parent().unwrap_or(path))?;
+        if path.exists() {
+            fs::remove_file(path)?;
+        }
+        let listener = UnixListener::bind(path)?;
+        fs::set_permissions(path, Permissions::from_mode(0o600)).map(|()| listener)
+    };
+    bind().context(format_args!("listen on {}", path.display()))
+}
+
+pub async fn serve(master: Arc<Master>, listener: UnixListener) {
+    loop {
+        let Ok((mut stream, _)) = listener.accept().await else {
+            // Out of file descriptors, most likely: trying again at once would spin.
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            continue;
+        };
+        let master = master.clone();
+        tokio::spawn(async move {
+            if let Err(error) = answer(&master, &mut stream).await {
+                let _ = frame::write(&mut stream, &Reply::<()>::Err(error.into())).await;
+            }
+        });
+    }
+}
+
+async fn answer(master: &Arc<Master>, stream: &mut UnixStream) -> Result<()> {
+    dispatch(master, receive(stream).await?, stream).await
+}
+
+pub async fn receive(stream: &mut UnixStream) -> Result<Call> {
+    if stream.peer_cred().context("identify the caller")?.uid() != nix::unistd::geteuid().as_raw() {
+        fail!("only root may use the master: run this with sudo");
+    }
+    Ok(frame::read(stream, frame::LIMIT).await?)
+}
+
+/// Answers a call, made on this host or passed on by a standby.
+pub async fn dispatch(
+    master: &Arc<Master>,
+    call: Call,
+    stream: &mut (impl AsyncWrite + Unpin),
+) -> Result<()> {
+    let Call { user, request } = call;
+    let mut events = match request {
+        Request::Found { proposal, name, facts } => {
+            return reply(stream, config::found(master, proposal, name, *facts).await?.to_string()).await;
+        }
+        Request::About => return reply(stream, about(master)?).await,
+        Request::CreateToken(terms) => {
+            let token = tokens::create(master, terms.clone())?;
+            master.audit.done(&user, &format!("token create {}: {terms}", token.id));
+            return reply(stream, token.to_string()).await;
+        }
+        Request::ListTokens => return reply(stream, tokens::list(master)?).await,
+        Request::RevokeToken(id) => {
+            tokens::revoke(master, &id)?;
+            master.audit.done(&user, &format!("token revoke {id}"));
+            return reply(stream, ()).await;
+        }
+        Request::Applicants => return reply(stream, enroll::applicants(master)).await,
+        Request::Accept { name, fingerprint } => {
+            let applicant = enroll::accept(master, &name, fingerprint.as_deref())?;
+            master.audit.done(&user, &format!("node accept {name}"));
+            return reply(stream, applicant).await;
+        }
+        Request::Revisions => return reply(stream, history::list(master)?).await,
+        Request::Recall(number) => return reply(stream, history::recall(master, number)?).await,
+        Request::Program => return reply(stream, upgrade::program::running().await?).await,
+        Request::Status => return reply(stream, status::status(master).await?).await,
+        Request::Validate => return reply(stream, validate::validate(master).await?).await,
+        Request::Pillar(name) => {
+            let rendering = Renderer::of(master)?.current(master, &name)?;
+            return reply(stream, blocking(move || rendering.masked_pillar()).await?).await;
+        }
+        Request::Render(name) => {
+            let rendering = Renderer::of(master)?.current(master, &name)?;
+            return reply(stream, blocking(move || rendering.masked_plan()).await?).await;
+        }
+        Request::RenderCluster => {
+            let renderer = Renderer::of(master)?;
+            return reply(stream, renderer.cluster(master, None).await?.masked()).await;
+        }
+        Request::Certificates => return reply(stream, pki::expiries::list(master)?).await,
+        Request::Kubeconfig(asked) => return reply(stream, pki::visitor::issue(master, &user, asked)?).await,
+        Request::Takeover { preview } => {
+            let takeover = takeover::in_place(master, preview).await?;
+            takeover::audit(takeover, &master.audit, &user, preview);
+            return reply(stream, takeover).await;
+        }
+        Request::Support(inquiry) => {
+            master.audit.done(&user, &format!("support {}", inquiry.target));
+            let mut findings = std::pin::pin!(support::collect(master, inquiry).await?);
+            while let Some(finding) = findings.next().await {
+                reply(stream, finding).await?;
+            }
+            return Ok(());
+        }
+        Request::Jobs => return reply(stream, master.jobs.list()?).await,
+        Request::Follow(id) => master.jobs.follow(id)?,
+        Request::Rollout(asked) if mend::is_called_for(master, &asked).await => {
+            mend::start(master, &user, asked)?.follow()
+        }
+        Request::Rollout(asked) => rollout::start(master, &user, asked)?.follow(),
+        Request::Upgrade(asked) => upgrade::start(master, &user, asked)?.follow(),
+        Request::Replace(asked) => upgrade::program::start(master, &user, asked).await?.follow(),
+        Request::Reboot(asked) => reboot::start(master, &user, asked)?.follow(),
+        Request::Defragment(asked) => maintain::etcd::start(master, &user, asked)?.follow(),
+        Request::Renew(asked) => certs::start(master, &user, asked)?.follow(),
+        Request::Rotate(asked) => rotate::start(master, &user, asked)?.follow(),
+        Request::Run(asked) => command::start(master, &user, asked)?.follow(),
+        Request::Backup(asked) => crate::jobs::backup::start(master, &user, asked)?.follow(),
+        Request::Restore(asked) => crate::jobs::restore::start(master, &user, asked)?.follow(),
+        Request::Remove(asked) => remove::start(master, &user, asked)?.follow(),
+        Request::RejoinEtcd(name) => remove::rejoin_etcd(master, &user, name)?.follow(),
+    };
+    while let Some(event) = events.next().await {
+        reply(stream, event).await?;
+    }
+    Ok(())
+}
+
+fn about(master: &Master) -> Result<About> {
+    let state = master.ledger.read();
+    let addresses = state.with_role(Role::Master).flat_map(|(_, entry)| &entry.addresses);
+    let first = state.meta.first_node.as_ref().and_then(|first| Some((first, state.records.get(first)?)));
+    Ok(About {
+        fingerprint: state.keys.fingerprint()?,
+        addresses: addresses
+            .map(|address| SocketAddr::new(*address, master.settings.listen.port()))
+            .collect(),
+        config: master
+            .ledger
+            .store
+            .read::<Revision>(&revision_key(state.meta.revision))?
+            .map(|revision| revision.text),
+        is_rolling_out: state.meta.is_rolling_out,
+        bootstrapped: first.is_some_and(|(_, record)| record.stage == Stage::Joined),
+        first_node: first.map(|(name, _)| name.clone()),
+        api_name: state.config.api.name.clone(),
+        api_addresses: api_addresses(&state.config, &state.inventory),
+    })
+}

@@ -1,0 +1,309 @@
+//! Admitting a machine, on a token or on an operator's word.
+
+use std::net::SocketAddr;
+
+use saltern_api::Applicant;
+use saltern_model::{
+    Digest, Facts, NodeName, Role, Roles,
+    action::cluster::{EtcdPhase, Issuer, Profile},
+    ports,
+};
+use saltern_pillar::{
+    inventory::{Entry, Membership},
+    node,
+    place::{Unplaced, place},
+};
+use saltern_wire::{
+    now,
+    protocol::{Admission, Application, IDENTITY_PROFILE},
+};
+
+use super::tokens;
+use crate::{
+    Error, Master,
+    error::{Result, fail, refuse},
+    ledger::{Record, State, Writer},
+    store::Write,
+};
+
+/// Well inside what certificates are backdated by.
+const MAX_SKEW_SECONDS: u64 = 120;
+const MAX_APPLICANTS: usize = 256;
+/// An applicant asks again every few seconds, and is forgotten once it has stopped for this long.
+const APPLICANT_PATIENCE_SECONDS: i64 = 600;
+
+pub fn apply(master: &Master, application: &Application, from: SocketAddr) -> Result<Admission> {
+    let Application { proof, facts, public_key, trial, .. } = application;
+    facts.check().map_err(|error| Error::Failed(error.0))?;
+    rcgen::SubjectPublicKeyInfo::from_der(public_key)?;
+    check_clock(application.clock)?;
+    let key = Digest::of(public_key);
+    let mut ledger = master.ledger.write();
+
+    // A join that was cut off comes back with the key that it enrolled, and needs no second use.
+    if let Some(name) = ledger.holder_of(key).cloned() {
+        let (entry, record) = ledger.node(&name)?;
+        let is_renamed = application.name.as_ref().is_some_and(|asked| *asked != name);
+        let is_second = is_copy(entry, facts) && master.agents.get(&name).is_some();
+        if is_renamed || is_second || record.facts.machine_id != facts.machine_id {
+            return Err(copied(&name));
+        }
+        let roles = entry.roles.clone();
+        return if *trial {
+            possible(master, &ledger, name, roles, application)
+        } else {
+            grant(&ledger, name, public_key)
+        };
+    }
+
+    let token = proof.as_ref().map(|proof| tokens::check(master, proof)).transpose()?;
+    let terms = token.as_ref().map(|token| &token.terms);
+    let name = choose_name(application, terms.and_then(|terms| terms.name.as_ref()))?;
+    let granted = terms.map_or_else(|| [Role::Worker].into(), |terms| terms.roles.clone());
+    if let Some(terms) = terms.filter(|terms| terms.name.is_none() && !ledger.records.contains_key(&name)) {
+        check_claim(&ledger, &name, &terms.roles)?;
+    }
+    let entry = admissible(&ledger, &name, &granted, facts, terms.is_some_and(|terms| terms.replace))?;
+    if *trial {
+        return possible(master, &ledger, name, entry.roles, application);
+    }
+    let Some(token) = token else {
+        let applicant =
+            Applicant { name: name.clone(), fingerprint: key, from, asked_at: now(), facts: facts.clone() };
+        queue(master, applicant)?;
+        return Ok(Admission::Waiting { name });
+    };
+    master.bundles.current(&ledger.meta, &facts.arch)?;
+    admit(master, &mut ledger, &name, entry, key, facts, vec![token.spent()])?;
+    master.audit.done(name.as_str(), &format!("enroll with the token {}", token.id));
+    grant(&ledger, name, public_key)
+}
+
+/// Whether a machine that has a node's key lacks all of that node's addresses.
+pub fn is_copy(entry: &Entry, facts: &Facts) -> bool {
+    !entry.addresses.is_empty()
+        && entry.addresses.iter().all(|address| facts.interface_with(*address).is_none())
+}
+
+pub fn copied(name: &NodeName) -> Error {
+    Error::Failed(format!(
+        "this machine has the identity of {name}. If it is a clone of that one, run `saltern reset` on it, give it \
+         its own machine-id and hostname, and join again"
+    ))
+}
+
+/// Admits an applicant, with the roles that the config gives its name or else as a worker.
+pub fn accept(master: &Master, name: &NodeName, fingerprint: Option<&str>) -> Result<Applicant> {
+    let applicant = take_applicant(master, name, fingerprint)?;
+    let mut ledger = master.ledger.write();
+    let entry = admissible(&ledger, name, &[Role::Worker].into(), &applicant.facts, false)?;
+    master.bundles.current(&ledger.meta, &applicant.facts.arch)?;
+    admit(master, &mut ledger, name, entry, applicant.fingerprint, &applicant.facts, Vec::new())?;
+    Ok(applicant)
+}
+
+pub fn applicants(master: &Master) -> Vec<Applicant> {
+    let mut applicants = crate::lock(&master.agents.applicants);
+    applicants.retain(|_, applicant| applicant.asked_at + APPLICANT_PATIENCE_SECONDS > now());
+    applicants.values().cloned().collect()
+}
+
+fn take_applicant(master: &Master, name: &NodeName, fingerprint: Option<&str>) -> Result<Applicant> {
+    let is_meant = |applicant: &Applicant| {
+        applicant.name == *name
+            && applicant.fingerprint.to_string().starts_with(&fingerprint.unwrap_or("").to_lowercase())
+    };
+    match &applicants(master).into_iter().filter(is_meant).collect::<Vec<_>>()[..] {
+        [] => refuse!(
+            "no such machine is asking to join as {name}: `saltern node pending` lists those that are"
+        ),
+        [only] => {
+            crate::lock(&master.agents.applicants).remove(&only.fingerprint);
+            Ok(only.clone())
+        }
+        _ => refuse!("several machines ask to be {name}: add --fingerprint with what the right one printed"),
+    }
+}
+
+fn queue(master: &Master, applicant: Applicant) -> Result<()> {
+    let waiting = applicants(master);
+    if waiting.len() >= MAX_APPLICANTS
+        && !waiting.iter().any(|other| other.fingerprint == applicant.fingerprint)
+    {
+        fail!(
+            "{MAX_APPLICANTS} machines are already waiting to be accepted: accept those first, or use a token"
+        );
+    }
+    crate::lock(&master.agents.applicants).insert(applicant.fingerprint, applicant);
+    Ok(())
+}
+
+fn check_clock(theirs: i64) -> Result<()> {
+    let skew = theirs.abs_diff(now());
+    if skew > MAX_SKEW_SECONDS {
+        fail!(
+            "this machine's clock is {} {} the master's, and certificates would not be valid on both: \
+             set the wrong one (`timedatectl set-ntp true`, or `date -s`) and join again",
+            humantime::format_duration(std::time::Duration::from_secs(skew)),
+            if theirs > now() { "ahead of" } else { "behind" },
+        );
+    }
+    Ok(())
+}
+
+fn choose_name(application: &Application, of_token: Option<&NodeName>) -> Result<NodeName> {
+    match (of_token, &application.name) {
+        (Some(fixed), Some(asked)) if fixed != asked => {
+            refuse!("this token is for {fixed}, not {asked}: drop --name")
+        }
+        (Some(name), _) | (None, Some(name)) => Ok(name.clone()),
+        (None, None) => application.facts.hostname.parse().map_err(|error| {
+            Error::Usage(format!("the hostname cannot be the node's name: {error}. Choose one with --name"))
+        }),
+    }
+}
+
+/// A token that names no node cannot gain roles by taking a name that the config lists with more.
+fn check_claim(state: &State, name: &NodeName, granted: &Roles) -> Result<()> {
+    let wanted = state.config.roles(name, granted);
+    if wanted.difference(granted).any(|role| *role != Role::Worker) {
+        fail!(
+            "cluster.yaml lists {name} with the roles {}, which this token does not grant: \
+             get one with `saltern token create --name {name}`",
+            Role::list(wanted)
+        );
+    }
+    Ok(())
+}
+
+/// The entry that the machine would get.
+fn admissible(
+    state: &State,
+    name: &NodeName,
+    granted: &Roles,
+    facts: &Facts,
+    replace: bool,
+) -> Result<Entry> {
+    let former = state.inventory.nodes.get(name);
+    if former.is_some() && !replace {
+        fail!(
+            "the name {name} is taken by another machine: choose another with --name or, if this machine \
+             replaces that one, get a token with `saltern token create --name {name} --replace`"
+        );
+    }
+    let is_twin = |(other, record): &(&NodeName, &Record)| {
+        *other != name && !facts.machine_id.is_empty() && record.facts.machine_id == facts.machine_id
+    };
+    if let Some((twin, _)) = state.records.iter().find(is_twin) {
+        fail!(
+            "this machine has the same machine-id as {twin}. If it is a clone, run \
+             `rm /etc/machine-id && systemd-machine-id-setup` and reboot; if it is that machine, \
+             run `saltern node remove {twin}` on the master first"
+        );
+    }
+    // A rebuilt machine keeps its roles and pod ranges, but not its addresses or its etcd data.
+    let granted =
+        former.map_or_else(|| granted.clone(), |former| former.granted.union(granted).copied().collect());
+    let mut inventory = std::borrow::Cow::Borrowed(&state.inventory);
+    if let Some(former) = former {
+        if former.roles.contains(&Role::Master) && state.with_role(Role::Master).count() == 1 {
+            fail!("{name} runs the only master, so no other machine can take its name");
+        }
+        if former.etcd.phase == EtcdPhase::Voter
+            && state.inventory.nodes.values().filter(|entry| node::votes(entry)).count() < 3
+        {
+            fail!(
+                "etcd has no quorum without the data that {name} held, so it cannot take {name} back: run `saltern restore --from-member` with another member, or `saltern restore` with a backup"
+            );
+        }
+        let etcd = Membership { phase: EtcdPhase::Outside, id: former.etcd.id, ..Default::default() };
+        let blank = Entry { pod_cidrs: former.pod_cidrs.clone(), etcd, ..Default::default() };
+        inventory.to_mut().nodes.insert(name.clone(), blank);
+    }
+    let roles = state.config.roles(name, &granted).clone();
+    match place(&state.config, &inventory, name, &granted, facts) {
+        Ok(entry) => Ok(entry),
+        Err(Unplaced::NotYet(_)) => {
+            Ok(Entry { granted, roles, ..inventory.nodes.get(name).cloned().unwrap_or_default() })
+        }
+        Err(Unplaced::Refused(reason)) => Err(Error::Failed(reason)),
+    }
+}
+
+fn admit(
+    master: &Master,
+    ledger: &mut Writer,
+    name: &NodeName,
+    entry: Entry,
+    key: Digest,
+    facts: &Facts,
+    writes: Vec<Write>,
+) -> Result<()> {
+    if ledger.records.contains_key(name) {
+        ledger.bar(name)?;
+    }
+    ledger.put_node(name, entry, Record { key, facts: facts.clone(), ..Default::default() }, writes)?;
+    master.agents.shut_out(name, "another machine has taken over this node's name");
+    tracing::info!(node = %name, "enrolled");
+    Ok(())
+}
+
+fn grant(state: &State, name: NodeName, public_key: &[u8]) -> Result<Admission> {
+    // Harmless to whoever lacks the private key, so a repeated request needs no proof.
+    let certificate = identity(state, &name, public_key)?;
+    Ok(Admission::Granted { name, certificate })
+}
+
+/// The certificate that a node shows the master. The pinned key, not its dates, is what revokes it.
+pub fn identity(state: &State, name: &NodeName, public_key: &[u8]) -> Result<String> {
+    if state.node(name)?.1.key != Digest::of(public_key) {
+        fail!("an identity is renewed only for the key that the node enrolled with");
+    }
+    let profile = Profile::client(IDENTITY_PROFILE, Issuer::Enrollment, name.as_str(), "");
+    state.keys.sign(&profile, public_key, state.config.certificate_lifetime)
+}
+
+fn possible(
+    master: &Master,
+    state: &State,
+    name: NodeName,
+    roles: Roles,
+    application: &Application,
+) -> Result<Admission> {
+    let bundle = master.bundles.current(&state.meta, &application.facts.arch)?;
+    let mut expectation = node::expectation(&state.config, &name, roles, bundle.manifest());
+    // A peer that is down is no fault of the newcomer's.
+    let is_up = |other: &NodeName| *other != name && master.agents.is_serving(state, other);
+    for (_, peer) in state.core.nodes.iter().filter(|(other, _)| is_up(other)) {
+        let serves_api = node::serves_api(&state.inventory, peer);
+        let needed = [
+            (ports::KUBELET, serves_api),
+            // A firewall lets the newcomer reach the API only once it has enrolled.
+            (ports::API, serves_api && state.config.access.api.is_none()),
+            (ports::ETCD_PEER, node::votes(peer) && expectation.roles.contains(&Role::Etcd)),
+        ];
+        let ports = needed.into_iter().filter(|(_, is_needed)| *is_needed).map(|(port, _)| port);
+        expectation
+            .peers
+            .extend(ports.filter_map(|port| Some(SocketAddr::new(*peer.addresses.first()?, port))));
+    }
+    let known = state.holder_of(Digest::of(&application.public_key)).is_some();
+    Ok(Admission::Possible {
+        name,
+        known,
+        expectation: Box::new(expectation),
+        ssh: state.config.access.ssh.clone(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_skewed_clock_is_refused_with_its_direction() {
+        assert!(check_clock(now() + 30).is_ok());
+        assert!(check_clock(now() + 7200).unwrap_err().to_string().contains("ahead of the master's"));
+        assert!(check_clock(i64::MIN).unwrap_err().to_string().contains("behind the master's"));
+    }
+}

@@ -1,0 +1,13 @@
+//! What the master listens for: nodes, the operator, other masters and Prometheus.
+
+pub mod admin;
+pub mod enroll;
+mod handshakes;
+pub mod metrics;
+mod node;
+pub mod quic;
+pub mod standby;
+mod status;
+mod support;
+pub mod tokens;
+pub mod validate;

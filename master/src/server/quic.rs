@@ -1,0 +1,105 @@
+//! The QUIC server: it lets peers in, and tells nodes from strangers.
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use quinn::{Endpoint, Incoming};
+use saltern_model::{
+    Digest,
+    action::cluster::{Issuer, Profile},
+};
+use saltern_wire::{
+    frame,
+    protocol::{Refusal, Request},
+    quic::{self, Credentials, MASTER_NAME},
+};
+use tokio::time::timeout;
+
+use super::{
+    enroll,
+    handshakes::{Door, Ticket},
+    node::Caller,
+    tokens,
+};
+use crate::{
+    Error, Master,
+    error::Result,
+    pki::{self, Keys},
+};
+
+/// For the handshake and, from a stranger, the one request.
+const STRANGER_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub fn listen(address: SocketAddr, keys: &Keys) -> Result<Endpoint> {
+    let profile =
+        Profile::server(MASTER_NAME, Issuer::Enrollment, MASTER_NAME, vec![MASTER_NAME.into()], vec![]);
+    let leaf = keys.issue(&profile, pki::CA_LIFETIME)?;
+    let ca = &keys.enrollment.certificate;
+    let credentials = Credentials { chain: &format!("{}{ca}", leaf.certificate), key: leaf.key.expose() };
+    let reset_key = Digest::of(format!("stateless reset {}", keys.enrollment.key.expose()));
+    Ok(quic::listen(address, ca, credentials, &reset_key.0)?)
+}
+
+pub async fn serve(master: Arc<Master>, endpoint: &Endpoint) {
+    let door = Door::new(master.ledger.read().inventory.nodes.values().flat_map(|it| &it.addresses).copied());
+    let door = Arc::new(door);
+    while let Some(incoming) = endpoint.accept().await {
+        if !incoming.remote_address_validated() {
+            // Nothing is kept for a peer until it has shown that it can receive.
+            let _ = incoming.retry();
+        } else if let Some(ticket) = door.line_up(incoming.remote_address().ip()) {
+            tokio::spawn(let_in(master.clone(), door.clone(), ticket, incoming));
+        } else {
+            incoming.refuse();
+        }
+    }
+}
+
+/// What a peer turned out to be.
+enum Visitor {
+    Node(Caller),
+    TokenHolder,
+}
+
+async fn let_in(master: Arc<Master>, door: Arc<Door>, mut ticket: Ticket, incoming: Incoming) {
+    if !ticket.wait().await {
+        return incoming.refuse();
+    }
+    // Boxed, so that a node's task does not carry the handshake for as long as it is connected.
+    let caller = match timeout(STRANGER_TIMEOUT, Box::pin(greet(&master, incoming))).await {
+        Ok(Some(Visitor::Node(caller))) => caller,
+        Ok(Some(Visitor::TokenHolder)) => return,
+        Ok(None) | Err(_) => return door.detain(ticket).await,
+    };
+    let seat = master.agents.seats.take(&caller.name, &caller.connection);
+    if !caller.is_master() {
+        seat.make_room(master.agents.get(&caller.name).map(|agent| agent.connection.stable_id()));
+    }
+    seat.pace().await;
+    door.welcome(ticket);
+    caller.serve(seat).await;
+}
+
+/// Whoever is not a node gets one request, and only to enroll.
+async fn greet(master: &Arc<Master>, incoming: Incoming) -> Option<Visitor> {
+    let connection = incoming.await.ok()?;
+    if let Some(caller) = Caller::identify(master, &connection) {
+        return Some(Visitor::Node(caller));
+    }
+    let (mut send, mut receive) = connection.accept_bi().await.ok()?;
+    let mut has_token = false;
+    let answer = match frame::read(&mut receive, frame::STRANGER_LIMIT).await {
+        Ok(Request::Enroll(application)) => {
+            has_token = application.proof.as_ref().is_some_and(|proof| tokens::check(master, proof).is_ok());
+            enroll::apply(master, &application, connection.remote_address())
+        }
+        Ok(_) => Err(Error::NotEnrolled),
+        Err(error) => Err(error.into()),
+    };
+    if let Err(error) = &answer {
+        tracing::info!(from = %connection.remote_address(), "refused: {error}");
+    }
+    frame::write(&mut send, &answer.map_err(Refusal::from)).await.ok()?;
+    // Closing first could drop the answer.
+    connection.closed().await;
+    has_token.then_some(Visitor::TokenHolder)
+}

@@ -1,0 +1,95 @@
+//! A master's side of the [errands](super::errands) that it sends to the one that serves.
+
+use std::{net::SocketAddr, time::Duration};
+
+use futures::future::join_all;
+use quinn::{Connection, RecvStream};
+use saltern_bundle::Bundle;
+use saltern_model::Digest;
+use saltern_wire::{frame, protocol::Request, quic};
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+
+use super::{Identity, errands::Errand, roster::Roster};
+use crate::{
+    blocking,
+    bundles::Bundles,
+    error::{Context, Result, fail},
+    store::{apart, decide::Standing, seal, shared::FirstCopy},
+};
+
+/// How long a master that serves may take to say so.
+const PROBE: Duration = Duration::from_millis(1500);
+pub async fn open(connection: &Connection, errand: &Errand) -> Result<RecvStream> {
+    let errand = serde_json::to_value(errand).context("write a request")?;
+    Ok(quic::open(connection, &Request::Master(errand)).await?)
+}
+
+pub async fn ask<T: DeserializeOwned>(connection: &Connection, errand: &Errand) -> Result<T> {
+    Ok(frame::read_reply(&mut open(connection, errand).await?).await?)
+}
+
+async fn download(
+    connection: &Connection,
+    errand: &Errand,
+    to: &mut (impl AsyncWrite + Unpin),
+) -> Result<()> {
+    let mut answer = open(connection, errand).await?;
+    let length: u64 = frame::read_reply(&mut answer).await?;
+    let mut bytes = BufReader::with_capacity(256 << 10, answer.take(length));
+    if tokio::io::copy_buf(&mut bytes, to).await.context("copy from the leader")? < length {
+        fail!("the leader stopped in the middle of a copy");
+    }
+    Ok(())
+}
+
+pub async fn first_copy(identity: &Identity) -> Result<FirstCopy> {
+    let mut packed = Vec::new();
+    download(&identity.connect(&identity.masters).await?, &Errand::FirstCopy, &mut packed).await?;
+    seal::unpack(&packed)
+}
+
+/// The bundle appears whole and verified, or not at all.
+pub async fn fetch_bundle(connection: &Connection, bundles: Bundles, id: Digest) -> Result<()> {
+    const DOING: &str = "copy a bundle from the leader";
+    let draft = bundles.draft().context(DOING)?;
+    let mut file = tokio::fs::File::from_std(draft.reopen().context(DOING)?);
+    download(connection, &Errand::Bundle(id), &mut file).await?;
+    file.flush().await.context(DOING)?;
+    blocking(move || {
+        let bundle = Bundle::open(draft.path())?;
+        if bundle.id() != id {
+            fail!("the leader's bundle {} is not what its name says", id.short());
+        }
+        bundle.verify()?;
+        bundles.keep(Ok(draft), id)
+    })
+    .await
+}
+
+/// The other masters that serve. This blocks.
+pub fn rivals(identity: &Identity, roster: &Roster) -> Result<Vec<Standing>> {
+    let mut others = roster.masters.clone();
+    others.remove(&identity.name);
+    let probes: Vec<_> = others.into_values().map(|addresses| probe(identity.clone(), addresses)).collect();
+    apart(async { Ok(join_all(probes).await.into_iter().flatten().collect()) })
+}
+
+/// The master that serves, going by the table of peers rather than by this copy. This blocks.
+pub fn serving(identity: &Identity) -> Result<Option<Standing>> {
+    let probe = probe(identity.clone(), identity.masters.clone());
+    apart(async { Ok(probe.await) })
+}
+
+async fn probe(identity: Identity, addresses: Vec<SocketAddr>) -> Option<Standing> {
+    let standing = async { ask(&identity.connect(&addresses).await?, &Errand::Standing).await };
+    tokio::time::timeout(PROBE, standing).await.ok()?.ok()
+}
+
+/// Whether another master answers at all, even one that no longer knows this node. This blocks.
+pub fn is_anyone_serving(identity: &Identity) -> Result<bool> {
+    let identity = identity.clone();
+    apart(async move {
+        Ok(matches!(tokio::time::timeout(PROBE, identity.connect(&identity.masters)).await, Ok(Ok(_))))
+    })
+}

@@ -1,0 +1,159 @@
+//! The operator's `cluster.yaml`, `states/` and `pillar/` on every master.
+//!
+//! Each master remembers what it last wrote or shared of each. Anything else that it finds there is
+//! an operator's edit, which is moved aside and never written over.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, DirBuilder},
+    io,
+    os::unix::fs::DirBuilderExt,
+    path::Path,
+};
+
+use saltern_api::Revision;
+use saltern_model::Digest;
+use saltern_states::Tree;
+
+use crate::{
+    Error,
+    error::{Context, Result, refuse},
+    ledger::{META, Meta, revision_key},
+    store::{Store, Write, decide::Duty, shared::Shared},
+};
+
+const CONFIG: &str = "cluster.yaml";
+const TREES: [&str; 2] = ["states", "pillar"];
+/// For each tree, since it goes into etcd.
+const MAX_TREE_BYTES: usize = 32 << 20;
+
+/// Shares the trees that a job is about to render from.
+pub fn record_trees(store: &Shared, trees: &[Tree; 2]) -> Result<()> {
+    if store.duty() == Duty::Caretaking {
+        return Ok(());
+    }
+    let mut writes = Vec::new();
+    for (name, tree) in TREES.into_iter().zip(trees) {
+        if tree.files().map(|(_, bytes)| bytes.len()).sum::<usize>() > MAX_TREE_BYTES {
+            refuse!(
+                "the {name} tree is over {} MiB, too much for several masters to share: move large files out of it",
+                MAX_TREE_BYTES >> 20
+            );
+        }
+        let digest = digest(tree);
+        if shared_tree(&*store.local, name)?.as_ref().map(self::digest) != Some(digest) {
+            let files: Tree = tree.files().collect();
+            writes.push(Write::put(tree_key(name), &files));
+        }
+        if store.local.read(&known_key(name))? != Some(digest) {
+            writes.push(Write::put(known_key(name), &digest));
+        }
+    }
+    if writes.is_empty() {
+        return Ok(());
+    }
+    match store.commit(&writes) {
+        // Nothing rendered from them can be released either.
+        Err(Error::ReadOnly(_)) => Ok(()),
+        other => other,
+    }
+}
+
+/// Brings in the adopted config, if it has changed since this master last did. A file that was there
+/// before the first time stays until the next change, unless `insists`.
+pub fn mirror_config(store: &(dyn Store + 'static), config_dir: &Path, insists: bool) -> Result<()> {
+    let number = store.require::<Meta>(META)?.revision;
+    let Some(Revision { text, .. }) = store.read(&revision_key(number))? else { return Ok(()) };
+    let (known, wanted) = (store.read::<Digest>(&known_key(CONFIG))?, Digest::of(&text));
+    if known == Some(wanted) {
+        return Ok(());
+    }
+    let path = config_dir.join(CONFIG);
+    let held = match fs::read(&path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        read => Some(Digest::of(read.context(format_args!("read {}", path.display()))?)),
+    };
+    if held.is_none() || (held != Some(wanted) && (known.is_some() || insists)) {
+        if held.is_some() && held != known {
+            set_aside(&path)?;
+        }
+        put(&path, text.as_bytes())?;
+    }
+    store.commit(&[Write::put(known_key(CONFIG), &wanted)])
+}
+
+/// Brings in the leader's trees if they have changed, or in any case if `insists`.
+pub fn mirror_trees(store: &(dyn Store + 'static), config_dir: &Path, insists: bool) -> Result<()> {
+    for name in TREES {
+        let Some(wanted) = shared_tree(store, name)? else { continue };
+        let known = store.read::<Digest>(&known_key(name))?;
+        if known == Some(digest(&wanted)) && !insists {
+            continue;
+        }
+        let root = config_dir.join(name);
+        let mut held = Tree::load(&root)?;
+        if !held.is_empty() && ![known, Some(digest(&wanted))].contains(&Some(digest(&held))) {
+            set_aside(&root)?;
+            held = Tree::default();
+        }
+        let (held, files): (BTreeMap<_, _>, BTreeMap<_, _>) =
+            (held.files().collect(), wanted.files().collect());
+        for path in held.keys().filter(|path| !files.contains_key(*path)).map(|path| root.join(path)) {
+            fs::remove_file(&path).context(format_args!("remove {}", path.display()))?;
+            // Folders go once they are empty, since a file may take the name of one.
+            let mut folders = path.ancestors().skip(1).take_while(|folder| *folder != root);
+            let _ = folders.try_for_each(fs::remove_dir);
+        }
+        for (path, bytes) in files.iter().filter(|(path, bytes)| held.get(*path) != Some(bytes)) {
+            put(&root.join(path), bytes)?;
+        }
+        store.commit(&[Write::put(known_key(name), &digest(&wanted))])?;
+    }
+    Ok(())
+}
+
+/// The first tree on this master that someone has changed.
+pub fn edited(store: &(dyn Store + 'static), config_dir: &Path) -> Result<Option<&'static str>> {
+    for name in TREES {
+        let known = store.read::<Digest>(&known_key(name))?;
+        if known.is_some() && known != Some(digest(&Tree::load(&config_dir.join(name))?)) {
+            return Ok(Some(name));
+        }
+    }
+    Ok(None)
+}
+
+fn set_aside(path: &Path) -> Result<()> {
+    let names = (1u32..).map(|number| path.with_added_extension(format!("edited-{number}")));
+    let aside = names.into_iter().find(|name| name.symlink_metadata().is_err()).unwrap_or_default();
+    fs::rename(path, &aside).context(format_args!("move {} aside", path.display()))?;
+    tracing::warn!("{} had edits that the leader lacks: they are now in {}", path.display(), aside.display());
+    Ok(())
+}
+
+fn put(path: &Path, bytes: &[u8]) -> Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+    made.and_then(|()| crate::disk::replace(path, bytes)).context(format_args!("write {}", path.display()))
+}
+
+fn digest(tree: &Tree) -> Digest {
+    Digest::of(
+        tree.files()
+            .flat_map(|(path, bytes)| [Digest::of(path).0, Digest::of(bytes).0])
+            .flatten()
+            .collect::<Vec<_>>(),
+    )
+}
+
+fn shared_tree(store: &(dyn Store + 'static), name: &str) -> Result<Option<Tree>> {
+    store.read(&tree_key(name))
+}
+
+fn tree_key(name: &str) -> String {
+    format!("tree/{name}")
+}
+
+fn known_key(name: &str) -> String {
+    format!("local/known/{name}")
+}

@@ -1,0 +1,95 @@
+//! A standby's admin socket, which passes calls on to the master that serves.
+
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::{Duration, Instant},
+};
+
+use saltern_api::{Call, Request};
+use saltern_wire::{frame, protocol::Reply};
+use tokio::{
+    io::AsyncRead,
+    net::{UnixListener, UnixStream},
+    sync::oneshot,
+};
+
+use super::{Identity, ask, errands::Errand, files, takeover, wait::Post};
+use crate::{
+    audit::Trail,
+    error::{Context, Result, fail, refuse},
+    server::admin,
+    store::TICK,
+};
+
+/// Enough for a lease to run out, or for a standby to step in for etcd.
+const LEADERLESS: Duration = Duration::from_secs(40);
+
+pub async fn serve(post: &Arc<Post>, listener: &UnixListener) {
+    loop {
+        let Ok((mut stream, _)) = listener.accept().await else {
+            tokio::time::sleep(TICK).await;
+            continue;
+        };
+        let post = post.clone();
+        tokio::spawn(async move {
+            if let Err(error) = answer(&post, &mut stream).await {
+                let _ = frame::write(&mut stream, &Reply::<()>::Err(error.into())).await;
+            }
+        });
+    }
+}
+
+async fn answer(post: &Post, stream: &mut UnixStream) -> Result<()> {
+    let call = admin::receive(stream).await?;
+    if let Request::Takeover { preview } = call.request {
+        let (done, outcome) = oneshot::channel();
+        let _ = post.takeovers.send((preview, done));
+        let Ok(outcome) = outcome.await else {
+            fail!("this master has just changed its part: run this again")
+        };
+        let takeover = outcome?;
+        takeover::audit(takeover, &Trail::new(&post.settings.state_dir), &call.user, preview);
+        return Ok(frame::write(stream, &Reply::Ok(takeover)).await?);
+    }
+
+    let began = Instant::now();
+    let connection = loop {
+        if post.serves.load(Ordering::Acquire) {
+            let mut own =
+                UnixStream::connect(&post.settings.admin_socket).await.context("reach the master")?;
+            frame::write(&mut own, &call).await?;
+            return relay(own, stream).await;
+        }
+        let identity = Identity::of(&post.settings)?;
+        match tokio::time::timeout(TICK * 4, identity.connect(&identity.masters)).await {
+            Ok(Ok(connection)) => break connection,
+            _ if began.elapsed() < LEADERLESS => tokio::time::sleep(TICK / 2).await,
+            _ => fail!("no master leads, and this one cannot: look at `journalctl -u saltern-master`"),
+        }
+    };
+    check_trees(post, &call)?;
+    relay(ask::open(&connection, &Errand::Admin(Box::new(call))).await?, stream).await
+}
+
+/// Whoever has edited a tree here expects it to be used, and the leader would use its own.
+fn check_trees(post: &Post, call: &Call) -> Result<()> {
+    if let (
+        Some(store),
+        Request::Rollout(_) | Request::Render(_) | Request::RenderCluster | Request::Pillar(_),
+    ) = (post.store.get(), &call.request)
+        && let Some(tree) = files::edited(&*store.local, &post.settings.config_dir)?
+    {
+        refuse!(
+            "{} has edits, but this master stands by and plans come from the leader's trees: make them on \
+             the leader that `saltern status` shows, and undo them here or run this there",
+            post.settings.config_dir.join(tree).display()
+        );
+    }
+    Ok(())
+}
+
+/// If the leader goes, the caller sees the answers end, as it would on the leader itself.
+async fn relay(mut answers: impl AsyncRead + Unpin, stream: &mut UnixStream) -> Result<()> {
+    let _ = tokio::io::copy(&mut answers, stream).await;
+    Ok(())
+}

@@ -1,0 +1,148 @@
+//! Standing by: keep a whole copy, and serve when it is this master's turn.
+
+use std::{
+    sync::{
+        Arc, Mutex, OnceLock,
+        atomic::{AtomicBool, Ordering},
+        mpsc,
+    },
+    time::Duration,
+};
+
+use saltern_api::Takeover;
+use saltern_model::Digest;
+use tokio::{net::UnixListener, sync::oneshot};
+
+use super::{
+    Complaint, Identity, ask,
+    errands::Errand,
+    follow::{Turn, follow},
+    forward,
+    roster::Roster,
+};
+use crate::{
+    Listening, Settings, blocking,
+    bundles::Bundles,
+    error::{Context, Result, fail},
+    ledger::{META, Meta},
+    lock,
+    server::admin,
+    store::{TICK, shared::Shared},
+    store_path,
+};
+
+/// How long the leader may take over a report.
+const REPORTING: Duration = Duration::from_secs(4);
+/// For the last look at etcd, which tells whether the stop is because the role was taken away.
+const PARTING: Duration = Duration::from_secs(8);
+
+/// Whether it is a preview, and where the outcome goes.
+pub(super) type TakeoverCall = (bool, oneshot::Sender<Result<Takeover>>);
+
+/// A master that does not serve yet.
+pub struct Standby {
+    post: Arc<Post>,
+    admin: UnixListener,
+    takeovers: mpsc::Receiver<TakeoverCall>,
+}
+
+/// What a standby's tasks share.
+pub(super) struct Post {
+    pub settings: Settings,
+    /// Once there is a copy.
+    pub store: OnceLock<Arc<Shared>>,
+    pub takeovers: mpsc::Sender<TakeoverCall>,
+    pub serves: AtomicBool,
+    pub stops: AtomicBool,
+    /// What keeps its copy from being current.
+    pub problem: Mutex<Option<String>>,
+}
+
+impl Standby {
+    /// Nothing, if this master needs nobody's leave to serve.
+    pub fn open(settings: &Settings) -> Result<Option<Self>> {
+        let Some(identity) = (settings.identity)() else { return Ok(None) };
+        let store = OnceLock::new();
+        if store_path(&settings.state_dir).exists() {
+            let held = Shared::open(&settings.state_dir)?;
+            if held.own()?.decides_alone()
+                || Roster::read(&held, settings.listen.port())?.has_only(&identity.name)
+            {
+                return Ok(None);
+            }
+            store.get_or_init(|| held);
+        } else if identity.masters.is_empty() {
+            return Ok(None);
+        }
+        if std::os::unix::net::UnixStream::connect(&settings.admin_socket).is_ok() {
+            fail!("a master is running on this host already");
+        }
+        let (sender, takeovers) = mpsc::channel();
+        let post = Post {
+            settings: settings.clone(),
+            store,
+            takeovers: sender,
+            serves: false.into(),
+            stops: false.into(),
+            problem: Mutex::new(Some("it is starting".into())),
+        };
+        Ok(Some(Self { admin: admin::listen(&settings.admin_socket)?, post: Arc::new(post), takeovers }))
+    }
+
+    /// Returns the master once it is to serve. Nothing, after `stop` or once the node has lost the role.
+    pub async fn wait(self, stop: impl Future<Output = ()>) -> Result<Option<Listening>> {
+        let Self { post, admin, takeovers } = self;
+        tracing::info!("standing by");
+        let follower = post.clone();
+        let mut following = std::pin::pin!(blocking(move || follow(&follower, &takeovers)));
+        let turn = tokio::select! {
+            turn = &mut following => turn?,
+            () = forward::serve(&post, &admin) => Turn::End,
+            () = attend(&post) => Turn::End,
+            () = stop => {
+                post.stops.store(true, Ordering::Release);
+                tokio::time::timeout(PARTING, following).await.unwrap_or(Ok(Turn::End))?;
+                Turn::End
+            }
+        };
+        let (Turn::Serve, Some(store)) = (turn, post.store.get()) else { return Ok(None) };
+        let master = Listening::on(post.settings.clone(), store.clone(), Some(admin))?;
+        post.serves.store(true, Ordering::Release);
+        Ok(Some(master))
+    }
+}
+
+/// Tells the leader how this master is doing, and copies the bundles that it lacks.
+async fn attend(post: &Post) {
+    let mut complaint = Complaint::default();
+    loop {
+        if post.store.get().is_some() {
+            complaint.about(report(post).await);
+        }
+        tokio::time::sleep(TICK).await;
+    }
+}
+
+async fn report(post: &Post) -> Result<()> {
+    let (identity, state_dir) = (Identity::of(&post.settings)?, &post.settings.state_dir);
+    let connection = identity.connect(&identity.masters).await?;
+    crate::disk::sweep_drafts(state_dir);
+    let mut lack = Some("it is copying the bundles".to_owned());
+    loop {
+        let report = Errand::Report(lack.take().or(lock(&post.problem).clone()));
+        let wanted = tokio::time::timeout(REPORTING, ask::ask::<Vec<Digest>>(&connection, &report)).await;
+        let (wanted, bundles) = (wanted.context("reach the leader")??, Bundles::new(state_dir));
+        let held = bundles.held();
+        for id in wanted.iter().filter(|id| !held.contains(id)) {
+            ask::fetch_bundle(&connection, Bundles::new(state_dir), *id).await?;
+        }
+        // A master that has only just taken the lead may lack a bundle that is in use.
+        if held.iter().any(|id| !wanted.contains(id))
+            && let Some(store) = post.store.get()
+            && let Meta { upgrade: None, bundles: in_use, .. } = store.local.require(META)?
+        {
+            bundles.retain(|id| wanted.contains(id) || in_use.values().any(|used| used == id));
+        }
+        tokio::time::sleep(TICK).await;
+    }
+}

@@ -1,0 +1,60 @@
+//! How the cluster stands now. It answers whether or not etcd and the API do.
+
+use saltern_api::{Member, Node, Status};
+use saltern_model::{NodeName, Role};
+
+use super::standby::errands;
+use crate::{
+    Master,
+    clients::kube::{Kube, nodes},
+    error::Result,
+    jobs::gate::Health,
+};
+
+pub async fn status(master: &Master) -> Result<Status> {
+    let listed = async { nodes::by_name(&Kube::connect(master).await?).await };
+    let (health, listed) = tokio::join!(Health::diagnose(master), listed);
+    let health = health?;
+    let (leader, masters) = (master.name(), errands::masters(master));
+    let state = master.ledger.read();
+    let describe = |((name, entry), record): (
+        (&NodeName, &saltern_pillar::inventory::Entry),
+        &crate::ledger::Record,
+    )| {
+        let object = listed.as_ref().map(|listed| listed.get(name.as_str()));
+        let not_ready_reason = match object {
+            Ok(Some(object)) => nodes::unready(object),
+            Ok(None) => Some("it has no Node object: run highstate".to_owned()),
+            Err(_) => Some("unknown, since the API does not answer".to_owned()),
+        };
+        let version =
+            object.ok().flatten().and_then(|object| object["status"]["nodeInfo"]["kubeletVersion"].as_str());
+        let agent = master.agents.get(name);
+        Node {
+            name: name.clone(),
+            roles: entry.roles.clone(),
+            addresses: entry.addresses.clone(),
+            pod_cidrs: entry.pod_cidrs.clone(),
+            kubelet_version: version.filter(|version| !version.is_empty()).map(str::to_owned),
+            connected: agent.is_some(),
+            agent_version: agent.map(|agent| agent.version),
+            stage: record.stage,
+            condition: record.condition.clone(),
+            ready: object.is_ok().then_some(not_ready_reason.is_none()),
+            not_ready_reason,
+        }
+    };
+    let members = |probed: Vec<_>| {
+        probed.into_iter().map(|(name, problem)| Member { name, problem }).collect::<Vec<_>>()
+    };
+    let mut etcd = members(health.etcd);
+    let probed: Vec<_> = etcd.iter().map(|member| member.name.clone()).collect();
+    etcd.extend(state.with_role(Role::Etcd).filter(|(name, _)| !probed.contains(name)).map(
+        |(name, entry)| {
+            let standing = if entry.etcd.id.is_some() { "a learner" } else { "not a member yet" };
+            Member { name: name.clone(), problem: Some(standing.into()) }
+        },
+    ));
+    let nodes = state.inventory.nodes.iter().zip(state.records.values()).map(describe).collect();
+    Ok(Status { cluster: state.config.name.clone(), leader, masters, nodes, etcd, api: members(health.api) })
+}

@@ -1,0 +1,130 @@
+//! `saltern support`: what the master knows, and what each node says of itself. It starts no job,
+//! so that it needs neither a turn nor a store that takes writes.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use futures::{Stream, StreamExt, stream};
+use saltern_api::{Finding, Inquiry};
+use saltern_model::{NodeName, Redactor};
+use saltern_wire::{job::Event, protocol::Order};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{status, validate};
+use crate::{Error, Master, Renderer, audit, clients::kube::Kube, error::Result, jobs::select, pki};
+
+/// Enough for every command on the node to hang.
+const COLLECTING: Duration = Duration::from_secs(360);
+const AT_ONCE: usize = 16;
+
+pub async fn collect(master: &Arc<Master>, inquiry: Inquiry) -> Result<impl Stream<Item = Finding> + use<>> {
+    // The operator's trees may be what is broken.
+    let renderer =
+        Renderer::of(master).or_else(|_| Renderer::load("/nonexistent".as_ref(), std::iter::empty()))?;
+    let names = select(master, &renderer, &inquiry.target)?;
+    let redactor = redactor(master);
+    let (own, master) = (of_cluster(master, &renderer).await, master.clone());
+    let nodes = stream::iter(names).map(move |name| of_node(master.clone(), name, inquiry.since_seconds));
+    let all = stream::iter(own).chain(nodes.buffered(AT_ONCE).flat_map(stream::iter));
+    let mask = move |mut finding: Finding| {
+        if let Finding::File { text, .. } = &mut finding {
+            redactor.text(text);
+        }
+        finding
+    };
+    Ok(all.map(mask).chain(stream::iter([Finding::End])))
+}
+
+/// A node masks only its own secrets, and the master's log or an event may quote another's.
+fn redactor(master: &Master) -> Redactor {
+    let mut secrets = master.ledger.read().config.secrets();
+    let names: Vec<_> = master.ledger.read().records.keys().cloned().collect();
+    let releases = names.iter().filter_map(|name| master.ledger.release(name).ok().flatten());
+    secrets.extend(releases.flat_map(|release| release.plan.secrets));
+    Redactor::new(&secrets)
+}
+
+async fn of_cluster(master: &Master, renderer: &Renderer) -> Vec<Finding> {
+    let config = master.ledger.read().config.resolved();
+    let (status, checks) = tokio::join!(status::status(master), validate::validate(master));
+    vec![
+        file("cluster", Ok(config)),
+        file("status", status),
+        file("validate", checks),
+        file("certificates", pki::expiries::list(master)),
+        file(
+            "audit",
+            audit::read(&master.settings.state_dir).map(|all| all[all.len().saturating_sub(2000)..].to_vec()),
+        ),
+        file("cluster-plan", renderer.cluster(master, None).await.map(|plan| plan.for_strangers())),
+        file("kubernetes/pods", statuses(master, "/api/v1/namespaces/kube-system/pods").await),
+        file("kubernetes/nodes", statuses(master, "/api/v1/nodes?limit=500").await),
+        file(
+            "kubernetes/warnings",
+            list(master, "/api/v1/events?fieldSelector=type%3DWarning&limit=500").await,
+        ),
+    ]
+    .into_iter()
+    .chain(jobs(master).await)
+    .collect()
+}
+
+/// Each with what it changed and what failed. The output of `saltern run` could be anything, and is left out.
+async fn jobs(master: &Master) -> Vec<Finding> {
+    let summaries = match master.jobs.list() {
+        Ok(summaries) => summaries,
+        Err(error) => return vec![file::<()>("jobs", Err(error))],
+    };
+    let mut files = Vec::new();
+    for summary in summaries {
+        let mut results = Vec::new();
+        if let Some(mut events) =
+            summary.status.is_over().then(|| master.jobs.follow(summary.id).ok()).flatten()
+        {
+            while let Some(event) = events.next().await {
+                results.extend(matches!(event, Event::Report { .. } | Event::Note(_)).then_some(event));
+            }
+        }
+        files.push(file(&format!("jobs/{}", summary.id), Ok(json!({"job": summary, "results": results}))));
+    }
+    files
+}
+
+async fn list(master: &Master, path: &str) -> Result<Vec<Value>> {
+    Kube::connect(master).await?.list(path).await
+}
+
+/// A pod's spec may hold passwords.
+async fn statuses(master: &Master, path: &str) -> Result<Vec<Value>> {
+    let brief = |it: &Value| json!({"name": it["metadata"]["name"], "node": it["spec"]["nodeName"], "status": it["status"]});
+    Ok(list(master, path).await?.iter().map(brief).collect())
+}
+
+async fn of_node(master: Arc<Master>, name: NodeName, since_seconds: u64) -> Vec<Finding> {
+    let asked = async {
+        let agent = master.agents.get(&name).ok_or_else(|| Error::Unanswered(name.clone()))?;
+        agent.ask_within::<BTreeMap<String, String>>(&Order::Support { since_seconds }, COLLECTING).await
+    };
+    let files = match asked.await {
+        Ok(files) => files,
+        Err(error) => {
+            return vec![Finding::Missing(format!(
+                "{error}. `saltern support --local` on {name} collects its part"
+            ))];
+        }
+    };
+    // A node chooses nothing outside its own folder.
+    let is_plain = |part: &str| {
+        !part.starts_with('.')
+            && !part.is_empty()
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
+    };
+    let files = files.into_iter().filter(|(path, _)| path.len() < 100 && path.split('/').all(is_plain));
+    files.map(|(path, text)| Finding::File { path: format!("nodes/{name}/{path}"), text }).collect()
+}
+
+/// That something could not be read is a finding too.
+fn file<T: Serialize>(name: &str, content: Result<T>) -> Finding {
+    let content = content.map_or_else(|error| json!({"error": error.to_string()}), |content| json!(content));
+    Finding::File { path: format!("{name}.json"), text: format!("{content:#}\n") }
+}
