@@ -2,6 +2,7 @@
 
 mod backup;
 mod field;
+mod gates;
 mod kubernetes;
 mod metalk8s;
 mod networks;
@@ -30,6 +31,7 @@ use serde_json::{Map, Value};
 pub(crate) use self::syntax::reserved;
 pub use self::{
     backup::Backup,
+    gates::{Gate, GatePlace},
     problem::{Fault, Problem, Problems},
     read::{Parsed, parse},
     restate::with_version,
@@ -51,6 +53,8 @@ pub struct Config {
     pub metrics: Option<std::net::SocketAddr>,
     pub drift: Drift,
     pub backup: Backup,
+    /// In the order of the file.
+    pub gates: Vec<Gate>,
     /// `certificates.lifetime`, of leaves. Default: a year.
     pub certificate_lifetime: Duration,
     /// What a node gets that is not listed. A listed node's settings already include these.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{
     Config, Drift, Problem, Problems, backup,
     field::{Field, Log},
-    kubernetes, metalk8s, networks, nodes, registries, settings, site, syntax,
+    gates, kubernetes, metalk8s, networks, nodes, registries, settings, site, syntax,
     yaml::{self, Kind, Node},
 };
 
@@ -59,6 +59,7 @@ fn read(root: &Field) -> Config {
         metrics,
         drift,
         backup,
+        gates,
         certificates,
         defaults,
         nodes,
@@ -75,6 +76,7 @@ fn read(root: &Field) -> Config {
         "metrics",
         "drift",
         "backup",
+        "gates",
         "certificates",
         "nodeDefaults",
         "nodes",
@@ -99,6 +101,7 @@ fn read(root: &Field) -> Config {
             repair: repair.boolean().unwrap_or(false),
         },
         backup: backup::read(&backup),
+        gates: gates::read(&gates),
         certificate_lifetime: lifetime
             .parse(|text| syntax::duration(text, MINUTE..=3653 * DAY))
             .unwrap_or(365 * DAY),

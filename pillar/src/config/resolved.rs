@@ -37,6 +37,11 @@ impl Config {
             let shown = json!({"mirrors": registry.mirrors, "ca": registry.ca, "username": username, "password": password});
             (host.clone(), tidy(shown).into())
         });
+        let gates = self.gates.iter().map(|gate| {
+            let timeout = show_duration(gate.timeout);
+            let shown = json!({"run": gate.run, "timeout": timeout, "where": gate.place.as_str(), "nodes": gate.nodes});
+            (gate.name.clone(), tidy(shown).into())
+        });
         let proxy = |url: &Option<String>| url.as_deref().map(without_password);
         tidy(json!({
             "apiVersion": "saltern/v1",
@@ -81,6 +86,7 @@ impl Config {
                 "keep": self.backup.interval.map(|_| self.backup.keep),
                 "recipients": self.backup.recipients,
             })),
+            "gates": gates.collect::<Map<_, _>>(),
             "certificates": {"lifetime": show_duration(self.certificate_lifetime)},
             "nodeDefaults": settings(&self.node_defaults, None),
             "nodes": nodes.collect::<Map<_, _>>(),

@@ -24,6 +24,7 @@ pub fn schema() -> Value {
             ),
             ("drift", drift()),
             ("backup", backup()),
+            ("gates", map("Your own checks by name, which must pass before a node is disrupted.", gate())),
             ("certificates", section("Leaf certificates.", [("lifetime", scalar("Default: 365d."))])),
             ("nodeDefaults", section("What every node starts from.", settings())),
             ("nodes", map("Nodes by name. Others may join by token.", node())),
@@ -166,6 +167,18 @@ fn backup() -> Value {
             ("directory", scalar("On the master. Default: /var/backups/saltern.")),
             ("keep", number("How many scheduled backups are kept. Default: 7.", 1, 10_000)),
             ("recipients", list("The age public keys that backups are encrypted to.")),
+        ],
+    )
+}
+
+fn gate() -> Value {
+    section(
+        "A gate.",
+        [
+            ("run", scalar("A shell command. The gate is open when it exits with 0.")),
+            ("timeout", scalar("How long it is retried. Default: 10m.")),
+            ("where", choice("Where it runs. Default: master.", &["master", "node"])),
+            ("nodes", list("A target: the nodes that it guards. Default: all.")),
         ],
     )
 }
