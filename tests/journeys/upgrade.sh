@@ -64,7 +64,8 @@ part_kubernetes() {
     "${upgrade[@]}" --test
   must "the master is killed between two API servers" upgrade_is_killed
   check "a highstate in mid-upgrade moves no other node on" changes_nothing 'not cp2'
-  check "a backup is refused meanwhile" refuses "finish it first" saltern backup /root/halfway.backup
+  check "a backup works meanwhile, and names both bundles" says "and that of Kubernetes 1.34.3" \
+    saltern backup /root/halfway.backup
   must "a second run finishes the upgrade" "${upgrade[@]}"
   check "no client noticed" stop_traffic
   check "every component is new, and the old files are gone" everything_is_new

@@ -113,7 +113,7 @@ async fn become_master(args: &Args, archive: &Archive, identities: &Identities, 
         let mut wanted = config.clone();
         wanted.kubernetes.version = archive.contents.about.versions.get("kubernetes").cloned();
         let bundle = find_bundle(args.bundle.as_deref(), &wanted, !args.test)?;
-        rebuild.check_bundle(&bundle).map_err(explain).map(|()| bundle)
+        rebuild.choose_bundles(vec![bundle]).map_err(explain)
     })
     .await?;
     step("Check this host", async {

@@ -4,6 +4,8 @@
 //! and the last the SHA-256 of all before it. Given recipients, the whole is encrypted with age.
 //! So `age`, `zstd` and `tar` can open one without saltern.
 
+mod destination;
+mod key;
 mod read;
 #[cfg(test)]
 mod tests;
@@ -12,10 +14,15 @@ mod write;
 
 use std::{collections::BTreeMap, fmt, path::PathBuf};
 
+pub use destination::check_destination;
+pub use key::KEY_FILE;
+pub(crate) use key::{BackupKey, keep_key_if_used};
 pub use read::{Identities, read};
 use saltern_model::Digest;
 use serde::{Deserialize, Serialize};
-pub use write::{Recipients, check_destination, digest_of, write};
+pub use write::{Recipients, digest_of, write};
+
+use crate::{error::Result, ledger::KEYS, pki::Keys, store};
 
 pub const FORMAT: u32 = 1;
 
@@ -40,6 +47,34 @@ pub struct About {
     pub store_format: u32,
     /// Of the bundle in use, by project.
     pub versions: BTreeMap<String, String>,
+    /// If an upgrade was unfinished: every bundle that some node ran a part of, the former ones first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub upgrade: Vec<BundleInUse>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct BundleInUse {
+    pub id: Digest,
+    pub arch: String,
+    pub versions: BTreeMap<String, String>,
+}
+
+impl About {
+    /// The bundles that a restore needs, in words.
+    pub fn bundles(&self) -> String {
+        let mut all = vec![releases(&self.versions)];
+        for bundle in self.upgrade.iter().map(|bundle| releases(&bundle.versions)) {
+            if !all.contains(&bundle) {
+                all.push(bundle);
+            }
+        }
+        format!("the bundle of {}", all.join(", and that of "))
+    }
+}
+
+pub fn releases(versions: &BTreeMap<String, String>) -> String {
+    let version = |project| versions.get(project).map_or("", String::as_str);
+    format!("Kubernetes {} with etcd {}", version("kubernetes"), version("etcd"))
 }
 
 impl fmt::Display for About {
@@ -47,8 +82,8 @@ impl fmt::Display for About {
         let made_at = time::OffsetDateTime::from_unix_timestamp(self.made_at).map_err(|_| fmt::Error)?;
         let (date, (hour, minute, _)) = (made_at.date(), made_at.to_hms());
         write!(f, "It holds the cluster {} as of {date} {hour:02}:{minute:02} UTC", self.cluster)?;
-        let version = |project| self.versions.get(project).map_or("", String::as_str);
-        write!(f, ", with Kubernetes {} and etcd {}.", version("kubernetes"), version("etcd"))
+        let during = if self.upgrade.is_empty() { "" } else { ", during an upgrade" };
+        write!(f, "{during}. A restore needs {}.", self.bundles())
     }
 }
 
@@ -61,6 +96,13 @@ pub struct Contents {
     /// Every document of the master's store, the cluster's keys among them.
     pub store: BTreeMap<String, Vec<u8>>,
     pub trees: trees::Trees,
+}
+
+impl Contents {
+    /// Tells this cluster from every other.
+    fn fingerprint(&self) -> Result<Digest> {
+        store::decode::<Keys>(KEYS, self.store.get(KEYS).map_or(&[], Vec::as_slice))?.fingerprint()
+    }
 }
 
 /// A backup that has been read to its end and found sound.

@@ -24,6 +24,9 @@ const TAIL_LENGTH: usize = TAIL.len() + size_of::<Digest>();
 /// Of all but the snapshot, which alone is not kept in memory. Each member counts for 1 KiB more.
 const MAX_UNPACKED: u64 = 4 << 30;
 
+const WHICH_KEY: &str = "That is your own age key if the backup was made for a recipient, and otherwise your \
+                         copy of /etc/saltern/backup-key.txt from any master of the cluster";
+
 /// The secret keys to try on an encrypted backup.
 #[derive(Default)]
 pub struct Identities(Vec<Box<dyn age::Identity + Send + Sync>>);
@@ -95,13 +98,13 @@ fn unseal(path: &Path, identities: &Identities) -> Result<Box<dyn Read>> {
         return Ok(Box::new(file));
     }
     if identities.0.is_empty() {
-        refuse!("{shown} is encrypted: give the secret key's file with --identity");
+        refuse!("{shown} is encrypted: give the secret key's file with --identity. {WHICH_KEY}");
     }
     let keys = identities.0.iter().map(|key| &**key as &dyn age::Identity);
     match age::Decryptor::new_buffered(file).and_then(|sealed| sealed.decrypt(keys)) {
         Ok(plain) => Ok(Box::new(plain)),
         Err(age::DecryptError::NoMatchingKeys) => {
-            fail!("{shown} is not encrypted to that key: give the identity of one of its recipients")
+            fail!("{shown} is not encrypted to that key: give the right one with --identity. {WHICH_KEY}")
         }
         Err(error) => Err(damaged(path, error)),
     }

@@ -2,6 +2,7 @@ use std::{
     fs::{self, Permissions},
     os::unix::fs::{PermissionsExt, symlink},
     path::Path,
+    sync::LazyLock,
 };
 
 use age::secrecy::ExposeSecret;
@@ -14,6 +15,19 @@ use super::{
 use crate::error::Result;
 
 const DATABASE: &[u8] = b"etcd's database";
+
+/// Only the enrollment CA is read, and a test damages every byte of a backup: so the rest is left empty.
+fn small_keys() -> Keys {
+    let enrollment = Keys::generate().unwrap().enrollment;
+    let none = serde_json::json!({"certificate": "", "key": ""});
+    let keys = serde_json::json!({
+        "enrollment": enrollment, "kubernetes": none, "etcd": none, "front_proxy": none, "signing": none,
+        "service_account": "", "encryption": [],
+    });
+    serde_json::from_value(keys).unwrap()
+}
+
+static OWN_KEYS: LazyLock<Keys> = LazyLock::new(small_keys);
 
 struct Desk {
     root: TempDir,
@@ -36,8 +50,9 @@ impl Desk {
             saltern: "0.1.0".into(),
             store_format: 1,
             versions: [("etcd".into(), "3.6.5".into())].into(),
+            upgrade: Vec::new(),
         };
-        let store = [("keys".into(), b"\"the keys\"".to_vec())].into();
+        let store = [("keys".into(), store::encode(&*OWN_KEYS))].into();
         let trees = Trees::load(&root.path().join("config")).unwrap();
         Self { root, contents: Contents { about, config: "name: demo\n".into(), store, trees } }
     }
@@ -57,7 +72,7 @@ impl Desk {
     }
 
     fn write(&self, recipients: &Recipients) -> Vec<u8> {
-        write(&self.at("backup"), ".draft", &self.contents, &self.at("snapshot"), recipients).unwrap();
+        write(&self.at("backup"), &self.contents, &self.at("snapshot"), recipients).unwrap();
         fs::read(self.at("backup")).unwrap()
     }
 
@@ -139,18 +154,55 @@ fn trees_come_back_as_they_were_and_others_are_moved_aside() {
 }
 
 #[test]
-fn only_a_backup_is_replaced_and_only_by_a_whole_one() {
+fn only_this_clusters_own_backup_is_replaced() {
+    let (ours, mut theirs) = (Desk::new(), Desk::new());
+    theirs.contents.store.insert("keys".into(), store::encode(&small_keys()));
+    let (plain, sealed) = (Recipients::default(), ours.key("key").0);
+    let own = [&plain, &sealed, &plain].map(|recipients| ours.write(recipients));
+
+    let strange_age = b"age-encryption.org/v1\n-> X25519 keys\n".to_vec();
+    let cut_short = own[0][..own[0].len() - 1].to_vec();
+    for strange in [theirs.write(&plain), theirs.write(&sealed), strange_age, cut_short, Vec::new()] {
+        fs::write(ours.at("backup"), &strange).unwrap();
+        let refusal = write(&ours.at("backup"), &ours.contents, &ours.at("snapshot"), &plain).unwrap_err();
+        assert!(refusal.to_string().contains("not a backup"), "{refusal}");
+        assert_eq!(fs::read(ours.at("backup")).unwrap(), strange);
+    }
+    fs::write(ours.at("backup"), &own[0]).unwrap();
+    symlink("backup", ours.at("link")).unwrap();
+    for path in ["link", "config", "absent/backup"] {
+        assert!(check_destination(&ours.at(path), OWN_KEYS.fingerprint().unwrap()).is_err(), "{path}");
+    }
+}
+
+#[test]
+fn a_write_that_fails_leaves_the_earlier_backup_and_no_draft() {
     let desk = Desk::new();
     let good = desk.write(&Recipients::default());
-    check_destination(&desk.at("backup")).unwrap();
-    for path in ["snapshot", "config", "absent/backup"] {
-        assert!(check_destination(&desk.at(path)).is_err(), "{path}");
-    }
-    assert!(
-        write(&desk.at("backup"), ".draft", &desk.contents, &desk.at("absent"), &Recipients::default())
-            .is_err()
-    );
-    assert!(fs::read(desk.at("backup")).unwrap() == good && !desk.at(".draft").exists());
+    let names = || fs::read_dir(desk.at("")).unwrap().count();
+    let before = names();
+    let of_killed_master = format!(".saltern-{}.partial-0-0", OWN_KEYS.fingerprint().unwrap().short());
+    fs::write(desk.at(&of_killed_master), "").unwrap();
+    assert!(write(&desk.at("backup"), &desk.contents, &desk.at("absent"), &Recipients::default()).is_err());
+    assert_eq!((fs::read(desk.at("backup")).unwrap(), names()), (good, before));
+}
+
+#[test]
+fn one_copy_of_the_key_file_opens_every_backup_to_the_clusters_own_key() {
+    let desk = Desk::new();
+    let (first, standby) = (desk.at("first"), desk.at("standby"));
+    let file = BackupKey::of(&OWN_KEYS).unwrap().keep(&first).unwrap();
+    assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
+
+    let rotated = OWN_KEYS.begin(saltern_api::Rotated::EncryptionKey).unwrap();
+    let sealed = desk.write(&BackupKey::of(&rotated).unwrap().recipients(&standby).unwrap());
+    assert_eq!(fs::read(&file).unwrap(), fs::read(standby.join(KEY_FILE)).unwrap());
+    assert!(desk.refusal(&sealed, &Identities::default()).contains(KEY_FILE));
+
+    // The host is reset, and becomes the master of another cluster.
+    BackupKey::of(&small_keys()).unwrap().keep(&first).unwrap();
+    assert_eq!(fs::read_to_string(&file).unwrap().matches("AGE-SECRET-KEY-").count(), 2);
+    assert!(desk.read(&sealed, &Identities::read(&[file]).unwrap()).is_ok());
 }
 
 /// These were put together with GNU tar, zstd and age 1.1.1, as the manual describes the format.
@@ -162,7 +214,8 @@ fn format_1_stays_readable() {
         let mut snapshot = Vec::new();
         let found = read(&fixtures.join(name), &identities, &mut snapshot).unwrap().contents;
         let made = Desk::new().contents;
-        assert!((found.about, found.config, found.store) == (made.about, made.config, made.store));
+        assert_eq!((found.about, found.config), (made.about, made.config));
+        assert_eq!(found.store, [("keys".into(), b"\"the keys\"".to_vec())].into());
         assert_eq!((found.trees.files(), snapshot.as_slice()), (2, DATABASE));
     }
 }

@@ -1,18 +1,24 @@
 use std::{
     collections::BTreeMap,
     fs::{self, File},
-    io::{self, BufWriter, Read, Write},
+    io::{self, BufWriter, Write},
     path::Path,
+    sync::LazyLock,
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use saltern_model::{Digest, Tally};
 use tar::{EntryType, Header};
+use tempfile::NamedTempFile;
 
-use super::{ABOUT, AGE_HEAD, CONFIG, Contents, FORMAT, HEAD, SNAPSHOT, STORE, TAIL, trees::Item};
+use super::{
+    ABOUT, CONFIG, Contents, FORMAT, HEAD, SNAPSHOT, STORE, TAIL,
+    destination::{Label, check_destination},
+    trees::Item,
+};
 use crate::{
     Error,
-    error::{Context, Result, fail, refuse},
+    error::{Context, Result, fail},
 };
 
 /// Whom a backup is encrypted to. With nobody it is not encrypted.
@@ -33,48 +39,18 @@ impl Recipients {
     }
 }
 
-/// Refuses a path that cannot take a backup, or where one would replace anything but another.
-pub fn check_destination(path: &Path) -> Result<()> {
-    let shown = path.display();
-    if path.is_dir() {
-        refuse!("{shown} is a directory: name a file in it");
-    }
-    if !path.parent().is_some_and(Path::is_dir) {
-        refuse!("the directory of {shown} does not exist: create it, or mount it");
-    }
-    let Ok(found) = fs::symlink_metadata(path) else { return Ok(()) };
-    let mut start = Vec::new();
-    if found.is_file() {
-        File::open(path)
-            .and_then(|file| file.take(64).read_to_end(&mut start))
-            .context(format!("read {shown}"))?;
-    }
-    if !found.is_file() || !(start.is_empty() || start.starts_with(HEAD) || start.starts_with(AGE_HEAD)) {
-        refuse!("{shown} exists and is not a backup: choose another name, or remove it");
-    }
-    Ok(())
-}
-
 /// The file appears whole, for its owner alone and read back, or not at all. Returns its digest.
-///
-/// `draft` names the file that it is made in. One of that name is taken for a dead writer's.
-pub fn write(
-    path: &Path,
-    draft: &str,
-    contents: &Contents,
-    snapshot: &Path,
-    recipients: &Recipients,
-) -> Result<Digest> {
-    let directory = path.parent().unwrap_or(Path::new("."));
-    let doing = &format!("write {}", path.display());
-    let _ = fs::remove_file(directory.join(draft));
-    let draft = tempfile::Builder::new().prefix(draft).rand_bytes(0).tempfile_in(directory).context(doing)?;
+pub fn write(path: &Path, contents: &Contents, snapshot: &Path, recipients: &Recipients) -> Result<Digest> {
+    let (cluster, doing) = (contents.fingerprint()?, &format!("write {}", path.display()));
+    let draft = new_draft(path.parent().unwrap_or(Path::new(".")), cluster).context(doing)?;
 
     let mut file = Tally::new(BufWriter::new(draft.as_file()));
     if recipients.0.is_empty() {
         frame(&mut file, contents, snapshot).context(doing)?;
     } else {
+        let label = Label(cluster);
         let keys = recipients.0.iter().map(|key| key as &dyn age::Recipient);
+        let keys = [&label as &dyn age::Recipient].into_iter().chain(keys);
         let mut sealed =
             age::Encryptor::with_recipients(keys).context(doing)?.wrap_output(&mut file).context(doing)?;
         frame(&mut sealed, contents, snapshot).and_then(|()| sealed.finish()).context(doing)?;
@@ -85,8 +61,24 @@ pub fn write(
     if digest_of(draft.path()).context(doing)? != digest {
         fail!("{} does not read back as it was written: check the disk", path.display());
     }
+    check_destination(path, cluster)?;
     crate::disk::persist(draft, path).context(doing)?;
     Ok(digest)
+}
+
+/// Also deletes the drafts that this cluster's earlier masters left when they were killed. Those of this
+/// process stay, since several backups may run at once.
+fn new_draft(directory: &Path, cluster: Digest) -> io::Result<NamedTempFile> {
+    static PROCESS: LazyLock<String> = LazyLock::new(|| hex::encode(saltern_wire::random::<4>()));
+    let of_cluster = format!(".saltern-{}.partial", cluster.short());
+    let of_process = format!("{of_cluster}-{}-", *PROCESS);
+    for entry in fs::read_dir(directory)?.flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if name.starts_with(&of_cluster) && !name.starts_with(&of_process) {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+    tempfile::Builder::new().prefix(&of_process).tempfile_in(directory)
 }
 
 pub fn digest_of(path: &Path) -> io::Result<Digest> {

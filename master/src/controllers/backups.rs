@@ -12,13 +12,11 @@ use saltern_wire::now;
 
 use super::retention::Series;
 use crate::{
-    Master,
-    archive::Recipients,
-    blocking,
+    Master, blocking,
     error::{Context, Result},
     executor::Job,
     jobs::{
-        backup::{back_up, cluster_tag},
+        backup::{Destination, save},
         restore,
     },
 };
@@ -73,15 +71,20 @@ async fn scheduled(master: &Master, job: &Arc<Job>, config: &Config, mut series:
     let created = DirBuilder::new().recursive(true).mode(0o700).create(&settings.directory);
     created.context(format_args!("create {}", settings.directory))?;
     let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(['-', ':'], "");
-    let suffix = if settings.recipients.is_empty() { "" } else { ".age" };
+    let suffix = if settings.encrypt { ".age" } else { "" };
     let name = format!("{}-{}-{time}.backup{suffix}", config.name, cluster_tag(master)?);
 
-    let recipients = Recipients::parse(&settings.recipients)?;
-    let Some(digest) = back_up(master, job, &series.path(&name), recipients).await else { return Ok(()) };
+    let to = Destination::automatic(&master.ledger, series.path(&name))?;
+    let Some(digest) = save(master, job, to).await else { return Ok(()) };
     let keep = settings.keep as usize;
     let retain = |_| blocking(move || series.add(name, began, digest, keep));
     for deleted in job.alone("Delete the oldest scheduled backups", retain).await.unwrap_or_default() {
         job.note(format!("{deleted} was deleted."));
     }
     Ok(())
+}
+
+/// Tells this cluster's files from those of another that shares a directory.
+fn cluster_tag(master: &Master) -> Result<String> {
+    Ok(master.ledger.read().keys.fingerprint()?.short())
 }

@@ -15,15 +15,23 @@ pub struct Backup {
     pub keep: u32,
     /// age public keys. They also serve a `saltern backup` that names none.
     pub recipients: Vec<String>,
+    /// Whether, with no recipients, the master's own backups are encrypted to the cluster's backup key.
+    pub encrypt: bool,
+}
+
+impl Backup {
+    pub fn uses_own_key(&self) -> bool {
+        self.encrypt && self.recipients.is_empty()
+    }
 }
 
 pub fn read(field: &Field) -> Backup {
-    let [interval, directory, keep, recipients] =
-        field.section(["interval", "directory", "keep", "recipients"]);
+    let [interval, directory, keep, recipients, encrypt] =
+        field.section(["interval", "directory", "keep", "recipients", "encrypt"]);
     if interval.is_absent() && !(directory.is_absent() && keep.is_absent()) {
         field.note("without an interval no backup is made", "add one, such as `interval: 24h`");
     }
-    let mut keys = Vec::new();
+    let (mut keys, failures) = (Vec::new(), field.failures());
     for (word, place) in recipients.words() {
         if is_public_key(word) {
             keys.push(word.to_lowercase());
@@ -34,12 +42,23 @@ pub fn read(field: &Field) -> Backup {
     }
     keys.sort();
     keys.dedup();
-    Backup {
+    let backup = Backup {
         interval: interval.parse(|text| syntax::duration(text, INTERVALS)),
         directory: directory.parse(writable_directory).unwrap_or_else(|| "/var/backups/saltern".into()),
         keep: keep.number(1..=10_000).unwrap_or(7),
         recipients: keys,
+        encrypt: encrypt.boolean().unwrap_or(true),
+    };
+    if !backup.encrypt && !backup.recipients.is_empty() {
+        encrypt.fail("backups with recipients are always encrypted", "remove this, or the recipients");
     }
+    if backup.interval.is_some() && backup.uses_own_key() && field.failures() == failures {
+        field.note(
+            "scheduled backups are encrypted to a key that the master writes to /etc/saltern/backup-key.txt",
+            "copy that file off the host, since no restore works without it, or list your own keys in recipients",
+        );
+    }
+    backup
 }
 
 fn is_public_key(text: &str) -> bool {
@@ -75,5 +94,16 @@ mod tests {
         assert!(refusal("{keep: 0}").contains("from 1 to"));
         assert!(refusal("{directory: /etc/backups}").contains("may not write"));
         assert!(refusal("{directory: backups}").contains("absolute"));
+        assert!(refusal(&format!("{{encrypt: false, recipients: {key}}}")).contains("always encrypted"));
+    }
+
+    #[test]
+    fn a_schedule_without_recipients_is_encrypted_and_says_where_its_key_is() {
+        for (section, uses_own_key) in [("{interval: 6h}", true), ("{interval: 6h, encrypt: false}", false)] {
+            let parsed = parse("c.yaml", &format!("backup: {section}")).unwrap();
+            assert_eq!(parsed.config.backup.uses_own_key(), uses_own_key);
+            let is_told = parsed.notes.iter().any(|note| note.to_string().contains("backup-key.txt"));
+            assert_eq!(is_told, uses_own_key);
+        }
     }
 }

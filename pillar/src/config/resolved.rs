@@ -85,6 +85,7 @@ impl Config {
                 "directory": self.backup.interval.map(|_| &self.backup.directory),
                 "keep": self.backup.interval.map(|_| self.backup.keep),
                 "recipients": self.backup.recipients,
+                "encrypt": (!self.backup.encrypt).then_some(false),
             })),
             "gates": gates.collect::<Map<_, _>>(),
             "certificates": {"lifetime": show_duration(self.certificate_lifetime)},

@@ -167,6 +167,7 @@ fn backup() -> Value {
             ("directory", scalar("On the master. Default: /var/backups/saltern.")),
             ("keep", number("How many scheduled backups are kept. Default: 7.", 1, 10_000)),
             ("recipients", list("The age public keys that backups are encrypted to.")),
+            ("encrypt", switch("With no recipients, use the cluster's own backup key. Default: true.")),
         ],
     )
 }

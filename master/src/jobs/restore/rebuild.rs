@@ -3,6 +3,8 @@
 //! Everything is decided on a store in memory. That reaches the disk last, and whole: until it has,
 //! the machine is still blank.
 
+mod bundles;
+
 use std::{
     collections::BTreeMap,
     fs::{self, DirBuilder},
@@ -19,6 +21,7 @@ use saltern_model::{Digest, Facts, NodeName, Role, ports};
 use saltern_pillar::{change, config::Config, inventory::Entry, place::place};
 use saltern_wire::quic;
 
+use self::bundles::Chosen;
 use super::restoration::{Restoration, has_quorum};
 use crate::{
     Error,
@@ -26,7 +29,7 @@ use crate::{
     bundles::Bundles,
     clients::etcd::Etcd,
     error::{Context, Result, fail, refuse},
-    ledger::{Ledger, Record, State},
+    ledger::{Ledger, Meta, Record, State},
     lock,
     store::{Sqlite, Store, Write},
     store_path,
@@ -103,27 +106,8 @@ impl<'a> Rebuild<'a> {
         Ok(())
     }
 
-    pub fn check_bundle(&self, bundle: &Bundle) -> Result<()> {
-        let (manifest, ran) = (bundle.manifest(), &self.archive.contents.about.versions);
-        if manifest.arch != self.facts.arch {
-            refuse!(
-                "the bundle is for {}, and this host is {}: give another with --bundle",
-                manifest.arch,
-                self.facts.arch
-            );
-        }
-        // etcd's data has one format throughout a minor release.
-        for (project, parts) in [("kubernetes", 3), ("etcd", 2)] {
-            let [ran, given] =
-                [ran, &manifest.versions].map(|all| all.get(project).map_or("", String::as_str));
-            if ran.split('.').take(parts).ne(given.split('.').take(parts)) {
-                refuse!(
-                    "the cluster ran {project} {ran}, but {} has {given}: give the cluster's own with --bundle",
-                    bundle.path().display()
-                );
-            }
-        }
-        Ok(bundle.verify()?)
+    pub fn choose_bundles(&self, given: Vec<Bundle>) -> Result<Chosen> {
+        Chosen::new(&self.archive.contents.about, &self.facts.arch, given)
     }
 
     /// What the restore does, for the operator.
@@ -143,6 +127,13 @@ impl<'a> Rebuild<'a> {
                 "The {arch} nodes need their bundle again: give it to `saltern apply --bundle`."
             ));
         }
+        if state.meta.upgrade.is_some() {
+            lines.push(
+                "Each node gets the versions that it had in the unfinished upgrade. Afterwards, finish that with \
+                 `saltern upgrade --bundle`."
+                    .into(),
+            );
+        }
         lines
     }
 
@@ -151,12 +142,14 @@ impl<'a> Rebuild<'a> {
         &self,
         state_dir: &Path,
         identities: &Identities,
-        bundle: &Bundle,
+        bundles: &Chosen,
         key: Digest,
     ) -> Result<()> {
         let doing = &format!("write in {}", state_dir.display());
         DirBuilder::new().recursive(true).mode(0o700).create(state_dir).context(doing)?;
-        Bundles::new(state_dir).import(bundle.path())?;
+        for bundle in &bundles.given {
+            Bundles::new(state_dir).import(bundle.path())?;
+        }
 
         let mut snapshot = fs::File::create(state_dir.join(SNAPSHOT)).context(doing)?;
         if archive::read(&self.archive.path, identities, &mut snapshot)?.id != self.archive.id {
@@ -167,18 +160,18 @@ impl<'a> Rebuild<'a> {
             .and_then(|()| fs::File::open(state_dir.join(ORIGIN))?.sync_all())
             .context(doing)?;
 
-        self.take_over(bundle.id(), key)?;
+        self.take_over(bundles, key)?;
         let documents = self.ledger.store.list("")?.into_iter();
         let writes: Vec<_> = documents.map(|(key, value)| Write { key, value: Some(value) }).collect();
         Sqlite::create(&store_path(state_dir), &writes)
     }
 
-    fn take_over(&self, bundle: Digest, key: Digest) -> Result<()> {
+    fn take_over(&self, bundles: &Chosen, key: Digest) -> Result<()> {
         let (mut writer, name) = (self.ledger.write(), &self.name);
-        writer.update_meta(|meta| {
-            meta.first_node = Some(name.clone());
-            meta.bundles.insert(self.facts.arch.clone(), bundle);
-        })?;
+        let restored = bundles.put_in(&writer.meta)?;
+        // A reboot that was under way must not go on by itself.
+        writer
+            .update_meta(|meta| *meta = Meta { first_node: Some(name.clone()), reboot: None, ..restored })?;
         // The lost machine's certificates and plan are not this one's.
         writer.bar(name)?;
         writer.forget_node(name)?;

@@ -23,9 +23,7 @@ use super::{
     take_turn,
 };
 use crate::{
-    Error, Master, Renderer,
-    archive::Recipients,
-    blocking,
+    Error, Master, Renderer, blocking,
     clients::kube::objects::Extent,
     error::{Result, fail, refuse},
     executor::{Graph, Job, Step},
@@ -188,10 +186,10 @@ async fn require_health(master: &Master) -> Result<()> {
 
 /// An upgrade exists only once its backup does, so a second run never replaces that with a later one.
 async fn begin(master: &Master, job: &Arc<Job>) -> Result<bool> {
-    let file = master.settings.state_dir.join("before-upgrade.backup");
-    let recipients = Recipients::parse(&master.ledger.read().config.backup.recipients)?;
+    let to = backup::Destination::before_upgrade(&master.ledger, &master.settings.state_dir)?;
+    let file = to.file.clone();
     if job.alone("Check that the control plane is healthy", |_| require_health(master)).await.is_none()
-        || backup::save(master, job, &file, recipients).await.is_none()
+        || backup::save(master, job, to).await.is_none()
     {
         return Ok(false);
     }

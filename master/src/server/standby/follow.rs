@@ -225,6 +225,7 @@ impl Follower<'_> {
         if self.mirrored != version {
             files::mirror_config(&*self.store.local, config_dir, true)?;
             files::mirror_trees(&*self.store.local, config_dir, false)?;
+            crate::archive::keep_key_if_used(&*self.store.local, config_dir)?;
             self.mirrored = version;
         }
         Ok(())
