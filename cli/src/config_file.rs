@@ -1,7 +1,7 @@
 //! Reading the operator's `cluster.yaml`.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     io::{self, Read},
     path::Path,
 };
@@ -9,11 +9,12 @@ use std::{
 use anyhow::Result;
 use saltern_api::Proposal;
 use saltern_pillar::config::{self, Config};
-
-use crate::{
-    output::{remark, usage},
-    paths,
+use saltern_setup::{
+    ThisHost,
+    config::{DEFAULTS, Source},
 };
+
+use crate::{operator::Terminal, output::usage, paths};
 
 pub struct ConfigFile {
     pub name: String,
@@ -49,15 +50,16 @@ impl ConfigFile {
 
     /// What stands for no file at all.
     pub fn defaults() -> Self {
-        let text = "# Every field is optional. After a change, run `saltern apply`.\napiVersion: saltern/v1\nkind: Cluster\n";
-        Self { name: paths::CONFIG.into(), text: text.into() }
+        Self { name: paths::CONFIG.into(), text: DEFAULTS.into() }
+    }
+
+    pub fn source(&self) -> Source {
+        Source { name: self.name.clone(), text: self.text.clone() }
     }
 
     /// Parses it, and prints its notes.
     pub fn parse(&self) -> Result<Config> {
-        let parsed = config::parse(&self.name, &self.text).map_err(usage)?;
-        parsed.notes.iter().for_each(|note| remark(format_args!("note: {note}")));
-        Ok(parsed.config)
+        Ok(self.source().parse(&Terminal::default())?)
     }
 
     pub fn proposal(&self, bundle: Option<&Path>) -> Result<Proposal> {
@@ -69,13 +71,7 @@ impl ConfigFile {
     }
 
     /// Makes it the usual file, so that a later `saltern apply` does not undo it.
-    /// Other text that was there is kept beside it.
     pub fn install(&self) -> Result<()> {
-        match fs::read(paths::CONFIG) {
-            Ok(held) if held == self.text.as_bytes() => return Ok(()),
-            Ok(held) => crate::install::put(Path::new(&format!("{}.previous", paths::CONFIG)), &held, 0o600)?,
-            Err(_) => false,
-        };
-        crate::install::put(Path::new(paths::CONFIG), self.text.as_bytes(), 0o600).map(drop)
+        Ok(saltern_setup::config::install(&ThisHost, &self.text)?)
     }
 }

@@ -4,9 +4,8 @@ mod admin;
 mod commands;
 mod config_file;
 mod display;
-mod install;
+mod operator;
 mod output;
-mod paths;
 mod preflight;
 mod service;
 mod version;
@@ -14,6 +13,7 @@ mod version;
 use std::process::ExitCode;
 
 use clap::Parser;
+use saltern_setup::paths;
 
 /// Turns Linux servers into a Kubernetes cluster and keeps it healthy.
 #[derive(Parser)]
@@ -31,6 +31,8 @@ fn main() -> ExitCode {
     }
     Cli::parse().command.run().unwrap_or_else(|error| {
         output::complain(format_args!("{error:#}"));
-        ExitCode::from(if error.is::<output::Usage>() { 2 } else { 1 })
+        let is_usage = error.is::<output::Usage>()
+            || matches!(error.downcast_ref(), Some(saltern_setup::Error::Usage(_)));
+        ExitCode::from(if is_usage { 2 } else { 1 })
     })
 }

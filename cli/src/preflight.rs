@@ -1,14 +1,10 @@
-//! The checks that come before any change to a host, and the flags that override them.
+//! The flags that override the checks of a host.
 
-use std::fmt::Write;
-
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::builder::PossibleValuesParser;
 use ipnet::IpNet;
-use saltern_agent::preflight::{self, CHECKS};
-use saltern_model::Expectation;
-
-use crate::output::usage;
+use saltern_agent::preflight::CHECKS;
+use saltern_setup::preflight::Overrides;
 
 #[derive(clap::Args)]
 pub struct Preflight {
@@ -26,33 +22,14 @@ pub struct Lockout {
     allow_ssh_lockout: bool,
 }
 
-impl Preflight {
-    /// Reports every finding at once.
-    pub fn run(&self, expected: &Expectation, ssh: Option<&[IpNet]>) -> Result<()> {
-        let mut found = String::new();
-        for finding in preflight::check(expected) {
-            if !self.skip_check.iter().any(|skipped| skipped == finding.check) {
-                let preflight::Finding { check, problem, remedy } = finding;
-                write!(found, "\n- {problem}\n  {remedy}\n  To go on anyway: --skip-check {check}")?;
-            }
-        }
-        if let Err(lockout) = self.lockout.check(ssh) {
-            write!(found, "\n- {lockout}")?;
-        }
-        if !found.is_empty() {
-            bail!("this host is not ready, and nothing was changed:{found}");
-        }
-        Ok(())
+impl From<Preflight> for Overrides {
+    fn from(Preflight { skip_check, lockout }: Preflight) -> Self {
+        Self { skipped_checks: skip_check, allow_ssh_lockout: lockout.allow_ssh_lockout }
     }
 }
 
 impl Lockout {
     pub fn check(&self, ssh: Option<&[IpNet]>) -> Result<()> {
-        match ssh.and_then(preflight::ssh::locked_out) {
-            Some(client) if !self.allow_ssh_lockout => Err(usage(format_args!(
-                "access.ssh would lock out {client}, which you are connected from: add it, or pass --allow-ssh-lockout"
-            ))),
-            _ => Ok(()),
-        }
+        Ok(Overrides { allow_ssh_lockout: self.allow_ssh_lockout, ..Default::default() }.check_ssh(ssh)?)
     }
 }

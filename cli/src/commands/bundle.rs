@@ -3,20 +3,18 @@
 use std::{
     path::{Path, PathBuf},
     process::ExitCode,
-    thread,
 };
 
-use anyhow::anyhow;
 use indicatif::HumanBytes;
-use saltern_bundle::{Arch, Bundle, Error, Proxies, Recipe, Source, Url, Version};
+use saltern_bundle::{Arch, Bundle, Error, Recipe, Source, Url, Version};
 use saltern_model::bundle::BINARIES;
-use saltern_pillar::config::{self, Config};
+use saltern_pillar::config::Config;
+use saltern_setup::bundle::{FILE as DEFAULT_FILE, build, default_recipe};
 use serde_json::json;
 
 use crate::config_file::ConfigFile;
-use crate::output::{self, Out, remark, say, usage};
-
-const DEFAULT_FILE: &str = "saltern-bundle.tar";
+use crate::operator::Terminal;
+use crate::output::{self, Out, say, usage};
 
 /// Builds, shows or verifies a bundle of Kubernetes binaries and images.
 #[derive(clap::Args)]
@@ -95,7 +93,7 @@ struct Inspect {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     match args.verb {
         Verb::Build(options) => {
-            let bundle = build(&options.recipe()?, &options.output)?;
+            let bundle = build(&Terminal::default(), &options.recipe()?, &options.output)?;
             say(format_args!("Wrote {}", headline(&bundle)));
         }
         Verb::Show(Inspect { file, out }) => match (Bundle::open(&file)?, out) {
@@ -115,26 +113,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// Builds the bundle that `saltern bundle build --config` would, for this machine's architecture.
-pub fn build_default(config: &Config, out: &Path) -> anyhow::Result<()> {
-    build(&default_recipe(Some(config))?, out).map(drop)
-}
-
-fn default_recipe(config: Option<&Config>) -> anyhow::Result<Recipe> {
-    let version = config.and_then(|config| config.kubernetes.version.as_deref());
-    let config::Proxies { http, https, no_proxy } = config.map(|c| c.proxies.clone()).unwrap_or_default();
-    Ok(Recipe {
-        source: match saltern_bundle::packages_are_at_hand() {
-            true => Source::Packages { suite: None, mirror: None },
-            false => Source::Upstream { mirror: None },
-        },
-        kubernetes: version.map(str::parse).transpose().map_err(usage)?,
-        arch: Arch::HOST,
-        images: Vec::new(),
-        proxies: Proxies { http, https, no_proxy }.or_environment(),
-    })
 }
 
 impl Build {
@@ -174,15 +152,6 @@ fn parse_mirror(text: &str) -> anyhow::Result<Url> {
 
 fn read_config(path: &Path) -> anyhow::Result<Config> {
     ConfigFile::read(Some(path))?.unwrap_or_else(ConfigFile::defaults).parse()
-}
-
-/// On a thread of its own, as the builder blocks and the caller may be inside an async runtime.
-fn build(recipe: &Recipe, out: &Path) -> anyhow::Result<Bundle> {
-    let work = || saltern_bundle::build(recipe, out, &|step| remark(step));
-    match thread::scope(|scope| scope.spawn(work).join()).map_err(|_| anyhow!("the builder crashed"))? {
-        Err(Error::Recipe(message)) => Err(usage(message)),
-        built => Ok(built?),
-    }
 }
 
 fn headline(bundle: &Bundle) -> String {

@@ -14,7 +14,7 @@ use saltern_wire::protocol::Scope;
 use serde_json::json;
 
 use crate::{
-    admin, display, install,
+    admin, display,
     output::{self, Out, remark},
     paths,
 };
@@ -23,7 +23,7 @@ use crate::{
 const MASTER_PATIENCE: Duration = Duration::from_secs(1);
 
 pub fn apply(test: bool, out: Out) -> Result<ExitCode> {
-    install::require_root()?;
+    saltern_setup::install::require_root()?;
     let home = paths::agent_home();
     enroll::identity(&home)?;
     let report = admin::block_on(async {

@@ -1,6 +1,9 @@
 //! The daemon's loop, with made-up facts and a confined plan. All that it calls is the real agent.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
 
 use anyhow::{Result, bail};
 use quinn::Connection;
@@ -11,7 +14,8 @@ use saltern_agent::{
     node::{self, Turn},
     supplier::FromMaster,
 };
-use saltern_model::{Plan, Report, report::Progress};
+use saltern_model::{Plan, Probes, Report, report::Progress};
+use saltern_setup::Host as _;
 use saltern_wire::{
     frame,
     protocol::{Mode, Order, OwnRun, Reply, Request, Running, Scope},
@@ -20,10 +24,14 @@ use saltern_wire::{
 use serde_json::json;
 use tokio::task::spawn_blocking;
 
-use crate::{host::Host, mark, master};
+use crate::{host::Host, mark};
 
 /// With `dies_once`, the first connection ends as a plan arrives, and the master is left in mid-job.
 pub fn start(host: Host, dies_once: bool) {
+    static IS_RUNNING: AtomicBool = AtomicBool::new(false);
+    if IS_RUNNING.swap(true, Ordering::Relaxed) {
+        return;
+    }
     tokio::spawn(async move {
         let sessions = async {
             if dies_once {
@@ -39,7 +47,7 @@ pub fn start(host: Host, dies_once: bool) {
 }
 
 async fn session(host: Host, dies: bool) -> Result<()> {
-    let home = host.home();
+    let home = host.agent_home();
     let connection = enroll::connect(&home).await?;
     let kept = home.read::<Kept>()?.map(|kept| kept.generation);
     let hello = json!({"hello": {"facts": host.facts(), "version": env!("CARGO_PKG_VERSION"), "kept": kept}});
@@ -64,6 +72,9 @@ async fn session(host: Host, dies: bool) -> Result<()> {
                 let report = run(host, &connection, plan, mode).await?;
                 frame::write(&mut send, &Reply::Ok(Running::Done(report))).await?;
             }
+            Order::Probe => frame::write(&mut send, &Reply::Ok(Probes::default())).await?,
+            // Orders are taken one at a time, so nothing is running.
+            Order::Cancel => frame::write(&mut send, &Reply::Ok(())).await?,
             other => bail!("no bootstrap or join gives the order {other:?}"),
         }
     }
@@ -76,7 +87,7 @@ async fn run(host: Host, connection: &Connection, plan: Plan, mode: Mode) -> Res
         _ => {}
     };
     let running = spawn_blocking(move || {
-        let (turn, confined) = (Turn::take(&host.home())?, host.confine(&plan));
+        let (turn, confined) = (Turn::take(&host.agent_home())?, host.confine(&plan));
         Ok(match mode {
             Mode::Preview(scope) => turn.run(&confined, None, &node::options(scope), &|_| {}),
             Mode::Apply(scope, generation) => {
@@ -91,7 +102,7 @@ async fn run(host: Host, connection: &Connection, plan: Plan, mode: Mode) -> Res
 /// What an agent does that has lost its master: it runs its plan to the end, and keeps the report.
 pub async fn go_on_alone(host: Host) -> Result<()> {
     let running = spawn_blocking(move || {
-        let home = host.home();
+        let home = host.agent_home();
         let Some(Kept { generation, plan }) = home.read()? else { return Ok(()) };
         let options = node::options(Scope::Everything);
         let turn = Turn::take(&home)?;
@@ -99,10 +110,4 @@ pub async fn go_on_alone(host: Host) -> Result<()> {
         Ok(turn.post(generation, false, &report)?)
     });
     running.await?
-}
-
-pub async fn follow_join(host: Host) -> Result<()> {
-    let connection = enroll::connect(&host.home()).await?;
-    let mut events = quic::open(&connection, &Request::Join).await?;
-    master::follow(async || frame::read_reply(&mut events).await).await.map(drop)
 }

@@ -7,16 +7,16 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use saltern_agent::{
-    home::{Home, Kept},
-    resource::Tools,
-};
+use saltern_agent::{home::Kept, preflight::Finding, resource::Tools};
 use saltern_model::{
-    Facts, Plan, State,
+    Expectation, Facts, Plan, State,
     action::unit_name,
     plan::{Content, RequisiteKind},
 };
+use saltern_setup::{Host as _, Operator, install::Service, paths};
 use serde_json::json;
+
+use crate::{agent, mark, master, was_given};
 
 /// What these do lies in files, or goes through `systemctl`. All other states do nothing here.
 const APPLIED: [&str; 5] = ["file", "pki", "bundle", "service", "systemd"];
@@ -28,20 +28,16 @@ pub struct Host {
     number: u8,
 }
 
-impl Host {
-    pub const FIRST: Self = Self { name: "first", number: 11 };
-    pub const WORKER: Self = Self { name: "worker", number: 21 };
-
+impl saltern_setup::Host for Host {
     /// The same in every copy of the disks, as the paths in the executor's records must be.
-    pub fn path(self, path: &str) -> PathBuf {
-        format!("/proc/self/cwd/disks/{}{path}", self.name).into()
+    fn path(&self, path: &str) -> PathBuf {
+        match path {
+            paths::ADMIN_SOCKET => master::SOCKET.into(),
+            _ => format!("/proc/self/cwd/disks/{}{path}", self.name).into(),
+        }
     }
 
-    pub fn home(self) -> Home {
-        Home(self.path("/var/lib/saltern/agent"))
-    }
-
-    pub fn facts(self) -> Facts {
+    fn facts(&self) -> Facts {
         let addresses = json!([{"cidr": format!("192.0.2.{}/24", self.number)}]);
         let facts = json!({
             "hostname": self.name,
@@ -51,6 +47,36 @@ impl Host {
         });
         serde_json::from_value(facts).expect("facts")
     }
+
+    fn require_root(&self) -> saltern_setup::Result<()> {
+        Ok(())
+    }
+
+    fn preflight(&self, _: &Expectation) -> Vec<Finding> {
+        Vec::new()
+    }
+
+    fn install_binary(&self, _: &impl Operator) -> saltern_setup::Result<bool> {
+        Ok(false)
+    }
+
+    /// The unit is installed and started as on any host. What it would run runs in this process.
+    fn start(&self, service: Service, restart: bool) -> saltern_setup::Result<()> {
+        if service == Service::Agent {
+            mark("the node is enrolled");
+        }
+        service.start(self, restart)?;
+        match service {
+            Service::Master => _ = master::start()?,
+            Service::Agent => agent::start(*self, was_given("master-survived")),
+        }
+        Ok(())
+    }
+}
+
+impl Host {
+    pub const FIRST: Self = Self { name: "first", number: 11 };
+    pub const WORKER: Self = Self { name: "worker", number: 21 };
 
     /// If the power was off, starts the enabled units, with their files in whatever state they are.
     pub fn boot(self) -> Result<()> {
@@ -93,7 +119,7 @@ impl Host {
 
     /// No restart is missing: each unit started after the last change to each file that it watches.
     pub fn check_units(self) -> Result<()> {
-        let plan = self.confine(&self.home().read::<Kept>()?.context("no plan is kept")?.plan);
+        let plan = self.confine(&self.agent_home().read::<Kept>()?.context("no plan is kept")?.plan);
         for service in plan.states.iter().filter(|state| state.function == "running") {
             let started = fs::metadata(self.path("/run").join(unit_name(&service.name)))?.modified()?;
             let watched = service.requisites.iter().filter(|it| it.kind == RequisiteKind::Watch);

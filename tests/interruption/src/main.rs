@@ -1,4 +1,4 @@
-//! One run of bootstrap or join, by the real master and the real executor, on hosts that are folders
+//! One run of bootstrap or join, by the real command, master and executor, on hosts that are folders
 //! in `./disks`. The tests record such a run, and repeat it on each disk that a cut could have left.
 //!
 //! Usage: rehearsal bootstrap|reconfigure|token|join [checked] [master-survived|agent-survived]
@@ -6,15 +6,21 @@
 mod agent;
 mod host;
 mod master;
+mod operator;
 
 use std::{env, fs, io::Write};
 
-use self::{host::Host, master::Master};
 use anyhow::{Result, bail, ensure};
-use saltern_agent::{enroll::Candidate, home::Enrollment};
-use saltern_api::{About, Request, Rollout, Terms};
+use saltern_api::{Request, Rollout, Terms};
 use saltern_model::Role;
+use saltern_setup::{
+    bootstrap::{self, Bootstrap},
+    config::Source,
+    join::{self, Join},
+};
 use saltern_wire::Token;
+
+use self::{host::Host, operator::Unattended};
 
 /// No node has the etcd role, so there is no API, and the master dials nothing.
 const CONFIG: &str = "
@@ -29,15 +35,16 @@ const AFTER: &str = "kubernetes: {kubelet: {config: {maxPods: 50}}, scheduler: {
 async fn main() -> Result<()> {
     // Whoever traces this run has attached by the time that it closes the pipe.
     std::io::read_to_string(std::io::stdin())?;
-    let (master, host) = match env::args().nth(1).as_deref() {
-        Some("bootstrap") => bootstrap(format!("{BEFORE}{CONFIG}")).await?,
-        Some("reconfigure") => bootstrap(format!("{AFTER}{CONFIG}")).await?,
-        Some("join") => join().await?,
+    let host = match env::args().nth(1).as_deref() {
+        Some("bootstrap") => run(Host::FIRST, async |operator| bootstrap(operator, BEFORE).await).await?,
+        Some("reconfigure") => run(Host::FIRST, async |operator| bootstrap(operator, AFTER).await).await?,
+        Some("join") => run(Host::WORKER, join).await?,
         Some("token") => return create_token().await,
         _ => bail!("this is run by `cargo test -p saltern-interruption`"),
     };
     if was_given("checked") {
-        let reports = master.run_job(rollout(host.name, None)).await?;
+        let highstate = Rollout { target: host.name.into(), batch: None, preview: false, proposal: None };
+        let reports = master::run_job(Request::Rollout(highstate)).await?;
         ensure!(reports.iter().any(|report| !report.results.is_empty()), "the next highstate ran nothing");
         let changed: Vec<_> = reports.iter().flat_map(|report| report.changed()).map(|it| &it.id).collect();
         ensure!(changed.is_empty(), "the next highstate changed {changed:?}");
@@ -51,63 +58,42 @@ fn was_given(word: &str) -> bool {
     env::args().any(|argument| argument == word)
 }
 
-/// The steps of `saltern bootstrap`, but for preflight and installing saltern itself.
-async fn bootstrap(config: String) -> Result<(Master, Host)> {
-    let host = Host::FIRST;
+async fn run(host: Host, command: impl AsyncFn(&Unattended) -> Result<bool>) -> Result<Host> {
     host.boot()?;
-    if !saltern_master::store_path(&master::state_dir()).exists() {
-        ensure!(host.home().read::<Enrollment>()?.is_none(), "the node is enrolled, and the store is gone");
-        saltern_master::initialize(&master::state_dir())?;
+    if was_given("agent-survived") {
+        agent::go_on_alone(host).await?;
     }
-    mark("the cluster's keys are made");
-    let master = Master::start()?;
-    let about: About = master.ask(Request::About).await?;
-    let proposal = master::proposal(&config)?;
-    let found =
-        Request::Found { proposal: proposal.clone(), name: host.name.parse()?, facts: host.facts().into() };
-    enroll(&master, host, master.ask::<String>(found).await?.parse()?).await?;
-    if about.bootstrapped && (about.is_rolling_out || about.config != Some(config)) {
-        if was_given("master-survived") {
-            // This is the job that the cut catches, and it may fail.
-            let _ = master.run_job(rollout("*", Some(proposal.clone()))).await;
-        }
-        master.run_job(rollout("*", Some(proposal))).await?;
-    }
-    agent::follow_join(host).await?;
-    Ok((master, host))
+    let operator = Unattended::default();
+    // A master that survived loses its agent in mid-job, and that run of the command may fail.
+    let succeeded = command(&operator).await? || (was_given("master-survived") && command(&operator).await?);
+    ensure!(succeeded, "the job failed: {}", operator.failures());
+    Ok(host)
+}
+
+async fn bootstrap(operator: &Unattended, settings: &str) -> Result<bool> {
+    let text = format!("{settings}{CONFIG}");
+    let asked = Bootstrap {
+        bundle: Some(master::bundle(&text)?),
+        config: Some(Source { name: "cluster.yaml".into(), text }),
+        name: None,
+        overrides: Default::default(),
+    };
+    Ok(bootstrap::run(&Host::FIRST, operator, asked).await?)
 }
 
 async fn create_token() -> Result<()> {
     let (roles, expires_at) = ([Role::Worker].into(), saltern_wire::now() + 24 * 3600);
     let terms = Terms { roles, name: None, expires_at, uses_left: 1, replace: false };
-    let token: String = Master::start()?.ask(Request::CreateToken(terms)).await?;
-    Ok(fs::write("token", token)?)
+    master::start()?;
+    Ok(fs::write("token", master::ask::<String>(Request::CreateToken(terms)).await?)?)
 }
 
-/// The steps of `saltern join`, likewise. The token is good for one use.
-async fn join() -> Result<(Master, Host)> {
-    let (master, host) = (Master::start()?, Host::WORKER);
-    mark("the cluster's keys are made");
-    host.boot()?;
-    enroll(&master, host, fs::read_to_string("token")?.parse()?).await?;
-    agent::follow_join(host).await?;
-    Ok((master, host))
-}
-
-async fn enroll(master: &Master, host: Host, token: Token) -> Result<()> {
-    if was_given("agent-survived") {
-        agent::go_on_alone(host).await?;
-    }
-    let mut candidate = Candidate::new(host.home(), vec![master.address], token.ca)?;
-    candidate.proof = Some(token.proof());
-    candidate.apply(&host.facts()).await?;
-    mark("the node is enrolled");
-    agent::start(host, was_given("master-survived"));
-    Ok(())
-}
-
-fn rollout(target: &str, proposal: Option<saltern_api::Proposal>) -> Request {
-    Request::Rollout(Rollout { target: target.into(), batch: None, preview: false, proposal })
+/// The token is good for one use.
+async fn join(operator: &Unattended) -> Result<bool> {
+    let (masters, token) = (vec![master::start()?], fs::read_to_string("token")?.parse::<Token>()?);
+    let asked =
+        Join { masters, ca: token.ca, proof: Some(token.proof()), name: None, overrides: Default::default() };
+    Ok(join::run(&Host::WORKER, operator, asked).await?)
 }
 
 /// Tells the recorder, if there is one, that a step or a state has ended. The sync is what it stops at.

@@ -4,68 +4,60 @@ use std::{
     fs::File,
     net::SocketAddr,
     path::{Path, PathBuf},
+    sync::OnceLock,
 };
 
 use anyhow::{Result, ensure};
-use saltern_api::{Call, Client, Proposal, Request};
+use saltern_api::{Call, Client, Request};
 use saltern_master::{Listening, Settings};
 use saltern_model::{
     Digest, Report,
     bundle::{Blob, Manifest},
 };
 use saltern_pillar::{config, node::placeholder};
+use saltern_setup::{Host as _, paths};
 use saltern_wire::job::{Event, Status};
 use serde::de::DeserializeOwned;
 
-use crate::host::Host;
+use crate::{host::Host, mark};
 
-const SOCKET: &str = "./admin.sock";
+/// Outside the disks, which are copied.
+pub const SOCKET: &str = "./admin.sock";
 
-pub fn state_dir() -> PathBuf {
-    Host::FIRST.path("/var/lib/saltern/master")
+/// Starts it, unless it runs. Returns where it listens.
+pub fn start() -> Result<SocketAddr, saltern_master::Error> {
+    static RUNNING: OnceLock<SocketAddr> = OnceLock::new();
+    if let Some(address) = RUNNING.get() {
+        return Ok(*address);
+    }
+    mark("the cluster's keys are made");
+    let listening = Listening::open(Settings {
+        state_dir: Host::FIRST.path(paths::MASTER_STATE),
+        config_dir: Host::FIRST.path(paths::CONFIG_DIR),
+        admin_socket: SOCKET.into(),
+        listen: ([127, 0, 0, 1], 0).into(),
+        identity: || None,
+    })?;
+    let address = listening.address();
+    tokio::spawn(listening.serve(std::future::pending()));
+    Ok(*RUNNING.get_or_init(|| address))
 }
 
-pub struct Master {
-    pub address: SocketAddr,
+async fn call(request: Request) -> Result<Client> {
+    let mut client = Client::connect(Path::new(SOCKET)).await?;
+    client.send(&Call { user: "root".into(), request }).await?;
+    Ok(client)
 }
 
-impl Master {
-    pub fn start() -> Result<Self> {
-        let listening = Listening::open(Settings {
-            state_dir: state_dir(),
-            config_dir: Host::FIRST.path("/etc/saltern"),
-            admin_socket: SOCKET.into(),
-            listen: ([127, 0, 0, 1], 0).into(),
-            identity: || None,
-        })?;
-        let address = listening.address();
-        tokio::spawn(listening.serve(std::future::pending()));
-        Ok(Self { address })
-    }
-
-    async fn call(&self, request: Request) -> Result<Client> {
-        let mut client = Client::connect(Path::new(SOCKET)).await?;
-        client.send(&Call { user: "root".into(), request }).await?;
-        Ok(client)
-    }
-
-    pub async fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
-        Ok(self.call(request).await?.receive().await?)
-    }
-
-    pub async fn run_job(&self, request: Request) -> Result<Vec<Report>> {
-        let mut client = self.call(request).await?;
-        follow(async || client.receive().await).await
-    }
+pub async fn ask<T: DeserializeOwned>(request: Request) -> Result<T> {
+    Ok(call(request).await?.receive().await?)
 }
 
 /// The reports of a job that succeeds.
-pub async fn follow(
-    mut next: impl AsyncFnMut() -> Result<Event, saltern_wire::Error>,
-) -> Result<Vec<Report>> {
-    let (mut reports, mut failures) = (Vec::new(), Vec::new());
+pub async fn run_job(request: Request) -> Result<Vec<Report>> {
+    let (mut client, mut reports, mut failures) = (call(request).await?, Vec::new(), Vec::new());
     loop {
-        match next().await? {
+        match client.receive().await? {
             Event::Report { report, .. } => reports.push(report),
             Event::Step { step, .. } if step.status == Status::Failed => failures.push(step.detail),
             Event::Ended { succeeded } => {
@@ -77,8 +69,8 @@ pub async fn follow(
     }
 }
 
-/// The config, with a bundle in which each program holds its own name.
-pub fn proposal(text: &str) -> Result<Proposal> {
+/// Writes a bundle for this config, in which each program holds its own name.
+pub fn bundle(text: &str) -> Result<PathBuf> {
     let manifest = placeholder::manifest(&config::parse("cluster.yaml", text)?.config);
     let mut manifest = Manifest { arch: "amd64".into(), ..manifest };
     manifest.versions.values_mut().for_each(|version| *version = "1.34.3".into());
@@ -99,5 +91,5 @@ pub fn proposal(text: &str) -> Result<Proposal> {
         bundle.append_data(&mut header, path, &bytes[..])?;
     }
     bundle.finish()?;
-    Ok(Proposal { file: "cluster.yaml".into(), text: text.into(), bundle: Some("bundle.tar".into()) })
+    Ok("bundle.tar".into())
 }

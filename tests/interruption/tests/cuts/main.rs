@@ -73,7 +73,7 @@ fn a_missing_sync_of_a_file_is_found() {
 fn a_missing_sync_of_the_nodes_key_or_of_the_store_is_found() {
     for (scenario, folder, complaint) in [
         (&JOIN, "worker/var/lib/saltern/agent", "the token is used up"),
-        (&BOOTSTRAP, "first/var/lib/saltern/master", "the store is gone"),
+        (&BOOTSTRAP, "first/var/lib/saltern/master", "whose master's store is not in"),
     ] {
         let careless = without_syncs_below(scenario, folder);
         let is_telling = |cut: &Cut| {

@@ -1,0 +1,65 @@
+//! Finding the bundle that a host is set up with, or building it.
+
+use std::{env, fs, path::Path, thread};
+
+use saltern_bundle::{Arch, Bundle, Proxies, Recipe, Source};
+use saltern_pillar::config::{self, Config};
+
+use crate::{
+    Error, Operator, Result,
+    error::{Context, fail},
+};
+
+pub const FILE: &str = "saltern-bundle.tar";
+const SHARED_DIR: &str = "/usr/local/share/saltern";
+
+/// The given bundle, else the one beside this program, else the shared one.
+pub(crate) fn find(
+    operator: &impl Operator,
+    given: Option<&Path>,
+    config: &Config,
+    may_build: bool,
+) -> Result<Bundle> {
+    let shared = Path::new(SHARED_DIR).join(FILE);
+    let beside = env::current_exe().context("find this program")?.with_file_name(FILE);
+    let path = given.unwrap_or(if beside.exists() { &beside } else { &shared });
+    if !may_build || given.is_some() || path.exists() {
+        return Ok(Bundle::open(path)?);
+    }
+    fs::create_dir_all(SHARED_DIR).context(format_args!("create {SHARED_DIR}"))?;
+    match build(operator, &default_recipe(Some(config))?, path) {
+        Err(Error::Bundle(
+            error @ (saltern_bundle::Error::Download { .. } | saltern_bundle::Error::Tool { .. }),
+        )) => fail!(
+            "{error}\nThose options belong to `saltern bundle build`: run it where the files can be reached, \
+             and give its bundle here with --bundle"
+        ),
+        built => built,
+    }
+}
+
+/// What the config asks for, for this machine's architecture.
+pub fn default_recipe(config: Option<&Config>) -> Result<Recipe> {
+    let version = config.and_then(|config| config.kubernetes.version.as_deref());
+    let config::Proxies { http, https, no_proxy } = config.map(|c| c.proxies.clone()).unwrap_or_default();
+    Ok(Recipe {
+        source: match saltern_bundle::packages_are_at_hand() {
+            true => Source::Packages { suite: None, mirror: None },
+            false => Source::Upstream { mirror: None },
+        },
+        kubernetes: version.map(str::parse).transpose().map_err(|error| Error::Usage(format!("{error}")))?,
+        arch: Arch::HOST,
+        images: Vec::new(),
+        proxies: Proxies { http, https, no_proxy }.or_environment(),
+    })
+}
+
+/// On a thread of its own, as the builder blocks and the caller may be inside an async runtime.
+pub fn build(operator: &impl Operator, recipe: &Recipe, out: &Path) -> Result<Bundle> {
+    let work = || saltern_bundle::build(recipe, out, &|step| operator.remark(step));
+    match thread::scope(|scope| scope.spawn(work).join()) {
+        Err(_) => fail!("the builder crashed"),
+        Ok(Err(saltern_bundle::Error::Recipe(message))) => Err(Error::Usage(message)),
+        Ok(built) => Ok(built?),
+    }
+}

@@ -1,0 +1,118 @@
+//! Enrolls this machine, and follows it until it is Ready.
+
+use std::{
+    net::SocketAddr,
+    time::{Duration, Instant},
+};
+
+use futures::stream;
+use saltern_agent::{
+    enroll::{self, Candidate},
+    home::Enrollment,
+};
+use saltern_model::{Digest, Facts, NodeName};
+use saltern_wire::{
+    frame,
+    protocol::{Admission, Proof, Request},
+    quic,
+};
+
+use crate::{Error, Host, Operator, Result, error::fail, install::Service, preflight::Overrides};
+
+/// How long a master that went away during a join is waited for.
+const MASTER_PATIENCE: Duration = Duration::from_secs(120);
+const ASK_AGAIN: Duration = Duration::from_secs(1);
+
+pub struct Join {
+    pub masters: Vec<SocketAddr>,
+    /// The fingerprint of the masters' CA.
+    pub ca: Digest,
+    /// `None` waits for `saltern node accept`.
+    pub proof: Option<Proof>,
+    pub name: Option<NodeName>,
+    pub overrides: Overrides,
+}
+
+/// Says whether the node has joined. If not, the operator has been shown why.
+pub async fn run(host: &impl Host, operator: &impl Operator, join: Join) -> Result<bool> {
+    host.require_root()?;
+    let (began, facts) = (Instant::now(), host.facts());
+    let mut candidate = Candidate::new(host.agent_home(), join.masters, join.ca)?;
+    (candidate.proof, candidate.name) = (join.proof, join.name);
+    let former = host.agent_home().read::<Enrollment>()?;
+    if former.as_ref().is_some_and(|former| former.ca != candidate.ca) {
+        fail!("this machine is a node of another cluster: run `saltern reset` here first");
+    }
+
+    let inquiry = operator.step("Reach the master", async { Ok(candidate.inquire(&facts).await?) }).await?;
+    let Admission::Possible { name, known, expectation, ssh } = inquiry else {
+        fail!("the master's answer is not understood")
+    };
+    if former.is_some() && !known {
+        fail!(
+            "this machine was removed from the cluster, or joined after the backup that the cluster was restored \
+             from, and still has what it had then: run `saltern reset` here first"
+        );
+    }
+    operator
+        .step("Check this host", async { join.overrides.check(host, &expectation, ssh.as_deref()) })
+        .await?;
+    if candidate.proof.is_none() && !known {
+        operator.remark(format_args!(
+            "On the master, run: saltern node accept {name} --fingerprint {}",
+            candidate.fingerprint().short()
+        ));
+    }
+    // An agent that is looking for the master at a former address would be slow to try the new one.
+    let has_moved = former.is_some_and(|former| former.masters != candidate.masters);
+    operator
+        .step(&format!("Enroll {name}"), async {
+            enroll(&candidate, &facts).await?;
+            host.start(Service::Agent, host.install_binary(operator)? || has_moved)
+        })
+        .await?;
+
+    let succeeded = follow(host, operator).await?;
+    if succeeded {
+        operator.say(format_args!("\n{name} has joined, after {:.1} s.", began.elapsed().as_secs_f64()));
+    } else {
+        operator.remark("\nMend the cause above, then run the same command again: it goes on from here.");
+    }
+    Ok(succeeded)
+}
+
+async fn enroll(candidate: &Candidate, facts: &Facts) -> Result<()> {
+    while let Admission::Waiting { .. } = candidate.apply(facts).await? {
+        tokio::time::sleep(ASK_AGAIN).await;
+    }
+    Ok(())
+}
+
+/// Shows this node's join job, and says whether it succeeded. A master that restarts begins the job again.
+pub(crate) async fn follow(host: &impl Host, operator: &impl Operator) -> Result<bool> {
+    let mut lost_at = None;
+    loop {
+        let attempt = async {
+            let connection = enroll::connect(&host.agent_home()).await?;
+            let events = quic::open(&connection, &Request::Join).await?;
+            lost_at = None;
+            let events = stream::unfold(events, |mut events| async {
+                Some((frame::read_reply(&mut events).await.map_err(Error::from), events))
+            });
+            operator.follow(events).await
+        };
+        let error = match attempt.await {
+            Ok(succeeded) => return Ok(succeeded),
+            Err(error) => error,
+        };
+        let is_refusal = matches!(error, Error::Wire(saltern_wire::Error::Refused(_)));
+        if is_refusal || lost_at.is_some_and(|at: Instant| at.elapsed() > MASTER_PATIENCE) {
+            return Err(error);
+        }
+        if lost_at.is_none() {
+            operator.remark(format_args!("Waiting for the master, since {error}"));
+            lost_at = Some(Instant::now());
+        }
+        tokio::time::sleep(ASK_AGAIN).await;
+    }
+}

@@ -1,0 +1,107 @@
+//! Takes away what saltern put on this host, and nothing else. Data is moved aside.
+
+use std::{fs, path::Path, sync::Arc};
+
+use saltern_agent::{
+    daemon::{DataDirs, Settings},
+    executor::{self, Options},
+    home::{Document, Kept},
+    host::{Hands, Host, NoMaster},
+    reset::{clear_runtime, remove_tree},
+};
+use saltern_model::Plan;
+
+use crate::{
+    Operator, Result, ThisHost,
+    error::{Context, fail},
+    install::{self, Service},
+    paths,
+};
+
+/// It takes no [`crate::Host`]: pods, mounts and rules are those of the running kernel.
+pub async fn run(operator: &impl Operator) -> Result<()> {
+    install::require_root()?;
+    let home = paths::agent_home();
+    let is_master = Path::new(paths::MASTER_STATE).exists();
+    if !home.0.exists() && !is_master {
+        operator.say("saltern has put nothing on this host.");
+        return Ok(());
+    }
+    operator.confirm(&[
+        "This stops every pod on this host, and removes Kubernetes from it.",
+        match is_master {
+            true => "This host is the cluster's master: the other nodes will have none.",
+            false => "If it is still in `saltern status`, run `saltern node remove` on the master first.",
+        },
+    ])?;
+    // The settings go with the other files, so a reset that is run again needs its own copy.
+    let settings = home.0.join("resetting.json");
+    let _ = fs::copy(paths::AGENT_SETTINGS, &settings);
+    // A host that never got a plan may have a runtime of its own in the usual folders.
+    let had_plan = home.0.join(Kept::FILE).exists();
+    let data_dirs = Settings::read(&settings).map(|it| it.data_dirs).or(had_plan.then(DataDirs::default));
+
+    operator.step("Stop saltern", async { stop() }).await?;
+    operator.step("Remove units, keys, binaries and rules", async { prune(operator, &home.0) }).await?;
+    if let Some(data_dirs) = data_dirs {
+        operator.step("Remove pods, images and their network", async { clear(&data_dirs) }).await?;
+    }
+    operator.step("Forget the cluster", async { forget(operator, &home.0, is_master) }).await?;
+    operator.say(format_args!(
+        "\nThis host is reset. {} and your own files in {} are still there.",
+        paths::BINARY,
+        paths::CONFIG_DIR
+    ));
+    Ok(())
+}
+
+/// First, or the agent would repair what is being removed.
+fn stop() -> Result<()> {
+    for service in [Service::Agent, Service::Master] {
+        let file = service.unit_file(&ThisHost);
+        if file.exists() {
+            install::systemctl(&["disable", "--now", service.unit()])?;
+            fs::remove_file(&file).context(format_args!("remove {}", file.display()))?;
+        }
+    }
+    install::systemctl(&["daemon-reload"])
+}
+
+/// An empty plan wants nothing that the built-in states ever made.
+fn prune(operator: &impl Operator, state_dir: &Path) -> Result<()> {
+    let host = Host { state_dir: state_dir.into(), node: None, peers: Arc::default() };
+    let (hands, options) =
+        (Hands { supplier: Arc::new(NoMaster) }, Options { prune: true, ..Options::default() });
+    // Resources may start runtimes of their own, which they cannot do on this thread.
+    let run = || executor::run(&Plan::default(), &host, Some(&hands), &options, &|_| {});
+    let Ok(report) = std::thread::scope(|scope| scope.spawn(run).join()) else {
+        fail!("the executor panicked")
+    };
+    let moved = report.results.iter().filter_map(|result| result.changes.get("data")?.as_str());
+    moved.for_each(|moved| operator.remark(format_args!("etcd's data was {moved}")));
+    unless(report.failures().map(|result| format!("{}: {}", result.id, result.comment)).collect())
+}
+
+fn clear(dirs: &DataDirs) -> Result<()> {
+    let problems = std::thread::scope(|scope| scope.spawn(|| clear_runtime(dirs)).join());
+    unless(problems.unwrap_or_else(|_| vec!["clearing the runtime panicked".into()]))
+}
+
+fn forget(operator: &impl Operator, agent_state: &Path, is_master: bool) -> Result<()> {
+    if is_master {
+        let aside = format!("{}.former-{}", paths::MASTER_STATE, saltern_wire::now());
+        fs::rename(paths::MASTER_STATE, &aside).context(format_args!("move the store to {aside}"))?;
+        operator.remark(format_args!("The master's store, with the cluster's keys, was moved to {aside}"));
+    }
+    unless(remove_tree(agent_state).into_iter().collect())?;
+    unless(remove_tree(&Path::new(paths::STATE_DIR).join("call")).into_iter().collect())?;
+    let _ = fs::remove_dir(paths::STATE_DIR);
+    Ok(())
+}
+
+fn unless(problems: Vec<String>) -> Result<()> {
+    if !problems.is_empty() {
+        fail!("{}\nMend that, then run reset again.", problems.join("\n"));
+    }
+    Ok(())
+}
