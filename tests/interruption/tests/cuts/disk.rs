@@ -82,7 +82,8 @@ impl Synced {
             let is_volatile = is_hit && path.iter().nth(1).is_some_and(|top| top == "run");
             let is_reachable = !is_volatile && path.parent().is_some_and(|parent| folders.contains(parent));
             let entry = match if loses_name { self.names.get(path) } else { live.get(path) } {
-                Some(Entry::File(version)) if is_reachable && loses_content => {
+                // A synced name has the content from when it was synced, which a later sync may have replaced.
+                Some(Entry::File(version)) if is_reachable && (loses_content || loses_name) => {
                     Entry::File(self.kept(version))
                 }
                 Some(entry) if is_reachable => entry.clone(),
