@@ -9,6 +9,8 @@ mod program;
 mod progress;
 mod resolve;
 mod run;
+#[cfg(test)]
+mod tests;
 mod tokens;
 
 use std::{
@@ -131,13 +133,6 @@ impl Daemon {
                 self.peers_changed.notify_one();
             }
         };
-        let take_orders = async {
-            loop {
-                let (send, receive) = connection.accept_bi().await.map_err(saltern_wire::Error::lost)?;
-                // Streams come in order, so a short `Cancel` also reaches a long plan that is still being read.
-                tokio::spawn(self.clone().obey(connection.clone(), self.cancellation(), send, receive));
-            }
-        };
         let run_errands = async {
             let mut acknowledged = Vec::new();
             loop {
@@ -154,8 +149,16 @@ impl Daemon {
         tokio::select! {
             biased;
             ended = hear_of_peers => ended,
-            ended = take_orders => ended,
+            ended = self.take_orders(&connection) => ended,
             ended = run_errands => ended,
+        }
+    }
+
+    async fn take_orders(self: &Arc<Self>, connection: &Connection) -> Result<std::convert::Infallible> {
+        loop {
+            let (send, receive) = connection.accept_bi().await.map_err(saltern_wire::Error::lost)?;
+            // Streams come in order, so a short `Cancel` also reaches a long plan that is still being read.
+            tokio::spawn(self.clone().obey(connection.clone(), self.cancellation(), send, receive));
         }
     }
 
