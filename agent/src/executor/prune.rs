@@ -8,7 +8,7 @@ use saltern_model::{
 };
 
 use super::{End, Run, ledger::is_same, unit_of};
-use crate::resource::{self, Context, Setting, change};
+use crate::resource::{self, Context, Resource, Result, Setting, change};
 
 impl Run<'_> {
     pub(super) fn prune(&self) {
@@ -35,7 +35,11 @@ impl Run<'_> {
             let is_excluded =
                 self.plan.excluded.iter().any(|state| state.id == old.id || has_same_subject(state, old));
             let label = State { function: "pruned".into(), ..old.clone() };
-            if has_heir || is_excluded || !self.start(&label, || self.remove(old)).outcome.is_failure() {
+            let is_handed_over = has_heir || is_excluded;
+            if !is_handed_over && self.resource_of(old).is_ok_and(|resource| resource.is_in_use()) {
+                continue;
+            }
+            if is_handed_over || !self.start(&label, || self.remove(old)).outcome.is_failure() {
                 self.ledger.strike(old);
             } else if old.module == "service" {
                 return;
@@ -43,11 +47,7 @@ impl Run<'_> {
         }
     }
 
-    fn remove(&self, old: &State) -> End {
-        let Some(hands) = self.hands else {
-            let changes = change("removed", old.name.as_str());
-            return End { changes, ..End::new(Outcome::Pending, "no longer wanted: would be removed") };
-        };
+    fn resource_of<'a>(&'a self, old: &'a State) -> Result<Box<dyn Resource + 'a>> {
         let setting = Setting {
             state: old,
             plan: self.plan,
@@ -55,9 +55,17 @@ impl Run<'_> {
             triggered: false,
             spare_gated: false,
         };
-        let removed = Action::parse(old)
-            .context("read the ledger's entry")
-            .and_then(|action| resource::of(action, setting)?.remove(self.host, hands))
+        resource::of(Action::parse(old).context("read the ledger's entry")?, setting)
+    }
+
+    fn remove(&self, old: &State) -> End {
+        let Some(hands) = self.hands else {
+            let changes = change("removed", old.name.as_str());
+            return End { changes, ..End::new(Outcome::Pending, "no longer wanted: would be removed") };
+        };
+        let removed = self
+            .resource_of(old)
+            .and_then(|resource| resource.remove(self.host, hands))
             // Once the ledger has forgotten it, nothing would remove a file that a power cut brought back.
             .and_then(|changes| {
                 let path = Some(Path::new(&old.name)).filter(|path| path.is_absolute());

@@ -34,6 +34,16 @@ pub struct FirstLook(Mutex<Option<BTreeMap<String, bool>>>);
 pub struct Image<'a>(pub ImagePresent, pub Setting<'a>);
 
 impl Image<'_> {
+    /// This image with the plan's `ctr`: the one that imported it goes with its release of containerd.
+    /// `None` if the plan has no images, as in a reset.
+    fn with_current_ctr(&self) -> Option<ImagePresent> {
+        let mut states = self.1.plan.states.iter().filter(|state| state.module == "image");
+        match states.find_map(|state| Action::parse(state).ok()) {
+            Some(Action::ImagePresent(other)) => Some(ImagePresent { ctr: other.ctr, ..self.0.clone() }),
+            _ => None,
+        }
+    }
+
     fn is_ready(&self) -> Result<bool> {
         let Self(image, setting) = self;
         let mut answers = lock(&setting.shared.images.0);
@@ -68,6 +78,20 @@ fn check(image: &ImagePresent, others: &[ImagePresent]) -> Result<BTreeMap<Strin
     Ok(filters.into_iter().zip(all().map(|image| ready.lines().any(|line| line == image.name))).collect())
 }
 
+/// Whether any container was made from the image, under any of its names. A pod's sandbox is one too.
+fn has_containers(image: &ImagePresent) -> Result<bool> {
+    fn column(line: &str, index: usize) -> Option<&str> {
+        line.split_whitespace().nth(index)
+    }
+    // The columns begin REF TYPE DIGEST, and CONTAINER IMAGE.
+    let (images, containers) =
+        (ctr(image, &["images", "list"], None)?, ctr(image, &["containers", "list"], None)?);
+    let digests: BTreeMap<_, _> =
+        images.lines().filter_map(|line| column(line, 0).zip(column(line, 2))).collect();
+    let Some(digest) = digests.get(image.name.as_str()) else { return Ok(false) };
+    Ok(containers.lines().filter_map(|line| column(line, 1)).any(|name| digests.get(name) == Some(digest)))
+}
+
 impl Resource for Image<'_> {
     fn observe(&self, _host: &Host) -> Result<Changes> {
         Ok(if self.is_ready()? { Changes::new() } else { change("imported", self.0.name.as_str()) })
@@ -83,9 +107,14 @@ impl Resource for Image<'_> {
         Ok(found)
     }
 
+    /// A container that restarts needs its image, and no registry has it. In doubt, it stays.
+    fn is_in_use(&self) -> bool {
+        self.with_current_ctr().is_some_and(|image| has_containers(&image).unwrap_or(true))
+    }
+
     /// Takes away the name, and the pin with it. The kubelet collects the rest once no pod uses it.
     fn remove(&self, _host: &Host, _hands: &Hands) -> Result<Changes> {
-        let image = &self.0;
+        let image = &self.with_current_ctr().unwrap_or_else(|| self.0.clone());
         match ctr(image, &["images", "remove", &image.name], None) {
             Ok(removed) if !removed.trim().is_empty() => Ok(change("removed", image.name.as_str())),
             Ok(_) | Err(Failure::NotYet { .. }) => Ok(Changes::new()),
@@ -142,7 +171,41 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::resource::fixture::{Machine, plan, state};
+    use crate::{
+        executor::Options,
+        resource::fixture::{Build, Machine, plan, state},
+    };
+
+    #[test]
+    fn an_unwanted_image_stays_until_no_container_uses_it() {
+        let machine = Machine::new();
+        let script = r#"case "$4 $5" in
+            "images check") printf 'old:1\nnew:1\n' ;;
+            "images list") printf 'REF TYPE DIGEST\nold:1 t sha256:a\nalias:1 t sha256:a\nnew:1 t sha256:b\n' ;;
+            "containers list") cat containers ;;
+            "images remove") echo $6 | tee -a calls ;;
+            esac"#;
+        let run = |name: &str, is_preview| {
+            let program = format!("ctr-{name}");
+            machine.program(&program, script);
+            let args = json!({"blob": Blob::default(), "ctr": machine.path(&format!("bin/{program}"))});
+            let plan = plan([state("image.present", name, args).builtin()]);
+            let report =
+                machine.run(&plan, is_preview, Options { prune: true, ..Options::default() }, &|_| {});
+            assert!(report.succeeded(), "{report:#?}");
+            report.changed().count()
+        };
+        run("old:1", false);
+        std::fs::remove_file(machine.path("bin/ctr-old:1")).unwrap();
+        assert_eq!(run("new:1", false), 0, "containers cannot be listed");
+        for name in ["old:1", "alias:1"] {
+            machine.write("bin/containers", format!("CONTAINER IMAGE RUNTIME\nc1 {name} runc\n"));
+            assert_eq!([run("new:1", true), run("new:1", false), machine.calls("old:1")], [0, 0, 0]);
+        }
+        machine.write("bin/containers", "CONTAINER IMAGE RUNTIME\nc2 new:1 runc\n");
+        assert_eq!([run("new:1", true), run("new:1", false), run("new:1", false)], [1, 1, 0]);
+        assert_eq!(machine.calls("old:1"), 1);
+    }
 
     #[test]
     fn an_image_waits_for_containerd_and_its_client() {

@@ -91,6 +91,11 @@ pub trait Resource: Send + Sync {
     /// Makes the changes that `observe` found, and returns them as they turned out.
     fn apply(&self, host: &Host, hands: &Hands, found: Changes) -> Result<Changes>;
 
+    /// Whether something still uses what the state made. It is then removed by a later run.
+    fn is_in_use(&self) -> bool {
+        false
+    }
+
     /// Takes away what a built-in state made, once no plan wants it. Data is moved aside.
     fn remove(&self, _host: &Host, _hands: &Hands) -> Result<Changes> {
         Ok(Changes::new())
