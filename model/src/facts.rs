@@ -21,6 +21,8 @@ pub struct Facts {
     pub virtualization: String,
     /// Such as `257`.
     pub systemd_version: String,
+    /// Such as `2.41`. Empty if it is not known, as from an agent of 0.1.
+    pub glibc_version: String,
     pub cpus: u32,
     pub memory_mib: u64,
     /// Without loopback, and without what saltern or pods made.
@@ -78,6 +80,12 @@ impl Facts {
         self.addresses().find(|(_, held)| held.cidr.addr() == address).map(|(interface, _)| interface)
     }
 
+    /// Whether the host is known to have a glibc older than `needed`, such as `[2, 34]`.
+    pub fn lacks_glibc(&self, needed: &[u32]) -> bool {
+        let found: Vec<u32> = self.glibc_version.split('.').map_while(|number| number.parse().ok()).collect();
+        !found.is_empty() && found.as_slice() < needed
+    }
+
     /// Whether a character may stand in a fact: none that means something to YAML, Jinja or a shell.
     pub fn allows(character: char) -> bool {
         character.is_ascii_alphanumeric() || " ._-+/:~".contains(character)
@@ -93,7 +101,7 @@ impl Facts {
         let words =
             [&self.hostname, &self.fqdn, &self.machine_id, &self.arch, &self.kernel_release, id, version_id]
                 .into_iter()
-                .chain([codename, &self.virtualization, &self.systemd_version])
+                .chain([codename, &self.virtualization, &self.systemd_version, &self.glibc_version])
                 .chain(id_like)
                 .chain(&self.search_domains)
                 .chain(self.interfaces.iter().flat_map(|interface| [&interface.name, &interface.mac]));
@@ -110,6 +118,13 @@ impl Facts {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn glibc_versions_compare_by_number_and_an_unknown_one_passes() {
+        let lacks =
+            |found: &str| Facts { glibc_version: found.into(), ..Facts::default() }.lacks_glibc(&[2, 34]);
+        assert_eq!(["2.4", "2.34", "2.41", ""].map(lacks), [true, false, false, false]);
+    }
 
     #[test]
     fn facts_that_could_steer_a_template_are_refused() {

@@ -57,12 +57,10 @@ pub fn install(
     let packed = blobs::obtain(&host, &hands, "saltern", blob)?;
     let draft = Path::new(PROGRAM).with_extension("new");
     hands.write_with(&draft, Access::mode(0o755), |file| packed.unpack(file))?;
-    let said = process::succeed(Command::new(&draft).arg("--version"), None);
-    if !said.as_ref().is_ok_and(|said| said.starts_with("saltern ")) {
+    if let Err(problem) = try_out(&draft) {
         let _ = fs::remove_file(&draft);
-        let said = said.unwrap_or_else(|failure| failure.to_string());
         return Err(Failure::Failed(format!(
-            "the new program does not run here, so the present one stays: {said}"
+            "the new binary does not run on this host, so the present one stays: {problem}"
         )));
     }
     let previous = Path::new(PROGRAM).with_extension("previous");
@@ -71,6 +69,18 @@ pub fn install(
         fs::hard_link(PROGRAM, &previous).context(format_args!("keep {}", previous.display()))?;
     }
     fs::rename(&draft, PROGRAM).context(format_args!("replace {PROGRAM}"))
+}
+
+/// Every symbol is bound at once, so that one that this host's glibc lacks shows now.
+fn try_out(binary: &Path) -> std::result::Result<(), String> {
+    let mut command = Command::new(binary);
+    command.arg("--version").env("LD_BIND_NOW", "1");
+    match process::capture(&mut command, None, Some(Duration::from_secs(30))) {
+        Ok(output) if output.code == 0 && output.stdout.starts_with("saltern ") => Ok(()),
+        Ok(output) if output.code == 0 => Err("it is not saltern".into()),
+        Ok(output) => Err(output.complaint()),
+        Err(failure) => Err(failure.to_string()),
+    }
 }
 
 pub fn restart(home: &Home, service: Service, cancellation: &Cancellation) -> Result<()> {
@@ -103,4 +113,22 @@ fn end_by(home: &Home, arguments: &[&str], cancellation: &Cancellation) -> Resul
 
 fn systemctl(arguments: &[&str]) -> Result<String> {
     process::succeed(Command::new("systemctl").args(arguments), None)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::resource::fixture::Machine;
+
+    #[test]
+    fn only_a_saltern_that_runs_here_passes() {
+        let machine = Machine::new();
+        let tried = |script| {
+            machine.program("new", script);
+            try_out(machine.path("bin/new").as_ref())
+        };
+        assert_eq!(tried("echo saltern 9.0.0"), Ok(()));
+        assert_eq!(tried("echo another 1.0"), Err("it is not saltern".into()));
+        assert!(tried("echo GLIBC_2.99 not found >&2; exit 1").unwrap_err().contains("GLIBC_2.99"));
+    }
 }

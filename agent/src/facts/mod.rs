@@ -33,6 +33,7 @@ pub fn gather() -> Facts {
         kernel_release: word(&read("/proc/sys/kernel/osrelease")),
         virtualization: VIRTUALIZATION.clone(),
         systemd_version: word(ask("systemctl", &["--version"]).split_whitespace().nth(1).unwrap_or("")),
+        glibc_version: word(ask("getconf", &["GNU_LIBC_VERSION"]).split_whitespace().nth(1).unwrap_or("")),
         cpus: read("/proc/stat").lines().filter(is_cpu).count() as u32,
         memory_mib: memory_mib(),
         interfaces: live_interfaces().unwrap_or_else(|error| {

@@ -22,6 +22,7 @@ mod write;
 pub use arch::Arch;
 pub use build::{Recipe, build};
 pub use error::Error;
+pub use linkage::Linkage;
 pub use proxies::Proxies;
 pub use read::Bundle;
 pub use source::{Source, packages_are_at_hand};
