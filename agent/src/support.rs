@@ -13,11 +13,12 @@ use crate::{
 };
 
 const PATIENCE: Duration = Duration::from_secs(10);
-const UNITS: [&str; 11] = [
+const UNITS: [&str; 12] = [
     "saltern-master",
     "saltern-agent",
     "saltern-proxy",
     "saltern-firewall",
+    "saltern-pods",
     "etcd",
     "kube-apiserver",
     "kube-controller-manager",
@@ -79,7 +80,7 @@ pub fn collect(home: &Home, since_seconds: u64) -> BTreeMap<String, String> {
     }
     match home.read::<Kept>() {
         Ok(Some(Kept { generation, plan })) => {
-            let redactor = Redactor::new(&plan.secrets);
+            let redactor = Redactor::new(&plan.private_values());
             files.values_mut().for_each(|text| redactor.text(text));
             files.insert("plan.json".into(), pretty(&Kept { generation, plan: plan.for_strangers() }));
         }

@@ -5,6 +5,7 @@ pub mod bundle;
 mod capped;
 mod component;
 mod digest;
+mod disclosure;
 mod facts;
 pub mod glob;
 pub mod graph;

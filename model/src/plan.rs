@@ -202,21 +202,6 @@ impl Plan {
         self.states.iter().any(State::is_gated)
     }
 
-    /// As [`Plan::masked`], and without what may be secret though nobody has marked it: the bodies of the
-    /// operator's files, and Kubernetes Secrets.
-    pub fn for_strangers(mut self) -> Self {
-        for state in self.states.iter_mut().chain(&mut self.excluded) {
-            if !state.origin.builtin && !matches!(state.content, Content::Missing(_)) {
-                state.content = Content::None;
-            }
-            let objects = state.args.get_mut("objects").and_then(Value::as_array_mut);
-            for object in objects.into_iter().flatten().filter(|object| object["kind"] == "Secret") {
-                *object = serde_json::json!({"kind": "Secret", "name": object["metadata"]["name"]});
-            }
-        }
-        self.masked()
-    }
-
     /// The plan as it may be shown: without its secrets, wherever they stand.
     pub fn masked(mut self) -> Self {
         let redactor = crate::Redactor::new(&std::mem::take(&mut self.secrets));

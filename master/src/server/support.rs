@@ -40,7 +40,7 @@ fn redactor(master: &Master) -> Redactor {
     let mut secrets = master.ledger.read().config.secrets();
     let names: Vec<_> = master.ledger.read().records.keys().cloned().collect();
     let releases = names.iter().filter_map(|name| master.ledger.release(name).ok().flatten());
-    secrets.extend(releases.flat_map(|release| release.plan.secrets));
+    secrets.extend(releases.flat_map(|release| release.plan.private_values()));
     Redactor::new(&secrets)
 }
 
@@ -82,7 +82,13 @@ async fn jobs(master: &Master) -> Vec<Finding> {
             summary.status.is_over().then(|| master.jobs.follow(summary.id).ok()).flatten()
         {
             while let Some(event) = events.next().await {
-                results.extend(matches!(event, Event::Report { .. } | Event::Note(_)).then_some(event));
+                match event {
+                    Event::Report { of, report } => {
+                        results.push(Event::Report { of, report: report.for_strangers() })
+                    }
+                    Event::Note(_) => results.push(event),
+                    _ => {}
+                }
             }
         }
         files.push(file(&format!("jobs/{}", summary.id), Ok(json!({"job": summary, "results": results}))));
