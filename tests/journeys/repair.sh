@@ -4,10 +4,9 @@
 source "$(dirname "$0")/lib.sh"
 # shellcheck source=tests/journeys/cluster.bash
 source "$(dirname "$0")/cluster.bash"
+# shellcheck source=tests/journeys/damage.bash
+source "$(dirname "$0")/damage.bash"
 
-pki=/etc/kubernetes/pki units=/etc/systemd/system conflist=/etc/cni/net.d/10-saltern.conflist
-
-binary() { jq -er --arg name "$1" '.saltern.bundle.binaries[$name].path' "$scratch/pillar"; }
 all_runs() { unit_runs cp1 | sed 's/^/cp1 /' && unit_runs w1 | sed 's/^/w1 /'; }
 pod_run() { kubectl get pod web -o 'jsonpath={.metadata.uid} {.status.containerStatuses[*].state.running.startedAt}'; }
 
@@ -20,18 +19,6 @@ snapshot() {
   done
   all_runs
 }
-
-# Usage: expect NODE TEXT. The preview must have a pending state there, with the text in its key or changes.
-expect() { printf '%s\t%s\n' "$1" "$2" >>"$scratch/expected"; }
-
-# Usage: damage NODE COMMAND... The preview is expected to name the command's last word.
-damage() {
-  on "$@"
-  expect "$1" "${*: -1}"
-}
-
-# Usage: append NODE PATH
-append() { damage "$1" tee -a "$2" <<<'# edited by hand'; }
 
 preview_shows_the_damage() {
   local node text
@@ -66,59 +53,17 @@ round() {
   check "  the next is empty" changes_nothing
 }
 
-delete_files() {
-  damage w1 rm /var/lib/kubelet/config.yaml
-  damage w1 rm $units/kube-proxy.service
-  damage w1 rm $pki/kubelet.crt
-  damage w1 rm "$(binary kube-proxy)"
-  damage cp1 rm $pki/controller-manager/sa.key
-  damage cp1 rm /etc/kubernetes/scheduler.conf
-}
-
-edit_files() {
-  damage w1 sed -i 's/SystemdCgroup/NoPivotRoot/' /etc/containerd/config.toml
-  append w1 $units/saltern-proxy.service
-  append w1 "$(binary portmap)"
-  damage w1 sed -i 's/:6444/:6445/' /etc/kubernetes/kube-proxy.conf
-  damage cp1 truncate --size 100 $pki/etcd/healthcheck-client.crt
-  on w1 openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256 -out $pki/kubelet.key
-  expect w1 $pki/kubelet.crt
-}
-
-spoil_permissions_and_network() {
-  damage w1 chmod 666 $conflist
-  damage w1 chmod 666 $units/saltern-agent.service
-  damage w1 chmod 644 "$(binary portmap)"
-  damage cp1 chmod 666 $pki/etcd/healthcheck-client.crt
-  damage cp1 chmod 644 $pki/etcd/healthcheck-client.key
-  damage cp1 chown nobody /etc/kubernetes/admin.conf
-  on w1 tee /proc/sys/net/ipv4/ip_forward <<<0
-  expect w1 net.ipv4.ip_forward
-  on w1 nft delete table inet saltern
-  expect w1 /etc/saltern/firewall.nft
-  on cp1 nft flush table inet saltern
-  expect cp1 /etc/saltern/firewall.nft
-  damage w1 ctr --namespace k8s.io images remove "$(jq -er .saltern.bundle.images.pause.reference "$scratch/pillar")"
-}
-
-spoil_units_and_objects() {
-  damage w1 systemctl stop kube-proxy
-  damage w1 systemctl disable containerd
-  on cp1 rm $units/kube-scheduler.service
-  damage cp1 systemctl mask --now kube-scheduler
-  kubectl -n kube-system delete deployment coredns
-  expect '(cluster)' coredns
-  kubectl label node w1 node-role.kubernetes.io/worker-
-  expect w1 node-role.kubernetes.io/worker
-}
+delete_files() { inflict "${deletions[@]}"; }
+edit_files() { inflict "${edits[@]}"; }
+spoil_permissions_and_network() { inflict "${permissions[@]}" "${losses[@]}"; }
+spoil_units_and_objects() { inflict "${units_and_objects[@]}"; }
 
 # Restarts are not counted here: some releases of kube-proxy exit when their Node goes.
 node_object_comes_back() {
   local range
   range=$(of_node w1 '.pod_cidrs[]')
   : >"$scratch/expected"
-  kubectl delete node w1
-  expect w1 'The Node has its labels'
+  delete_node
   preview_shows_the_damage
   refuses NotFound kubectl get node w1
   saltern highstate
@@ -133,9 +78,7 @@ cluster_keys() { on cp1 sha256sum $pki/{ca.crt,sa.key} /etc/kubernetes/encryptio
 mends_with_the_api_down() {
   local keys
   keys=$(cluster_keys)
-  on cp1 systemctl stop kube-apiserver
-  on cp1 rm $pki/{apiserver.crt,apiserver.key,sa.key} /etc/kubernetes/encryption.yaml
-  on w1 rm $conflist
+  inflict stop_api delete_api_keys delete_pod_network
   says "to change" saltern highstate --test
   saltern highstate
   prints ok kubectl get --raw /readyz

@@ -77,6 +77,12 @@ impl<'a> Service<'a> {
         let status = self.systemd().activity(&self.unit)?;
         Ok(match running {
             false => (!status.is_stopped()).then_some("stop"),
+            true if status.is_starting()
+                && !self.setting.triggered
+                && self.systemd().recovers(&self.unit)? =>
+            {
+                None
+            }
             true if !status.is_running() => Some("start"),
             true if !self.setting.triggered => None,
             true if self.how.reload && !self.how.full_restart => Some("reload"),

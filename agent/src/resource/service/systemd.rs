@@ -25,6 +25,9 @@ const UNIT_DIRECTORIES: [&str; 5] = [
 /// A unit that has failed to start this often is not waited for, though systemd goes on trying.
 const FAILED_STARTS: u32 = 3;
 
+/// How long systemd gets to restart a unit that has exited, and how long the unit must then stay up.
+const RECOVERY: Duration = Duration::from_secs(3);
+
 /// How long an answer is good for while the run changes nothing.
 const FRESH: Duration = Duration::from_secs(2);
 
@@ -43,6 +46,10 @@ impl Status {
 
     pub fn is_stopped(&self) -> bool {
         matches!(self.get("ActiveState"), "inactive" | "failed")
+    }
+
+    pub fn is_starting(&self) -> bool {
+        self.get("ActiveState") == "activating"
     }
 
     fn has_job(&self) -> bool {
@@ -226,6 +233,29 @@ impl Systemd {
         }
     }
 
+    /// Whether systemd is restarting a unit that then stays up, so that there is nothing to mend. The
+    /// scheduler, for one, exits some seconds after an outage of the API, when the repair may be over.
+    pub fn recovers(&self, unit: &str) -> Result<bool> {
+        let look = || self.status_since(unit, Instant::now(), &BTreeSet::new());
+        let first = look()?;
+        let is_waiting = first.get("SubState") == "auto-restart";
+        if !is_waiting && first.restarts() == 0 {
+            return Ok(first.is_running());
+        }
+        let (mut since, mut backoff, mut is_up) = (Instant::now(), Backoff::up_to(250), false);
+        while since.elapsed() < RECOVERY {
+            backoff.pause();
+            let status = look()?;
+            if status.restarts() > first.restarts() + u32::from(is_waiting) || is_up && !status.is_running() {
+                return Ok(false);
+            }
+            if status.is_running() && !is_up {
+                (since, is_up) = (Instant::now(), true);
+            }
+        }
+        Ok(is_up)
+    }
+
     /// A failure with the unit's last words.
     pub fn failure(&self, unit: &str, why: &str) -> Failure {
         let args = ["--no-pager", "--quiet", "--output=cat", "--lines=20", "--unit", unit];
@@ -306,7 +336,30 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::resource::fixture::{plan, state};
+    use crate::resource::fixture::{Machine, plan, state};
+
+    #[test]
+    fn a_unit_that_systemd_brings_back_needs_no_change_unless_it_exits_again() {
+        let changes = |later: &str| {
+            let machine = Machine::new();
+            let script = format!(
+                "[ $1 = is-active ] && echo activating && exit
+                echo >> looks
+                case $(wc -l < looks) in
+                1) printf 'ActiveState=activating\\nSubState=auto-restart\\nNRestarts=4' ;;
+                2) printf 'ActiveState=active\\nNRestarts=5' ;;
+                *) printf '{later}' ;;
+                esac"
+            );
+            machine.program("systemctl", &script);
+            let report = machine.preview(&plan([state("service.running", "web", json!({}))]));
+            assert!(report.succeeded(), "{report:#?}");
+            report.changed().count()
+        };
+        assert_eq!(changes("ActiveState=active\nNRestarts=5"), 0);
+        assert_eq!(changes("ActiveState=active\nNRestarts=6"), 1);
+        assert_eq!(changes("ActiveState=activating\nNRestarts=5"), 1);
+    }
 
     #[test]
     fn only_the_first_file_of_a_unit_that_never_ran_needs_no_reload() {
