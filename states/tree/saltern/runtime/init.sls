@@ -69,6 +69,24 @@ containerd pulls through the proxy:
       - Pods get their addresses
       {%- endif %}
 
+Pods have a short time to stop at shutdown:
+  file.managed:
+    - name: /etc/saltern/stop-pods.sh
+    - source: salt://saltern/runtime/stop-pods.sh
+    - user: root
+    - mode: '0644'
+    - require:
+      - file: /etc/saltern
+
+{{ unit('saltern-pods', 'runtime/saltern-pods.service', restart=false) }}
+
+{{ running('saltern-pods') }}
+    - require:
+      - Pods have a short time to stop at shutdown
+    # Its start waits for containerd's in any case.
+    - follow:
+      - containerd runs
+
 {%- for name, image in s.bundle.images.items() %}
 
 {{ ('The image ' ~ name ~ ' is present') | json }}:
