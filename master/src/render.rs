@@ -74,15 +74,18 @@ impl Renderer {
     /// Reads `states/` and `pillar/` under `config_dir`. `nodes` is what `mine.get` sees.
     pub fn load<'a>(
         config_dir: &Path,
-        nodes: impl Iterator<Item = (&'a NodeName, &'a Facts)>,
+        nodes: impl Iterator<Item = (&'a NodeName, &'a Entry, &'a Facts)>,
     ) -> Result<Self> {
         Ok(Self::with(Compiled::new(trees(config_dir)?), nodes))
     }
 
-    fn with<'a>(compiled: Arc<Compiled>, nodes: impl Iterator<Item = (&'a NodeName, &'a Facts)>) -> Self {
+    fn with<'a>(
+        compiled: Arc<Compiled>,
+        nodes: impl Iterator<Item = (&'a NodeName, &'a Entry, &'a Facts)>,
+    ) -> Self {
         let mine = nodes
             .take_while(|_| compiled.reads_mine)
-            .map(|(name, facts)| (name.to_string(), grains(name.as_str(), facts)));
+            .map(|(name, entry, facts)| saltern_pillar::mine::entry(name, entry, facts));
         let mine = Arc::new(mine.collect());
         let sources = Digest::of(store::encode(&(&compiled.trees, &mine)));
         Self { compiled, turns: Arc::new(Semaphore::new(TURNS_OF_A_JOB)), mine, sources }
@@ -112,7 +115,8 @@ impl Renderer {
         let compiled = in_use.unwrap_or_else(|| Compiled::new(trees));
         *lock(&master.compiled) = Arc::downgrade(&compiled);
         let state = master.ledger.read();
-        Ok(Self::with(compiled, state.records.iter().map(|(name, record)| (name, &record.facts))))
+        let nodes = state.inventory.nodes.iter().zip(state.records.values());
+        Ok(Self::with(compiled, nodes.map(|((name, entry), record)| (name, entry, &record.facts))))
     }
 
     /// A node as the ledger has it.
@@ -142,6 +146,7 @@ impl Renderer {
             name,
             entry,
             facts,
+            barred: &state.meta.barred,
         }))
     }
 

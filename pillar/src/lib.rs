@@ -3,6 +3,7 @@
 pub mod change;
 pub mod config;
 pub mod inventory;
+pub mod mine;
 pub mod node;
 pub mod offline;
 pub mod place;

@@ -34,7 +34,7 @@ pub struct Node {
     pub secrets: Vec<Secret>,
     /// Pillar from the command line, which beats the files. Null for none.
     pub overrides: Value,
-    /// Facts are untrusted there, so the pillar's top file sees no grain but `id`.
+    /// Facts are untrusted there, so the pillar's top file sees no grain but `id`, and no pillar made from them.
     pub on_master: bool,
     /// Every node's id and grains, for `mine.get`.
     pub mine: Arc<Vec<(String, Value)>>,

@@ -17,6 +17,7 @@ mod sls;
 mod target;
 mod top;
 mod tree;
+mod trusted;
 
 pub use compiler::{Compiler, Node, Sources};
 pub use data::{block_yaml as to_yaml, parse_argument};
@@ -26,3 +27,4 @@ pub use grains::grains;
 pub use pillar::Pillar;
 pub use target::{Subject, Target};
 pub use tree::Tree;
+pub use trusted::trusted_part;

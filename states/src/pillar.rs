@@ -6,13 +6,14 @@ use saltern_model::Secret;
 use serde_json::{Map, Value, json};
 
 use crate::{
-    Node, Subject,
+    Node, Subject, Target,
     data::{Item, MAX_DEPTH, merge},
     error::{Error, Result},
     files::TOP,
     jinja::{Document, Engine, Renderer, Secrets},
     sls::{MAX_INCLUDE_DEPTH, absolute_name},
     top::{Listed, Top},
+    trusted::{is_trusted, trusted_part},
 };
 
 /// A file that is included under a key is read again each time, and so are its own includes.
@@ -59,11 +60,18 @@ pub(crate) fn compile(engine: &Engine, node: &Node, secrets: &Secrets) -> Result
 fn from_files(engine: &Engine, node: &Node, given: &Value, secrets: &Secrets) -> Result<Value> {
     let held_by_master = Node { id: node.id.clone(), grains: json!({"id": node.id}), ..Node::default() };
     let trusted = if node.on_master { &held_by_master } else { node };
-    let top = Top::read(&engine.renderer(trusted, given, secrets), TOP)?;
-    if let Some(entry) = top.entries.iter().find(|entry| node.on_master && entry.target.needs_facts()) {
+    let mut choosing = given.clone();
+    if let Some(builtin) = choosing.get_mut(RESERVED).filter(|_| node.on_master) {
+        *builtin = trusted_part(builtin);
+    }
+    let top = Top::read(&engine.renderer(trusted, &choosing, secrets), TOP)?;
+    let trusts_the_node =
+        |target: &Target| target.needs_facts() || target.reads_under(RESERVED, |path| !is_trusted(path));
+    if let Some(entry) = top.entries.iter().find(|entry| node.on_master && trusts_the_node(&entry.target)) {
         return Err(entry.place.error(
-            "a node chooses its own grains and addresses, so they cannot choose its pillar: \
-             match on its name, or on a role with R@",
+            "a node chooses its own grains and addresses, and the built-in pillar that is made from them, so \
+             they cannot choose its pillar: match on its name, on a role with R@, or on a label with \
+             I@saltern:node:labels:KEY:VALUE",
         ));
     }
     let named = node.on_master.then(|| under_its_own_name(node));
@@ -75,7 +83,7 @@ fn from_files(engine: &Engine, node: &Node, given: &Value, secrets: &Secrets) ->
         loads: 0,
     };
     let (mut data, mut named) = (json!({}), HashSet::new());
-    for listed in top.matching(&Subject { id: &node.id, grains: &trusted.grains, pillar: given }) {
+    for listed in top.matching(&Subject { id: &node.id, grains: &trusted.grains, pillar: &choosing }) {
         for name in engine.files().expand(&listed.name) {
             let skipped = listed.optional && !engine.files().sls_names().contains(&name);
             if !skipped && named.insert(name.clone()) {

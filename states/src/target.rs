@@ -93,6 +93,16 @@ impl Target {
         self.expression.has(&|leaf| matches!(leaf, Expression::Pillar(_)))
     }
 
+    /// Whether it reads a key under `key` in the pillar that `is_meant` picks out by its path from there.
+    pub(crate) fn reads_under(&self, key: &str, is_meant: impl Fn(&[String]) -> bool) -> bool {
+        self.expression.has(&|leaf| match leaf {
+            Expression::Pillar(Query(readings)) => {
+                readings.iter().any(|(path, _)| path[0] == key && is_meant(&path[1..]))
+            }
+            _ => false,
+        })
+    }
+
     /// Whether it depends on what a node says about itself.
     pub fn needs_facts(&self) -> bool {
         self.expression.has(&|leaf| match leaf {

@@ -140,8 +140,8 @@ fn suppose(path: &Path, name: Option<NodeName>, grains: &[(String, Value)]) -> R
         .get(name)
         .ok_or_else(|| usage(format_args!("there is no pod range left for {name}")))?;
     let beside = path.parent().unwrap_or(Path::new("."));
-    let renderer =
-        Renderer::load(beside, inventory.nodes.keys().map(|name| (name, &facts))).map_err(usage)?;
+    let renderer = Renderer::load(beside, inventory.nodes.iter().map(|(name, entry)| (name, entry, &facts)))
+        .map_err(usage)?;
     let (keys, manifest) = (&placeholder::keys(), &placeholder::manifest(&config));
     let mut rendering = renderer.prepare(Inputs {
         config: &config,
@@ -151,6 +151,7 @@ fn suppose(path: &Path, name: Option<NodeName>, grains: &[(String, Value)]) -> R
         name,
         entry,
         facts: &facts,
+        barred: &Default::default(),
     });
     if grains.is_empty() && beside.join("states").is_dir() {
         output::remark(

@@ -56,6 +56,12 @@ pub fn read(field: &Field) -> (Kubernetes, NodeSettings) {
     };
     workable::check_flags(field, &kubernetes);
     check_authorization(&api_args, &kubernetes.api_server);
+    if kubernetes.has_own_authorizers() {
+        api_args.note(
+            "with your own authorization flags, a removed machine can read as its kubelet until its certificate expires",
+            "remove those flags, or rotate the CA after each removal",
+        );
+    }
     keep_node_restriction(&api_args, &mut kubernetes.api_server);
     let mut base = NodeSettings::default();
     settings::read_kubelet(&kubelet, &mut base);

@@ -93,6 +93,15 @@ pub struct Kubernetes {
 }
 
 impl Kubernetes {
+    /// Whether the API server's flags ask for other authorizers than saltern's. It takes them from its
+    /// flags or from one file, so saltern then cannot add the one that refuses removed machines.
+    pub fn has_own_authorizers(&self) -> bool {
+        self.api_server.extra_args.iter().any(|(flag, values)| match flag.as_str() {
+            "authorization-mode" => values.join(",") != "Node,RBAC",
+            flag => flag.starts_with("authorization-"),
+        })
+    }
+
     /// Whether a bundle of this version is what the config asks for.
     pub fn accepts(&self, version: &str) -> bool {
         let version = version.trim_start_matches('v');

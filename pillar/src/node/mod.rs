@@ -42,13 +42,16 @@ pub struct Inputs<'a> {
     pub name: &'a NodeName,
     pub entry: &'a Entry,
     pub facts: &'a Facts,
+    /// The certificates of removed machines, by fingerprint, and when each expires.
+    pub barred: &'a BTreeMap<Digest, i64>,
 }
 
 impl Pillar {
     pub fn new(inputs: Inputs) -> Self {
-        let Inputs { config, inventory, keys, manifest, name, entry, facts } = inputs;
+        let Inputs { config, inventory, keys, manifest, name, entry, facts, barred } = inputs;
         let settings = config.settings(name);
         let control_plane = entry.roles.contains(&Role::ControlPlane);
+        let own_authorizers = control_plane && config.kubernetes.has_own_authorizers();
         let families: Vec<_> =
             config.networks.services.iter().map(|range| Family::of(range.addr())).collect();
         let extra_files = config.kubernetes.extra_files.iter().filter(|_| control_plane);
@@ -87,6 +90,8 @@ impl Pillar {
                 url: format!("https://127.0.0.1:{}", ports::API_PROXY),
                 exists: api_exists(inventory),
                 etcd_servers: if control_plane { etcd_servers(inventory, entry) } else { Vec::new() },
+                own_authorizers,
+                barred: barred.keys().copied().filter(|_| control_plane && !own_authorizers).collect(),
             },
             etcd: etcd(name, entry),
             components: components(config, settings, entry),
@@ -245,9 +250,14 @@ fn components(config: &Config, settings: &NodeSettings, entry: &Entry) -> BTreeM
         config: settings.kubelet_config.clone(),
     };
     let containerd = config::Component { config: settings.containerd_config.clone(), ..Default::default() };
+    let mut api_server = kubernetes.api_server.clone();
+    if !kubernetes.has_own_authorizers() {
+        // saltern's file has the same modes, and the API server does not start with both.
+        api_server.extra_args.remove("authorization-mode");
+    }
     let all = [
         ("etcd", entry.roles.contains(&Role::Etcd), &kubernetes.etcd),
-        ("kube-apiserver", control_plane, &kubernetes.api_server),
+        ("kube-apiserver", control_plane, &api_server),
         ("kube-controller-manager", control_plane, &kubernetes.controller_manager),
         ("kube-scheduler", control_plane, &kubernetes.scheduler),
         ("kube-proxy", kubernetes.proxy_enabled, &kubernetes.proxy),

@@ -91,6 +91,10 @@ pub struct Api {
     pub exists: bool,
     /// What this node's API server stores in. Empty until there is a voter for it.
     pub etcd_servers: Vec<String>,
+    /// Whether the operator's flags choose this API server's authorizers, in place of saltern's file.
+    pub own_authorizers: bool,
+    /// Fingerprints of the certificates that this node's API server must refuse.
+    pub barred: Vec<Digest>,
 }
 
 #[derive(Debug, Clone, Serialize)]

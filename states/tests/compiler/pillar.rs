@@ -67,6 +67,25 @@ fn on_a_master_facts_choose_no_pillar() {
 }
 
 #[test]
+fn on_a_master_the_built_in_pillar_that_comes_from_facts_chooses_no_pillar() {
+    let builtin = json!({"node": {"search_domains": ["prod"], "labels": {"tier": "prod"}}});
+    let node = Node { builtin: Some(builtin), ..on_master() };
+    let main = ("main.sls", "key: {{ pillar.saltern.node.search_domains[0] }}");
+    let pillar = |top: &str| compiler(&[], &[("top.sls", top), main]).pillar(&node);
+    let matching = |target| pillar(&format!("base: {{'{target}': [main]}}"));
+    for target in
+        ["I@saltern:node:search_domains:prod", "not J|@saltern|networks|mtu|9.*", "I@saltern:node:*:prod"]
+    {
+        assert_says(&matching(target).unwrap_err().to_string(), &["pillar/top.sls:1", "label"]);
+    }
+    assert!(matching("I@*:node:search_domains:prod").unwrap().data["key"].is_null());
+    let by_template =
+        "{% if salt['pillar.get']('saltern:node:search_domains') %}base: {'*': [main]}{% endif %}";
+    assert!(pillar(by_template).unwrap().data["key"].is_null());
+    assert_eq!(matching("I@saltern:node:labels:tier:prod").unwrap().data["key"], "prod");
+}
+
+#[test]
 fn an_include_takes_defaults_and_a_key() {
     let main = "include:\n  - .user: {defaults: {shell: zsh}, key: 'users:ada'}\n";
     let compiler = compiler(&[], &[FOR_ALL, ("main.sls", main), ("user.sls", "shell: {{ shell }}")]);

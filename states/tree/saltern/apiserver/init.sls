@@ -5,6 +5,7 @@ ordering: requisites
 
 include:
   - saltern.etcd.trust
+  - saltern.apiserver.authorization
   - saltern.apiserver.files
 
 {{ account(me) }}

@@ -1,4 +1,5 @@
-# Kubernetes cannot revoke a certificate, so admission refuses what these ones write until they expire.
+# Each API server's authorizers refuse these certificates. This stops their writes where that is not so:
+# with an operator's own authorizers, and on a control-plane node that has yet to get its new plan.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {name: saltern-removed-nodes}

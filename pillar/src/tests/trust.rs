@@ -1,0 +1,81 @@
+//! What a node says about itself must gain it nothing.
+
+use saltern_model::Digest;
+use saltern_states::trusted_part;
+use serde_json::json;
+
+use super::*;
+use crate::{
+    mine,
+    node::{Inputs, Pillar, placeholder},
+};
+
+/// The pillar of a first node that joined with these links, and now reports `facts`.
+fn pillar(config: &Config, links: &str, facts: &Facts, granted: &[Role]) -> Pillar {
+    let mut inventory = Inventory::default();
+    let mut entry = join(config, &mut inventory, "n1", links).unwrap();
+    entry.roles = granted.iter().copied().collect();
+    let mut manifest = placeholder::manifest(config);
+    manifest.versions.insert("runc".into(), format!("as built for {}", facts.arch));
+    Pillar::new(Inputs {
+        config,
+        inventory: &inventory,
+        keys: &placeholder::keys(),
+        manifest: &manifest,
+        name: &"n1".parse().unwrap(),
+        entry: &entry,
+        facts,
+        barred: &[(Digest::of("removed"), 0)].into(),
+    })
+}
+
+#[test]
+fn no_fact_reaches_the_part_of_the_pillar_that_chooses_pillar() {
+    let config = config("proxies: {http: 'http://proxy.example'}");
+    let (honest, other) = ("eth0 192.0.2.11/24", "eth1 198.51.100.7/24");
+    let mut claimed = Facts {
+        arch: "arm64".into(),
+        hostname: "db1".into(),
+        cgroup_v1: true,
+        nameservers: all("192.0.2.53"),
+        search_domains: all("prod.example"),
+        ..facts(other)
+    };
+    claimed.interfaces[0].mtu = 9000;
+    let [one, two] = [(honest, facts(honest)), (other, claimed)]
+        .map(|(links, facts)| pillar(&config, links, &facts, &Role::ALL).to_value());
+    assert_ne!(one, two);
+    assert_eq!(trusted_part(&one), trusted_part(&two));
+    assert_eq!(trusted_part(&one)["roles"], one["roles"]);
+}
+
+#[test]
+fn the_mine_holds_only_pinned_addresses() {
+    let entry =
+        Entry { addresses: all("192.0.2.11"), workload_addresses: all("10.1.0.11"), ..Entry::default() };
+    let links = "eth0 192.0.2.11/24 192.0.2.99/24 2001:db8::99/64, eth1 10.1.0.11/24, eth2 203.0.113.9/24";
+    let facts = Facts { nameservers: all("203.0.113.53"), ..facts(links) };
+    let (_, grains) = mine::entry(&"w1".parse().unwrap(), &entry, &facts);
+    assert_eq!(grains["fqdn_ip4"], json!(["10.1.0.11", "192.0.2.11"]));
+    for claimed in ["192.0.2.99", "2001:db8", "203.0.113"] {
+        assert!(!grains.to_string().contains(claimed), "{claimed}");
+    }
+}
+
+#[test]
+fn api_servers_block_removed_machines_unless_the_operator_chose_the_authorizers() {
+    let with = |args: &str, role| {
+        let config = config(&format!("kubernetes: {{apiServer: {{extraArgs: {{{args}}}}}}}"));
+        let pillar = pillar(&config, "eth0 192.0.2.11/24", &Facts::default(), &[role]);
+        let keeps_mode = pillar.components["kube-apiserver"].args.contains_key("authorization-mode");
+        (pillar.api.own_authorizers, pillar.api.barred.len(), keeps_mode)
+    };
+    assert_eq!(with("", Role::ControlPlane), (false, 1, false));
+    assert_eq!(with("", Role::Worker), (false, 0, false));
+    assert_eq!(with("authorization-mode: 'Node,RBAC'", Role::ControlPlane), (false, 1, false));
+    for args in
+        ["authorization-mode: 'Node,RBAC,Webhook'", "authorization-mode: null, authorization-config: /a"]
+    {
+        assert_eq!(with(args, Role::ControlPlane), (true, 0, true), "{args}");
+    }
+}
