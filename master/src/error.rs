@@ -31,6 +31,12 @@ pub enum Error {
          released, and `saltern takeover` goes on without etcd"
     )]
     ReadOnly(String),
+    #[error("no API server is ready ({reasons})")]
+    NoApi {
+        reasons: String,
+        /// Whether one of them runs, and says that it cannot reach etcd.
+        lacks_etcd: bool,
+    },
     #[error("the API answered {status}: {message}")]
     Api { status: u16, message: String },
     #[error("cannot make a key or certificate: {0}")]

@@ -145,6 +145,9 @@ impl Listening {
     /// finished by running them again.
     pub async fn serve(self, stop: impl Future<Output = ()>) {
         disk::sweep_drafts(&self.master.settings.state_dir);
+        let ledger = self.master.ledger.clone();
+        // If the store takes nothing now, the next highstate does this.
+        tokio::task::spawn_blocking(move || clients::kube::registration::record_ownership(&ledger));
         tokio::select! {
             () = server::quic::serve(self.master.clone(), &self.endpoint) => {}
             () = admin::serve(self.master.clone(), self.admin) => {}

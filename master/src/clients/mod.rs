@@ -7,7 +7,6 @@ pub mod etcd;
 pub mod kube;
 
 /// What the master learned by asking a server whether it is healthy.
-#[allow(dead_code)]
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Probe {
     Healthy,
@@ -17,7 +16,6 @@ pub enum Probe {
     Unreachable(String),
 }
 
-#[allow(dead_code)]
 impl Probe {
     pub fn problem(&self) -> Option<&str> {
         match self {

@@ -16,9 +16,11 @@ use crate::{
     Error, Master, Renderer,
     clients::{
         dns,
+        etcd::Etcd,
         kube::{
-            Kube, nodes,
+            API_PATIENCE, Kube,
             objects::{self, Extent},
+            registration::{self, Registered, Wanted},
         },
     },
     error::Result,
@@ -27,6 +29,21 @@ use crate::{
 
 /// How many Nodes are written at a time.
 const AT_ONCE: usize = 16;
+/// After a long outage of etcd, an API server dials it only every two minutes or so.
+const REDIALLING: Duration = Duration::from_secs(150);
+
+/// Waits for an API server that is starting, or that has yet to find that etcd is back.
+pub async fn connect_patiently(master: &Master, step: &Step) -> Result<Kube> {
+    let connect = || Kube::connect(&master.ledger);
+    let mut kube = step.patiently(API_PATIENCE, connect).await;
+    if matches!(kube, Err(Error::NoApi { lacks_etcd: true, .. }))
+        && Etcd::new(master)?.members().await.is_ok()
+    {
+        let explain = |error| Error::Failed(format!("{error}, though etcd is back"));
+        kube = step.patiently(REDIALLING, || async { connect().await.map_err(explain) }).await;
+    }
+    Ok(kube?.repeating_for(REDIALLING))
+}
 
 #[derive(Clone, Copy)]
 pub struct Cluster<'a> {
@@ -59,12 +76,11 @@ impl<'a> Cluster<'a> {
     /// As [`Cluster::register`], for each of `names` as it comes from `placed`.
     pub async fn register_each(self, names: &[NodeName], placed: BoxStream<'static, NodeName>) -> Result<()> {
         let Some(kube) = self.api().await? else { return Ok(()) };
-        let mut existing = match names {
-            [only] => {
-                kube.get(&nodes::path(only)).await?.map(|node| (only.to_string(), node)).into_iter().collect()
-            }
-            _ => nodes::by_name(&kube).await?,
-        };
+        // A few commits for all the nodes that need one, in place of one for each.
+        if names.len() > 1 && self.previewing.is_none() {
+            registration::record_ownership(&self.master.ledger)?;
+        }
+        let mut existing = registration::look_up(&kube, names).await?;
         let (mut placed, mut syncing, mut all) = (placed.fuse(), FuturesUnordered::new(), Ok(()));
         loop {
             tokio::select! {
@@ -79,9 +95,9 @@ impl<'a> Cluster<'a> {
         }
     }
 
-    async fn sync(self, kube: &Kube, wanted: nodes::Wanted, found: Option<serde_json::Value>) -> Result<()> {
+    async fn sync(self, kube: &Kube, wanted: Wanted, found: Option<Registered>) -> Result<()> {
         let began = Instant::now();
-        let changes = wanted.sync(kube, found, self.previewing.is_some()).await;
+        let changes = wanted.sync(kube, &*self.master.ledger.store, found, self.previewing.is_some()).await;
         let state = State::implied("kubernetes", "node", "The Node has its labels, taints and pod ranges");
         self.report(wanted.name.as_str(), self.single(&state, changes, began))
     }
@@ -130,9 +146,9 @@ impl<'a> Cluster<'a> {
             return Ok(None);
         }
         if self.previewing.is_none() {
-            return Kube::connect_patiently(self.master, self.step).await.map(Some);
+            return connect_patiently(self.master, self.step).await.map(Some);
         }
-        let error = match Kube::connect(self.master).await {
+        let error = match Kube::connect(&self.master.ledger).await {
             Ok(kube) => return Ok(Some(kube)),
             Err(error) => error,
         };
@@ -143,7 +159,7 @@ impl<'a> Cluster<'a> {
         self.report(CLUSTER, Report { results: vec![unknown] }).map(|()| None)
     }
 
-    fn wanted(self, name: &NodeName) -> Option<nodes::Wanted> {
+    fn wanted(self, name: &NodeName) -> Option<Wanted> {
         let state = self.master.ledger.read();
         let config = self.previewing.unwrap_or(&state.config);
         let (entry, record) = state.node(name).ok()?;
@@ -152,7 +168,7 @@ impl<'a> Cluster<'a> {
             entry.roles = config.roles(name, &entry.granted).clone();
         }
         let is_member = matches!(record.stage, Stage::Joining | Stage::Joined) && !entry.addresses.is_empty();
-        is_member.then(|| nodes::Wanted::new(config, name, &entry))
+        is_member.then(|| Wanted::new(config, name, &entry))
     }
 
     fn single(self, state: &State, changes: Result<Changes>, began: Instant) -> Report {

@@ -30,8 +30,10 @@ pub struct Health {
 
 impl Health {
     pub async fn probe(master: &Master) -> Result<Self> {
-        let (etcd, servers) = (Etcd::new(master)?, Servers::new(master)?);
+        let etcd = Etcd::new(master)?;
+        let servers = Servers::new(&master.ledger.read())?;
         let (mut etcd, api) = tokio::join!(etcd.health(), servers.health());
+        let api = api.into_iter().map(|(name, probe)| (name, probe.problem().map(str::to_owned))).collect();
         let state = master.ledger.read();
         // etcd counts the machine that a rebuilt one replaces until the newcomer is added.
         let replaced = state

@@ -112,8 +112,9 @@ async fn join(master: &Master, job: &Arc<Job>, name: &NodeName) -> Result<()> {
     }
     if expects_api {
         // The Node and the objects need only the API, which is up before the rest of the node is.
-        let wait =
-            |step: Step| async move { step.patiently(PATIENCE, || Kube::connect(master)).await.map(drop) };
+        let wait = |step: Step| async move {
+            step.patiently(PATIENCE, || Kube::connect(&master.ledger)).await.map(drop)
+        };
         let api = graph.step("Reach the API", wait).needs([placed]).id;
         let registered = graph
             .step(format!("Register {name}"), |step| register(master, step, name, founds_api))
@@ -196,13 +197,10 @@ async fn register(master: &Master, step: Step, name: &NodeName, everyone: bool) 
         (names, state.node(name)?.1.facts.machine_id.clone())
     };
     // A Node left by the machine that had the name would pass for Ready, and keep its pods.
-    let kube = step.patiently(PATIENCE, || Kube::connect(master)).await?;
-    let held = kube.get(&nodes::path(name)).await?.unwrap_or_default();
-    if held["status"]["nodeInfo"]["machineID"]
-        .as_str()
-        .is_some_and(|held| !held.is_empty() && held != machine_id)
-    {
-        kube.delete(&nodes::path(name)).await?;
+    let kube = step.patiently(PATIENCE, || Kube::connect(&master.ledger)).await?;
+    let held = nodes::summary(&kube, name).await?.unwrap_or_default().machine_id;
+    if !held.is_empty() && held != machine_id {
+        nodes::delete(&kube, name).await?;
     }
     Cluster::new(master, &step).register(&names).await
 }
@@ -219,8 +217,10 @@ async fn stand_by(master: &Master, step: Step, name: &NodeName) -> Result<()> {
 
 async fn serve_api(master: &Master, step: Step, name: &NodeName) -> Result<()> {
     let is_ready = || async {
-        match Servers::new(master)?.health().await.into_iter().find(|(server, _)| server == name) {
-            Some((_, Some(ailment))) => fail!("the API server on {name} is not ready: {ailment}"),
+        let servers = Servers::new(&master.ledger.read())?;
+        let health = servers.health().await;
+        match health.iter().find(|(server, _)| server == name).and_then(|(_, probe)| probe.problem()) {
+            Some(problem) => fail!("the API server on {name} is not ready: {problem}"),
             _ => Ok(()),
         }
     };
@@ -229,8 +229,8 @@ async fn serve_api(master: &Master, step: Step, name: &NodeName) -> Result<()> {
 
 async fn wait_ready(master: &Master, step: Step, name: &NodeName) -> Result<()> {
     let is_ready = || async {
-        let node = Kube::connect(master).await?.get(&nodes::path(name)).await?.unwrap_or_default();
-        match nodes::unready(&node) {
+        let node = nodes::summary(&Kube::connect(&master.ledger).await?, name).await?.unwrap_or_default();
+        match node.unready {
             Some(reason) => fail!("{name} is not Ready: {reason}"),
             None => Ok(()),
         }

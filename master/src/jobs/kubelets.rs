@@ -7,12 +7,11 @@ use std::{
 };
 
 use saltern_wire::{now, protocol::IDENTITY_PROFILE};
-use serde_json::Value;
 use tokio::time::{sleep, timeout};
 
 use super::converge::Converge;
 use crate::{
-    clients::kube::{Kube, nodes},
+    clients::kube::{Kube, nodes, pods},
     error::{Result, fail},
     executor::locks::Held,
     pki::leaves,
@@ -80,17 +79,10 @@ impl<'a> Turn<'a> {
 
 /// The node's running pods that are `ready`, or that are not. It fails unless the Node is Ready.
 async fn pods(Converge { master, name, .. }: Converge<'_>, ready: bool) -> Result<BTreeSet<String>> {
-    let kube = Kube::connect(master).await?;
-    if let Some(reason) = nodes::unready(&kube.get(&nodes::path(name)).await?.unwrap_or_default()) {
+    let kube = Kube::connect(&master.ledger).await?;
+    if let Some(reason) = nodes::summary(&kube, name).await?.unwrap_or_default().unready {
         fail!("the Node is not Ready: {reason}");
     }
-    let pods = kube
-        .list(&format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{name},status.phase%3DRunning"))
-        .await?;
-    // Pods and Nodes give their Ready condition in the same form.
-    Ok(pods.iter().filter(|pod| nodes::unready(pod).is_none() == ready).map(name_of).collect())
-}
-
-pub fn name_of(object: &Value) -> String {
-    ["namespace", "name"].map(|field| object["metadata"][field].as_str().unwrap_or_default()).join("/")
+    let pods = pods::on_node(&kube, name).await?.into_iter();
+    Ok(pods.filter(|pod| pod.is_running && pod.is_ready == ready).map(|pod| pod.name).collect())
 }

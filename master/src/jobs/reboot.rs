@@ -117,7 +117,7 @@ async fn cycle(node: Converge<'_>, pace: Pace) -> Result<()> {
     if !saltern_pillar::node::api_exists(&master.ledger.read().inventory) {
         return Ok(());
     }
-    pods::reopen(node, |info| (info["bootID"] != *present).then(|| "its kubelet has not reported yet".into()))
+    pods::reopen(node, |info| (info.boot_id != *present).then(|| "its kubelet has not reported yet".into()))
         .await
 }
 

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     Error, Master, Renderer,
-    clients::kube::{API_PATIENCE, Kube, drain, nodes, objects::Extent},
+    clients::kube::{API_PATIENCE, Kube, nodes, objects::Extent},
     error::{Result, fail, refuse},
     executor::{Graph, Job, Step},
 };
@@ -95,7 +95,9 @@ async fn drain(master: &Master, step: Step, name: &NodeName, seconds: u64) -> Re
     if !node::api_exists(&master.ledger.read().inventory) {
         return Ok(());
     }
-    step.patiently(Duration::from_secs(seconds), || drain::attempt(master, name)).await.map_err(|error| {
+    let drain = super::maintain::pods::begin_drain(master, &step, name).await?;
+    let attempt = || async { drain.attempt(&Kube::connect(&master.ledger).await?).await };
+    step.patiently(Duration::from_secs(seconds), attempt).await.map_err(|error| {
         Error::Failed(format!(
             "{error}\n{name} is cordoned and still in the cluster. Run this again with a longer --drain-timeout or \
              with --skip-drain, or keep the node with `kubectl uncordon {name}`"
@@ -145,7 +147,7 @@ async fn revoke(master: &Master, step: Step, renderer: &Renderer, name: &NodeNam
 async fn forget(master: &Master, step: Step, name: &NodeName) -> Result<()> {
     if node::api_exists(&master.ledger.read().inventory) {
         step.patiently(API_PATIENCE, || async {
-            Kube::connect(master).await?.delete(&nodes::path(name)).await
+            nodes::delete(&Kube::connect(&master.ledger).await?, name).await
         })
         .await?;
     }

@@ -12,7 +12,7 @@ use crate::{
 };
 
 pub async fn status(master: &Master) -> Result<Status> {
-    let listed = async { nodes::by_name(&Kube::connect(master).await?).await };
+    let listed = async { nodes::summaries(&Kube::connect(&master.ledger).await?).await };
     let (health, listed) = tokio::join!(Health::diagnose(master), listed);
     let health = health?;
     let (leader, masters) = (master.name(), errands::masters(master));
@@ -23,12 +23,11 @@ pub async fn status(master: &Master) -> Result<Status> {
     )| {
         let object = listed.as_ref().map(|listed| listed.get(name.as_str()));
         let not_ready_reason = match object {
-            Ok(Some(object)) => nodes::unready(object),
+            Ok(Some(object)) => object.unready.clone(),
             Ok(None) => Some("it has no Node object: run highstate".to_owned()),
             Err(_) => Some("unknown, since the API does not answer".to_owned()),
         };
-        let version =
-            object.ok().flatten().and_then(|object| object["status"]["nodeInfo"]["kubeletVersion"].as_str());
+        let version = object.ok().flatten().map(|object| object.kubelet_version.as_str());
         let agent = master.agents.get(name);
         Node {
             name: name.clone(),

@@ -8,10 +8,16 @@ use saltern_api::{Finding, Inquiry};
 use saltern_model::{NodeName, Redactor};
 use saltern_wire::{job::Event, protocol::Order};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{status, validate};
-use crate::{Error, Master, Renderer, audit, clients::kube::Kube, error::Result, jobs::select, pki};
+use crate::{
+    Error, Master, Renderer, audit,
+    clients::kube::{Kube, diagnostics},
+    error::Result,
+    jobs::select,
+    pki,
+};
 
 /// Enough for every command on the node to hang.
 const COLLECTING: Duration = Duration::from_secs(360);
@@ -47,6 +53,7 @@ fn redactor(master: &Master) -> Redactor {
 async fn of_cluster(master: &Master, renderer: &Renderer) -> Vec<Finding> {
     let config = master.ledger.read().config.resolved();
     let (status, checks) = tokio::join!(status::status(master), validate::validate(master));
+    let connect = || Kube::connect(&master.ledger);
     vec![
         file("cluster", Ok(config)),
         file("status", status),
@@ -57,12 +64,9 @@ async fn of_cluster(master: &Master, renderer: &Renderer) -> Vec<Finding> {
             audit::read(&master.settings.state_dir).map(|all| all[all.len().saturating_sub(2000)..].to_vec()),
         ),
         file("cluster-plan", renderer.cluster(master, None).await.map(|plan| plan.for_strangers())),
-        file("kubernetes/pods", statuses(master, "/api/v1/namespaces/kube-system/pods").await),
-        file("kubernetes/nodes", statuses(master, "/api/v1/nodes?limit=500").await),
-        file(
-            "kubernetes/warnings",
-            list(master, "/api/v1/events?fieldSelector=type%3DWarning&limit=500").await,
-        ),
+        file("kubernetes/pods", async { diagnostics::system_pods(&connect().await?).await }.await),
+        file("kubernetes/nodes", async { diagnostics::nodes(&connect().await?).await }.await),
+        file("kubernetes/warnings", async { diagnostics::warnings(&connect().await?).await }.await),
     ]
     .into_iter()
     .chain(jobs(master).await)
@@ -94,16 +98,6 @@ async fn jobs(master: &Master) -> Vec<Finding> {
         files.push(file(&format!("jobs/{}", summary.id), Ok(json!({"job": summary, "results": results}))));
     }
     files
-}
-
-async fn list(master: &Master, path: &str) -> Result<Vec<Value>> {
-    Kube::connect(master).await?.list(path).await
-}
-
-/// A pod's spec may hold passwords.
-async fn statuses(master: &Master, path: &str) -> Result<Vec<Value>> {
-    let brief = |it: &Value| json!({"name": it["metadata"]["name"], "node": it["spec"]["nodeName"], "status": it["status"]});
-    Ok(list(master, path).await?.iter().map(brief).collect())
 }
 
 async fn of_node(master: Arc<Master>, name: NodeName, since_seconds: u64) -> Vec<Finding> {

@@ -52,10 +52,11 @@ pub async fn validate(master: &Master) -> Result<Vec<Check>> {
         checks.push(check("Cluster DNS answers every node through its Service", problems));
     }
     if !config.api.vips.is_empty() {
-        let (servers, mut problems) = (Servers::new(master)?, Vec::new());
+        let servers = Servers::new(&master.ledger.read())?;
+        let mut problems = Vec::new();
         for vip in &config.api.vips {
-            let ailment = servers.ailment(&format!("https://{}", SocketAddr::new(*vip, ports::API))).await;
-            problems.extend(ailment.map(|ailment| format!("{vip}: {ailment}")));
+            let probe = servers.probe(&format!("https://{}", SocketAddr::new(*vip, ports::API))).await;
+            problems.extend(probe.problem().map(|problem| format!("{vip}: {problem}")));
         }
         checks.push(check("The API answers at its VIP", problems));
     }

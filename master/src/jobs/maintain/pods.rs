@@ -3,13 +3,17 @@
 use std::time::Duration;
 
 use saltern_api::Pace;
-use saltern_model::Cni;
-use serde_json::Value;
+use saltern_model::{Cni, NodeName};
 
 use crate::{
-    Error,
-    clients::kube::{Kube, drain, nodes},
+    Error, Master,
+    clients::kube::{
+        API_PATIENCE, Kube,
+        drain::{self, Drain, Flags},
+        nodes::{self, Summary},
+    },
     error::{Result, fail},
+    executor::Step,
     jobs::converge::Converge,
 };
 
@@ -20,7 +24,9 @@ pub async fn vacate(Converge { master, step, name }: Converge<'_>, pace: Pace) -
     let Some(seconds) = pace.drain_seconds.filter(|_| master.ledger.read().records.len() > 1) else {
         return Ok(());
     };
-    step.patiently(Duration::from_secs(seconds), || drain::attempt(master, name)).await.map_err(|error| {
+    let drain = begin_drain(master, step, name).await?;
+    let attempt = || async { drain.attempt(&Kube::connect(&master.ledger).await?).await };
+    step.patiently(Duration::from_secs(seconds), attempt).await.map_err(|error| {
         Error::Failed(format!(
             "{error}\nNothing but the cordon has changed on {name}. Run this again with a longer --drain-timeout or \
              with --skip-drain, or give the node back with `kubectl uncordon {name}`"
@@ -28,22 +34,27 @@ pub async fn vacate(Converge { master, step, name }: Converge<'_>, pace: Pace) -
     })
 }
 
+pub async fn begin_drain(master: &Master, step: &Step, name: &NodeName) -> Result<Drain> {
+    let begin =
+        || async { Drain::begin(&Kube::connect(&master.ledger).await?, name, Flags::default()).await };
+    step.patiently(API_PATIENCE, begin).await
+}
+
 /// Waits until the Node is Ready, then lifts saltern's own cordon. `is_stale` is given the Node's
-/// `nodeInfo`, and says why that still dates from before the work, if it does.
+/// summary, and says why that still dates from before the work, if it does.
 pub async fn reopen(
     Converge { master, step, name }: Converge<'_>,
-    is_stale: impl Fn(&Value) -> Option<String>,
+    is_stale: impl Fn(&Summary) -> Option<String>,
 ) -> Result<()> {
     let may_lack_network = master.ledger.read().config.networks.cni == Cni::None;
     let attempt = || async {
-        let kube = Kube::connect(master).await?;
-        let node = kube.get(&nodes::path(name)).await?.unwrap_or_default();
-        let unready =
-            nodes::unready(&node).filter(|why| !(may_lack_network && why.contains("NetworkPluginNotReady")));
-        if let Some(reason) = is_stale(&node["status"]["nodeInfo"]).or(unready) {
+        let kube = Kube::connect(&master.ledger).await?;
+        let node = nodes::summary(&kube, name).await?.unwrap_or_default();
+        let unready = node.unready.clone().filter(|_| !(may_lack_network && node.lacks_network));
+        if let Some(reason) = is_stale(&node).or(unready) {
             fail!("{name} is not Ready: {reason}");
         }
-        drain::uncordon(&kube, name, &node).await
+        drain::uncordon(&kube, name).await
     };
     step.committed().patiently(RETURNING, attempt).await
 }

@@ -172,7 +172,7 @@ async fn gather(master: &Master, job: &Arc<Job>, renderer: &Renderer, first: &No
         }
     }
     let check = |step: Step| async move {
-        step.patiently(API_PATIENCE, || Kube::connect(master)).await?;
+        step.patiently(API_PATIENCE, || Kube::connect(&master.ledger)).await?;
         let cluster = Cluster::new(master, &step);
         cluster.register(names).await?;
         cluster.apply_objects(renderer, Extent::Everything).await

@@ -16,14 +16,11 @@ use super::{
 };
 use crate::{
     Master, Renderer, blocking,
-    clients::kube::Kube,
+    clients::kube,
     error::{Result, fail, refuse},
     executor::{Graph, Job, Step},
     ledger::State,
 };
-
-/// API servers add their client CAs to this, and drop only expired ones. Deleted, it is written afresh.
-const AGGREGATED_TRUST: &str = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
 
 pub fn start(master: &Arc<Master>, user: &str, asked: Rotate) -> Result<Arc<Job>> {
     if asked.what != Rotated::ServiceAccountKey
@@ -120,7 +117,10 @@ async fn stage<'a>(
         }
         (Phase::DropOld, Rotated::Ca) => {
             let forget = move |step| async move {
-                Kube::connect_patiently(master, &step).await?.delete(AGGREGATED_TRUST).await.map(drop)
+                kube::secrets::reset_aggregated_trust(
+                    &super::cluster::connect_patiently(master, &step).await?,
+                )
+                .await
             };
             graph.step("Withdraw the old CA from aggregated API servers", forget).needs(all);
         }

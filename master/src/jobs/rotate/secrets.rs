@@ -9,7 +9,7 @@ use crate::{
     Error, Master,
     clients::{
         etcd::Etcd,
-        kube::{API_PATIENCE, Kube},
+        kube::{API_PATIENCE, Kube, secrets},
     },
     error::{Context, Result, fail},
     executor::Step,
@@ -39,7 +39,7 @@ struct Stored {
 
 pub async fn rewrite(master: &Master, step: &Step) -> Result<()> {
     let attempt = || async {
-        let kube = &Kube::connect(master).await?;
+        let kube = &Kube::connect(&master.ledger).await?;
         let writes = stream::iter(stale(master).await?).map(|name| touch(kube, name));
         // One that is refused must not keep the others from being written.
         let outcomes: Vec<_> = writes.buffer_unordered(AT_ONCE).collect().await;
@@ -52,13 +52,9 @@ pub async fn rewrite(master: &Master, step: &Step) -> Result<()> {
     step.patiently(API_PATIENCE * 3, attempt).await
 }
 
-/// The API server stores an object again, though nothing changed, if it read it with any but its first key.
 async fn touch(kube: &Kube, name: String) -> Result<()> {
-    match kube.merge(&format!("/api/v1/namespaces/{}", name.replacen('/', "/secrets/", 1)), &json!({})).await
-    {
-        Ok(_) | Err(Error::Api { status: 404, .. }) => Ok(()),
-        Err(error) => fail!("the Secret {name} cannot be written again: {error}"),
-    }
+    let explain = |error| Error::Failed(format!("the Secret {name} cannot be written again: {error}"));
+    secrets::store_again(kube, &name).await.map_err(explain)
 }
 
 /// The Secrets, as `namespace/name`, that are not under the key in use.

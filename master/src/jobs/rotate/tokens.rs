@@ -2,27 +2,18 @@
 
 use std::time::Duration;
 
-use base64::{
-    Engine,
-    prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
-};
 use futures::{StreamExt, stream};
 use saltern_model::NodeName;
 use saltern_wire::protocol::{CommandOutput, Order};
-use serde_json::{Value, json};
 
 use crate::{
     Master,
-    clients::kube::{API_PATIENCE, Kube},
+    clients::kube::{API_PATIENCE, Kube, pods, secrets},
     error::{Result, fail},
     executor::Step,
-    jobs::{
-        converge::Converge,
-        kubelets::{Turn, name_of},
-    },
+    jobs::{converge::Converge, kubelets::Turn},
 };
 
-const TOKEN_SECRETS: &str = "/api/v1/secrets?fieldSelector=type%3Dkubernetes.io/service-account-token";
 /// The kubelet looks at each pod's volumes as it starts, and then every minute and a half at most.
 const PROJECTION: Duration = Duration::from_secs(180);
 const RESTART: Duration = Duration::from_secs(90);
@@ -46,10 +37,13 @@ pub async fn replace(master: &Master, step: &Step, reissue: bool, grace: Duratio
 /// Tokens in Secrets never expire, and are made to be copied. Only the operator knows where to.
 pub async fn check_secrets(master: &Master, step: &Step, reissue: bool) -> Result<()> {
     let key_id = &master.ledger.read().keys.outgoing_key_id()?;
-    let list = || async { Kube::connect(master).await?.list(TOKEN_SECRETS).await };
+    let list = || async { secrets::tokens(&Kube::connect(&master.ledger).await?).await };
     let secrets = step.patiently(API_PATIENCE, list).await?;
-    let old: Vec<_> =
-        secrets.iter().filter(|secret| signer(secret).as_ref() == Some(key_id)).map(name_of).collect();
+    let old: Vec<_> = secrets
+        .into_iter()
+        .filter(|secret| secret.signer.as_ref() == Some(key_id))
+        .map(|secret| secret.name)
+        .collect();
     if !old.is_empty() && !reissue {
         fail!(
             "these Secrets hold tokens that would stop working: {}. Delete them, or add --reissue-token-secrets \
@@ -62,17 +56,15 @@ pub async fn check_secrets(master: &Master, step: &Step, reissue: bool) -> Resul
 
 /// The controller manager fills a token Secret that has none. This fails until it has filled them all.
 async fn reissue_secrets(master: &Master, key_id: &str) -> Result<()> {
-    let kube = Kube::connect(master).await?;
+    let kube = Kube::connect(&master.ledger).await?;
     let mut unfilled = None;
-    for secret in kube.list(TOKEN_SECRETS).await? {
-        let (name, signer) = (name_of(&secret), signer(&secret));
-        if signer.as_deref() == Some(key_id) {
-            let path = format!("/api/v1/namespaces/{}", name.replacen('/', "/secrets/", 1));
-            kube.merge(&path, &json!({"data": {"token": null}})).await?;
-        } else if !secret["data"]["token"].is_null() {
+    for secret in secrets::tokens(&kube).await? {
+        if secret.signer.as_deref() == Some(key_id) {
+            secrets::clear_token(&kube, &secret.name).await?;
+        } else if secret.has_token {
             continue;
         }
-        unfilled = Some(name);
+        unfilled = Some(secret.name);
     }
     match unfilled {
         Some(name) => fail!("the Secret {name} has no new token yet"),
@@ -115,23 +107,11 @@ async fn replace_on(master: &Master, step: &Step, name: NodeName, key_id: &str) 
 
 /// The live pods on the node that have a token of the key.
 async fn holders(master: &Master, name: &NodeName, key_id: &str) -> Result<Vec<String>> {
-    let live = format!("spec.nodeName%3D{name},status.phase!%3DSucceeded,status.phase!%3DFailed");
-    let pods = Kube::connect(master).await?.list(&format!("/api/v1/pods?fieldSelector={live}")).await?;
+    let pods = pods::on_node(&Kube::connect(&master.ledger).await?, name).await?;
     if pods.is_empty() {
         return Ok(Vec::new());
     }
     let agent = master.agents.wait_for(name, Duration::ZERO).await?;
     let uids: Vec<String> = agent.ask(&Order::TokenHolders { key_id: key_id.into() }).await?;
-    Ok(pods
-        .iter()
-        .filter(|pod| uids.iter().any(|uid| pod["metadata"]["uid"] == **uid))
-        .map(name_of)
-        .collect())
-}
-
-/// The id of the key that signed a Secret's token.
-fn signer(secret: &Value) -> Option<String> {
-    let token = BASE64_STANDARD.decode(secret["data"]["token"].as_str()?).ok()?;
-    let header = BASE64_URL_SAFE_NO_PAD.decode(token.split(|byte| *byte == b'.').next()?).ok()?;
-    Some(serde_json::from_slice::<Value>(&header).ok()?["kid"].as_str()?.into())
+    Ok(pods.into_iter().filter(|pod| uids.contains(&pod.uid)).map(|pod| pod.name).collect())
 }

@@ -242,7 +242,7 @@ async fn advance(
     }
     let wanted = target.manifest.kubernetes();
     pods::reopen(node, |info| {
-        let reported = info["kubeletVersion"].as_str().unwrap_or_default();
+        let reported = &info.kubelet_version;
         let number = reported.trim_start_matches('v').split(['-', '+']).next();
         (number != Some(wanted)).then(|| format!("its kubelet still reports {reported}"))
     })
