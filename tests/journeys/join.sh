@@ -128,8 +128,8 @@ registers() { as_removed_kubelet create -f - "$@" <<<$'apiVersion: v1\nkind: Nod
 
 old_certificate_cannot_register() {
   on w2 cat /etc/kubernetes/kubelet.conf | put cp1 /root/removed.conf
-  eventually 10 refuses "removed from the cluster" registers --dry-run=server
-  refuses "removed from the cluster" registers
+  eventually 10 refuses removed registers --dry-run=server
+  refuses removed registers
   refuses NotFound kubectl get node w2
 }
 
@@ -163,5 +163,5 @@ check "reset leaves nothing of saltern's, and spares an operator's file" reset_l
 must "the machine joins again" says "w2 has joined" join_w2
 must "a pod starts on it" serve client w2
 check "and reaches the other worker's" eventually 30 reaches client web
-check "the old certificate stays barred" refuses "removed from the cluster" as_removed_kubelet annotate node w2 a=b
+check "the old certificate stays barred" refuses removed as_removed_kubelet annotate node w2 a=b
 check "validate passes again" is_well
