@@ -7,10 +7,14 @@ mod clients;
 mod controllers;
 mod disk;
 mod error;
+mod etcd;
 mod executor;
 mod jobs;
+mod keys;
 mod ledger;
+mod mirror;
 mod pki;
+mod probe;
 #[cfg(test)]
 mod releases;
 mod render;
@@ -33,9 +37,9 @@ pub use jobs::restore::Rebuild;
 pub use render::{Renderer, Rendering};
 use saltern_model::{NodeName, Role};
 pub use server::standby::{Identity, Standby};
-use server::{admin, metrics, standby};
-pub use store::FORMAT as STORE_FORMAT;
+use server::{admin, applicants::Applicants, enroll::Enrollment, metrics, standby};
 use store::shared::Shared;
+pub use store::{FORMAT as STORE_FORMAT, path as store_path};
 use store::{Sqlite, Write};
 
 /// Where a master keeps and finds things.
@@ -55,10 +59,11 @@ pub struct Settings {
 struct Master {
     settings: Settings,
     store: Arc<Shared>,
-    standbys: standby::errands::Standbys,
+    standbys: standby::reports::Standbys,
     ledger: Arc<ledger::Ledger>,
     bundles: bundles::Bundles,
     agents: agents::Agents,
+    applicants: Applicants,
     jobs: executor::Jobs,
     locks: executor::locks::Locks,
     /// Kept, since reading the identity also reads the whole table of peers.
@@ -69,6 +74,15 @@ struct Master {
 }
 
 impl Master {
+    fn etcd(&self) -> Result<etcd::Etcd> {
+        etcd::Etcd::new(&self.ledger.read())
+    }
+
+    fn enrollment(&self) -> Enrollment<'_> {
+        let Self { ledger, agents, applicants, bundles, audit, .. } = self;
+        Enrollment { ledger, agents, applicants, bundles, audit }
+    }
+
     /// The node that this master runs on.
     fn name(&self) -> Option<NodeName> {
         let read = || (self.settings.identity)().map(|it| self.enrolled_as.get_or_init(|| it.name));
@@ -77,17 +91,13 @@ impl Master {
     }
 }
 
-pub fn store_path(state_dir: &Path) -> PathBuf {
-    state_dir.join("store.db")
-}
-
 /// Makes a new cluster's store, with all its keys, or nothing. This is the only place where they
 /// are made: a running master opens a store and never creates one.
 pub fn initialize(state_dir: &Path) -> Result<()> {
     let created = DirBuilder::new().recursive(true).mode(0o700).create(state_dir);
     created.context(format_args!("create {}", state_dir.display()))?;
-    let keys = Write::put(ledger::KEYS, &pki::Keys::generate()?);
-    Sqlite::create(&store_path(state_dir), &[keys, Write::put(ledger::META, &ledger::Meta::default())])
+    let keys = Write::put(ledger::KEYS, &keys::Keys::generate()?);
+    Sqlite::create(&store_path(state_dir), &[keys, Write::put(store::META, &ledger::Meta::default())])
 }
 
 /// A master that has opened its store and its sockets.
@@ -128,6 +138,7 @@ impl Listening {
             compiled: Default::default(),
             rendered: Default::default(),
             audit,
+            applicants: Default::default(),
             standbys: Default::default(),
             store,
             ledger,

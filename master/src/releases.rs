@@ -9,9 +9,9 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
+    keys::Keys,
     ledger::{Ledger, Meta, Release, StoredNode},
-    pki::Keys,
-    server::tokens,
+    pki::tokens,
     store::{self, Sqlite, Store},
 };
 

@@ -20,9 +20,7 @@ use crate::{
     Master, blocking,
     error::{Context, Result, fail},
     ledger::{Draft, Release, State, upgrade::Host},
-    lock,
-    server::standby,
-    store,
+    lock, mirror, store,
 };
 
 /// How many plans are rendered at a time. One job gets half, so that a join need not queue behind it.
@@ -109,7 +107,7 @@ impl Renderer {
         let trees = trees(&master.settings.config_dir)?;
         let has_standbys = master.ledger.read().with_role(Role::Master).count() > 1;
         if has_standbys {
-            standby::record_trees(&master.store, &trees)?;
+            mirror::record_trees(&master.store, &trees)?;
         }
         let in_use = lock(&master.compiled).upgrade().filter(|compiled| compiled.trees == trees);
         let compiled = in_use.unwrap_or_else(|| Compiled::new(trees));

@@ -20,9 +20,9 @@ use super::Recipients;
 use crate::{
     Error,
     error::{Context, Result},
-    ledger::{KEYS, META, Meta, revision_key},
-    pki::Keys,
-    store::Store,
+    keys::Keys,
+    ledger::{KEYS, Meta, revision_key},
+    store::{META, Store},
 };
 
 /// In the config directory, which no backup may be written to and which `saltern reset` leaves.

@@ -22,7 +22,7 @@ use saltern_model::Digest;
 use serde::{Deserialize, Serialize};
 pub use write::{Recipients, digest_of, write};
 
-use crate::{error::Result, ledger::KEYS, pki::Keys, store};
+use crate::{error::Result, keys::Keys, ledger::KEYS, store};
 
 pub const FORMAT: u32 = 1;
 

@@ -7,8 +7,8 @@ use std::{
 };
 
 use quinn::Connection;
-use saltern_api::{Applicant, Condition, Stage};
-use saltern_model::{Digest, NodeName, Report, report::Progress};
+use saltern_api::{Condition, Stage};
+use saltern_model::{NodeName, Report, report::Progress};
 use saltern_wire::{
     frame::{self, Allowance},
     protocol::{Order, Running},
@@ -18,7 +18,12 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Semaphore, watch};
 
 use super::connections::Seats;
-use crate::{Error, error::Result, ledger::State, lock};
+use crate::{
+    Error,
+    error::Result,
+    ledger::{Record, State},
+    lock,
+};
 
 /// How long a live agent may take over a question that needs no work.
 const PROMPTLY: Duration = Duration::from_secs(8);
@@ -36,8 +41,6 @@ pub struct Agents {
     connected: Mutex<BTreeMap<NodeName, watch::Sender<Option<Agent>>>>,
     all_back_by: Instant,
     pub seats: Seats,
-    /// By the digest of each one's key.
-    pub applicants: Mutex<BTreeMap<Digest, Applicant>>,
 }
 
 #[derive(Clone)]
@@ -51,12 +54,7 @@ impl Agents {
     /// For a master that has just started, and knows this many nodes.
     pub fn expecting(nodes: usize) -> Self {
         let patience = RECONNECTING + HANDSHAKE * u32::try_from(nodes).unwrap_or(u32::MAX);
-        Self {
-            connected: Mutex::default(),
-            all_back_by: Instant::now() + patience,
-            seats: Seats::default(),
-            applicants: Mutex::default(),
-        }
+        Self { connected: Mutex::default(), all_back_by: Instant::now() + patience, seats: Seats::default() }
     }
 
     pub fn arrive(&self, agent: Agent) {
@@ -83,9 +81,8 @@ impl Agents {
 
     /// Whether the node is connected, and was last seen as it should be.
     pub fn is_serving(&self, state: &State, name: &NodeName) -> bool {
-        let is_well = |record: &crate::ledger::Record| {
-            record.stage == Stage::Joined && record.condition == Condition::Converged
-        };
+        let is_well =
+            |record: &Record| record.stage == Stage::Joined && record.condition == Condition::Converged;
         state.records.get(name).is_some_and(is_well) && self.get(name).is_some()
     }
 

@@ -5,22 +5,6 @@ pub mod connections;
 pub mod dns;
 pub mod etcd;
 pub mod kube;
+pub mod lookup;
 
-/// What the master learned by asking a server whether it is healthy.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Probe {
-    Healthy,
-    /// It answered, and says that it cannot serve.
-    Unhealthy(String),
-    /// It did not answer. The fault may be the master's, or the network's.
-    Unreachable(String),
-}
-
-impl Probe {
-    pub fn problem(&self) -> Option<&str> {
-        match self {
-            Self::Healthy => None,
-            Self::Unhealthy(why) | Self::Unreachable(why) => Some(why),
-        }
-    }
-}
+pub use crate::probe::Probe;

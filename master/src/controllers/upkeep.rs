@@ -24,8 +24,8 @@ use crate::{
         certs,
         converge::{Converge, Source},
     },
-    ledger::Record,
-    pki::leaves::{self, Issued},
+    ledger::{Issued, Record},
+    pki::leaves,
 };
 
 const TICK: Duration = Duration::from_secs(1);

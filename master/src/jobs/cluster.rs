@@ -16,7 +16,6 @@ use crate::{
     Error, Master, Renderer,
     clients::{
         dns,
-        etcd::Etcd,
         kube::{
             API_PATIENCE, Kube,
             objects::{self, Extent},
@@ -36,9 +35,7 @@ const REDIALLING: Duration = Duration::from_secs(150);
 pub async fn connect_patiently(master: &Master, step: &Step) -> Result<Kube> {
     let connect = || Kube::connect(&master.ledger);
     let mut kube = step.patiently(API_PATIENCE, connect).await;
-    if matches!(kube, Err(Error::NoApi { lacks_etcd: true, .. }))
-        && Etcd::new(master)?.members().await.is_ok()
-    {
+    if matches!(kube, Err(Error::NoApi { lacks_etcd: true, .. })) && master.etcd()?.members().await.is_ok() {
         let explain = |error| Error::Failed(format!("{error}, though etcd is back"));
         kube = step.patiently(REDIALLING, || async { connect().await.map_err(explain) }).await;
     }

@@ -19,7 +19,7 @@ use crate::{
     Error, Master, blocking,
     error::{Result, fail, refuse},
     ledger::State,
-    server::tokens,
+    pki::tokens,
 };
 
 /// The config, if the cluster as it stands can change to it.
@@ -135,7 +135,7 @@ pub async fn found(master: &Arc<Master>, proposal: Proposal, name: NodeName, fac
         replace: false,
     };
     tokens::issue(
-        master,
+        &master.ledger,
         terms,
         vec![SocketAddr::new(Ipv4Addr::LOCALHOST.into(), master.settings.listen.port())],
     )

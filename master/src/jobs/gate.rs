@@ -7,7 +7,7 @@ use saltern_model::{NodeName, Report, action::cluster::EtcdPhase};
 use super::converge::Converge;
 use crate::{
     Master,
-    clients::{etcd::Etcd, kube::Servers},
+    clients::kube::Servers,
     error::{Result, fail},
     executor::locks::Held,
 };
@@ -30,9 +30,11 @@ pub struct Health {
 
 impl Health {
     pub async fn probe(master: &Master) -> Result<Self> {
-        let etcd = Etcd::new(master)?;
+        let etcd = master.etcd()?;
         let servers = Servers::new(&master.ledger.read())?;
-        let (mut etcd, api) = tokio::join!(etcd.health(), servers.health());
+        let (etcd, api) = tokio::join!(etcd.health(), servers.health());
+        let mut etcd: Members =
+            etcd.into_iter().map(|(name, probe)| (name, probe.problem().map(Into::into))).collect();
         let api = api.into_iter().map(|(name, probe)| (name, probe.problem().map(str::to_owned))).collect();
         let state = master.ledger.read();
         // etcd counts the machine that a rebuilt one replaces until the newcomer is added.
@@ -47,7 +49,7 @@ impl Health {
 
     /// As [`Health::probe`], but an etcd that is out of space ails. A gate must still protect one.
     pub async fn diagnose(master: &Master) -> Result<Self> {
-        let (mut health, etcd) = (Self::probe(master).await?, Etcd::new(master)?);
+        let (mut health, etcd) = (Self::probe(master).await?, master.etcd()?);
         for (name, ailment) in health.etcd.iter_mut().filter(|(_, ailment)| ailment.is_none()) {
             if etcd.status(name).await.is_ok_and(|status| status.is_full) {
                 *ailment = Some("it is out of space: run `saltern etcd reclaim`".into());

@@ -19,10 +19,10 @@ use crate::{
             Kube, Servers, nodes,
             objects::{self, Extent},
         },
+        lookup,
     },
     error::{Result, fail},
     executor::{Graph, Job, Step},
-    server::validate,
 };
 
 /// Generous, for slow machines. A unit that fails ends the wait at once.
@@ -134,9 +134,10 @@ async fn join(master: &Master, job: &Arc<Job>, name: &NodeName) -> Result<()> {
         let apply =
             move |step| async move { Cluster::new(master, &step).apply_objects(renderer, extent).await };
         let applied = graph.step("Apply the cluster's objects", apply).needs([api]).id;
-        if (is_first || founds_api) && validate::expects_dns(&config) {
+        if (is_first || founds_api) && lookup::expects_dns(&config) {
             let ask = |step: Step| async move {
-                step.patiently(PATIENCE, || validate::cluster_dns(master, name)).await
+                let config = master.ledger.read().config.clone();
+                step.patiently(PATIENCE, || lookup::cluster_dns(&master.agents, &config, name)).await
             };
             graph.step("Wait for cluster DNS to answer", ask).needs(ready).needs([applied]);
         }

@@ -8,7 +8,7 @@ use saltern_pillar::{inventory::Membership, node};
 use super::{converge::Converge, gate::Health, placing::is_leaving_address};
 use crate::{
     Error, Master, Renderer,
-    clients::etcd::{Etcd, Member},
+    clients::etcd::Member,
     error::{Result, fail},
     executor::Step,
 };
@@ -50,7 +50,7 @@ pub async fn settle(node: Converge<'_>) -> Result<()> {
 
 /// Records a learner that etcd has promoted as a voter, and evicts one that it has not.
 async fn conclude(master: &Master, name: &NodeName) -> Result<EtcdPhase> {
-    let (own, etcd) = (membership(master, name)?, Etcd::new(master)?);
+    let (own, etcd) = (membership(master, name)?, master.etcd()?);
     let concluded = match etcd.members().await?.members.into_iter().find(|member| Some(member.id) == own.id) {
         Some(Member { is_learner: false, .. }) => Membership { phase: EtcdPhase::Voter, ..own },
         Some(learner) => etcd.remove(learner.id).await.map(|()| Membership::default())?,
@@ -65,7 +65,7 @@ pub async fn record_founding(Converge { master, name, .. }: Converge<'_>) -> Res
     if !membership(master, name)?.phase.founds() {
         return Ok(false);
     }
-    let Ok(list) = Etcd::new(master)?.members().await else { return Ok(false) };
+    let Ok(list) = master.etcd()?.members().await else { return Ok(false) };
     let id = list.members.first().map(|member| member.id);
     let mut ledger = master.ledger.write();
     ledger.update_meta(|meta| meta.etcd_cluster_id = Some(list.header.cluster_id))?;
@@ -114,7 +114,7 @@ pub async fn admit(node: Converge<'_>, renderer: &Renderer) -> Result<()> {
 }
 
 async fn add_learner(master: &Master, name: &NodeName) -> Result<u64> {
-    let etcd = Etcd::new(master)?;
+    let etcd = master.etcd()?;
     let former = membership(master, name)?.id;
     let Some(url) = node::url(master.ledger.read().node(name)?.0, ports::ETCD_PEER) else {
         fail!("{name} has no address yet");
@@ -144,7 +144,7 @@ async fn add_learner(master: &Master, name: &NodeName) -> Result<u64> {
 }
 
 async fn promote(master: &Master, id: u64) -> Result<()> {
-    let etcd = Etcd::new(master)?;
+    let etcd = master.etcd()?;
     if etcd.members().await?.members.iter().any(|member| member.id == id && member.is_learner) {
         etcd.promote(id).await?;
     }
@@ -159,7 +159,7 @@ pub async fn dismiss(master: &Master, step: &Step, name: &NodeName) -> Result<()
         fail!("{reason}");
     }
     if let Some(id) = membership(master, name)?.id {
-        step.patiently(AGREEMENT, || async { Etcd::new(master)?.without(name).remove(id).await }).await?;
+        step.patiently(AGREEMENT, || async { master.etcd()?.without(name).remove(id).await }).await?;
     }
     record(master, name, Membership::default())
 }
@@ -169,7 +169,7 @@ pub async fn announce_address(Converge { master, name, .. }: Converge<'_>) -> Re
     let url = node::url(master.ledger.read().node(name)?.0, ports::ETCD_PEER);
     match (membership(master, name)?, url) {
         (Membership { phase: EtcdPhase::Voter, id: Some(id), .. }, Some(url)) => {
-            Etcd::new(master)?.relocate(id, &url).await
+            master.etcd()?.relocate(id, &url).await
         }
         _ => Ok(()),
     }

@@ -8,10 +8,9 @@ use saltern_model::{Digest, Facts, Generation, NodeName};
 use saltern_pillar::inventory::Entry;
 use serde::{Deserialize, Serialize};
 
-use crate::pki::leaves::Issued;
+use super::{reboot::Unfinished, upgrade::Progress};
 
 pub const KEYS: &str = "keys";
-pub const META: &str = "meta";
 
 /// What is true of the cluster as a whole.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -27,8 +26,8 @@ pub struct Meta {
     /// The bundle in use, by architecture.
     pub bundles: BTreeMap<String, Digest>,
     /// While one is unfinished.
-    pub upgrade: Option<crate::ledger::upgrade::Progress>,
-    pub reboot: Option<crate::ledger::reboot::Unfinished>,
+    pub upgrade: Option<Progress>,
+    pub reboot: Option<Unfinished>,
     pub control_plane: Vec<IpNet>,
     pub etcd_cluster_id: Option<u64>,
     /// The kubelet certificates of removed machines, each with its expiry.
@@ -52,6 +51,20 @@ pub struct Record {
     pub has_moved: bool,
     /// Its present certificates and its earlier kubelet ones, in order of issue.
     pub issued: Vec<Issued>,
+}
+
+/// A certificate that a node was given.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Issued {
+    pub profile: String,
+    pub fingerprint: Digest,
+    pub not_before: i64,
+    pub renew_at: i64,
+    pub not_after: i64,
+    /// The certificate itself, for the latest of a kubelet's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pem: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -18,7 +18,7 @@ use std::{
 };
 
 use documents::node_key;
-pub use documents::{KEYS, META, Meta, Record, StoredNode, revision_key};
+pub use documents::{Issued, KEYS, Meta, Record, StoredNode, revision_key};
 use peers::{Feed, peer};
 use release::release_key;
 pub use release::{Draft, Release};
@@ -34,9 +34,9 @@ use tokio::sync::watch;
 use crate::{
     Error,
     error::Result,
+    keys::Keys,
     lock,
-    pki::Keys,
-    store::{Store, Write},
+    store::{META, Store, Write},
 };
 
 pub struct State {

@@ -4,16 +4,15 @@ use saltern_api::{Expiries, Expiry, Phase, Standing, Unfinished};
 use saltern_model::NodeName;
 use saltern_wire::now;
 
-use super::{
-    leaves::{self, Issued},
-    read,
-    rotation::Material,
+use super::leaves;
+use crate::{
+    error::Result,
+    keys::{read, rotation::Material},
+    ledger::{Issued, State},
 };
-use crate::{Master, error::Result};
 
-pub fn list(master: &Master) -> Result<Expiries> {
-    let (state, now) = (master.ledger.read(), now());
-    let keys = &state.keys;
+pub fn list(state: &State) -> Result<Expiries> {
+    let (keys, now) = (&state.keys, now());
     let mut authorities = vec![
         ("enrollment-ca", &keys.enrollment),
         ("etcd-ca", &keys.etcd),

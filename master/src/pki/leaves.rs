@@ -7,14 +7,11 @@ use saltern_model::{
     action::cluster::{Issuer, Profile},
 };
 use saltern_wire::{certificate::Certificate, now, protocol::IDENTITY_PROFILE};
-use serde::{Deserialize, Serialize};
 
-use super::{DAY, Keys, Pair, read, rotation::Material};
 use crate::{
-    Master,
     error::{Result, fail},
-    ledger::Writer,
-    server::enroll,
+    keys::{DAY, Keys, Pair, read, rotation::Material},
+    ledger::{Issued, Ledger, State, Writer},
 };
 
 /// Every one of these that is still valid is remembered, so that a removal can bar them all.
@@ -25,37 +22,24 @@ const MAX_UNEXPIRED: usize = 64;
 /// Under a clock that runs ahead, certificates seem expired that will be valid again once it is put right.
 const EXPIRED_KEPT: usize = 4;
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Issued {
-    pub profile: String,
-    pub fingerprint: Digest,
-    pub not_before: i64,
-    pub renew_at: i64,
-    pub not_after: i64,
-    /// The certificate itself, for the latest of a kubelet's.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub pem: Option<String>,
-}
-
 /// The latest of each profile.
 pub fn present(issued: &[Issued]) -> impl Iterator<Item = &Issued> {
     issued.iter().map(|leaf| (&leaf.profile, leaf)).collect::<BTreeMap<_, _>>().into_values()
 }
 
 /// Signs one of the profiles of the plan released to the node, or its identity.
-pub fn sign(master: &Master, name: &NodeName, profile: &str, public_key: &[u8]) -> Result<String> {
+pub fn sign(ledger: &Ledger, name: &NodeName, profile: &str, public_key: &[u8]) -> Result<String> {
     if profile == IDENTITY_PROFILE {
-        let mut ledger = master.ledger.write();
-        let pem = enroll::identity(&ledger, name, public_key)?;
+        let mut ledger = ledger.write();
+        let pem = sign_identity(&ledger, name, public_key)?;
         return record(&mut ledger, name, profile, &pem).map(|()| pem);
     }
-    let release = master.ledger.release(name)?;
+    let release = ledger.release(name)?;
     let Some((granted, plan)) = release.as_ref().and_then(|it| Some((it.profiles.get(profile)?, &it.plan)))
     else {
         fail!("the plan released to {name} has no such certificate: run highstate");
     };
-    let mut ledger = master.ledger.write();
+    let mut ledger = ledger.write();
     let ca = expected_ca(&ledger.keys, granted.issuer, plan);
     if profile == KUBELET
         && let Some(held) = ration(&ledger.node(name)?.1.issued, ca, granted, public_key, now())?
@@ -67,11 +51,20 @@ pub fn sign(master: &Master, name: &NodeName, profile: &str, public_key: &[u8]) 
     record(&mut ledger, name, profile, &pem).map(|()| pem)
 }
 
+/// The certificate that a node shows the master. The pinned key, not its dates, is what revokes it.
+pub fn sign_identity(state: &State, name: &NodeName, public_key: &[u8]) -> Result<String> {
+    if state.node(name)?.1.key != Digest::of(public_key) {
+        fail!("an identity is renewed only for the key that the node enrolled with");
+    }
+    let profile = Profile::client(IDENTITY_PROFILE, Issuer::Enrollment, name.as_str(), "");
+    state.keys.sign(&profile, public_key, state.config.certificate_lifetime)
+}
+
 /// A new identity in place of the one shown, if that is due.
-pub fn identity(master: &Master, name: &NodeName, shown: &str) -> Result<Option<String>> {
+pub fn identity(ledger: &Ledger, name: &NodeName, shown: &str) -> Result<Option<String>> {
     let held = read(shown)?;
     let is_known = {
-        let state = master.ledger.read();
+        let state = ledger.read();
         let record = state.node(name)?.1;
         if Digest::of(&held.public_key) != record.key
             || !held.is_signed_by(&read(&state.keys.enrollment.certificate)?)
@@ -81,10 +74,10 @@ pub fn identity(master: &Master, name: &NodeName, shown: &str) -> Result<Option<
         record.issued.iter().any(|issued| issued.fingerprint == held.fingerprint())
     };
     if held.is_due(now()) {
-        return sign(master, name, IDENTITY_PROFILE, &held.public_key).map(Some);
+        return sign(ledger, name, IDENTITY_PROFILE, &held.public_key).map(Some);
     }
     if !is_known {
-        record(&mut master.ledger.write(), name, IDENTITY_PROFILE, shown)?;
+        record(&mut ledger.write(), name, IDENTITY_PROFILE, shown)?;
     }
     Ok(None)
 }

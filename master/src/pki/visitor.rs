@@ -2,7 +2,6 @@
 
 use std::{
     net::{IpAddr, SocketAddr},
-    sync::Arc,
     time::Duration,
 };
 
@@ -17,10 +16,9 @@ use saltern_model::{
 use x509_parser::parse_x509_certificate;
 use yasna::{DERWriter, construct_der, models::ObjectIdentifier, parse_der};
 
-use super::{DAY, Keys, Pair, read};
 use crate::{
-    Master,
     error::{Context, Result, fail, refuse},
+    keys::{DAY, Keys, Pair, read},
     ledger::State,
 };
 
@@ -29,24 +27,22 @@ const LONGEST: Duration = DAY.saturating_mul(7);
 const ORGANIZATION: &[u64] = &[2, 5, 4, 10];
 const COMMON_NAME: &[u64] = &[2, 5, 4, 3];
 
-pub fn issue(master: &Arc<Master>, operator: &str, visitor: Visitor) -> Result<Credential> {
-    let credential = {
-        let state = master.ledger.read();
-        let (server, server_name) = server(&state, visitor.server.as_deref())?;
-        let certificate = sign(&state.keys, &visitor)?;
-        let (cluster, ca) = (state.config.name.clone(), state.keys.trusted(Issuer::Kubernetes));
-        Credential { cluster, server, server_name, ca, not_after: read(&certificate)?.not_after, certificate }
-    };
-    // The fingerprint is what the API's audit log gives as the credential's id.
-    let title = format!(
+pub fn issue(state: &State, visitor: &Visitor) -> Result<Credential> {
+    let (server, server_name) = server(state, visitor.server.as_deref())?;
+    let certificate = sign(&state.keys, visitor)?;
+    let (cluster, ca) = (state.config.name.clone(), state.keys.trusted(Issuer::Kubernetes));
+    Ok(Credential { cluster, server, server_name, ca, not_after: read(&certificate)?.not_after, certificate })
+}
+
+/// For the audit trail. The fingerprint is what the API's audit log gives as the credential's id.
+pub fn describe(visitor: &Visitor, credential: &Credential) -> Result<String> {
+    Ok(format!(
         "kubeconfig for {:?} in {:?}, for {}, X509SHA256={}",
         visitor.user,
         visitor.groups,
         humantime::format_duration(Duration::from_secs(visitor.ttl_seconds)),
         read(&credential.certificate)?.fingerprint()
-    );
-    master.start_job(title, operator, |_, _| async { Ok(()) })?;
-    Ok(credential)
+    ))
 }
 
 pub(super) fn sign(keys: &Keys, visitor: &Visitor) -> Result<String> {

@@ -18,13 +18,14 @@ use tokio::{
     net::{UnixListener, UnixStream},
 };
 
-use super::{enroll, standby::takeover, status, support, tokens, validate};
+use super::{standby::takeover, status, support, validate};
 use crate::{
     Master, Renderer, blocking,
     error::{Context, Result, fail},
     jobs::{certs, command, config, history, maintain, mend, reboot, remove, rollout, rotate, upgrade},
     ledger::revision_key,
-    pki, reply,
+    pki::{self, tokens},
+    reply,
 };
 
 pub fn listen(path: &Path) -> Result<UnixListener> {
@@ -79,19 +80,19 @@ pub async fn dispatch(
         }
         Request::About => return reply(stream, about(master)?).await,
         Request::CreateToken(terms) => {
-            let token = tokens::create(master, terms.clone())?;
+            let token = tokens::create(&master.ledger, terms.clone(), master.settings.listen.port())?;
             master.audit.done(&user, &format!("token create {}: {terms}", token.id));
             return reply(stream, token.to_string()).await;
         }
-        Request::ListTokens => return reply(stream, tokens::list(master)?).await,
+        Request::ListTokens => return reply(stream, tokens::list(&master.ledger)?).await,
         Request::RevokeToken(id) => {
-            tokens::revoke(master, &id)?;
+            tokens::revoke(&master.ledger, &id)?;
             master.audit.done(&user, &format!("token revoke {id}"));
             return reply(stream, ()).await;
         }
-        Request::Applicants => return reply(stream, enroll::applicants(master)).await,
+        Request::Applicants => return reply(stream, master.applicants.list()).await,
         Request::Accept { name, fingerprint } => {
-            let applicant = enroll::accept(master, &name, fingerprint.as_deref())?;
+            let applicant = master.enrollment().accept(&name, fingerprint.as_deref())?;
             master.audit.done(&user, &format!("node accept {name}"));
             return reply(stream, applicant).await;
         }
@@ -112,8 +113,15 @@ pub async fn dispatch(
             let renderer = Renderer::of(master)?;
             return reply(stream, renderer.cluster(master, None).await?.masked()).await;
         }
-        Request::Certificates => return reply(stream, pki::expiries::list(master)?).await,
-        Request::Kubeconfig(asked) => return reply(stream, pki::visitor::issue(master, &user, asked)?).await,
+        Request::Certificates => {
+            let expiries = pki::expiries::list(&master.ledger.read())?;
+            return reply(stream, expiries).await;
+        }
+        Request::Kubeconfig(asked) => {
+            let credential = pki::visitor::issue(&master.ledger.read(), &asked)?;
+            master.start_job(pki::visitor::describe(&asked, &credential)?, &user, |_, _| async { Ok(()) })?;
+            return reply(stream, credential).await;
+        }
         Request::Takeover { preview } => {
             let takeover = takeover::in_place(master, preview).await?;
             takeover::audit(takeover, &master.audit, &user, preview);

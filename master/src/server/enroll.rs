@@ -3,11 +3,7 @@
 use std::net::SocketAddr;
 
 use saltern_api::Applicant;
-use saltern_model::{
-    Digest, Facts, NodeName, Role, Roles,
-    action::cluster::{EtcdPhase, Issuer, Profile},
-    ports,
-};
+use saltern_model::{Digest, Facts, NodeName, Role, Roles, action::cluster::EtcdPhase, ports};
 use saltern_pillar::{
     inventory::{Entry, Membership},
     node,
@@ -15,68 +11,146 @@ use saltern_pillar::{
 };
 use saltern_wire::{
     now,
-    protocol::{Admission, Application, IDENTITY_PROFILE},
+    protocol::{Admission, Application},
 };
 
-use super::tokens;
+use super::applicants::Applicants;
 use crate::{
-    Error, Master,
+    Error,
+    audit::Trail,
+    bundles::Bundles,
+    clients::agents::Agents,
     error::{Result, fail, refuse},
-    ledger::{Record, State, Writer},
+    ledger::{Ledger, Record, State, Writer},
+    pki::{leaves, tokens},
     store::Write,
 };
 
 /// Well inside what certificates are backdated by.
 const MAX_SKEW_SECONDS: u64 = 120;
-const MAX_APPLICANTS: usize = 256;
-/// An applicant asks again every few seconds, and is forgotten once it has stopped for this long.
-const APPLICANT_PATIENCE_SECONDS: i64 = 600;
 
-pub fn apply(master: &Master, application: &Application, from: SocketAddr) -> Result<Admission> {
-    let Application { proof, facts, public_key, trial, .. } = application;
-    facts.check().map_err(|error| Error::Failed(error.0))?;
-    rcgen::SubjectPublicKeyInfo::from_der(public_key)?;
-    check_clock(application.clock)?;
-    let key = Digest::of(public_key);
-    let mut ledger = master.ledger.write();
+pub struct Enrollment<'a> {
+    pub ledger: &'a Ledger,
+    pub agents: &'a Agents,
+    pub applicants: &'a Applicants,
+    pub bundles: &'a Bundles,
+    pub audit: &'a Trail,
+}
 
-    // A join that was cut off comes back with the key that it enrolled, and needs no second use.
-    if let Some(name) = ledger.holder_of(key).cloned() {
-        let (entry, record) = ledger.node(&name)?;
-        let is_renamed = application.name.as_ref().is_some_and(|asked| *asked != name);
-        let is_second = is_copy(entry, facts) && master.agents.get(&name).is_some();
-        if is_renamed || is_second || record.facts.machine_id != facts.machine_id {
-            return Err(copied(&name));
+impl Enrollment<'_> {
+    pub fn apply(&self, application: &Application, from: SocketAddr) -> Result<Admission> {
+        let Application { proof, facts, public_key, trial, .. } = application;
+        facts.check().map_err(|error| Error::Failed(error.0))?;
+        rcgen::SubjectPublicKeyInfo::from_der(public_key)?;
+        check_clock(application.clock)?;
+        let key = Digest::of(public_key);
+        let mut ledger = self.ledger.write();
+
+        // A join that was cut off comes back with the key that it enrolled, and needs no second use.
+        if let Some(name) = ledger.holder_of(key).cloned() {
+            let (entry, record) = ledger.node(&name)?;
+            let is_renamed = application.name.as_ref().is_some_and(|asked| *asked != name);
+            let is_second = is_copy(entry, facts) && self.agents.get(&name).is_some();
+            if is_renamed || is_second || record.facts.machine_id != facts.machine_id {
+                return Err(copied(&name));
+            }
+            let roles = entry.roles.clone();
+            return if *trial {
+                self.possible(&ledger, name, roles, application)
+            } else {
+                grant(&ledger, name, public_key)
+            };
         }
-        let roles = entry.roles.clone();
-        return if *trial {
-            possible(master, &ledger, name, roles, application)
-        } else {
-            grant(&ledger, name, public_key)
+
+        let token = proof.as_ref().map(|proof| tokens::check(self.ledger, proof)).transpose()?;
+        let terms = token.as_ref().map(|token| &token.terms);
+        let name = choose_name(application, terms.and_then(|terms| terms.name.as_ref()))?;
+        let granted = terms.map_or_else(|| [Role::Worker].into(), |terms| terms.roles.clone());
+        if let Some(terms) = terms.filter(|terms| terms.name.is_none() && !ledger.records.contains_key(&name))
+        {
+            check_claim(&ledger, &name, &terms.roles)?;
+        }
+        let entry = admissible(&ledger, &name, &granted, facts, terms.is_some_and(|terms| terms.replace))?;
+        if *trial {
+            return self.possible(&ledger, name, entry.roles, application);
+        }
+        let Some(token) = token else {
+            let applicant = Applicant {
+                name: name.clone(),
+                fingerprint: key,
+                from,
+                asked_at: now(),
+                facts: facts.clone(),
+            };
+            self.applicants.add(applicant)?;
+            return Ok(Admission::Waiting { name });
         };
+        self.bundles.current(&ledger.meta, &facts.arch)?;
+        self.admit(&mut ledger, &name, entry, key, facts, vec![token.spent()])?;
+        self.audit.done(name.as_str(), &format!("enroll with the token {}", token.id));
+        grant(&ledger, name, public_key)
     }
 
-    let token = proof.as_ref().map(|proof| tokens::check(master, proof)).transpose()?;
-    let terms = token.as_ref().map(|token| &token.terms);
-    let name = choose_name(application, terms.and_then(|terms| terms.name.as_ref()))?;
-    let granted = terms.map_or_else(|| [Role::Worker].into(), |terms| terms.roles.clone());
-    if let Some(terms) = terms.filter(|terms| terms.name.is_none() && !ledger.records.contains_key(&name)) {
-        check_claim(&ledger, &name, &terms.roles)?;
+    /// Admits an applicant, with the roles that the config gives its name or else as a worker.
+    pub fn accept(&self, name: &NodeName, fingerprint: Option<&str>) -> Result<Applicant> {
+        let applicant = self.applicants.take(name, fingerprint)?;
+        let mut ledger = self.ledger.write();
+        let entry = admissible(&ledger, name, &[Role::Worker].into(), &applicant.facts, false)?;
+        self.bundles.current(&ledger.meta, &applicant.facts.arch)?;
+        self.admit(&mut ledger, name, entry, applicant.fingerprint, &applicant.facts, Vec::new())?;
+        Ok(applicant)
     }
-    let entry = admissible(&ledger, &name, &granted, facts, terms.is_some_and(|terms| terms.replace))?;
-    if *trial {
-        return possible(master, &ledger, name, entry.roles, application);
+
+    fn admit(
+        &self,
+        ledger: &mut Writer,
+        name: &NodeName,
+        entry: Entry,
+        key: Digest,
+        facts: &Facts,
+        writes: Vec<Write>,
+    ) -> Result<()> {
+        if ledger.records.contains_key(name) {
+            ledger.bar(name)?;
+        }
+        ledger.put_node(name, entry, Record { key, facts: facts.clone(), ..Default::default() }, writes)?;
+        self.agents.shut_out(name, "another machine has taken over this node's name");
+        tracing::info!(node = %name, "enrolled");
+        Ok(())
     }
-    let Some(token) = token else {
-        let applicant =
-            Applicant { name: name.clone(), fingerprint: key, from, asked_at: now(), facts: facts.clone() };
-        queue(master, applicant)?;
-        return Ok(Admission::Waiting { name });
-    };
-    master.bundles.current(&ledger.meta, &facts.arch)?;
-    admit(master, &mut ledger, &name, entry, key, facts, vec![token.spent()])?;
-    master.audit.done(name.as_str(), &format!("enroll with the token {}", token.id));
-    grant(&ledger, name, public_key)
+
+    fn possible(
+        &self,
+        state: &State,
+        name: NodeName,
+        roles: Roles,
+        application: &Application,
+    ) -> Result<Admission> {
+        let bundle = self.bundles.current(&state.meta, &application.facts.arch)?;
+        let mut expectation = node::expectation(&state.config, &name, roles, bundle.manifest());
+        // A peer that is down is no fault of the newcomer's.
+        let is_up = |other: &NodeName| *other != name && self.agents.is_serving(state, other);
+        for (_, peer) in state.core.nodes.iter().filter(|(other, _)| is_up(other)) {
+            let serves_api = node::serves_api(&state.inventory, peer);
+            let needed = [
+                (ports::KUBELET, serves_api),
+                // A firewall lets the newcomer reach the API only once it has enrolled.
+                (ports::API, serves_api && state.config.access.api.is_none()),
+                (ports::ETCD_PEER, node::votes(peer) && expectation.roles.contains(&Role::Etcd)),
+            ];
+            let ports = needed.into_iter().filter(|(_, is_needed)| *is_needed).map(|(port, _)| port);
+            expectation
+                .peers
+                .extend(ports.filter_map(|port| Some(SocketAddr::new(*peer.addresses.first()?, port))));
+        }
+        let known = state.holder_of(Digest::of(&application.public_key)).is_some();
+        Ok(Admission::Possible {
+            name,
+            known,
+            expectation: Box::new(expectation),
+            ssh: state.config.access.ssh.clone(),
+        })
+    }
 }
 
 /// Whether a machine that has a node's key lacks all of that node's addresses.
@@ -90,52 +164,6 @@ pub fn copied(name: &NodeName) -> Error {
         "this machine has the identity of {name}. If it is a clone of that one, run `saltern reset` on it, give it \
          its own machine-id and hostname, and join again"
     ))
-}
-
-/// Admits an applicant, with the roles that the config gives its name or else as a worker.
-pub fn accept(master: &Master, name: &NodeName, fingerprint: Option<&str>) -> Result<Applicant> {
-    let applicant = take_applicant(master, name, fingerprint)?;
-    let mut ledger = master.ledger.write();
-    let entry = admissible(&ledger, name, &[Role::Worker].into(), &applicant.facts, false)?;
-    master.bundles.current(&ledger.meta, &applicant.facts.arch)?;
-    admit(master, &mut ledger, name, entry, applicant.fingerprint, &applicant.facts, Vec::new())?;
-    Ok(applicant)
-}
-
-pub fn applicants(master: &Master) -> Vec<Applicant> {
-    let mut applicants = crate::lock(&master.agents.applicants);
-    applicants.retain(|_, applicant| applicant.asked_at + APPLICANT_PATIENCE_SECONDS > now());
-    applicants.values().cloned().collect()
-}
-
-fn take_applicant(master: &Master, name: &NodeName, fingerprint: Option<&str>) -> Result<Applicant> {
-    let is_meant = |applicant: &Applicant| {
-        applicant.name == *name
-            && applicant.fingerprint.to_string().starts_with(&fingerprint.unwrap_or("").to_lowercase())
-    };
-    match &applicants(master).into_iter().filter(is_meant).collect::<Vec<_>>()[..] {
-        [] => refuse!(
-            "no such machine is asking to join as {name}: `saltern node pending` lists those that are"
-        ),
-        [only] => {
-            crate::lock(&master.agents.applicants).remove(&only.fingerprint);
-            Ok(only.clone())
-        }
-        _ => refuse!("several machines ask to be {name}: add --fingerprint with what the right one printed"),
-    }
-}
-
-fn queue(master: &Master, applicant: Applicant) -> Result<()> {
-    let waiting = applicants(master);
-    if waiting.len() >= MAX_APPLICANTS
-        && !waiting.iter().any(|other| other.fingerprint == applicant.fingerprint)
-    {
-        fail!(
-            "{MAX_APPLICANTS} machines are already waiting to be accepted: accept those first, or use a token"
-        );
-    }
-    crate::lock(&master.agents.applicants).insert(applicant.fingerprint, applicant);
-    Ok(())
 }
 
 fn check_clock(theirs: i64) -> Result<()> {
@@ -230,70 +258,10 @@ fn admissible(
     }
 }
 
-fn admit(
-    master: &Master,
-    ledger: &mut Writer,
-    name: &NodeName,
-    entry: Entry,
-    key: Digest,
-    facts: &Facts,
-    writes: Vec<Write>,
-) -> Result<()> {
-    if ledger.records.contains_key(name) {
-        ledger.bar(name)?;
-    }
-    ledger.put_node(name, entry, Record { key, facts: facts.clone(), ..Default::default() }, writes)?;
-    master.agents.shut_out(name, "another machine has taken over this node's name");
-    tracing::info!(node = %name, "enrolled");
-    Ok(())
-}
-
 fn grant(state: &State, name: NodeName, public_key: &[u8]) -> Result<Admission> {
     // Harmless to whoever lacks the private key, so a repeated request needs no proof.
-    let certificate = identity(state, &name, public_key)?;
+    let certificate = leaves::sign_identity(state, &name, public_key)?;
     Ok(Admission::Granted { name, certificate })
-}
-
-/// The certificate that a node shows the master. The pinned key, not its dates, is what revokes it.
-pub fn identity(state: &State, name: &NodeName, public_key: &[u8]) -> Result<String> {
-    if state.node(name)?.1.key != Digest::of(public_key) {
-        fail!("an identity is renewed only for the key that the node enrolled with");
-    }
-    let profile = Profile::client(IDENTITY_PROFILE, Issuer::Enrollment, name.as_str(), "");
-    state.keys.sign(&profile, public_key, state.config.certificate_lifetime)
-}
-
-fn possible(
-    master: &Master,
-    state: &State,
-    name: NodeName,
-    roles: Roles,
-    application: &Application,
-) -> Result<Admission> {
-    let bundle = master.bundles.current(&state.meta, &application.facts.arch)?;
-    let mut expectation = node::expectation(&state.config, &name, roles, bundle.manifest());
-    // A peer that is down is no fault of the newcomer's.
-    let is_up = |other: &NodeName| *other != name && master.agents.is_serving(state, other);
-    for (_, peer) in state.core.nodes.iter().filter(|(other, _)| is_up(other)) {
-        let serves_api = node::serves_api(&state.inventory, peer);
-        let needed = [
-            (ports::KUBELET, serves_api),
-            // A firewall lets the newcomer reach the API only once it has enrolled.
-            (ports::API, serves_api && state.config.access.api.is_none()),
-            (ports::ETCD_PEER, node::votes(peer) && expectation.roles.contains(&Role::Etcd)),
-        ];
-        let ports = needed.into_iter().filter(|(_, is_needed)| *is_needed).map(|(port, _)| port);
-        expectation
-            .peers
-            .extend(ports.filter_map(|port| Some(SocketAddr::new(*peer.addresses.first()?, port))));
-    }
-    let known = state.holder_of(Digest::of(&application.public_key)).is_some();
-    Ok(Admission::Possible {
-        name,
-        known,
-        expectation: Box::new(expectation),
-        ssh: state.config.access.ssh.clone(),
-    })
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! What the master listens for: nodes, the operator, other masters and Prometheus.
 
 pub mod admin;
+pub mod applicants;
 pub mod enroll;
 mod handshakes;
 pub mod metrics;
@@ -9,5 +10,4 @@ pub mod quic;
 pub mod standby;
 mod status;
 mod support;
-pub mod tokens;
-pub mod validate;
+mod validate;

@@ -18,7 +18,7 @@ use saltern_wire::{
 };
 use tokio::io::{AsyncReadExt, BufReader};
 
-use super::{enroll, standby::errands};
+use super::{enroll, standby::answer};
 use crate::{
     Error, Master,
     clients::{agents::Agent, connections::Seat},
@@ -100,13 +100,13 @@ impl Caller {
             Request::Standing => reply(send, &jobs::restore::standing(&self.master, &self.name)?).await,
             Request::Join => self.follow_join(send).await,
             Request::Sign { profile, public_key } => {
-                reply(send, &leaves::sign(&self.master, &self.name, &profile, &public_key)?).await
+                reply(send, &leaves::sign(&self.master.ledger, &self.name, &profile, &public_key)?).await
             }
             Request::Identity { certificate } => {
-                reply(send, &leaves::identity(&self.master, &self.name, &certificate)?).await
+                reply(send, &leaves::identity(&self.master.ledger, &self.name, &certificate)?).await
             }
             Request::Blob { packed, offset } => self.send_blob(packed, offset, send).await,
-            Request::Master(errand) => errands::answer(&self.master, &self.name, errand, send).await,
+            Request::Master(errand) => answer::answer(&self.master, &self.name, errand, send).await,
             Request::Tell(run) => reply(send, &upkeep::hear(&self.master, &self.name, run).await?).await,
         }
     }

@@ -15,15 +15,14 @@ use saltern_wire::{
 use tokio::time::timeout;
 
 use super::{
-    enroll,
     handshakes::{Door, Ticket},
     node::Caller,
-    tokens,
 };
 use crate::{
     Error, Master,
     error::Result,
-    pki::{self, Keys},
+    keys::{self, Keys},
+    pki::tokens,
 };
 
 /// For the handshake and, from a stranger, the one request.
@@ -32,7 +31,7 @@ const STRANGER_TIMEOUT: Duration = Duration::from_secs(10);
 pub fn listen(address: SocketAddr, keys: &Keys) -> Result<Endpoint> {
     let profile =
         Profile::server(MASTER_NAME, Issuer::Enrollment, MASTER_NAME, vec![MASTER_NAME.into()], vec![]);
-    let leaf = keys.issue(&profile, pki::CA_LIFETIME)?;
+    let leaf = keys.issue(&profile, keys::CA_LIFETIME)?;
     let ca = &keys.enrollment.certificate;
     let credentials = Credentials { chain: &format!("{}{ca}", leaf.certificate), key: leaf.key.expose() };
     let reset_key = Digest::of(format!("stateless reset {}", keys.enrollment.key.expose()));
@@ -89,8 +88,9 @@ async fn greet(master: &Arc<Master>, incoming: Incoming) -> Option<Visitor> {
     let mut has_token = false;
     let answer = match frame::read(&mut receive, frame::STRANGER_LIMIT).await {
         Ok(Request::Enroll(application)) => {
-            has_token = application.proof.as_ref().is_some_and(|proof| tokens::check(master, proof).is_ok());
-            enroll::apply(master, &application, connection.remote_address())
+            has_token =
+                application.proof.as_ref().is_some_and(|proof| tokens::check(&master.ledger, proof).is_ok());
+            master.enrollment().apply(&application, connection.remote_address())
         }
         Ok(_) => Err(Error::NotEnrolled),
         Err(error) => Err(error.into()),

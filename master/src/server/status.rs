@@ -3,19 +3,19 @@
 use saltern_api::{Member, Node, Status};
 use saltern_model::{NodeName, Role};
 
-use super::standby::errands;
 use crate::{
     Master,
     clients::kube::{Kube, nodes},
     error::Result,
     jobs::gate::Health,
+    store::decide::Duty,
 };
 
 pub async fn status(master: &Master) -> Result<Status> {
     let listed = async { nodes::summaries(&Kube::connect(&master.ledger).await?).await };
     let (health, listed) = tokio::join!(Health::diagnose(master), listed);
     let health = health?;
-    let (leader, masters) = (master.name(), errands::masters(master));
+    let (leader, masters) = (master.name(), masters(master));
     let state = master.ledger.read();
     let describe = |((name, entry), record): (
         (&NodeName, &saltern_pillar::inventory::Entry),
@@ -56,4 +56,25 @@ pub async fn status(master: &Master) -> Result<Status> {
     ));
     let nodes = state.inventory.nodes.iter().zip(state.records.values()).map(describe).collect();
     Ok(Status { cluster: state.config.name.clone(), leader, masters, nodes, etcd, api: members(health.api) })
+}
+
+/// Each master, with what is amiss with it.
+fn masters(master: &Master) -> Vec<Member> {
+    let names: Vec<_> = master.ledger.read().with_role(Role::Master).map(|(name, _)| name.clone()).collect();
+    let own = master.name();
+    let own_problem = match master.store.duty() {
+        Duty::Caretaking => {
+            Some("etcd is down or full, so it serves the plans already released and changes nothing")
+        }
+        Duty::Alone if names.len() > 1 => Some("it decides alone until etcd answers"),
+        Duty::Alone | Duty::Leading => None,
+    };
+    let member = |name: NodeName| {
+        let is_own = own.as_ref() == Some(&name);
+        Member {
+            problem: if is_own { own_problem.map(Into::into) } else { master.standbys.problem(&name) },
+            name,
+        }
+    };
+    names.into_iter().map(member).collect()
 }

@@ -4,7 +4,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{Stream, StreamExt, stream};
-use saltern_api::{Finding, Inquiry};
+use saltern_api::{Expiries, Finding, Inquiry};
 use saltern_model::{NodeName, Redactor};
 use saltern_wire::{job::Event, protocol::Order};
 use serde::Serialize;
@@ -58,7 +58,7 @@ async fn of_cluster(master: &Master, renderer: &Renderer) -> Vec<Finding> {
         file("cluster", Ok(config)),
         file("status", status),
         file("validate", checks),
-        file("certificates", pki::expiries::list(master)),
+        file("certificates", expiries(master)),
         file(
             "audit",
             audit::read(&master.settings.state_dir).map(|all| all[all.len().saturating_sub(2000)..].to_vec()),
@@ -127,4 +127,8 @@ async fn of_node(master: Arc<Master>, name: NodeName, since_seconds: u64) -> Vec
 fn file<T: Serialize>(name: &str, content: Result<T>) -> Finding {
     let content = content.map_or_else(|error| json!({"error": error.to_string()}), |content| json!(content));
     Finding::File { path: format!("{name}.json"), text: format!("{content:#}\n") }
+}
+
+fn expiries(master: &Master) -> Result<Expiries> {
+    pki::expiries::list(&master.ledger.read())
 }

@@ -1,18 +1,22 @@
 //! `saltern validate`: is the cluster working, end to end?
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
 use futures::{StreamExt, stream};
 use saltern_api::{Check, Condition, Member, Node, Stage};
-use saltern_model::{Cni, NodeName, ports};
-use saltern_pillar::{config::Config, node, records::api_addresses};
-use saltern_wire::protocol::{Order, Resolved};
+use saltern_model::{NodeName, ports};
+use saltern_pillar::records::api_addresses;
+use saltern_wire::protocol::Order;
 
 use super::status;
 use crate::{
     Error, Master,
-    clients::{dns, kube::Servers},
-    error::{Result, fail},
+    clients::{
+        dns,
+        kube::Servers,
+        lookup::{cluster_dns, compare, expects_dns, resolve},
+    },
+    error::Result,
 };
 
 const NODES_AT_ONCE: usize = 64;
@@ -48,7 +52,9 @@ pub async fn validate(master: &Master) -> Result<Vec<Check>> {
     let connected: Vec<_> =
         status.nodes.iter().filter(|node| node.connected).map(|node| node.name.clone()).collect();
     if expects_dns(&config) {
-        let problems = on_each(&connected, |name| async move { cluster_dns(master, &name).await }).await;
+        let config = &config;
+        let problems =
+            on_each(&connected, |name| async move { cluster_dns(&master.agents, config, &name).await }).await;
         checks.push(check("Cluster DNS answers every node through its Service", problems));
     }
     if !config.api.vips.is_empty() {
@@ -63,9 +69,12 @@ pub async fn validate(master: &Master) -> Result<Vec<Check>> {
     if let Some(api_name) = &config.api.name {
         let addresses = &addresses;
         let resolves = |name: NodeName| async move {
-            let found =
-                resolve(master, &name, Order::Resolve { name: api_name.clone(), server: None, ipv6: false })
-                    .await?;
+            let found = resolve(
+                &master.agents,
+                &name,
+                Order::Resolve { name: api_name.clone(), server: None, ipv6: false },
+            )
+            .await?;
             compare(api_name, found, addresses)
         };
         let mut problems = on_each(&connected, resolves).await;
@@ -77,41 +86,6 @@ pub async fn validate(master: &Master) -> Result<Vec<Check>> {
         checks.push(check("The API's name resolves to its addresses", problems));
     }
     Ok(checks)
-}
-
-/// Whether saltern provides all that cluster DNS needs.
-pub fn expects_dns(config: &Config) -> bool {
-    config.networks.cni != Cni::None && config.kubernetes.proxy_enabled
-}
-
-/// Has a node ask cluster DNS for the API's Service. That takes kube-proxy, the pod network and CoreDNS.
-pub async fn cluster_dns(master: &Master, name: &NodeName) -> Result<()> {
-    let config = master.ledger.read().config.clone();
-    let expected = node::nth_address(&config.networks.services[0], 1);
-    let question = format!("kubernetes.default.svc.{}", config.kubernetes.cluster_domain);
-    let server = Some(SocketAddr::new(node::dns_address(&config), 53));
-    let found =
-        resolve(master, name, Order::Resolve { name: question.clone(), server, ipv6: expected.is_ipv6() })
-            .await;
-    let found = found.map_err(|error| {
-        Error::Failed(format!("{error}: see `kubectl -n kube-system describe pods -l k8s-app=kube-dns`"))
-    })?;
-    compare(&question, found, &[expected])
-}
-
-async fn resolve(master: &Master, name: &NodeName, order: Order) -> Result<Resolved> {
-    master.agents.get(name).ok_or_else(|| Error::Unanswered(name.clone()))?.ask(&order).await
-}
-
-fn compare(name: &str, mut found: Vec<IpAddr>, expected: &[IpAddr]) -> Result<()> {
-    let mut expected = expected.to_vec();
-    expected.sort();
-    found.sort();
-    found.dedup();
-    if found != expected {
-        fail!("{name} resolves to {found:?}, not {expected:?}");
-    }
-    Ok(())
 }
 
 async fn on_each<F: Future<Output = Result<()>>>(

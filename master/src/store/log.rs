@@ -12,7 +12,7 @@ use saltern_model::{Digest, NodeName, plan::Body};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    gateway::{Change, Etcd},
+    kv::{Change, KeyValue},
     seal::Seal,
 };
 use crate::{
@@ -86,7 +86,7 @@ pub struct Entry {
 }
 
 pub struct Log {
-    pub etcd: Arc<dyn Etcd>,
+    pub etcd: Arc<dyn KeyValue>,
     pub seal: Seal,
 }
 

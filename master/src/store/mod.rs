@@ -1,13 +1,14 @@
 //! Durable JSON documents under keys. The interface is narrow, so that another database can back it.
 
 pub mod decide;
-pub mod gateway;
+pub mod kv;
 pub mod log;
 pub mod seal;
 pub mod shared;
 mod sqlite;
 
 use std::{
+    path::{Path, PathBuf},
     sync::{LazyLock, mpsc},
     time::Duration,
 };
@@ -39,6 +40,13 @@ pub fn apart<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + '
         Err(error) => fail!("cannot start a thread: {error}"),
     };
     result.recv().context("finish a task")?
+}
+
+/// The key of what is true of the whole cluster. Replication reads the epoch from it.
+pub const META: &str = "meta";
+
+pub fn path(state_dir: &Path) -> PathBuf {
+    state_dir.join("store.db")
 }
 
 pub trait Store: Send + Sync {

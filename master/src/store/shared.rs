@@ -14,20 +14,25 @@ use serde::{Deserialize, Serialize};
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::{
-    PATIENCE, TICK,
+    META, PATIENCE, TICK,
     decide::{self, Duty, Mark, Own, Standing, Verdict},
     log::{Head, Leader, Log, Position, Record, View, new_tag},
 };
 use crate::{
     Error,
     error::{Result, fail},
-    ledger::{META, Meta},
     lock,
     store::{Sqlite, Store, Write, is_local},
-    store_path,
 };
 
 const MARK: &str = "local/mark";
+
+/// As much of [`META`] as replication needs.
+#[derive(Deserialize)]
+struct Epoch {
+    #[serde(default)]
+    epoch: u64,
+}
 
 pub struct Shared {
     pub local: Arc<dyn Store>,
@@ -69,7 +74,7 @@ impl FirstCopy {
 
 impl Shared {
     pub fn open(state_dir: &Path) -> Result<Arc<Self>> {
-        Self::new(Arc::new(Sqlite::open(&store_path(state_dir))?)).map(Arc::new)
+        Self::new(Arc::new(Sqlite::open(&super::path(state_dir))?)).map(Arc::new)
     }
 
     pub fn new(local: Arc<dyn Store>) -> Result<Self> {
@@ -80,7 +85,7 @@ impl Shared {
 
     pub fn own(&self) -> Result<Own> {
         let mark = self.local.read(MARK)?.unwrap_or_default();
-        Ok(Own { epoch: self.local.require::<Meta>(META)?.epoch, mark })
+        Ok(Own { epoch: self.local.require::<Epoch>(META)?.epoch, mark })
     }
 
     /// Rises with each change to a shared document.
@@ -255,7 +260,7 @@ impl Shared {
     /// A takeover or a restore. What follows it is this master's alone, until etcd has it.
     fn raises_epoch(&self, writes: &[Write]) -> Result<bool> {
         let meta = writes.iter().find(|write| write.key == META).and_then(|write| write.value.as_deref());
-        match meta.and_then(|meta| serde_json::from_slice::<Meta>(meta).ok()) {
+        match meta.and_then(|meta| serde_json::from_slice::<Epoch>(meta).ok()) {
             Some(meta) => Ok(meta.epoch > self.own()?.epoch),
             None => Ok(false),
         }

@@ -15,7 +15,6 @@ use crate::{
     Master, STORE_FORMAT,
     archive::{self, About, BackupKey, BundleInUse, Contents, KEY_FILE, Recipients, trees::Trees},
     blocking,
-    clients::etcd::Etcd,
     error::{Context, Result, fail},
     ledger::{Ledger, revision_key},
 };
@@ -105,7 +104,7 @@ pub async fn take_snapshot(master: &Master) -> Result<Snapshot> {
     let etcd = NamedTempFile::new_in(state_dir).context(format_args!("write in {}", state_dir.display()))?;
     let etcd = etcd.into_temp_path();
     let contents = with_steady_keys(&master.ledger, || async {
-        Etcd::new(master)?.snapshot(&etcd).await?;
+        master.etcd()?.snapshot(&etcd).await?;
         gather(master).await
     })
     .await?;
@@ -157,7 +156,7 @@ pub async fn write(master: &Master, snapshot: Snapshot, to: Destination) -> Resu
 
 /// Says what a backup would hold, once it has tried all but the writing.
 pub async fn preview(master: &Master, to: &Destination) -> Result<String> {
-    Etcd::new(master)?.members().await?;
+    master.etcd()?.members().await?;
     let Contents { store, trees, .. } = gather(master).await?;
     Ok(format!(
         "{} would hold the config, {} files of the trees, {} records of the store and a snapshot of etcd, {}.",
@@ -202,7 +201,7 @@ mod tests {
     use std::cell::Cell;
 
     use super::*;
-    use crate::{pki::Keys, store::Sqlite};
+    use crate::{keys::Keys, store::Sqlite};
 
     #[tokio::test]
     async fn a_snapshot_is_taken_again_if_the_keys_changed_meanwhile() {

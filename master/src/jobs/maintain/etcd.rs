@@ -28,7 +28,7 @@ pub fn start(master: &Arc<Master>, user: &str, asked: Defragmentation) -> Result
 
 async fn run(master: &Master, job: &Arc<Job>, asked: Defragmentation) -> Result<()> {
     let Some(_turn) = take_turn(master, job).await else { return Ok(()) };
-    let etcd = &Etcd::new(master)?;
+    let etcd = &master.etcd()?;
     let members = order(etcd, job).await?;
     let mut graph = Graph::halting();
     let mut last = None;
@@ -108,7 +108,7 @@ async fn disarm(etcd: &Etcd, members: &[NodeName]) -> Result<()> {
 }
 
 async fn preview(master: &Master, job: &Job, asked: Defragmentation) -> Result<()> {
-    let etcd = Etcd::new(master)?;
+    let etcd = master.etcd()?;
     if asked.reclaim {
         job.note("Would drop etcd's history, keeping the present value of every key.");
     }

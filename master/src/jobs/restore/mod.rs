@@ -20,10 +20,7 @@ use super::{
 };
 use crate::{
     Error, Master, Renderer,
-    clients::{
-        etcd::Etcd,
-        kube::{Kube, objects::Extent},
-    },
+    clients::kube::{Kube, objects::Extent},
     error::{Result, fail, refuse},
     executor::{Graph, Job, Step},
     lock,
@@ -75,7 +72,7 @@ async fn choose(
     let unfinished = Restoration::read(&master.ledger)?.filter(|begun| !begun.finished);
     let entry = master.ledger.read().node(name)?.0.clone();
     if !entry.etcd.phase.restores() {
-        if has_quorum(&Etcd::new(master)?).await {
+        if has_quorum(&master.etcd()?).await {
             if unfinished.is_some_and(|begun| begun.first == *name) {
                 return Ok(());
             }

@@ -86,7 +86,7 @@ impl<'a> Rebuild<'a> {
             let addresses = state.with_role(Role::Master).flat_map(|(_, entry)| &entry.addresses);
             let elsewhere = addresses.filter(|address| self.facts.interface_with(**address).is_none());
             let masters: Vec<_> = elsewhere.map(|address| SocketAddr::new(*address, ports::MASTER)).collect();
-            (Etcd::of(&state)?, state.keys.fingerprint()?, masters)
+            (Etcd::new(&state)?, state.keys.fingerprint()?, masters)
         };
         let (master, has_quorum) =
             tokio::join!(tokio::time::timeout(PROBE, quic::connect(&masters, ca, None)), has_quorum(&etcd));

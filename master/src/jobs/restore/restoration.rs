@@ -8,7 +8,14 @@ use saltern_wire::protocol::Standing;
 use serde::{Deserialize, Serialize};
 
 use super::rebuild::SNAPSHOT;
-use crate::{Master, clients::etcd::Etcd, error::Result, jobs::membership, ledger::Ledger, store::Write};
+use crate::{
+    Master,
+    clients::{Probe, etcd::Etcd},
+    error::Result,
+    jobs::membership,
+    ledger::Ledger,
+    store::Write,
+};
 
 const KEY: &str = "restoration";
 
@@ -77,5 +84,5 @@ pub fn standing(master: &Master, name: &NodeName) -> Result<Standing> {
 
 /// A full etcd is unhealthy, but has lost nothing.
 pub async fn has_quorum(etcd: &Etcd) -> bool {
-    etcd.health().await.iter().any(|(_, ailment)| ailment.is_none())
+    etcd.health().await.iter().any(|(_, probe)| *probe == Probe::Healthy)
 }

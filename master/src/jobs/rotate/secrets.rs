@@ -7,10 +7,7 @@ use serde_json::json;
 
 use crate::{
     Error, Master,
-    clients::{
-        etcd::Etcd,
-        kube::{API_PATIENCE, Kube, secrets},
-    },
+    clients::kube::{API_PATIENCE, Kube, secrets},
     error::{Context, Result, fail},
     executor::Step,
 };
@@ -62,7 +59,7 @@ async fn stale(master: &Master) -> Result<Vec<String>> {
     let Some(key) = master.ledger.read().keys.encryption.first().map(|key| key.name.clone()) else {
         fail!("the store has no encryption key: put back a good copy of it");
     };
-    let (etcd, mark) = (Etcd::new(master)?, format!("k8s:enc:secretbox:v1:{key}:"));
+    let (etcd, mark) = (master.etcd()?, format!("k8s:enc:secretbox:v1:{key}:"));
     let (mut from, mut names) = (FIRST.as_bytes().to_vec(), Vec::new());
     loop {
         let range = json!({"key": BASE64_STANDARD.encode(&from), "range_end": BASE64_STANDARD.encode(END), "limit": PAGE});

@@ -111,7 +111,8 @@ fn render(master: &Master) -> Result<String> {
         "gauge",
         "When a certificate expires. A CA has no node.",
     );
-    for certificate in pki::expiries::list(master)?.certificates {
+    let expiries = pki::expiries::list(&master.ledger.read())?;
+    for certificate in expiries.certificates {
         let node = certificate.node.map(|node| node.to_string()).unwrap_or_default();
         page.sample("", &[("node", &node), ("name", &certificate.name)], certificate.not_after);
     }

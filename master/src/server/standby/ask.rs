@@ -1,4 +1,4 @@
-//! A master's side of the [errands](super::errands) that it sends to the one that serves.
+//! A master's side of the [requests](super::request) that it sends to the one that serves.
 
 use std::{net::SocketAddr, time::Duration};
 
@@ -10,7 +10,7 @@ use saltern_wire::{frame, protocol::Request, quic};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 
-use super::{Identity, errands::Errand, roster::Roster};
+use super::{Identity, request::Errand, roster::Roster};
 use crate::{
     blocking,
     bundles::Bundles,

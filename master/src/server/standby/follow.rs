@@ -10,19 +10,19 @@ use std::{
 use saltern_api::Takeover;
 
 use super::{
-    Complaint, Identity, ask, files,
+    Complaint, Identity, ask,
     roster::Roster,
+    state::{Post, TakeoverCall},
     takeover,
-    wait::{Post, TakeoverCall},
 };
 use crate::{
     Settings,
     bundles::Bundles,
     error::{Context, Result, fail},
-    ledger::{Ledger, META, Meta},
-    lock,
+    ledger::{Ledger, Meta},
+    lock, mirror,
     store::{
-        LEASE, PATIENCE, Sqlite, TICK, apart,
+        LEASE, META, PATIENCE, Sqlite, TICK, apart,
         decide::{self, Duty, Verdict},
         log::View,
         shared::Shared,
@@ -223,8 +223,8 @@ impl Follower<'_> {
     fn mirror(&mut self) -> Result<()> {
         let (version, config_dir) = (Some(self.store.version()), &self.post.settings.config_dir);
         if self.mirrored != version {
-            files::mirror_config(&*self.store.local, config_dir, true)?;
-            files::mirror_trees(&*self.store.local, config_dir, false)?;
+            mirror::mirror_config(&*self.store.local, config_dir, true)?;
+            mirror::mirror_trees(&*self.store.local, config_dir, false)?;
             crate::archive::keep_key_if_used(&*self.store.local, config_dir)?;
             self.mirrored = version;
         }
@@ -233,7 +233,8 @@ impl Follower<'_> {
 
     /// A new leader renders what the last one did. One that was only restarted keeps its edits.
     fn prepare_to_serve(&self, led_last: bool) {
-        if let Err(error) = files::mirror_trees(&*self.store.local, &self.post.settings.config_dir, !led_last)
+        if let Err(error) =
+            mirror::mirror_trees(&*self.store.local, &self.post.settings.config_dir, !led_last)
         {
             tracing::error!("this master's trees may not be the last leader's: {error}");
         }

@@ -13,10 +13,11 @@ use tokio::{
     sync::oneshot,
 };
 
-use super::{Identity, ask, errands::Errand, files, takeover, wait::Post};
+use super::{Identity, ask, request::Errand, state::Post, takeover};
 use crate::{
     audit::Trail,
     error::{Context, Result, fail, refuse},
+    mirror,
     server::admin,
     store::TICK,
 };
@@ -77,7 +78,7 @@ fn check_trees(post: &Post, call: &Call) -> Result<()> {
         Some(store),
         Request::Rollout(_) | Request::Render(_) | Request::RenderCluster | Request::Pillar(_),
     ) = (post.store.get(), &call.request)
-        && let Some(tree) = files::edited(&*store.local, &post.settings.config_dir)?
+        && let Some(tree) = mirror::edited(&*store.local, &post.settings.config_dir)?
     {
         refuse!(
             "{} has edits, but this master stands by and plans come from the leader's trees: make them on \

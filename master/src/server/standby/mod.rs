@@ -1,16 +1,18 @@
 //! Several masters: one leads, and the others stand by with a whole copy of its store.
 //!
-//! The leader's commits go first to a [`log`] in etcd, guarded by a key under its lease, and then to
+//! The leader's commits go first to a [log](crate::store::log) in etcd, guarded by a key under its lease, and then to
 //! its own SQLite. A process stands by ([`wait`]), then serves ([`serve`]), and ends when it is
 //! deposed: systemd starts it again, so that no job of a former leader lives on.
 
+pub mod answer;
 mod ask;
-pub mod errands;
-mod files;
 mod follow;
 mod forward;
+pub mod reports;
+mod request;
 mod roster;
 pub mod serve;
+mod state;
 pub mod takeover;
 #[cfg(test)]
 mod tests;
@@ -18,7 +20,6 @@ mod wait;
 
 use std::net::SocketAddr;
 
-pub use files::record_trees;
 use quinn::Connection;
 use saltern_model::{Digest, NodeName, Secret};
 use saltern_wire::quic::{self, Credentials};

@@ -2,21 +2,16 @@
 
 use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
 
-use saltern_model::{Digest, NodeName, Role, action::cluster::Issuer, ports};
-use saltern_pillar::node;
+use saltern_model::{Digest, NodeName, Role};
 use saltern_wire::now;
 
 use super::Identity;
 use crate::{
+    clients::etcd::{self, Etcd},
     error::Result,
+    keys,
     ledger::Ledger,
-    pki,
-    store::{
-        gateway::{AT_LENGTH, Gateway},
-        log::Log,
-        seal::Seal,
-        shared::Shared,
-    },
+    store::{log::Log, seal::Seal, shared::Shared},
 };
 
 /// Well inside the life of the certificate that the client shows etcd, and by the same clock.
@@ -29,7 +24,7 @@ pub struct Roster {
     pub log: Arc<Log>,
     /// The digest of the key that each master enrolled with.
     keys: BTreeMap<NodeName, Digest>,
-    voters: Vec<String>,
+    voters: Vec<(NodeName, String)>,
     log_made: i64,
     version: u64,
     port: u16,
@@ -51,15 +46,13 @@ impl Roster {
     fn read_after(former: Option<&Self>, store: &Shared, port: u16) -> Result<Self> {
         let (version, ledger) = (store.version(), Ledger::load(store.local.clone())?);
         let state = ledger.read();
-        let voters = state.inventory.nodes.values().filter(|entry| node::votes(entry));
-        let voters: Vec<_> = voters.filter_map(|entry| node::url(entry, ports::ETCD_CLIENT)).collect();
+        let voters = etcd::voters(&state);
         let (log, log_made) = match former {
             Some(former) if former.voters == voters && former.is_log_fresh() => {
                 (former.log.clone(), former.log_made)
             }
             _ => {
-                let etcd =
-                    Arc::new(Gateway::new(state.keys.client(Issuer::Etcd, AT_LENGTH)?, voters.clone()));
+                let etcd = Arc::new(Etcd::new(&state)?);
                 (Arc::new(Log { etcd, seal: Seal::new(&state.keys.enrollment.key) }), now())
             }
         };
@@ -80,7 +73,7 @@ impl Roster {
 
     /// Whether this machine is a master, and not merely the former holder of a master's name.
     pub fn includes(&self, identity: &Identity) -> Result<bool> {
-        Ok(self.keys.get(&identity.name) == Some(&Digest::of(pki::read(&identity.certificate)?.public_key)))
+        Ok(self.keys.get(&identity.name) == Some(&Digest::of(keys::read(&identity.certificate)?.public_key)))
     }
 
     pub fn has_only(&self, name: &NodeName) -> bool {

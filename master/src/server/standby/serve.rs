@@ -7,11 +7,11 @@ use std::{
 
 use saltern_model::Role;
 
-use super::{Complaint, Identity, ask, files, roster::Roster};
+use super::{Complaint, Identity, ask, roster::Roster};
 use crate::{
     Master,
     error::Result,
-    render,
+    mirror, render,
     store::{
         LEASE, TICK,
         decide::{Duty, Verdict},
@@ -112,10 +112,10 @@ impl Keeper {
     fn keep_files(&mut self, master: &Master) {
         let config_dir = &master.settings.config_dir;
         let mut keep = || {
-            files::mirror_config(&*master.store.local, config_dir, false)?;
+            mirror::mirror_config(&*master.store.local, config_dir, false)?;
             // From then on each job records them.
             if !self.has_recorded_trees {
-                files::record_trees(&master.store, &render::trees(config_dir)?)?;
+                mirror::record_trees(&master.store, &render::trees(config_dir)?)?;
                 self.has_recorded_trees = true;
             }
             Ok(())

@@ -10,16 +10,16 @@ use saltern_api::Revision;
 use saltern_model::{NodeName, Secret};
 use saltern_states::Tree;
 
-use super::{files, takeover};
+use super::takeover;
 use crate::{
     Error,
     error::{Result, fail},
-    ledger::{META, Meta, revision_key},
-    lock,
+    ledger::{Meta, revision_key},
+    lock, mirror,
     store::{
-        Sqlite, Store, Write,
+        META, Sqlite, Store, Write,
         decide::{Duty, Standing, Verdict},
-        gateway::{Change, Etcd, Expected},
+        kv::{Change, Expected, KeyValue},
         log::Log,
         seal::Seal,
         shared::Shared,
@@ -34,7 +34,7 @@ struct Memory {
     is_full: Mutex<bool>,
 }
 
-impl Etcd for Memory {
+impl KeyValue for Memory {
     fn range(&self, from: &str, until: &str, _: bool) -> Result<Vec<(String, Vec<u8>)>> {
         Ok(lock(&self.keys).clone().into_iter().filter(|(key, _)| (from..until).contains(&&**key)).collect())
     }
@@ -283,14 +283,14 @@ fn a_standby_mirrors_the_operators_files_and_moves_edits_aside() {
         let revision = Revision { number, text: format!("name: v{number}"), adopted_at: 0 };
         let meta = Write::put(META, &Meta { revision: number, ..Meta::default() });
         a.store.commit(&[meta, Write::put(revision_key(number), &revision)]).unwrap();
-        files::record_trees(&a.store, &[states.iter().copied().collect(), Tree::default()]).unwrap();
+        mirror::record_trees(&a.store, &[states.iter().copied().collect(), Tree::default()]).unwrap();
         b.catch_up();
-        files::mirror_config(store, etc, true).and(files::mirror_trees(store, etc, false)).unwrap();
+        mirror::mirror_config(store, etc, true).and(mirror::mirror_trees(store, etc, false)).unwrap();
     };
     share(1, &[("top.sls", "1"), ("web/init.sls", "1")]);
     share(2, &[("top.sls", "2"), ("web", "now a file")]);
     assert_eq!([read("cluster.yaml"), read("states/top.sls")], [Some("name: v2".into()), Some("2".into())]);
-    assert_eq!(files::edited(store, etc).unwrap(), None);
+    assert_eq!(mirror::edited(store, etc).unwrap(), None);
 
     for path in ["cluster.yaml", "states/top.sls"] {
         fs::write(etc.join(path), "mine").unwrap();
@@ -300,8 +300,8 @@ fn a_standby_mirrors_the_operators_files_and_moves_edits_aside() {
         [read("cluster.yaml.edited-1"), read("states/top.sls")],
         [Some("mine".into()), Some("mine".into())]
     );
-    assert_eq!(files::edited(store, etc).unwrap(), Some("states"));
-    files::mirror_trees(store, etc, true).unwrap();
+    assert_eq!(mirror::edited(store, etc).unwrap(), Some("states"));
+    mirror::mirror_trees(store, etc, true).unwrap();
     assert_eq!(
         [read("states.edited-1/top.sls"), read("states/top.sls")],
         [Some("mine".into()), Some("2".into())]

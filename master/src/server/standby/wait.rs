@@ -1,33 +1,29 @@
 //! Standing by: keep a whole copy, and serve when it is this master's turn.
 
 use std::{
-    sync::{
-        Arc, Mutex, OnceLock,
-        atomic::{AtomicBool, Ordering},
-        mpsc,
-    },
+    sync::{Arc, Mutex, OnceLock, atomic::Ordering, mpsc},
     time::Duration,
 };
 
-use saltern_api::Takeover;
 use saltern_model::Digest;
-use tokio::{net::UnixListener, sync::oneshot};
+use tokio::net::UnixListener;
 
 use super::{
     Complaint, Identity, ask,
-    errands::Errand,
     follow::{Turn, follow},
     forward,
+    request::Errand,
     roster::Roster,
+    state::{Post, TakeoverCall},
 };
 use crate::{
     Listening, Settings, blocking,
     bundles::Bundles,
     error::{Context, Result, fail},
-    ledger::{META, Meta},
+    ledger::Meta,
     lock,
     server::admin,
-    store::{TICK, shared::Shared},
+    store::{META, TICK, shared::Shared},
     store_path,
 };
 
@@ -36,26 +32,11 @@ const REPORTING: Duration = Duration::from_secs(4);
 /// For the last look at etcd, which tells whether the stop is because the role was taken away.
 const PARTING: Duration = Duration::from_secs(8);
 
-/// Whether it is a preview, and where the outcome goes.
-pub(super) type TakeoverCall = (bool, oneshot::Sender<Result<Takeover>>);
-
 /// A master that does not serve yet.
 pub struct Standby {
     post: Arc<Post>,
     admin: UnixListener,
     takeovers: mpsc::Receiver<TakeoverCall>,
-}
-
-/// What a standby's tasks share.
-pub(super) struct Post {
-    pub settings: Settings,
-    /// Once there is a copy.
-    pub store: OnceLock<Arc<Shared>>,
-    pub takeovers: mpsc::Sender<TakeoverCall>,
-    pub serves: AtomicBool,
-    pub stops: AtomicBool,
-    /// What keeps its copy from being current.
-    pub problem: Mutex<Option<String>>,
 }
 
 impl Standby {

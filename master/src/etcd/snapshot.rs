@@ -21,10 +21,10 @@ impl Etcd {
     /// The file appears whole, verified and for its owner alone, or not at all.
     pub async fn snapshot(&self, to: &Path) -> Result<()> {
         let mut reasons = Vec::new();
-        for (name, ailment) in self.health().await {
+        for (name, probe) in self.health().await {
             let Some((_, url)) = self.voters.iter().find(|(voter, _)| *voter == name) else { continue };
-            let saved = match ailment {
-                Some(ailment) => Err(Error::Failed(ailment)),
+            let saved = match probe.problem() {
+                Some(problem) => Err(Error::Failed(problem.into())),
                 None => self.save(url, to).await,
             };
             match saved {

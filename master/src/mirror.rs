@@ -18,8 +18,8 @@ use saltern_states::Tree;
 use crate::{
     Error,
     error::{Context, Result, refuse},
-    ledger::{META, Meta, revision_key},
-    store::{Store, Write, decide::Duty, shared::Shared},
+    ledger::{Meta, revision_key},
+    store::{META, Store, Write, decide::Duty, shared::Shared},
 };
 
 const CONFIG: &str = "cluster.yaml";

@@ -99,7 +99,7 @@ impl Keys {
     }
 
     /// What is accepted besides the keys in use.
-    pub(super) fn also_trusted(&self) -> Option<&Material> {
+    pub fn also_trusted(&self) -> Option<&Material> {
         self.rotation
             .as_ref()
             .filter(|rotation| rotation.phase != Phase::DropOld)

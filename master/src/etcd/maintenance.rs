@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use saltern_model::NodeName;
-use saltern_wire::https::cause;
 use serde_json::{Value, json};
 
 use super::{Etcd, TIMEOUT};
@@ -81,14 +80,8 @@ impl Etcd {
         let Some((_, url)) = self.voters.iter().find(|(voter, _)| voter == name) else {
             fail!("{name} is not a member of etcd");
         };
-        let request = self.client.post(format!("{url}/v3/{path}")).json(&body).timeout(patience);
-        let answer = async { request.send().await?.json::<Value>().await };
-        let answer = answer
+        self.post(url, path, &body, patience)
             .await
-            .map_err(|error| Error::Failed(format!("etcd on {name} did not answer: {}", cause(&error))))?;
-        match answer["message"].as_str() {
-            Some(message) => fail!("etcd on {name} refused: {}", message.trim_start_matches("etcdserver: ")),
-            None => Ok(answer),
-        }
+            .map_err(|failure| Error::Failed(format!("etcd on {name} {failure}")))
     }
 }

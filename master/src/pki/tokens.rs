@@ -8,8 +8,8 @@ use saltern_wire::{Token, now, protocol::Proof};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Master,
     error::{Result, fail, refuse},
+    ledger::Ledger,
     store::Write,
 };
 
@@ -32,9 +32,9 @@ impl Stored {
     }
 }
 
-pub fn create(master: &Master, terms: Terms) -> Result<Token> {
+pub fn create(ledger: &Ledger, terms: Terms, port: u16) -> Result<Token> {
     let addresses = {
-        let state = master.ledger.read();
+        let state = ledger.read();
         if let Some(name) =
             terms.name.as_ref().filter(|name| !terms.replace && state.records.contains_key(name))
         {
@@ -45,44 +45,40 @@ pub fn create(master: &Master, terms: Terms) -> Result<Token> {
     if addresses.is_empty() {
         fail!("the master's own node has no address yet: finish bootstrap first");
     }
-    issue(
-        master,
-        terms,
-        addresses.into_iter().map(|ip| SocketAddr::new(ip, master.settings.listen.port())).collect(),
-    )
+    issue(ledger, terms, addresses.into_iter().map(|ip| SocketAddr::new(ip, port)).collect())
 }
 
-pub fn issue(master: &Master, terms: Terms, masters: Vec<SocketAddr>) -> Result<Token> {
-    let token = Token::generate(master.ledger.read().keys.fingerprint()?, masters);
+pub fn issue(ledger: &Ledger, terms: Terms, masters: Vec<SocketAddr>) -> Result<Token> {
+    let token = Token::generate(ledger.read().keys.fingerprint()?, masters);
     let forgotten =
-        all(master)?.into_iter().filter(|old| old.terms.expires_at.saturating_add(KEPT_SECONDS) < now());
+        all(ledger)?.into_iter().filter(|old| old.terms.expires_at.saturating_add(KEPT_SECONDS) < now());
     let mut writes: Vec<_> = forgotten.map(|old| Write::delete(key(&old.id))).collect();
     writes.push(Write::put(
         key(&token.id),
         &Stored { id: token.id.clone(), hash: Digest::of(token.secret), terms },
     ));
-    master.ledger.store.commit(&writes)?;
+    ledger.store.commit(&writes)?;
     Ok(token)
 }
 
 /// The tokens that can still be used.
-pub fn list(master: &Master) -> Result<Vec<(String, Terms)>> {
+pub fn list(ledger: &Ledger) -> Result<Vec<(String, Terms)>> {
     let live =
-        all(master)?.into_iter().filter(|token| token.terms.uses_left > 0 && token.terms.expires_at > now());
+        all(ledger)?.into_iter().filter(|token| token.terms.uses_left > 0 && token.terms.expires_at > now());
     Ok(live.map(|token| (token.id, token.terms)).collect())
 }
 
-pub fn revoke(master: &Master, id: &str) -> Result<()> {
+pub fn revoke(ledger: &Ledger, id: &str) -> Result<()> {
     // Holding the ledger keeps an enrollment from writing the token back.
-    let _ledger = master.ledger.write();
-    if master.ledger.store.get(&key(id))?.is_none() {
+    let _writer = ledger.write();
+    if ledger.store.get(&key(id))?.is_none() {
         refuse!("there is no token with that id: `saltern token list` shows them");
     }
-    master.ledger.store.commit(&[Write::delete(key(id))])
+    ledger.store.commit(&[Write::delete(key(id))])
 }
 
-pub fn check(master: &Master, proof: &Proof) -> Result<Stored> {
-    let stored = master.ledger.store.read::<Stored>(&key(&proof.id))?;
+pub fn check(ledger: &Ledger, proof: &Proof) -> Result<Stored> {
+    let stored = ledger.store.read::<Stored>(&key(&proof.id))?;
     let Some(token) = stored.filter(|token| token.hash == Digest::of(proof.secret)) else {
         fail!("the master does not know this token, which may have been revoked: {REMEDY}");
     };
@@ -96,8 +92,8 @@ pub fn check(master: &Master, proof: &Proof) -> Result<Stored> {
     Ok(token)
 }
 
-fn all(master: &Master) -> Result<Vec<Stored>> {
-    master.ledger.store.read_all("token/")
+fn all(ledger: &Ledger) -> Result<Vec<Stored>> {
+    ledger.store.read_all("token/")
 }
 
 fn key(id: &str) -> String {

@@ -1,25 +1,19 @@
-//! etcd's keys and leases, through its JSON gateway. All of it blocks.
+//! etcd's keys and leases. All of it blocks.
 
-use std::{
-    sync::atomic::{AtomicUsize, Ordering},
-    time::Duration,
-};
+use std::time::Duration;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use saltern_wire::https::cause;
 use serde_json::{Value, json};
 
 use super::{LEASE, apart};
 use crate::{
-    Error,
     error::{Context, Result},
+    etcd::Etcd,
 };
 
 /// A member that takes longer over a small request is passed over for the next.
 const PROMPTLY: Duration = Duration::from_secs(2);
-pub const AT_LENGTH: Duration = Duration::from_secs(20);
-/// gRPC's status for a database that is full.
-const RESOURCE_EXHAUSTED: u64 = 8;
+const AT_LENGTH: Duration = Duration::from_secs(20);
 
 pub enum Change<'a> {
     Put { key: &'a str, value: &'a [u8], lease: Option<i64> },
@@ -29,7 +23,8 @@ pub enum Change<'a> {
 /// A key and the value that it must have. Nothing: it must be absent.
 pub type Expected<'a> = (&'a str, Option<&'a [u8]>);
 
-pub trait Etcd: Send + Sync {
+/// What replication needs of etcd.
+pub trait KeyValue: Send + Sync {
     /// In order of key, as of one moment. `is_large` allows it more time.
     fn range(&self, from: &str, until: &str, is_large: bool) -> Result<Vec<(String, Vec<u8>)>>;
 
@@ -41,43 +36,10 @@ pub trait Etcd: Send + Sync {
     fn renew(&self, lease: i64) -> Result<()>;
 }
 
-pub struct Gateway {
-    client: reqwest::Client,
-    urls: Vec<String>,
-    /// The member that answered last, which is asked first.
-    favourite: AtomicUsize,
-}
-
-impl Gateway {
-    pub fn new(client: reqwest::Client, urls: Vec<String>) -> Self {
-        Self { client, urls, favourite: AtomicUsize::new(0) }
-    }
-
-    fn call(&self, path: &str, body: &Value, patience: Duration) -> Result<Value> {
-        let (first, mut trouble) = (self.favourite.load(Ordering::Relaxed), "it has no members yet".into());
-        for at in (0..self.urls.len()).map(|turn| (first + turn) % self.urls.len()) {
-            let request =
-                self.client.post(format!("{}/v3/{path}", self.urls[at])).timeout(patience).json(body);
-            match apart(async { Ok(async { request.send().await?.json::<Value>().await }.await) })? {
-                Ok(answer) if answer["code"] == RESOURCE_EXHAUSTED && is_full(&answer) => {
-                    return Err(Error::ReadOnly("etcd is out of space".into()));
-                }
-                Ok(answer) if answer["header"].is_object() || answer["result"].is_object() => {
-                    self.favourite.store(at, Ordering::Relaxed);
-                    return Ok(answer);
-                }
-                Ok(answer) => trouble = answer["message"].as_str().unwrap_or("it refused").to_owned(),
-                Err(error) => trouble = cause(&error),
-            }
-        }
-        Err(Error::Failed(format!("etcd does not answer ({trouble})")))
-    }
-}
-
-impl Etcd for Gateway {
+impl KeyValue for Etcd {
     fn range(&self, from: &str, until: &str, is_large: bool) -> Result<Vec<(String, Vec<u8>)>> {
         let request = json!({"key": encode(from), "range_end": encode(until)});
-        let answer = self.call("kv/range", &request, if is_large { AT_LENGTH } else { PROMPTLY })?;
+        let answer = call(self, "kv/range", request, if is_large { AT_LENGTH } else { PROMPTLY })?;
         let pair = |pair: &Value| {
             Ok((String::from_utf8_lossy(&decode(&pair["key"])?).into_owned(), decode(&pair["value"])?))
         };
@@ -99,22 +61,22 @@ impl Etcd for Gateway {
             }
         });
         let request = json!({"compare": compare.collect::<Value>(), "success": success.collect::<Value>()});
-        Ok(self.call("kv/txn", &request, PROMPTLY)?["succeeded"] == true)
+        Ok(call(self, "kv/txn", request, PROMPTLY)?["succeeded"] == true)
     }
 
     fn grant(&self) -> Result<i64> {
-        let answer = self.call("lease/grant", &json!({"TTL": LEASE.as_secs()}), PROMPTLY)?;
+        let answer = call(self, "lease/grant", json!({"TTL": LEASE.as_secs()}), PROMPTLY)?;
         answer["ID"].as_str().unwrap_or_default().parse().context("read the id of etcd's lease")
     }
 
     fn renew(&self, lease: i64) -> Result<()> {
-        self.call("lease/keepalive", &json!({"ID": lease.to_string()}), PROMPTLY).map(drop)
+        call(self, "lease/keepalive", json!({"ID": lease.to_string()}), PROMPTLY).map(drop)
     }
 }
 
-/// A member that is merely behind answers with the same status.
-fn is_full(answer: &Value) -> bool {
-    answer["message"].as_str().is_some_and(|message| message.contains("space exceeded"))
+fn call(etcd: &Etcd, path: &'static str, body: Value, timeout: Duration) -> Result<Value> {
+    let etcd = etcd.clone();
+    apart(async move { etcd.call_any(path, &body, timeout).await })
 }
 
 fn encode(bytes: impl AsRef<[u8]>) -> String {

@@ -1,0 +1,65 @@
+//! How the master that serves answers the others' requests.
+
+use std::sync::Arc;
+
+use quinn::SendStream;
+use saltern_api::Call;
+use saltern_model::{NodeName, Role};
+use tokio::io::{AsyncRead, BufReader};
+
+use super::request::Errand;
+use crate::{
+    Master, blocking,
+    error::{Context, Result, fail, refuse},
+    reply,
+    server::admin,
+    store::seal,
+};
+
+pub async fn answer(
+    master: &Arc<Master>,
+    caller: &NodeName,
+    errand: serde_json::Value,
+    send: &mut SendStream,
+) -> Result<()> {
+    if !master.ledger.read().node(caller)?.0.roles.contains(&Role::Master) {
+        fail!("{caller} does not have the master role");
+    }
+    let Some(name) = master.name() else { fail!("bootstrap has not begun") };
+    let Ok(errand) = serde_json::from_value(errand) else {
+        fail!("the leader {name} does not understand this: give all masters the same release");
+    };
+    match errand {
+        Errand::Standing => reply(send, master.store.standing(&name)?).await,
+        Errand::FirstCopy => {
+            let store = master.store.clone();
+            let packed = blocking(move || seal::pack(&store.first_copy()?)).await?;
+            tracing::info!(node = %caller, "is given a copy of the store");
+            send_bytes(send, &packed[..], packed.len() as u64).await
+        }
+        Errand::Report(problem) => {
+            master.standbys.note(caller, problem);
+            reply(send, master.bundles.held()).await
+        }
+        Errand::Bundle(id) => {
+            let file =
+                tokio::fs::File::open(master.bundles.get(id)?.path()).await.context("read a bundle")?;
+            let length = file.metadata().await.context("read a bundle")?.len();
+            send_bytes(send, file, length).await
+        }
+        Errand::Admin(call) if call.request.is_about_this_host() => {
+            refuse!(
+                "this uses files of the leading master: run it on {name}, or `saltern takeover` here first"
+            )
+        }
+        Errand::Admin(call) => {
+            let call = Call { user: format!("{} on {caller}", call.user), ..*call };
+            admin::dispatch(master, call, send).await
+        }
+    }
+}
+
+async fn send_bytes(send: &mut SendStream, bytes: impl AsyncRead + Unpin, length: u64) -> Result<()> {
+    reply(send, length).await?;
+    tokio::io::copy_buf(&mut BufReader::with_capacity(256 << 10, bytes), send).await.map(drop).context("send")
+}
