@@ -23,19 +23,19 @@ pub struct Expiry {
     /// Absent for a CA, which never renews by itself.
     pub renew_at: Option<i64>,
     pub not_after: i64,
-    pub status: Standing,
+    pub status: Validity,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Standing {
+pub enum Validity {
     Valid,
     Due,
     Expired,
     NotYetValid,
 }
 
-impl Standing {
+impl Validity {
     pub fn of(not_before: i64, renew_at: Option<i64>, not_after: i64, now: i64) -> Self {
         match renew_at {
             _ if now < not_before => Self::NotYetValid,
@@ -98,7 +98,7 @@ pub struct Visitor {
     pub user: String,
     pub groups: Vec<String>,
     pub ttl_seconds: u64,
-    /// Absent: the API's name, or else its VIP, or else a control-plane node's address.
+    /// `None`: the API's name, or else its VIP, or else a control-plane node's address.
     pub server: Option<String>,
     /// DER (SPKI).
     pub public_key: Vec<u8>,

@@ -12,7 +12,7 @@ mod status;
 mod support;
 
 pub use call::{Call, Request};
-pub use certificates::{Credential, Expiries, Expiry, Phase, Rotated, Standing, Unfinished, Visitor};
+pub use certificates::{Credential, Expiries, Expiry, Phase, Rotated, Unfinished, Validity, Visitor};
 pub use client::Client;
 pub use enrollment::{Applicant, Terms};
 pub use jobs::{

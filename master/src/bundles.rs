@@ -34,7 +34,7 @@ impl Bundles {
         Self { directory: state_dir.join("bundles"), open: Mutex::default(), offered: Mutex::default() }
     }
 
-    /// Takes a verified copy, unless there is a sound one already. This blocks.
+    /// Takes a verified copy, unless there is an intact one already. This blocks.
     pub fn import(&self, source: &Path) -> Result<Arc<Bundle>> {
         let bundle = Bundle::open(source)?;
         if let Some(held) = self.get(bundle.id()).ok().filter(|held| held.verify().is_ok()) {
@@ -47,11 +47,11 @@ impl Bundles {
             draft.as_file().sync_all()?;
             Ok(draft)
         };
-        let (draft, verdict) = std::thread::scope(|scope| {
+        let (draft, verified) = std::thread::scope(|scope| {
             let verifying = scope.spawn(|| bundle.verify());
             (copy(), verifying.join())
         });
-        verdict.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        verified.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         self.keep(draft, bundle.id())?;
         self.get(bundle.id())
     }

@@ -38,7 +38,7 @@ pub use render::{Renderer, Rendering};
 use saltern_model::{NodeName, Role};
 pub use server::standby::{Identity, Standby};
 use server::{admin, applicants::Applicants, enroll::Enrollment, metrics, standby};
-use store::shared::Shared;
+use store::replicated::Replicated;
 pub use store::{FORMAT as STORE_FORMAT, path as store_path};
 use store::{Sqlite, Write};
 
@@ -51,14 +51,14 @@ pub struct Settings {
     pub config_dir: PathBuf,
     pub admin_socket: PathBuf,
     pub listen: SocketAddr,
-    /// Reads which node this host is. Nothing, until it has enrolled.
+    /// Reads which node this host is. `None` until it has enrolled.
     pub identity: fn() -> Option<Identity>,
 }
 
 /// What every task of a running master shares.
 struct Master {
     settings: Settings,
-    store: Arc<Shared>,
+    store: Arc<Replicated>,
     standbys: standby::reports::Standbys,
     ledger: Arc<ledger::Ledger>,
     bundles: bundles::Bundles,
@@ -109,14 +109,14 @@ pub struct Listening {
 
 impl Listening {
     pub fn open(settings: Settings) -> Result<Self> {
-        let store = Shared::open(&settings.state_dir)?;
+        let store = Replicated::open(&settings.state_dir)?;
         Self::on(settings, store, None)
     }
 
     /// A standby hands over its admin socket, so that no call finds it closed.
     fn on(
         mut settings: Settings,
-        store: Arc<Shared>,
+        store: Arc<Replicated>,
         admin: Option<tokio::net::UnixListener>,
     ) -> Result<Self> {
         let ledger = Arc::new(ledger::Ledger::load(store.clone())?);
@@ -174,7 +174,7 @@ impl Listening {
     }
 }
 
-/// Locks a mutex whose data stays sound even if a holder panicked.
+/// Locks a mutex whose data stays valid even if a holder panicked.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -19,7 +19,7 @@ use crate::{
     Error,
     error::{Context, Result, refuse},
     ledger::{Meta, revision_key},
-    store::{META, Store, Write, decide::Duty, shared::Shared},
+    store::{META, Store, Write, decide::Duty, replicated::Replicated},
 };
 
 const CONFIG: &str = "cluster.yaml";
@@ -28,8 +28,8 @@ const TREES: [&str; 2] = ["states", "pillar"];
 const MAX_TREE_BYTES: usize = 32 << 20;
 
 /// Shares the trees that a job is about to render from.
-pub fn record_trees(store: &Shared, trees: &[Tree; 2]) -> Result<()> {
-    if store.duty() == Duty::Caretaking {
+pub fn record_trees(store: &Replicated, trees: &[Tree; 2]) -> Result<()> {
+    if store.duty() == Duty::ReadOnly {
         return Ok(());
     }
     let mut writes = Vec::new();

@@ -2,7 +2,7 @@ use std::{process::ExitCode, time::Duration};
 
 use anyhow::Result;
 use console::style;
-use saltern_api::{Expiries, Expiry, Renewal, Request, Rotate, Rotated, Standing};
+use saltern_api::{Expiries, Expiry, Renewal, Request, Rotate, Rotated, Validity};
 
 use super::highstate::TargetKind;
 use crate::{
@@ -103,10 +103,10 @@ fn list(out: Out) -> Result<ExitCode> {
     }
     let row = |one: &Expiry| {
         let status = match one.status {
-            Standing::Valid => style("valid"),
-            Standing::Due => style("due").yellow(),
-            Standing::Expired => style("expired").red(),
-            Standing::NotYetValid => style("not yet valid").red(),
+            Validity::Valid => style("valid"),
+            Validity::Due => style("due").yellow(),
+            Validity::Expired => style("expired").red(),
+            Validity::NotYetValid => style("not yet valid").red(),
         };
         let (expires, left) = (table::time(one.not_after), roughly(one.not_after - expiries.now));
         [
@@ -122,7 +122,7 @@ fn list(out: Out) -> Result<ExitCode> {
         ["NODE", "CERTIFICATE", "EXPIRES", "LEFT", "RENEWS", "STATUS"],
         expiries.certificates.iter().map(row),
     );
-    if expiries.certificates.iter().any(|one| matches!(one.status, Standing::Expired | Standing::NotYetValid))
+    if expiries.certificates.iter().any(|one| matches!(one.status, Validity::Expired | Validity::NotYetValid))
     {
         say(format_args!(
             "\nSome are out of date by the master's clock, which says {}. If that is right, run `saltern certs renew`.",

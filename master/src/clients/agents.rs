@@ -17,7 +17,7 @@ use saltern_wire::{
 use serde::de::DeserializeOwned;
 use tokio::sync::{Semaphore, watch};
 
-use super::connections::Seats;
+use super::connections::Connections;
 use crate::{
     Error,
     error::Result,
@@ -40,7 +40,7 @@ pub struct Agents {
     /// One channel for each node, so that an arrival wakes only those that wait for it.
     connected: Mutex<BTreeMap<NodeName, watch::Sender<Option<Agent>>>>,
     all_back_by: Instant,
-    pub seats: Seats,
+    pub connections: Connections,
 }
 
 #[derive(Clone)]
@@ -54,7 +54,11 @@ impl Agents {
     /// For a master that has just started, and knows this many nodes.
     pub fn expecting(nodes: usize) -> Self {
         let patience = RECONNECTING + HANDSHAKE * u32::try_from(nodes).unwrap_or(u32::MAX);
-        Self { connected: Mutex::default(), all_back_by: Instant::now() + patience, seats: Seats::default() }
+        Self {
+            connected: Mutex::default(),
+            all_back_by: Instant::now() + patience,
+            connections: Connections::default(),
+        }
     }
 
     pub fn arrive(&self, agent: Agent) {
@@ -65,7 +69,7 @@ impl Agents {
     }
 
     pub fn shut_out(&self, name: &NodeName, reason: &str) {
-        self.seats.close_all(name, reason);
+        self.connections.close_all(name, reason);
         let mut connected = lock(&self.connected);
         let Some(slot) = connected.get(name) else { return };
         slot.send_replace(None);

@@ -19,10 +19,10 @@ const INTERVAL: Duration = Duration::from_millis(10);
 const BURST: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
-pub struct Seats(Mutex<HashMap<NodeName, Arc<Mutex<Row>>>>);
+pub struct Connections(Mutex<HashMap<NodeName, Arc<Mutex<PerNode>>>>);
 
 /// What one node's connections share.
-struct Row {
+struct PerNode {
     /// Oldest first.
     connections: Vec<Connection>,
     /// When all that it has asked would be over, had it kept to the rate.
@@ -30,32 +30,32 @@ struct Row {
 }
 
 /// One connection's entry, which goes with it.
-pub struct Seat {
-    row: Arc<Mutex<Row>>,
+pub struct Registration {
+    node: Arc<Mutex<PerNode>>,
     id: usize,
 }
 
-impl Seats {
-    pub fn take(&self, name: &NodeName, connection: &Connection) -> Seat {
-        let empty = || Mutex::new(Row { connections: Vec::new(), busy_until: Instant::now() }).into();
-        let mut rows = lock(&self.0);
-        let row = rows.entry(name.clone()).or_insert_with(empty).clone();
-        lock(&row).connections.push(connection.clone());
-        Seat { row, id: connection.stable_id() }
+impl Connections {
+    pub fn register(&self, name: &NodeName, connection: &Connection) -> Registration {
+        let empty = || Mutex::new(PerNode { connections: Vec::new(), busy_until: Instant::now() }).into();
+        let mut nodes = lock(&self.0);
+        let node = nodes.entry(name.clone()).or_insert_with(empty).clone();
+        lock(&node).connections.push(connection.clone());
+        Registration { node, id: connection.stable_id() }
     }
 
     pub fn close_all(&self, name: &NodeName, reason: &str) {
-        let Some(row) = lock(&self.0).remove(name) else { return };
-        for connection in &lock(&row).connections {
+        let Some(node) = lock(&self.0).remove(name) else { return };
+        for connection in &lock(&node).connections {
             connection.close(0u32.into(), reason.as_bytes());
         }
     }
 }
 
-impl Seat {
+impl Registration {
     /// If the node now has too many connections, closes the oldest that is not its agent's.
     pub fn make_room(&self, agent: Option<usize>) {
-        let connections = &mut lock(&self.row).connections;
+        let connections = &mut lock(&self.node).connections;
         if connections.len() > MAX_CONNECTIONS {
             let oldest = usize::from(Some(connections[0].stable_id()) == agent);
             let reason = format!("a node may have {MAX_CONNECTIONS} connections to the master at one time");
@@ -66,9 +66,9 @@ impl Seat {
     /// Counts one request, and waits if the node is over its rate.
     pub async fn pace(&self) {
         let (now, busy_until) = {
-            let (mut row, now) = (lock(&self.row), Instant::now());
-            row.busy_until = row.busy_until.max(now) + INTERVAL;
-            (now, row.busy_until)
+            let (mut node, now) = (lock(&self.node), Instant::now());
+            node.busy_until = node.busy_until.max(now) + INTERVAL;
+            (now, node.busy_until)
         };
         if busy_until > now + BURST {
             sleep_until(busy_until - BURST).await;
@@ -76,8 +76,8 @@ impl Seat {
     }
 }
 
-impl Drop for Seat {
+impl Drop for Registration {
     fn drop(&mut self) {
-        lock(&self.row).connections.retain(|connection| connection.stable_id() != self.id);
+        lock(&self.node).connections.retain(|connection| connection.stable_id() != self.id);
     }
 }

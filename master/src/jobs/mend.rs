@@ -13,12 +13,12 @@ use crate::{
     Master, Renderer,
     error::Result,
     executor::{Graph, Job},
-    store::{decide::Duty, shared::read_only},
+    store::{decide::Duty, replicated::read_only},
 };
 
 /// Whether a rollout would have to release plans, and cannot.
 pub async fn is_called_for(master: &Master, rollout: &Rollout) -> bool {
-    !rollout.preview && master.store.settled_duty().await == Duty::Caretaking
+    !rollout.preview && master.store.settled_duty().await == Duty::ReadOnly
 }
 
 pub fn start(master: &Arc<Master>, user: &str, rollout: Rollout) -> Result<Arc<Job>> {

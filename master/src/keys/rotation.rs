@@ -41,7 +41,7 @@ impl Keys {
         Some((what, *phase))
     }
 
-    /// The stage at which a rotation of `what` goes on. Nothing, if it has yet to begin.
+    /// The stage at which a rotation of `what` goes on. `None` if it has yet to begin.
     pub fn phase_of(&self, what: Rotated) -> Result<Option<Phase>> {
         match self.rotating() {
             Some((other, _)) if other != what => {

@@ -1,6 +1,6 @@
 //! When each certificate expires, from the master's own records: it needs no node and no API.
 
-use saltern_api::{Expiries, Expiry, Phase, Standing, Unfinished};
+use saltern_api::{Expiries, Expiry, Phase, Unfinished, Validity};
 use saltern_model::NodeName;
 use saltern_wire::now;
 
@@ -33,7 +33,7 @@ pub fn list(state: &State) -> Result<Expiries> {
         not_before,
         renew_at,
         not_after,
-        status: Standing::of(not_before, renew_at, not_after, now),
+        status: Validity::of(not_before, renew_at, not_after, now),
     };
     let mut certificates = Vec::new();
     for (name, pair) in authorities {

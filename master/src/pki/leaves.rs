@@ -14,7 +14,7 @@ use crate::{
     ledger::{Issued, Ledger, State, Writer},
 };
 
-/// Every one of these that is still valid is remembered, so that a removal can bar them all.
+/// Every one of these that is still valid is remembered, so that a removal can block them all.
 const KUBELET: &str = "kubelet";
 /// From this many on, a node that asks again too soon is given the one that it has.
 const PLENTY: usize = 32;

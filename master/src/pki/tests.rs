@@ -1,7 +1,7 @@
 use std::{path::Path, time::Duration};
 
 use rcgen::{KeyPair, PublicKeyData};
-use saltern_api::{Rotated, Stage, Standing, Visitor};
+use saltern_api::{Rotated, Stage, Validity, Visitor};
 use saltern_model::{
     Digest, NodeName, Plan, State,
     action::cluster::{Issuer, Profile},
@@ -66,9 +66,9 @@ fn a_clock_that_ran_ahead_makes_the_master_forget_no_kubelet_certificate_in_use(
         let pem = skewed(&keys.kubernetes, &kubelet(), &key, years);
         leaves::remember(&mut issued, "kubelet", &pem, now() + years * YEAR.as_secs().cast_signed()).unwrap();
     }
-    let standing = |leaf: &Issued| Standing::of(leaf.not_before, Some(leaf.renew_at), leaf.not_after, now());
+    let standing = |leaf: &Issued| Validity::of(leaf.not_before, Some(leaf.renew_at), leaf.not_after, now());
     let standings: Vec<_> = issued.iter().map(standing).collect();
-    assert_eq!(standings[2..], [Standing::Expired, Standing::Valid, Standing::NotYetValid]);
+    assert_eq!(standings[2..], [Validity::Expired, Validity::Valid, Validity::NotYetValid]);
 }
 
 #[test]

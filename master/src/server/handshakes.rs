@@ -38,7 +38,7 @@ struct Size {
     patience: Duration,
 }
 
-pub struct Door {
+pub struct HandshakeLimiter {
     nodes: Arc<Lane>,
     strangers: Arc<Lane>,
     known: Mutex<HashSet<IpAddr>>,
@@ -61,14 +61,14 @@ pub struct Ticket {
     since: Instant,
 }
 
-impl Door {
+impl HandshakeLimiter {
     pub fn new(known: impl IntoIterator<Item = IpAddr>) -> Self {
         let known = Mutex::new(known.into_iter().collect());
         Self { nodes: Lane::new(NODES), strangers: Lane::new(STRANGERS), known }
     }
 
-    /// Nothing, if the line is full.
-    pub fn line_up(&self, from: IpAddr) -> Option<Ticket> {
+    /// `None` if the line is full.
+    pub fn enqueue(&self, from: IpAddr) -> Option<Ticket> {
         let from = from.to_canonical();
         let lane = if lock(&self.known).contains(&from) { &self.nodes } else { &self.strangers };
         let in_line = lane.line.clone().try_acquire_owned().ok()?;
@@ -84,7 +84,7 @@ impl Door {
     }
 
     /// The peer was a node.
-    pub fn welcome(&self, ticket: Ticket) {
+    pub fn remember(&self, ticket: Ticket) {
         let mut known = lock(&self.known);
         if known.len() < MAX_KNOWN {
             known.insert(ticket.from);
@@ -92,7 +92,7 @@ impl Door {
     }
 
     /// The peer showed nothing. Pods share their node's address, so that is known no longer.
-    pub async fn detain(&self, ticket: Ticket) {
+    pub async fn penalize(&self, ticket: Ticket) {
         lock(&self.known).remove(&ticket.from);
         sleep_until(ticket.since + HOLD).await;
     }
@@ -149,37 +149,37 @@ mod tests {
 
     #[tokio::test]
     async fn five_thousand_nodes_get_in_at_once_while_strangers_fill_their_own_lane() {
-        let door = Door::new(addresses(10, 5000));
-        let mut strangers: Vec<_> = addresses(11, 100_000).filter_map(|from| door.line_up(from)).collect();
+        let limiter = HandshakeLimiter::new(addresses(10, 5000));
+        let mut strangers: Vec<_> = addresses(11, 100_000).filter_map(|from| limiter.enqueue(from)).collect();
         assert_eq!((strangers.len(), placed(&mut strangers)), (STRANGERS.line, STRANGERS.places));
 
-        let tickets: Vec<_> = addresses(10, 5000).map(|from| door.line_up(from).unwrap()).collect();
+        let tickets: Vec<_> = addresses(10, 5000).map(|from| limiter.enqueue(from).unwrap()).collect();
         let enter = async |mut ticket: Ticket| {
             assert!(ticket.wait().await);
             tokio::task::yield_now().await;
-            door.welcome(ticket);
+            limiter.remember(ticket);
         };
         join_all(tickets.into_iter().map(enter)).await;
         drop(strangers);
-        assert!([&door.nodes, &door.strangers].iter().all(|lane| lock(&lane.addresses).is_empty()));
+        assert!([&limiter.nodes, &limiter.strangers].iter().all(|lane| lock(&lane.addresses).is_empty()));
     }
 
     #[tokio::test]
     async fn one_address_leaves_room_for_the_others() {
-        let (door, loud) = (Door::new([]), IpAddr::from([11, 0, 0, 1]));
-        let mut flood: Vec<_> = (0..100_000).filter_map(|_| door.line_up(loud)).collect();
+        let (limiter, loud) = (HandshakeLimiter::new([]), IpAddr::from([11, 0, 0, 1]));
+        let mut flood: Vec<_> = (0..100_000).filter_map(|_| limiter.enqueue(loud)).collect();
         assert_eq!((flood.len(), placed(&mut flood)), (STRANGERS.line_each, STRANGERS.places_each));
-        let mut rack: Vec<_> = addresses(10, 100).filter_map(|from| door.line_up(from)).collect();
+        let mut rack: Vec<_> = addresses(10, 100).filter_map(|from| limiter.enqueue(from)).collect();
         assert_eq!(placed(&mut rack), 100);
     }
 
     #[tokio::test]
     async fn an_address_is_known_by_who_came_from_it_last() {
-        let (door, from) = (Door::new([]), Ipv4Addr::new(10, 0, 0, 1));
-        let ticket = || door.line_up(from.to_ipv6_mapped().into()).unwrap();
-        door.welcome(door.line_up(from.into()).unwrap());
-        assert!(Arc::ptr_eq(&ticket().lane, &door.nodes));
-        assert!(door.detain(ticket()).now_or_never().is_none());
-        assert!(Arc::ptr_eq(&ticket().lane, &door.strangers));
+        let (limiter, from) = (HandshakeLimiter::new([]), Ipv4Addr::new(10, 0, 0, 1));
+        let ticket = || limiter.enqueue(from.to_ipv6_mapped().into()).unwrap();
+        limiter.remember(limiter.enqueue(from.into()).unwrap());
+        assert!(Arc::ptr_eq(&ticket().lane, &limiter.nodes));
+        assert!(limiter.penalize(ticket()).now_or_never().is_none());
+        assert!(Arc::ptr_eq(&ticket().lane, &limiter.strangers));
     }
 }

@@ -21,7 +21,7 @@ use tokio::io::{AsyncReadExt, BufReader};
 use super::{enroll, standby::answer};
 use crate::{
     Error, Master,
-    clients::{agents::Agent, connections::Seat},
+    clients::{agents::Agent, connections::Registration},
     controllers::upkeep,
     error::{Context, Result, fail},
     jobs,
@@ -45,7 +45,7 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// Nothing, for a peer that is no node.
+    /// `None` for a peer that is no node.
     pub fn identify(master: &Arc<Master>, connection: &Connection) -> Option<Self> {
         let certificate = quic::peer_certificate(connection)?;
         let in_date = certificate.is_valid(now());
@@ -68,11 +68,11 @@ impl Caller {
         self.master.ledger.read().node(&self.name).is_ok_and(|(entry, _)| entry.roles.contains(&Role::Master))
     }
 
-    pub async fn serve(self, seat: Seat) {
+    pub async fn serve(self, registration: Registration) {
         self.connection.set_max_concurrent_bi_streams(VarInt::from_u32(32));
         self.connection.set_receive_window(VarInt::from_u32(8 << 20));
         while let Ok((mut send, mut receive)) = self.connection.accept_bi().await {
-            seat.pace().await;
+            registration.pace().await;
             let caller = self.clone();
             let limit = if self.is_master() { frame::LIMIT } else { frame::REQUEST_LIMIT };
             tokio::spawn(async move {
@@ -106,7 +106,7 @@ impl Caller {
                 reply(send, &leaves::identity(&self.master.ledger, &self.name, &certificate)?).await
             }
             Request::Blob { packed, offset } => self.send_blob(packed, offset, send).await,
-            Request::Master(errand) => answer::answer(&self.master, &self.name, errand, send).await,
+            Request::Master(request) => answer::answer(&self.master, &self.name, request, send).await,
             Request::Tell(run) => reply(send, &upkeep::hear(&self.master, &self.name, run).await?).await,
         }
     }

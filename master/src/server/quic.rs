@@ -15,7 +15,7 @@ use saltern_wire::{
 use tokio::time::timeout;
 
 use super::{
-    handshakes::{Door, Ticket},
+    handshakes::{HandshakeLimiter, Ticket},
     node::Caller,
 };
 use crate::{
@@ -39,14 +39,16 @@ pub fn listen(address: SocketAddr, keys: &Keys) -> Result<Endpoint> {
 }
 
 pub async fn serve(master: Arc<Master>, endpoint: &Endpoint) {
-    let door = Door::new(master.ledger.read().inventory.nodes.values().flat_map(|it| &it.addresses).copied());
-    let door = Arc::new(door);
+    let limiter = HandshakeLimiter::new(
+        master.ledger.read().inventory.nodes.values().flat_map(|it| &it.addresses).copied(),
+    );
+    let limiter = Arc::new(limiter);
     while let Some(incoming) = endpoint.accept().await {
         if !incoming.remote_address_validated() {
             // Nothing is kept for a peer until it has shown that it can receive.
             let _ = incoming.retry();
-        } else if let Some(ticket) = door.line_up(incoming.remote_address().ip()) {
-            tokio::spawn(let_in(master.clone(), door.clone(), ticket, incoming));
+        } else if let Some(ticket) = limiter.enqueue(incoming.remote_address().ip()) {
+            tokio::spawn(admit(master.clone(), limiter.clone(), ticket, incoming));
         } else {
             incoming.refuse();
         }
@@ -54,35 +56,35 @@ pub async fn serve(master: Arc<Master>, endpoint: &Endpoint) {
 }
 
 /// What a peer turned out to be.
-enum Visitor {
+enum Peer {
     Node(Caller),
     TokenHolder,
 }
 
-async fn let_in(master: Arc<Master>, door: Arc<Door>, mut ticket: Ticket, incoming: Incoming) {
+async fn admit(master: Arc<Master>, limiter: Arc<HandshakeLimiter>, mut ticket: Ticket, incoming: Incoming) {
     if !ticket.wait().await {
         return incoming.refuse();
     }
     // Boxed, so that a node's task does not carry the handshake for as long as it is connected.
     let caller = match timeout(STRANGER_TIMEOUT, Box::pin(greet(&master, incoming))).await {
-        Ok(Some(Visitor::Node(caller))) => caller,
-        Ok(Some(Visitor::TokenHolder)) => return,
-        Ok(None) | Err(_) => return door.detain(ticket).await,
+        Ok(Some(Peer::Node(caller))) => caller,
+        Ok(Some(Peer::TokenHolder)) => return,
+        Ok(None) | Err(_) => return limiter.penalize(ticket).await,
     };
-    let seat = master.agents.seats.take(&caller.name, &caller.connection);
+    let registration = master.agents.connections.register(&caller.name, &caller.connection);
     if !caller.is_master() {
-        seat.make_room(master.agents.get(&caller.name).map(|agent| agent.connection.stable_id()));
+        registration.make_room(master.agents.get(&caller.name).map(|agent| agent.connection.stable_id()));
     }
-    seat.pace().await;
-    door.welcome(ticket);
-    caller.serve(seat).await;
+    registration.pace().await;
+    limiter.remember(ticket);
+    caller.serve(registration).await;
 }
 
 /// Whoever is not a node gets one request, and only to enroll.
-async fn greet(master: &Arc<Master>, incoming: Incoming) -> Option<Visitor> {
+async fn greet(master: &Arc<Master>, incoming: Incoming) -> Option<Peer> {
     let connection = incoming.await.ok()?;
     if let Some(caller) = Caller::identify(master, &connection) {
-        return Some(Visitor::Node(caller));
+        return Some(Peer::Node(caller));
     }
     let (mut send, mut receive) = connection.accept_bi().await.ok()?;
     let mut has_token = false;
@@ -101,5 +103,5 @@ async fn greet(master: &Arc<Master>, incoming: Incoming) -> Option<Visitor> {
     frame::write(&mut send, &answer.map_err(Refusal::from)).await.ok()?;
     // Closing first could drop the answer.
     connection.closed().await;
-    has_token.then_some(Visitor::TokenHolder)
+    has_token.then_some(Peer::TokenHolder)
 }

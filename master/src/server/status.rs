@@ -63,7 +63,7 @@ fn masters(master: &Master) -> Vec<Member> {
     let names: Vec<_> = master.ledger.read().with_role(Role::Master).map(|(name, _)| name.clone()).collect();
     let own = master.name();
     let own_problem = match master.store.duty() {
-        Duty::Caretaking => {
+        Duty::ReadOnly => {
             Some("etcd is down or full, so it serves the plans already released and changes nothing")
         }
         Duty::Alone if names.len() > 1 => Some("it decides alone until etcd answers"),

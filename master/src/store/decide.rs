@@ -11,7 +11,7 @@ use super::log::Position;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Mark {
-    /// Absent: this store has never been shared.
+    /// `None`: this store has never been shared.
     pub at: Option<Position>,
     /// It has commits that etcd has not seen.
     pub ahead: bool,
@@ -26,7 +26,7 @@ pub struct Own {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Verdict {
+pub enum Comparison {
     Current,
     /// etcd's copy counts.
     Behind,
@@ -48,29 +48,29 @@ impl Own {
         self.mark.ahead || self.mark.at.as_ref().is_none_or(|at| at.epoch < self.epoch)
     }
 
-    pub fn against(&self, head: Option<&Position>, name: &NodeName) -> Verdict {
-        let Some(head) = head else { return Verdict::Prevails };
+    pub fn against(&self, head: Option<&Position>, name: &NodeName) -> Comparison {
+        let Some(head) = head else { return Comparison::Prevails };
         match self.epoch.cmp(&head.epoch) {
-            Ordering::Greater => Verdict::Prevails,
-            Ordering::Less => Verdict::Behind,
+            Ordering::Greater => Comparison::Prevails,
+            Ordering::Less => Comparison::Behind,
             // etcd has gone back in time.
-            Ordering::Equal if self.serial() > head.serial => Verdict::Prevails,
+            Ordering::Equal if self.serial() > head.serial => Comparison::Prevails,
             // What it decided alone stands, unless another master has led since.
-            Ordering::Equal if self.has_diverged() && head.by == *name => Verdict::Prevails,
+            Ordering::Equal if self.has_diverged() && head.by == *name => Comparison::Prevails,
             Ordering::Equal if !self.has_diverged() && self.mark.at.as_ref() == Some(head) => {
-                Verdict::Current
+                Comparison::Current
             }
-            Ordering::Equal => Verdict::Behind,
+            Ordering::Equal => Comparison::Behind,
         }
     }
 }
 
 /// Whether a master may take the lead. One that finds its own name there has just been restarted.
-pub fn may_claim(verdict: Verdict, leader: Option<&NodeName>, name: &NodeName) -> bool {
-    match verdict {
-        Verdict::Prevails => true,
-        Verdict::Current => leader.is_none_or(|leader| leader == name),
-        Verdict::Behind => false,
+pub fn may_claim(comparison: Comparison, leader: Option<&NodeName>, name: &NodeName) -> bool {
+    match comparison {
+        Comparison::Prevails => true,
+        Comparison::Current => leader.is_none_or(|leader| leader == name),
+        Comparison::Behind => false,
     }
 }
 
@@ -82,19 +82,20 @@ pub enum Duty {
     /// It commits to its own store only.
     Alone,
     /// It serves the plans already released, and commits nothing.
-    Caretaking,
+    #[serde(rename = "caretaking")]
+    ReadOnly,
 }
 
 /// What a master that serves tells the others of itself.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Standing {
+pub struct MasterStatus {
     pub name: NodeName,
     pub duty: Duty,
     pub epoch: u64,
     pub serial: u64,
 }
 
-impl Standing {
+impl MasterStatus {
     pub fn is_newer_than(&self, other: &Self) -> bool {
         (self.epoch, self.serial) > (other.epoch, other.serial)
     }
@@ -103,12 +104,12 @@ impl Standing {
     /// replace what etcd holds. One that served through an outage gets a head start, to keep its jobs.
     pub fn precedes(&self, standby: &Self, is_early: bool) -> bool {
         self.epoch > standby.epoch
-            || (is_early && self.duty == Duty::Caretaking && !standby.is_newer_than(self))
+            || (is_early && self.duty == Duty::ReadOnly && !standby.is_newer_than(self))
     }
 
     /// Settles who serves while etcd cannot.
     pub fn outranks(&self, other: &Self) -> bool {
-        let rank = |it: &Self| (it.epoch, it.duty != Duty::Caretaking, it.serial, Reverse(it.name.clone()));
+        let rank = |it: &Self| (it.epoch, it.duty != Duty::ReadOnly, it.serial, Reverse(it.name.clone()));
         rank(self) > rank(other)
     }
 }

@@ -20,7 +20,7 @@ pub enum Change<'a> {
     Delete { from: &'a str, until: &'a str },
 }
 
-/// A key and the value that it must have. Nothing: it must be absent.
+/// A key and the value that it must have. `None`: it must be absent.
 pub type Expected<'a> = (&'a str, Option<&'a [u8]>);
 
 /// What replication needs of etcd.

@@ -57,9 +57,9 @@ impl Head {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Record {
-    /// The tag of the record before. Absent: this is the whole store.
+    /// The tag of the record before. `None`: this is the whole store.
     pub after: Option<String>,
-    /// Nothing deletes the key.
+    /// `None` deletes the key.
     pub documents: BTreeMap<String, Option<Body>>,
 }
 
@@ -123,7 +123,7 @@ impl Log {
         Ok(Entry { head_bytes: self.seal.close(HEAD, &head)?, head, sealed })
     }
 
-    /// Appends for the leader of `view`. Nothing, if it has been deposed.
+    /// Appends for the leader of `view`. `None` if it has been deposed.
     pub fn append(&self, view: &View, entry: &Entry) -> Result<Option<View>> {
         let Entry { head, head_bytes, sealed } = entry;
         let (count, oldest) = (sealed.len().div_ceil(PART_BYTES), start(head.base));

@@ -3,8 +3,8 @@
 pub mod decide;
 pub mod kv;
 pub mod log;
+pub mod replicated;
 pub mod seal;
-pub mod shared;
 mod sqlite;
 
 use std::{
@@ -27,7 +27,7 @@ pub const TICK: Duration = Duration::from_millis(500);
 /// How long a leader that has gone quiet keeps the lead.
 pub const LEASE: Duration = Duration::from_secs(10);
 /// How long etcd may be away before it counts as down. A restart or an election takes less.
-pub const PATIENCE: Duration = Duration::from_secs(10);
+pub const ETCD_GRACE: Duration = Duration::from_secs(10);
 
 /// Waits for `work` on a runtime of its own. A commit waits for etcd with the ledger locked, and
 /// by then every thread of the master's runtime may be waiting for the ledger.
@@ -67,7 +67,7 @@ pub fn is_local(key: &str) -> bool {
 #[derive(Clone)]
 pub struct Write {
     pub key: String,
-    /// Nothing deletes the key.
+    /// `None` deletes the key.
     pub value: Option<Vec<u8>>,
 }
 

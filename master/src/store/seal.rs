@@ -27,7 +27,7 @@ impl Seal {
         Ok([&nonce, &body[..]].concat())
     }
 
-    /// Nothing, if this cluster's masters did not seal these bytes for this name.
+    /// `None` if this cluster's masters did not seal these bytes for this name.
     pub fn open<T: DeserializeOwned>(&self, name: &str, sealed: &[u8]) -> Result<Option<T>> {
         let Some((nonce, body)) = sealed.split_first_chunk() else { return Ok(None) };
         let mut body = body.to_vec();

@@ -54,10 +54,10 @@ impl Sqlite {
                 path.display()
             )));
         }
-        let verdict: String =
+        let integrity: String =
             connection.pragma_query_value(None, "quick_check", |row| row.get(0)).map_err(broken)?;
-        if verdict != "ok" {
-            return Err(unusable(verdict));
+        if integrity != "ok" {
+            return Err(unusable(integrity));
         }
         connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL").map_err(broken)?;
         migrate(&mut connection, format).map_err(broken)?;

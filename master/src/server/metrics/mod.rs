@@ -90,7 +90,7 @@ fn render(master: &Master) -> Result<String> {
     page.family("build_info", "gauge", "The master's release.");
     page.sample("", &[("version", &env!("CARGO_PKG_VERSION"))], 1);
     page.family("store_writable", "gauge", "0 while several masters are without etcd.");
-    page.sample("", &[], u8::from(master.store.duty() != Duty::Caretaking));
+    page.sample("", &[], u8::from(master.store.duty() != Duty::ReadOnly));
 
     let nodes: Vec<_> =
         master.ledger.read().records.iter().map(|(name, it)| (name.clone(), it.condition.clone())).collect();

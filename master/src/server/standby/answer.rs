@@ -7,7 +7,7 @@ use saltern_api::Call;
 use saltern_model::{NodeName, Role};
 use tokio::io::{AsyncRead, BufReader};
 
-use super::request::Errand;
+use super::request::PeerRequest;
 use crate::{
     Master, blocking,
     error::{Context, Result, fail, refuse},
@@ -19,40 +19,40 @@ use crate::{
 pub async fn answer(
     master: &Arc<Master>,
     caller: &NodeName,
-    errand: serde_json::Value,
+    request: serde_json::Value,
     send: &mut SendStream,
 ) -> Result<()> {
     if !master.ledger.read().node(caller)?.0.roles.contains(&Role::Master) {
         fail!("{caller} does not have the master role");
     }
     let Some(name) = master.name() else { fail!("bootstrap has not begun") };
-    let Ok(errand) = serde_json::from_value(errand) else {
+    let Ok(request) = serde_json::from_value(request) else {
         fail!("the leader {name} does not understand this: give all masters the same release");
     };
-    match errand {
-        Errand::Standing => reply(send, master.store.standing(&name)?).await,
-        Errand::FirstCopy => {
+    match request {
+        PeerRequest::Status => reply(send, master.store.status(&name)?).await,
+        PeerRequest::FirstCopy => {
             let store = master.store.clone();
             let packed = blocking(move || seal::pack(&store.first_copy()?)).await?;
             tracing::info!(node = %caller, "is given a copy of the store");
             send_bytes(send, &packed[..], packed.len() as u64).await
         }
-        Errand::Report(problem) => {
+        PeerRequest::Report(problem) => {
             master.standbys.note(caller, problem);
             reply(send, master.bundles.held()).await
         }
-        Errand::Bundle(id) => {
+        PeerRequest::Bundle(id) => {
             let file =
                 tokio::fs::File::open(master.bundles.get(id)?.path()).await.context("read a bundle")?;
             let length = file.metadata().await.context("read a bundle")?.len();
             send_bytes(send, file, length).await
         }
-        Errand::Admin(call) if call.request.is_about_this_host() => {
+        PeerRequest::Admin(call) if call.request.is_about_this_host() => {
             refuse!(
                 "this uses files of the leading master: run it on {name}, or `saltern takeover` here first"
             )
         }
-        Errand::Admin(call) => {
+        PeerRequest::Admin(call) => {
             let call = Call { user: format!("{} on {caller}", call.user), ..*call };
             admin::dispatch(master, call, send).await
         }

@@ -10,31 +10,31 @@ use saltern_wire::{frame, protocol::Request, quic};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 
-use super::{Identity, request::Errand, roster::Roster};
+use super::{Identity, request::PeerRequest, roster::Roster};
 use crate::{
     blocking,
     bundles::Bundles,
     error::{Context, Result, fail},
-    store::{apart, decide::Standing, seal, shared::FirstCopy},
+    store::{apart, decide::MasterStatus, replicated::FirstCopy, seal},
 };
 
 /// How long a master that serves may take to say so.
 const PROBE: Duration = Duration::from_millis(1500);
-pub async fn open(connection: &Connection, errand: &Errand) -> Result<RecvStream> {
-    let errand = serde_json::to_value(errand).context("write a request")?;
-    Ok(quic::open(connection, &Request::Master(errand)).await?)
+pub async fn open(connection: &Connection, request: &PeerRequest) -> Result<RecvStream> {
+    let request = serde_json::to_value(request).context("write a request")?;
+    Ok(quic::open(connection, &Request::Master(request)).await?)
 }
 
-pub async fn ask<T: DeserializeOwned>(connection: &Connection, errand: &Errand) -> Result<T> {
-    Ok(frame::read_reply(&mut open(connection, errand).await?).await?)
+pub async fn ask<T: DeserializeOwned>(connection: &Connection, request: &PeerRequest) -> Result<T> {
+    Ok(frame::read_reply(&mut open(connection, request).await?).await?)
 }
 
 async fn download(
     connection: &Connection,
-    errand: &Errand,
+    request: &PeerRequest,
     to: &mut (impl AsyncWrite + Unpin),
 ) -> Result<()> {
-    let mut answer = open(connection, errand).await?;
+    let mut answer = open(connection, request).await?;
     let length: u64 = frame::read_reply(&mut answer).await?;
     let mut bytes = BufReader::with_capacity(256 << 10, answer.take(length));
     if tokio::io::copy_buf(&mut bytes, to).await.context("copy from the leader")? < length {
@@ -45,7 +45,7 @@ async fn download(
 
 pub async fn first_copy(identity: &Identity) -> Result<FirstCopy> {
     let mut packed = Vec::new();
-    download(&identity.connect(&identity.masters).await?, &Errand::FirstCopy, &mut packed).await?;
+    download(&identity.connect(&identity.masters).await?, &PeerRequest::FirstCopy, &mut packed).await?;
     seal::unpack(&packed)
 }
 
@@ -54,7 +54,7 @@ pub async fn fetch_bundle(connection: &Connection, bundles: Bundles, id: Digest)
     const DOING: &str = "copy a bundle from the leader";
     let draft = bundles.draft().context(DOING)?;
     let mut file = tokio::fs::File::from_std(draft.reopen().context(DOING)?);
-    download(connection, &Errand::Bundle(id), &mut file).await?;
+    download(connection, &PeerRequest::Bundle(id), &mut file).await?;
     file.flush().await.context(DOING)?;
     blocking(move || {
         let bundle = Bundle::open(draft.path())?;
@@ -68,7 +68,7 @@ pub async fn fetch_bundle(connection: &Connection, bundles: Bundles, id: Digest)
 }
 
 /// The other masters that serve. This blocks.
-pub fn rivals(identity: &Identity, roster: &Roster) -> Result<Vec<Standing>> {
+pub fn rivals(identity: &Identity, roster: &Roster) -> Result<Vec<MasterStatus>> {
     let mut others = roster.masters.clone();
     others.remove(&identity.name);
     let probes: Vec<_> = others.into_values().map(|addresses| probe(identity.clone(), addresses)).collect();
@@ -76,13 +76,13 @@ pub fn rivals(identity: &Identity, roster: &Roster) -> Result<Vec<Standing>> {
 }
 
 /// The master that serves, going by the table of peers rather than by this copy. This blocks.
-pub fn serving(identity: &Identity) -> Result<Option<Standing>> {
+pub fn serving(identity: &Identity) -> Result<Option<MasterStatus>> {
     let probe = probe(identity.clone(), identity.masters.clone());
     apart(async { Ok(probe.await) })
 }
 
-async fn probe(identity: Identity, addresses: Vec<SocketAddr>) -> Option<Standing> {
-    let standing = async { ask(&identity.connect(&addresses).await?, &Errand::Standing).await };
+async fn probe(identity: Identity, addresses: Vec<SocketAddr>) -> Option<MasterStatus> {
+    let standing = async { ask(&identity.connect(&addresses).await?, &PeerRequest::Status).await };
     tokio::time::timeout(PROBE, standing).await.ok()?.ok()
 }
 

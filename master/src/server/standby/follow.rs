@@ -10,9 +10,9 @@ use std::{
 use saltern_api::Takeover;
 
 use super::{
-    Complaint, Identity, ask,
+    Identity, WarnOnce, ask,
     roster::Roster,
-    state::{Post, TakeoverCall},
+    state::{StandbyState, TakeoverCall},
     takeover,
 };
 use crate::{
@@ -22,10 +22,10 @@ use crate::{
     ledger::{Ledger, Meta},
     lock, mirror,
     store::{
-        LEASE, META, PATIENCE, Sqlite, TICK, apart,
-        decide::{self, Duty, Verdict},
+        ETCD_GRACE, LEASE, META, Sqlite, TICK, apart,
+        decide::{self, Comparison, Duty},
         log::View,
-        shared::Shared,
+        replicated::Replicated,
     },
     store_path,
 };
@@ -33,68 +33,68 @@ use crate::{
 /// Between one standby's turn to step in for etcd and the next one's.
 const STAGGER: Duration = Duration::from_secs(3);
 
-pub enum Turn {
+pub enum Next {
     Serve,
     End,
 }
 
-pub fn follow(post: &Post, takeovers: &mpsc::Receiver<TakeoverCall>) -> Result<Turn> {
-    let mut complaint = Complaint::default();
+pub fn follow(standby: &StandbyState, takeovers: &mpsc::Receiver<TakeoverCall>) -> Result<Next> {
+    let mut warning = WarnOnce::default();
     let store = loop {
-        if let Some(store) = post.store.get() {
+        if let Some(store) = standby.store.get() {
             break store;
         }
-        if post.stops.load(Ordering::Acquire) {
-            return Ok(Turn::End);
+        if standby.stops.load(Ordering::Acquire) {
+            return Ok(Next::End);
         }
-        if let Some(store) = complaint.about(fetch_store(&post.settings)) {
-            break post.store.get_or_init(|| store);
+        if let Some(store) = warning.check(fetch_store(&standby.settings)) {
+            break standby.store.get_or_init(|| store);
         }
         if let Ok((_, done)) = takeovers.recv_timeout(TICK * 2) {
             let _ = done.send(Err(crate::Error::Failed("this master has no copy of the store yet".into())));
         }
     };
     let mut follower = Follower {
-        post,
+        standby,
         store,
-        identity: Identity::of(&post.settings)?,
-        roster: Roster::read(store, post.settings.listen.port())?,
+        identity: Identity::of(&standby.settings)?,
+        roster: Roster::read(store, standby.settings.listen.port())?,
         mirrored: None,
         settled: Instant::now(),
         vacant_since: None,
     };
     loop {
-        let is_last = post.stops.load(Ordering::Acquire);
-        let mut turn = complaint.about(follower.round()).flatten();
-        lock(&post.problem).clone_from(&complaint.0);
-        if turn.is_none()
+        let is_last = standby.stops.load(Ordering::Acquire);
+        let mut next = warning.check(follower.round()).flatten();
+        lock(&standby.problem).clone_from(&warning.0);
+        if next.is_none()
             && !is_last
             && let Ok((preview, done)) = takeovers.recv_timeout(TICK)
         {
             let outcome = follower.take_over(preview);
-            turn = (outcome.is_ok() && !preview).then_some(Turn::Serve);
+            next = (outcome.is_ok() && !preview).then_some(Next::Serve);
             let _ = done.send(outcome);
         }
-        match turn {
-            Some(turn) => return Ok(turn),
-            None if is_last => return Ok(Turn::End),
+        match next {
+            Some(next) => return Ok(next),
+            None if is_last => return Ok(Next::End),
             None => {}
         }
     }
 }
 
-fn fetch_store(settings: &Settings) -> Result<Arc<Shared>> {
+fn fetch_store(settings: &Settings) -> Result<Arc<Replicated>> {
     let identity = Identity::of(settings)?;
     let copy = apart(async move { ask::first_copy(&identity).await })?;
     let created = DirBuilder::new().recursive(true).mode(0o700).create(&settings.state_dir);
     created.context(format_args!("create {}", settings.state_dir.display()))?;
     Sqlite::create(&store_path(&settings.state_dir), &copy.into_writes()?)?;
-    Shared::open(&settings.state_dir)
+    Replicated::open(&settings.state_dir)
 }
 
 struct Follower<'a> {
-    post: &'a Post,
-    store: &'a Arc<Shared>,
+    standby: &'a StandbyState,
+    store: &'a Arc<Replicated>,
     identity: Identity,
     roster: Roster,
     /// The version of the store that the operator's files were last brought in line with.
@@ -106,53 +106,57 @@ struct Follower<'a> {
 }
 
 impl Follower<'_> {
-    fn round(&mut self) -> Result<Option<Turn>> {
+    fn round(&mut self) -> Result<Option<Next>> {
         // Its certificate is renewed from time to time.
-        self.identity = Identity::of(&self.post.settings)?;
+        self.identity = Identity::of(&self.standby.settings)?;
         let epoch = self.store.own()?.epoch;
-        let elected = self.catch_up().and_then(|(view, verdict)| self.stand(&view, verdict));
+        let elected = self.catch_up().and_then(|(view, comparison)| self.stand(&view, comparison));
         if !self.roster.includes(&self.identity)? {
             return self.retire(self.store.own()?.epoch == epoch).map(Some);
         }
         match elected {
-            Ok(true) => Ok(Some(Turn::Serve)),
+            Ok(true) => Ok(Some(Next::Serve)),
             Ok(false) => self.mirror().map(|()| None),
-            Err(_) if self.steps_in()? => Ok(Some(Turn::Serve)),
+            Err(_) if self.steps_in()? => Ok(Some(Next::Serve)),
             Err(trouble) => Err(trouble),
         }
     }
 
-    fn catch_up(&mut self) -> Result<(View, Verdict)> {
+    fn catch_up(&mut self) -> Result<(View, Comparison)> {
         self.roster.refresh(self.store)?;
         let view = self.roster.log.look()?;
-        let verdict = self.store.own()?.against(view.head.as_ref().map(|head| &head.at), &self.identity.name);
-        let (Verdict::Behind, Some(head)) = (verdict, &view.head) else { return Ok((view, verdict)) };
+        let comparison =
+            self.store.own()?.against(view.head.as_ref().map(|head| &head.at), &self.identity.name);
+        let (Comparison::Behind, Some(head)) = (comparison, &view.head) else {
+            return Ok((view, comparison));
+        };
         self.store.catch_up(&self.roster.log, head)?;
         self.roster.refresh(self.store)?;
-        Ok((view, Verdict::Current))
+        Ok((view, Comparison::Current))
     }
 
     /// Stands for election, if there is one, and says whether it won.
-    fn stand(&mut self, view: &View, verdict: Verdict) -> Result<bool> {
+    fn stand(&mut self, view: &View, comparison: Comparison) -> Result<bool> {
         let (name, leader) = (&self.identity.name, view.leader.as_ref().map(|leader| &leader.name));
-        if !decide::may_claim(verdict, leader, name) {
+        if !decide::may_claim(comparison, leader, name) {
             (self.settled, self.vacant_since) = (Instant::now(), None);
             return Ok(false);
         }
         let vacant_for = self.vacant_since.get_or_insert_with(Instant::now).elapsed();
         // The leader is the first to mend an etcd that went back in time, and a master that lacks
         // nothing is the first to succeed it.
-        let is_first_choice = verdict == Verdict::Current && self.has_bundles()?;
+        let is_first_choice = comparison == Comparison::Current && self.has_bundles()?;
         if !self.is_candidate() || (!is_first_choice && self.settled.elapsed() < LEASE) {
             return Ok(false);
         }
-        let own = self.store.standing(&self.identity.name)?;
+        let own = self.store.status(&self.identity.name)?;
         let rivals = ask::rivals(&self.identity, &self.roster)?;
         if rivals.iter().any(|rival| rival.precedes(&own, vacant_for < STAGGER * 2)) {
             return Ok(false);
         }
         // A master that serves and does not know this one was restored from before this one joined.
-        if verdict == Verdict::Prevails && rivals.is_empty() && ask::is_anyone_serving(&self.identity)? {
+        if comparison == Comparison::Prevails && rivals.is_empty() && ask::is_anyone_serving(&self.identity)?
+        {
             fail!(
                 "another master serves, and does not know this one: run `saltern reset` here, then join again"
             );
@@ -172,11 +176,11 @@ impl Follower<'_> {
     /// Without etcd somebody must still serve. The last leader goes first, then the others by name.
     fn steps_in(&mut self) -> Result<bool> {
         let (led_last, ahead) = (self.led_last()?, self.roster.masters.range(..=&self.identity.name).count());
-        let wait = if led_last { STAGGER } else { PATIENCE + STAGGER * u32::try_from(ahead).unwrap_or(0) };
+        let wait = if led_last { STAGGER } else { ETCD_GRACE + STAGGER * u32::try_from(ahead).unwrap_or(0) };
         if self.settled.elapsed() < wait || !self.is_candidate() {
             return Ok(false);
         }
-        if ask::is_anyone_serving(&self.identity)? && !self.replaces_caretaker()? {
+        if ask::is_anyone_serving(&self.identity)? && !self.replaces_read_only_master()? {
             self.settled = Instant::now();
             return Ok(false);
         }
@@ -186,15 +190,15 @@ impl Follower<'_> {
 
     /// Compares copies with the master that serves. One that has been away may lack what this one has.
     /// If it is this one that has been away, it may not even know where etcd is now, and is given a copy.
-    fn replaces_caretaker(&mut self) -> Result<bool> {
+    fn replaces_read_only_master(&mut self) -> Result<bool> {
         let Some(serving) = ask::serving(&self.identity)? else { return Ok(false) };
-        let own = self.store.standing(&self.identity.name)?;
+        let own = self.store.status(&self.identity.name)?;
         if serving.duty == Duty::Leading && serving.is_newer_than(&own) {
             let identity = self.identity.clone();
             self.store.adopt(apart(async move { ask::first_copy(&identity).await })?)?;
             self.roster.refresh(self.store)?;
         }
-        Ok(serving.duty == Duty::Caretaking && own.is_newer_than(&serving))
+        Ok(serving.duty == Duty::ReadOnly && own.is_newer_than(&serving))
     }
 
     fn take_over(&mut self, preview: bool) -> Result<Takeover> {
@@ -202,16 +206,16 @@ impl Follower<'_> {
             fail!("cluster.yaml does not give {} the master role", self.identity.name);
         }
         let (own, rivals) =
-            (self.store.standing(&self.identity.name)?, ask::rivals(&self.identity, &self.roster)?);
+            (self.store.status(&self.identity.name)?, ask::rivals(&self.identity, &self.roster)?);
         let began = Instant::now();
-        while began.elapsed() < PATIENCE && rivals.iter().all(|rival| rival.epoch <= own.epoch) {
+        while began.elapsed() < ETCD_GRACE && rivals.iter().all(|rival| rival.epoch <= own.epoch) {
             // A leader that is busy may commit between the catching up and the claim.
             if self.catch_up().is_ok() && (preview || self.claim(true).unwrap_or(false)) {
                 return Ok(Takeover::ThroughEtcd);
             }
             std::thread::sleep(TICK / 5);
         }
-        let own = self.store.standing(&self.identity.name)?;
+        let own = self.store.status(&self.identity.name)?;
         takeover::check(&own, &ask::rivals(&self.identity, &self.roster)?)?;
         if !preview {
             self.prepare_to_serve(self.led_last()?);
@@ -221,7 +225,7 @@ impl Follower<'_> {
     }
 
     fn mirror(&mut self) -> Result<()> {
-        let (version, config_dir) = (Some(self.store.version()), &self.post.settings.config_dir);
+        let (version, config_dir) = (Some(self.store.version()), &self.standby.settings.config_dir);
         if self.mirrored != version {
             mirror::mirror_config(&*self.store.local, config_dir, true)?;
             mirror::mirror_trees(&*self.store.local, config_dir, false)?;
@@ -234,7 +238,7 @@ impl Follower<'_> {
     /// A new leader renders what the last one did. One that was only restarted keeps its edits.
     fn prepare_to_serve(&self, led_last: bool) {
         if let Err(error) =
-            mirror::mirror_trees(&*self.store.local, &self.post.settings.config_dir, !led_last)
+            mirror::mirror_trees(&*self.store.local, &self.standby.settings.config_dir, !led_last)
         {
             tracing::error!("this master's trees may not be the last leader's: {error}");
         }
@@ -242,8 +246,8 @@ impl Follower<'_> {
 
     /// The root keys do not stay on a node that is no master. But a role that was lost to a restore
     /// or a takeover leaves what may be the newest copy, which is only moved aside.
-    fn retire(&self, was_relieved: bool) -> Result<Turn> {
-        let state_dir = &self.post.settings.state_dir;
+    fn retire(&self, was_relieved: bool) -> Result<Next> {
+        let state_dir = &self.standby.settings.state_dir;
         let aside = state_dir.with_added_extension(format!("former-{}", saltern_wire::now()));
         fs::rename(state_dir, &aside).context(format_args!("move {} aside", state_dir.display()))?;
         if was_relieved {
@@ -255,14 +259,14 @@ impl Follower<'_> {
                 aside.display()
             );
         }
-        Ok(Turn::End)
+        Ok(Next::End)
     }
 
     fn is_candidate(&self) -> bool {
         let name = &self.identity.name;
         self.roster.includes(&self.identity).unwrap_or(false)
             && !self.roster.retiring.contains(name)
-            && !self.post.stops.load(Ordering::Acquire)
+            && !self.standby.stops.load(Ordering::Acquire)
     }
 
     fn led_last(&self) -> Result<bool> {
@@ -270,7 +274,7 @@ impl Follower<'_> {
     }
 
     fn has_bundles(&self) -> Result<bool> {
-        let held = Bundles::new(&self.post.settings.state_dir).held();
+        let held = Bundles::new(&self.standby.settings.state_dir).held();
         let Meta { bundles, upgrade, .. } = self.store.local.require(META)?;
         let mut needed = bundles.into_values().chain(upgrade.iter().flat_map(|upgrade| upgrade.bundles()));
         Ok(needed.all(|id| held.contains(&id)))

@@ -59,10 +59,10 @@ impl Identity {
 
 /// Logs a trouble once, for as long as it stays the same.
 #[derive(Default)]
-struct Complaint(Option<String>);
+struct WarnOnce(Option<String>);
 
-impl Complaint {
-    fn about<T>(&mut self, result: Result<T>) -> Option<T> {
+impl WarnOnce {
+    fn check<T>(&mut self, result: Result<T>) -> Option<T> {
         let trouble = result.as_ref().err().map(ToString::to_string);
         if let Some(trouble) = trouble.as_ref().filter(|trouble| self.0.as_ref() != Some(trouble)) {
             tracing::warn!("{trouble}");

@@ -6,10 +6,11 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Errand {
-    /// Answered by a [`Standing`](crate::store::decide::Standing).
-    Standing,
-    /// Answered by a length, and that many bytes of a packed [`FirstCopy`](crate::store::shared::FirstCopy).
+pub enum PeerRequest {
+    /// Answered by a [`MasterStatus`](crate::store::decide::MasterStatus).
+    #[serde(rename = "standing")]
+    Status,
+    /// Answered by a length, and that many bytes of a packed [`FirstCopy`](crate::store::replicated::FirstCopy).
     FirstCopy,
     /// What keeps a standby from being ready, if anything. Answered by the ids of the bundles to have.
     Report(Option<String>),

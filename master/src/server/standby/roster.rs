@@ -11,7 +11,7 @@ use crate::{
     error::Result,
     keys,
     ledger::Ledger,
-    store::{log::Log, seal::Seal, shared::Shared},
+    store::{log::Log, replicated::Replicated, seal::Seal},
 };
 
 /// Well inside the life of the certificate that the client shows etcd, and by the same clock.
@@ -32,18 +32,18 @@ pub struct Roster {
 
 impl Roster {
     /// It reads the store, not the master's ledger, which is locked while a commit waits for etcd.
-    pub fn read(store: &Shared, port: u16) -> Result<Self> {
+    pub fn read(store: &Replicated, port: u16) -> Result<Self> {
         Self::read_after(None, store, port)
     }
 
-    pub fn refresh(&mut self, store: &Shared) -> Result<()> {
+    pub fn refresh(&mut self, store: &Replicated) -> Result<()> {
         if self.version != store.version() || !self.is_log_fresh() {
             *self = Self::read_after(Some(self), store, self.port)?;
         }
         Ok(())
     }
 
-    fn read_after(former: Option<&Self>, store: &Shared, port: u16) -> Result<Self> {
+    fn read_after(former: Option<&Self>, store: &Replicated, port: u16) -> Result<Self> {
         let (version, ledger) = (store.version(), Ledger::load(store.local.clone())?);
         let state = ledger.read();
         let voters = etcd::voters(&state);

@@ -7,15 +7,15 @@ use std::{
 
 use saltern_model::Role;
 
-use super::{Complaint, Identity, ask, roster::Roster};
+use super::{Identity, WarnOnce, ask, roster::Roster};
 use crate::{
     Master,
     error::Result,
     mirror, render,
     store::{
         LEASE, TICK,
-        decide::{Duty, Verdict},
-        shared::Shared,
+        decide::{Comparison, Duty},
+        replicated::Replicated,
     },
 };
 
@@ -34,7 +34,7 @@ pub async fn until_deposed(master: Arc<Master>) {
 }
 
 /// On a thread of its own, so that no slow commit or copy costs the lease.
-fn renew(store: &Weak<Shared>) {
+fn renew(store: &Weak<Replicated>) {
     while let Some(store) = store.upgrade() {
         // Whether it worked shows in who holds the leader's key.
         let _ = store.renew();
@@ -43,9 +43,9 @@ fn renew(store: &Weak<Shared>) {
 }
 
 fn keep_lead(master: &Weak<Master>) -> String {
-    let (mut keeper, mut complaint, mut duty) = (Keeper::default(), Complaint::default(), None);
+    let (mut leader, mut warning, mut duty) = (LeaderLoop::default(), WarnOnce::default(), None);
     while let Some(master) = master.upgrade() {
-        if let Some(reason) = complaint.about(keeper.round(&master)).flatten() {
+        if let Some(reason) = warning.check(leader.round(&master)).flatten() {
             return reason;
         }
         let now = master.store.duty();
@@ -53,7 +53,7 @@ fn keep_lead(master: &Weak<Master>) -> String {
             match now {
                 Duty::Leading => tracing::info!("this master leads"),
                 Duty::Alone => tracing::info!("this master decides alone"),
-                Duty::Caretaking => tracing::warn!("without etcd, this master serves released plans only"),
+                Duty::ReadOnly => tracing::warn!("without etcd, this master serves released plans only"),
             }
         }
         sleep(TICK);
@@ -61,20 +61,20 @@ fn keep_lead(master: &Weak<Master>) -> String {
     "the master has stopped".into()
 }
 
-fn is_unopposed(store: &Shared, identity: &Identity, roster: &Roster) -> Result<bool> {
+fn is_unopposed(store: &Replicated, identity: &Identity, roster: &Roster) -> Result<bool> {
     let head = roster.log.look()?.head.map(|head| head.at);
-    Ok(store.own()?.against(head.as_ref(), &identity.name) == Verdict::Current
+    Ok(store.own()?.against(head.as_ref(), &identity.name) == Comparison::Current
         && ask::rivals(identity, roster)?.is_empty())
 }
 
 #[derive(Default)]
-struct Keeper {
+struct LeaderLoop {
     roster: Option<Roster>,
     has_recorded_trees: bool,
-    files: Complaint,
+    files: WarnOnce,
 }
 
-impl Keeper {
+impl LeaderLoop {
     /// Says why this master must stop serving, if it must.
     fn round(&mut self, master: &Master) -> Result<Option<String>> {
         let (store, identity) = (&master.store, Identity::of(&master.settings)?);
@@ -87,11 +87,11 @@ impl Keeper {
             self.has_recorded_trees = false;
             return Ok(None);
         }
-        let was_caretaking = store.duty() == Duty::Caretaking;
+        let was_read_only = store.duty() == Duty::ReadOnly;
         let trouble = match store.lead(&roster.log, &identity.name, false) {
             Ok(true) => return master.ledger.save_notes().map(|()| self.keep_files(master)).map(|()| None),
             // An etcd that comes back still shows the last leader, until its lease runs out.
-            Ok(false) if was_caretaking && is_unopposed(store, &identity, roster)? => return Ok(None),
+            Ok(false) if was_read_only && is_unopposed(store, &identity, roster)? => return Ok(None),
             Ok(false) => {
                 store.give_way()?;
                 return Ok(Some("etcd shows that another master leads, or has led since".into()));
@@ -100,7 +100,7 @@ impl Keeper {
         };
         if store.duty() != Duty::Leading {
             let rivals = ask::rivals(&identity, roster)?;
-            let own = store.standing(&identity.name)?;
+            let own = store.status(&identity.name)?;
             if let Some(rival) = rivals.iter().find(|rival| rival.outranks(&own)) {
                 store.give_way()?;
                 return Ok(Some(format!("{} serves, and has the better right to", rival.name)));
@@ -120,6 +120,6 @@ impl Keeper {
             }
             Ok(())
         };
-        self.files.about(keep());
+        self.files.check(keep());
     }
 }

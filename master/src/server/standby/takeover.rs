@@ -7,7 +7,7 @@ use crate::{
     audit::Trail,
     error::{Result, fail},
     ledger::Ledger,
-    store::decide::{Duty, Standing},
+    store::decide::{Duty, MasterStatus},
 };
 
 pub fn audit(takeover: Takeover, trail: &Trail, user: &str, preview: bool) {
@@ -20,7 +20,7 @@ pub fn audit(takeover: Takeover, trail: &Trail, user: &str, preview: bool) {
 
 /// On the master that serves.
 pub async fn in_place(master: &Master, preview: bool) -> Result<Takeover> {
-    if master.store.settled_duty().await != Duty::Caretaking {
+    if master.store.settled_duty().await != Duty::ReadOnly {
         return Ok(Takeover::Needless);
     }
     if !preview {
@@ -30,9 +30,9 @@ pub async fn in_place(master: &Master, preview: bool) -> Result<Takeover> {
 }
 
 /// Refuses what would throw away the decisions of a master that is there to be asked.
-pub(super) fn check(own: &Standing, rivals: &[Standing]) -> Result<()> {
-    for rival @ Standing { name, duty, .. } in rivals {
-        if *duty != Duty::Caretaking {
+pub(super) fn check(own: &MasterStatus, rivals: &[MasterStatus]) -> Result<()> {
+    for rival @ MasterStatus { name, duty, .. } in rivals {
+        if *duty != Duty::ReadOnly {
             fail!("{name} leads and can change things: use it, or stop saltern-master there first");
         }
         if rival.is_newer_than(own) {

@@ -18,11 +18,11 @@ use crate::{
     lock, mirror,
     store::{
         META, Sqlite, Store, Write,
-        decide::{Duty, Standing, Verdict},
+        decide::{Comparison, Duty, MasterStatus},
         kv::{Change, Expected, KeyValue},
         log::Log,
+        replicated::Replicated,
         seal::Seal,
-        shared::Shared,
     },
 };
 
@@ -75,7 +75,7 @@ impl KeyValue for Memory {
 
 struct Peer {
     name: NodeName,
-    store: Shared,
+    store: Replicated,
     log: Arc<Log>,
     directory: tempfile::TempDir,
 }
@@ -85,7 +85,7 @@ impl Peer {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("store.db");
         Sqlite::create(&path, first).unwrap();
-        let store = Shared::new(Arc::new(Sqlite::open(&path).unwrap())).unwrap();
+        let store = Replicated::new(Arc::new(Sqlite::open(&path).unwrap())).unwrap();
         let log = Arc::new(Log { etcd: etcd.clone(), seal: Seal::new(&Secret::new("root")) });
         Self { name: name.parse().unwrap(), store, log, directory }
     }
@@ -94,7 +94,7 @@ impl Peer {
         self.store.lead(&self.log, &self.name, false).unwrap()
     }
 
-    fn verdict(&self) -> Verdict {
+    fn comparison(&self) -> Comparison {
         self.store
             .own()
             .unwrap()
@@ -102,9 +102,9 @@ impl Peer {
     }
 
     fn catch_up(&self) {
-        assert_eq!(self.verdict(), Verdict::Behind);
+        assert_eq!(self.comparison(), Comparison::Behind);
         self.store.catch_up(&self.log, &self.log.look().unwrap().head.unwrap()).unwrap();
-        assert_eq!(self.verdict(), Verdict::Current);
+        assert_eq!(self.comparison(), Comparison::Current);
     }
 
     fn put(&self, key: &str, value: &str) -> Result<()> {
@@ -260,13 +260,13 @@ fn what_an_only_master_decided_survives_sharing_again() {
 #[test]
 fn without_etcd_the_newest_copy_serves_and_only_it_may_take_over() {
     let standing =
-        |name: &str, duty, epoch, serial| Standing { name: name.parse().unwrap(), duty, epoch, serial };
+        |name: &str, duty, epoch, serial| MasterStatus { name: name.parse().unwrap(), duty, epoch, serial };
     let ranked = [
         standing("d", Duty::Alone, 2, 1),
         standing("c", Duty::Leading, 1, 5),
-        standing("b", Duty::Caretaking, 1, 6),
-        standing("a", Duty::Caretaking, 1, 5),
-        standing("b", Duty::Caretaking, 1, 5),
+        standing("b", Duty::ReadOnly, 1, 6),
+        standing("a", Duty::ReadOnly, 1, 5),
+        standing("b", Duty::ReadOnly, 1, 5),
     ];
     assert!(ranked.windows(2).all(|pair| pair[0].outranks(&pair[1]) && !pair[1].outranks(&pair[0])));
     assert!(takeover::check(&ranked[4], &ranked[3..4]).is_ok());
@@ -314,7 +314,7 @@ fn a_full_etcd_makes_the_leader_a_caretaker_until_there_is_room() {
     *lock(&etcd.is_full) = true;
     assert!(matches!(a.put("token", "x"), Err(Error::ReadOnly(_))));
     assert!(a.store.lead(&a.log, &a.name, false).is_err());
-    assert_eq!((a.store.duty(), a.get("token")), (Duty::Caretaking, None));
+    assert_eq!((a.store.duty(), a.get("token")), (Duty::ReadOnly, None));
     *lock(&etcd.is_full) = false;
     assert!(a.leads() && a.put("token", "x").is_ok());
 }
@@ -325,15 +325,18 @@ fn a_standby_that_cannot_find_etcd_takes_the_leaders_copy_whole() {
     a.put("token", "x").unwrap();
     a.store.commit(&[Write::delete("keys")]).unwrap();
     b.store.adopt(a.store.first_copy().unwrap()).unwrap();
-    assert_eq!((b.get("token").as_deref(), b.get("keys"), b.verdict()), (Some("x"), None, Verdict::Current));
+    assert_eq!(
+        (b.get("token").as_deref(), b.get("keys"), b.comparison()),
+        (Some("x"), None, Comparison::Current)
+    );
 }
 
 #[test]
 fn a_caretaker_has_only_a_head_start_and_only_if_it_lacks_nothing() {
-    let standing = |duty, epoch, serial| Standing { name: "a".parse().unwrap(), duty, epoch, serial };
-    let standby = standing(Duty::Caretaking, 1, 7);
-    assert!(standing(Duty::Caretaking, 1, 7).precedes(&standby, true));
-    assert!(!standing(Duty::Caretaking, 1, 7).precedes(&standby, false));
-    assert!(!standing(Duty::Caretaking, 1, 6).precedes(&standby, true));
+    let standing = |duty, epoch, serial| MasterStatus { name: "a".parse().unwrap(), duty, epoch, serial };
+    let standby = standing(Duty::ReadOnly, 1, 7);
+    assert!(standing(Duty::ReadOnly, 1, 7).precedes(&standby, true));
+    assert!(!standing(Duty::ReadOnly, 1, 7).precedes(&standby, false));
+    assert!(!standing(Duty::ReadOnly, 1, 6).precedes(&standby, true));
     assert!(standing(Duty::Alone, 2, 0).precedes(&standby, false));
 }

@@ -1,4 +1,4 @@
-//! Standing by: keep a whole copy, and serve when it is this master's turn.
+//! MasterStatus by: keep a whole copy, and serve when it is this master's turn.
 
 use std::{
     sync::{Arc, Mutex, OnceLock, atomic::Ordering, mpsc},
@@ -9,12 +9,12 @@ use saltern_model::Digest;
 use tokio::net::UnixListener;
 
 use super::{
-    Complaint, Identity, ask,
-    follow::{Turn, follow},
+    Identity, WarnOnce, ask,
+    follow::{Next, follow},
     forward,
-    request::Errand,
+    request::PeerRequest,
     roster::Roster,
-    state::{Post, TakeoverCall},
+    state::{StandbyState, TakeoverCall},
 };
 use crate::{
     Listening, Settings, blocking,
@@ -23,7 +23,7 @@ use crate::{
     ledger::Meta,
     lock,
     server::admin,
-    store::{META, TICK, shared::Shared},
+    store::{META, TICK, replicated::Replicated},
     store_path,
 };
 
@@ -34,18 +34,18 @@ const PARTING: Duration = Duration::from_secs(8);
 
 /// A master that does not serve yet.
 pub struct Standby {
-    post: Arc<Post>,
+    standby: Arc<StandbyState>,
     admin: UnixListener,
     takeovers: mpsc::Receiver<TakeoverCall>,
 }
 
 impl Standby {
-    /// Nothing, if this master needs nobody's leave to serve.
+    /// `None` if this master needs nobody's leave to serve.
     pub fn open(settings: &Settings) -> Result<Option<Self>> {
         let Some(identity) = (settings.identity)() else { return Ok(None) };
         let store = OnceLock::new();
         if store_path(&settings.state_dir).exists() {
-            let held = Shared::open(&settings.state_dir)?;
+            let held = Replicated::open(&settings.state_dir)?;
             if held.own()?.decides_alone()
                 || Roster::read(&held, settings.listen.port())?.has_only(&identity.name)
             {
@@ -59,7 +59,7 @@ impl Standby {
             fail!("a master is running on this host already");
         }
         let (sender, takeovers) = mpsc::channel();
-        let post = Post {
+        let standby = StandbyState {
             settings: settings.clone(),
             store,
             takeovers: sender,
@@ -67,50 +67,54 @@ impl Standby {
             stops: false.into(),
             problem: Mutex::new(Some("it is starting".into())),
         };
-        Ok(Some(Self { admin: admin::listen(&settings.admin_socket)?, post: Arc::new(post), takeovers }))
+        Ok(Some(Self {
+            admin: admin::listen(&settings.admin_socket)?,
+            standby: Arc::new(standby),
+            takeovers,
+        }))
     }
 
-    /// Returns the master once it is to serve. Nothing, after `stop` or once the node has lost the role.
+    /// Returns the master once it is to serve. `None` after `stop` or once the node has lost the role.
     pub async fn wait(self, stop: impl Future<Output = ()>) -> Result<Option<Listening>> {
-        let Self { post, admin, takeovers } = self;
+        let Self { standby, admin, takeovers } = self;
         tracing::info!("standing by");
-        let follower = post.clone();
+        let follower = standby.clone();
         let mut following = std::pin::pin!(blocking(move || follow(&follower, &takeovers)));
-        let turn = tokio::select! {
-            turn = &mut following => turn?,
-            () = forward::serve(&post, &admin) => Turn::End,
-            () = attend(&post) => Turn::End,
+        let next = tokio::select! {
+            next = &mut following => next?,
+            () = forward::serve(&standby, &admin) => Next::End,
+            () = attend(&standby) => Next::End,
             () = stop => {
-                post.stops.store(true, Ordering::Release);
-                tokio::time::timeout(PARTING, following).await.unwrap_or(Ok(Turn::End))?;
-                Turn::End
+                standby.stops.store(true, Ordering::Release);
+                tokio::time::timeout(PARTING, following).await.unwrap_or(Ok(Next::End))?;
+                Next::End
             }
         };
-        let (Turn::Serve, Some(store)) = (turn, post.store.get()) else { return Ok(None) };
-        let master = Listening::on(post.settings.clone(), store.clone(), Some(admin))?;
-        post.serves.store(true, Ordering::Release);
+        let (Next::Serve, Some(store)) = (next, standby.store.get()) else { return Ok(None) };
+        let master = Listening::on(standby.settings.clone(), store.clone(), Some(admin))?;
+        standby.serves.store(true, Ordering::Release);
         Ok(Some(master))
     }
 }
 
 /// Tells the leader how this master is doing, and copies the bundles that it lacks.
-async fn attend(post: &Post) {
-    let mut complaint = Complaint::default();
+async fn attend(standby: &StandbyState) {
+    let mut warning = WarnOnce::default();
     loop {
-        if post.store.get().is_some() {
-            complaint.about(report(post).await);
+        if standby.store.get().is_some() {
+            warning.check(report(standby).await);
         }
         tokio::time::sleep(TICK).await;
     }
 }
 
-async fn report(post: &Post) -> Result<()> {
-    let (identity, state_dir) = (Identity::of(&post.settings)?, &post.settings.state_dir);
+async fn report(standby: &StandbyState) -> Result<()> {
+    let (identity, state_dir) = (Identity::of(&standby.settings)?, &standby.settings.state_dir);
     let connection = identity.connect(&identity.masters).await?;
     crate::disk::sweep_drafts(state_dir);
     let mut lack = Some("it is copying the bundles".to_owned());
     loop {
-        let report = Errand::Report(lack.take().or(lock(&post.problem).clone()));
+        let report = PeerRequest::Report(lack.take().or(lock(&standby.problem).clone()));
         let wanted = tokio::time::timeout(REPORTING, ask::ask::<Vec<Digest>>(&connection, &report)).await;
         let (wanted, bundles) = (wanted.context("reach the leader")??, Bundles::new(state_dir));
         let held = bundles.held();
@@ -119,7 +123,7 @@ async fn report(post: &Post) -> Result<()> {
         }
         // A master that has only just taken the lead may lack a bundle that is in use.
         if held.iter().any(|id| !wanted.contains(id))
-            && let Some(store) = post.store.get()
+            && let Some(store) = standby.store.get()
             && let Meta { upgrade: None, bundles: in_use, .. } = store.local.require(META)?
         {
             bundles.retain(|id| wanted.contains(id) || in_use.values().any(|used| used == id));

@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::{
-    META, PATIENCE, TICK,
-    decide::{self, Duty, Mark, Own, Standing, Verdict},
+    ETCD_GRACE, META, TICK,
+    decide::{self, Comparison, Duty, Mark, MasterStatus, Own},
     log::{Head, Leader, Log, Position, Record, View, new_tag},
 };
 use crate::{
@@ -34,11 +34,11 @@ struct Epoch {
     epoch: u64,
 }
 
-pub struct Shared {
+pub struct Replicated {
     pub local: Arc<dyn Store>,
     /// Held for each commit.
     term: Mutex<Option<Term>>,
-    pulse: Mutex<Pulse>,
+    lease: Mutex<LeaseStatus>,
     version: AtomicU64,
 }
 
@@ -51,7 +51,7 @@ struct Term {
 
 /// What can be known without waiting for a commit.
 #[derive(Clone, Default)]
-struct Pulse {
+struct LeaseStatus {
     is_alone: bool,
     term: Option<Term>,
     /// When etcd last showed this master as the leader.
@@ -72,14 +72,14 @@ impl FirstCopy {
     }
 }
 
-impl Shared {
+impl Replicated {
     pub fn open(state_dir: &Path) -> Result<Arc<Self>> {
         Self::new(Arc::new(Sqlite::open(&super::path(state_dir))?)).map(Arc::new)
     }
 
     pub fn new(local: Arc<dyn Store>) -> Result<Self> {
-        let shared = Self { local, term: Mutex::default(), pulse: Mutex::default(), version: 0.into() };
-        lock(&shared.pulse).is_alone = shared.own()?.decides_alone();
+        let shared = Self { local, term: Mutex::default(), lease: Mutex::default(), version: 0.into() };
+        lock(&shared.lease).is_alone = shared.own()?.decides_alone();
         Ok(shared)
     }
 
@@ -94,44 +94,44 @@ impl Shared {
     }
 
     pub fn duty(&self) -> Duty {
-        let pulse = lock(&self.pulse);
-        match pulse.confirmed {
-            _ if pulse.is_alone => Duty::Alone,
-            Some(at) if at.elapsed() < PATIENCE => Duty::Leading,
-            _ => Duty::Caretaking,
+        let lease = lock(&self.lease);
+        match lease.confirmed {
+            _ if lease.is_alone => Duty::Alone,
+            Some(at) if at.elapsed() < ETCD_GRACE => Duty::Leading,
+            _ => Duty::ReadOnly,
         }
     }
 
-    /// As [`Shared::duty`], once it is clear whether etcd is there right now.
+    /// As [`Replicated::duty`], once it is clear whether etcd is there right now.
     pub async fn settled_duty(&self) -> Duty {
         let asked = Some(Instant::now());
-        while self.duty() == Duty::Leading && lock(&self.pulse).confirmed < asked {
+        while self.duty() == Duty::Leading && lock(&self.lease).confirmed < asked {
             tokio::time::sleep(TICK / 10).await;
         }
         self.duty()
     }
 
-    pub fn standing(&self, name: &NodeName) -> Result<Standing> {
+    pub fn status(&self, name: &NodeName) -> Result<MasterStatus> {
         let own = self.own()?;
-        Ok(Standing { name: name.clone(), duty: self.duty(), epoch: own.epoch, serial: own.serial() })
+        Ok(MasterStatus { name: name.clone(), duty: self.duty(), epoch: own.epoch, serial: own.serial() })
     }
 
     /// For the only master, which has nobody to share with.
     pub fn go_alone(&self) {
         let mut term = lock(&self.term);
-        (*term, *lock(&self.pulse)) = (None, Pulse { is_alone: true, ..Pulse::default() });
+        (*term, *lock(&self.lease)) = (None, LeaseStatus { is_alone: true, ..LeaseStatus::default() });
     }
 
     /// Keeps a master from deciding alone again in this epoch.
     pub fn give_way(&self) -> Result<()> {
         let _term = lock(&self.term);
-        *lock(&self.pulse) = Pulse::default();
+        *lock(&self.lease) = LeaseStatus::default();
         let Own { epoch, mark } = self.own()?;
         self.local.commit(&[Write::put(MARK, &Mark { outranked_in: Some(epoch), ..mark })])
     }
 
     pub fn renew(&self) -> Result<()> {
-        let Some(Term { log, view }) = lock(&self.pulse).term.clone() else { return Ok(()) };
+        let Some(Term { log, view }) = lock(&self.lease).term.clone() else { return Ok(()) };
         view.leader.map_or(Ok(()), |leader| log.etcd.renew(leader.lease))
     }
 
@@ -140,20 +140,20 @@ impl Shared {
         // Commits are not held up for an etcd that does not answer, nor when there is nothing to do.
         let (asked, seen) = (Instant::now(), log.look()?);
         {
-            let mut pulse = lock(&self.pulse);
+            let mut lease = lock(&self.lease);
             let is_as_left = |term: &Term| term.view == seen && Arc::ptr_eq(&term.log, log);
-            if pulse.term.as_ref().is_some_and(is_as_left) && !seen.head.as_ref().is_some_and(Head::is_long) {
-                pulse.confirmed = pulse.confirmed.max(Some(asked));
+            if lease.term.as_ref().is_some_and(is_as_left) && !seen.head.as_ref().is_some_and(Head::is_long) {
+                lease.confirmed = lease.confirmed.max(Some(asked));
                 return Ok(true);
             }
         }
 
         let mut term = lock(&self.term);
         let (mut view, own) = (log.look()?, self.own()?);
-        let verdict = own.against(view.head.as_ref().map(|head| &head.at), name);
+        let comparison = own.against(view.head.as_ref().map(|head| &head.at), name);
         let leader = view.leader.as_ref().map(|leader| &leader.name).filter(|_| !insists);
-        if !decide::may_claim(verdict, leader, name) {
-            (*term, *lock(&self.pulse)) = (None, Pulse::default());
+        if !decide::may_claim(comparison, leader, name) {
+            (*term, *lock(&self.lease)) = (None, LeaseStatus::default());
             return Ok(false);
         }
         if term.as_ref().is_none_or(|term| term.view.leader != view.leader) {
@@ -162,7 +162,7 @@ impl Shared {
         }
         let mut held = Term { log: log.clone(), view };
         let head = held.view.head.clone();
-        if verdict == Verdict::Prevails || head.as_ref().is_some_and(Head::is_long) {
+        if comparison == Comparison::Prevails || head.as_ref().is_some_and(Head::is_long) {
             self.append(&mut held, self.whole()?, &[], Instant::now())?;
         } else if let Some(head) = head.filter(|head| head.at.by != *name) {
             // Every copy then shows who led last.
@@ -211,10 +211,11 @@ impl Shared {
             let mark = self.local.read::<Mark>(MARK)?.filter(|mark| !mark.ahead);
             let mark = mark.map(|mark| Write::put(MARK, &Mark { ahead: true, ..mark }));
             self.keep(&writes.iter().cloned().chain(mark).collect::<Vec<_>>())?;
-            (*term, *lock(&self.pulse)) = (None, Pulse { is_alone: true, ..Pulse::default() });
+            (*term, *lock(&self.lease)) = (None, LeaseStatus { is_alone: true, ..LeaseStatus::default() });
             return Ok(());
         }
-        let deadline = lock(&self.pulse).confirmed.map(|at| at + PATIENCE).filter(|at| *at > Instant::now());
+        let deadline =
+            lock(&self.lease).confirmed.map(|at| at + ETCD_GRACE).filter(|at| *at > Instant::now());
         let Some((held, deadline)) = term.as_mut().zip(deadline) else { return Err(read_only()) };
         let shared = writes.iter().filter(|write| !is_local(&write.key));
         let record = Record {
@@ -225,7 +226,7 @@ impl Shared {
         match appended {
             Ok(()) => self.confirm(held),
             // An etcd that is full still shows this master as the leader, which it no longer is in effect.
-            Err(Error::ReadOnly(_)) => (*term, *lock(&self.pulse)) = (None, Pulse::default()),
+            Err(Error::ReadOnly(_)) => (*term, *lock(&self.lease)) = (None, LeaseStatus::default()),
             Err(_) => {}
         }
         appended
@@ -253,8 +254,8 @@ impl Shared {
     }
 
     fn confirm(&self, term: &Term) {
-        *lock(&self.pulse) =
-            Pulse { is_alone: false, term: Some(term.clone()), confirmed: Some(Instant::now()) };
+        *lock(&self.lease) =
+            LeaseStatus { is_alone: false, term: Some(term.clone()), confirmed: Some(Instant::now()) };
     }
 
     /// A takeover or a restore. What follows it is this master's alone, until etcd has it.
@@ -273,7 +274,7 @@ impl Shared {
     }
 }
 
-impl Store for Shared {
+impl Store for Replicated {
     fn get(&self, key: &str) -> Result<Option<Vec<u8>>> {
         self.local.get(key)
     }
