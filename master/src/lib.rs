@@ -132,7 +132,7 @@ impl Listening {
         let master = Master {
             bundles: bundles::Bundles::new(&settings.state_dir),
             agents: agents::Agents::expecting(fleet),
-            jobs: executor::Jobs::load(store.clone(), |job| audit.job(job))?,
+            jobs: executor::Jobs::load(store.clone(), |job| audit.job(executor::requester(job), job))?,
             locks: Default::default(),
             enrolled_as: Default::default(),
             compiled: Default::default(),

@@ -20,6 +20,7 @@ use tokio::sync::watch;
 
 use crate::{
     Master,
+    audit::Requester,
     error::{Result, refuse},
     lock,
     server::metrics::Tally,
@@ -165,7 +166,7 @@ impl Master {
             Write::delete(results_key(oldest)),
         ];
         self.jobs.store.commit(&writes)?;
-        self.audit.job(&summary);
+        self.audit.job(requester(&summary), &summary);
         let events = watch::Sender::new(vec![Event::Began { job: id }.into()]);
         let job = Arc::new(Job {
             began: Instant::now(),
@@ -244,7 +245,7 @@ impl Job {
         }
         lock(&jobs.running).jobs.remove(&id);
         jobs.tally.count(&summary);
-        master.audit.job(&summary);
+        master.audit.job(requester(&summary), &summary);
         tracing::info!(job = id, "{}: {}", summary.status.as_str(), summary.title);
         self.emit(Event::Ended { succeeded: summary.status == Status::Done });
     }
@@ -280,4 +281,12 @@ fn summary_key(id: u64) -> String {
 
 fn results_key(id: u64) -> String {
     format!("results/{id:012}")
+}
+
+pub fn requester(summary: &Summary) -> Requester {
+    match summary.user.as_str() {
+        "the master" => Requester::Master,
+        _ if summary.title.starts_with("join ") => Requester::Node,
+        _ => Requester::Operator,
+    }
 }

@@ -87,7 +87,7 @@ impl Enrollment<'_> {
         };
         self.bundles.current(&ledger.meta, &facts.arch)?;
         self.admit(&mut ledger, &name, entry, key, facts, vec![token.spent()])?;
-        self.audit.done(name.as_str(), &format!("enroll with the token {}", token.id));
+        self.audit.enrolled(&name, &token.id);
         grant(&ledger, name, public_key)
     }
 

@@ -115,7 +115,12 @@ fn without_syncs_below(scenario: &Scenario, folder: &str) -> Scenario {
 /// SQLite writes the store in place, behind a log of its own.
 fn first_file_at_risk(scenario: &Scenario) -> Option<String> {
     // These are written in place, in formats that outlive a torn write.
-    let mends_itself = |path: &PathBuf| path.ends_with("store.db") || path.ends_with("audit.log");
+    let mends_itself = |path: &PathBuf| {
+        path.ends_with("store.db")
+            || ["audit.log", "audit-enrollments.log", "audit-nodes.log"]
+                .iter()
+                .any(|file| path.ends_with(file))
+    };
     scenario.history().find_map(|(moment, synced)| {
         let path = synced.at_risk(&moment.live).find(|path| !is_expendable(path) && !mends_itself(path))?;
         Some(format!("{} {moment}", path.display()))
