@@ -35,3 +35,10 @@ pub struct Applicant {
     pub asked_at: i64,
     pub facts: Facts,
 }
+
+impl Applicant {
+    /// The shortest start of a fingerprint that is taken at all. `saltern node pending` shows this much.
+    pub const WORKER_DIGITS: usize = 12;
+    /// What a role beyond worker takes: too many to forge a key for, and only the machine prints them.
+    pub const PRIVILEGED_DIGITS: usize = 32;
+}

@@ -60,7 +60,7 @@ pub async fn run(host: &impl Host, operator: &impl Operator, join: Join) -> Resu
     if candidate.proof.is_none() && !known {
         operator.remark(format_args!(
             "On the master, run: saltern node accept {name} --fingerprint {}",
-            candidate.fingerprint().short()
+            &candidate.fingerprint().to_string()[..saltern_api::Applicant::PRIVILEGED_DIGITS]
         ));
     }
     // An agent that is looking for the master at a former address would be slow to try the new one.

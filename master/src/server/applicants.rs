@@ -26,23 +26,31 @@ impl Applicants {
         applicants.values().cloned().collect()
     }
 
-    pub fn take(&self, name: &NodeName, fingerprint: Option<&str>) -> Result<Applicant> {
+    /// The one machine that asks to be `name`, and whose key's digest begins with `fingerprint`.
+    pub fn find(&self, name: &NodeName, fingerprint: Option<&str>) -> Result<Applicant> {
+        let prefix = fingerprint.unwrap_or("").to_lowercase();
+        if fingerprint.is_some() && prefix.len() < Applicant::WORKER_DIGITS {
+            refuse!(
+                "a fingerprint needs at least {} digits: give all that the machine printed",
+                Applicant::WORKER_DIGITS
+            );
+        }
         let is_meant = |applicant: &Applicant| {
-            applicant.name == *name
-                && applicant.fingerprint.to_string().starts_with(&fingerprint.unwrap_or("").to_lowercase())
+            applicant.name == *name && applicant.fingerprint.to_string().starts_with(&prefix)
         };
         match &self.list().into_iter().filter(is_meant).collect::<Vec<_>>()[..] {
             [] => refuse!(
                 "no such machine is asking to join as {name}: `saltern node pending` lists those that are"
             ),
-            [only] => {
-                lock(&self.0).remove(&only.fingerprint);
-                Ok(only.clone())
-            }
+            [only] => Ok(only.clone()),
             _ => refuse!(
                 "several machines ask to be {name}: add --fingerprint with what the right one printed"
             ),
         }
+    }
+
+    pub fn remove(&self, key: Digest) {
+        lock(&self.0).remove(&key);
     }
 
     pub fn add(&self, applicant: Applicant) -> Result<()> {

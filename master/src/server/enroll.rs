@@ -93,11 +93,21 @@ impl Enrollment<'_> {
 
     /// Admits an applicant, with the roles that the config gives its name or else as a worker.
     pub fn accept(&self, name: &NodeName, fingerprint: Option<&str>) -> Result<Applicant> {
-        let applicant = self.applicants.take(name, fingerprint)?;
+        let applicant = self.applicants.find(name, fingerprint)?;
         let mut ledger = self.ledger.write();
         let entry = admissible(&ledger, name, &[Role::Worker].into(), &applicant.facts, false)?;
+        let is_identified = fingerprint.is_some_and(|given| given.len() >= Applicant::PRIVILEGED_DIGITS);
+        if !is_identified && entry.roles.iter().any(|role| *role != Role::Worker) {
+            refuse!(
+                "cluster.yaml gives {name} the roles {}, and any machine can ask for that name: add --fingerprint \
+                 with all {} digits that `saltern join` printed on the right one, or use a token",
+                Role::list(&entry.roles),
+                Applicant::PRIVILEGED_DIGITS
+            );
+        }
         self.bundles.current(&ledger.meta, &applicant.facts.arch)?;
         self.admit(&mut ledger, name, entry, applicant.fingerprint, &applicant.facts, Vec::new())?;
+        self.applicants.remove(applicant.fingerprint);
         Ok(applicant)
     }
 

@@ -208,6 +208,31 @@ async fn a_machine_with_no_token_waits_until_it_is_accepted() {
 }
 
 #[tokio::test]
+async fn accepting_grants_more_than_worker_only_with_a_long_fingerprint() {
+    let (cluster, machine) = (Cluster::new().await, Machine::new("cp2", 12));
+    apply(&cluster, machine.application(None)).await.unwrap();
+    let whole = Digest::of(machine.public_key()).to_string();
+    let accept = |fingerprint: Option<&str>| {
+        cluster.ask::<Applicant>(api::Request::Accept {
+            name: name("cp2"),
+            fingerprint: fingerprint.map(Into::into),
+        })
+    };
+    for digits in [0, 1, 11] {
+        refused(accept(Some(&whole[..digits])).await, &["at least 12 digits"]);
+    }
+    for fingerprint in [None, Some(&whole[..12]), Some(&whole[..31])] {
+        refused(accept(fingerprint).await, &["control-plane", "--fingerprint", "32 digits"]);
+    }
+    refused(accept(Some(&"0".repeat(32))).await, &["no such machine"]);
+    assert!(matches!(apply(&cluster, machine.application(None)).await, Ok(Admission::Waiting { .. })));
+
+    accept(Some(&whole[..32].to_uppercase())).await.unwrap();
+    assert!(matches!(apply(&cluster, machine.application(None)).await, Ok(Admission::Granted { .. })));
+    assert!(cluster.ask::<Vec<Applicant>>(api::Request::Applicants).await.unwrap().is_empty());
+}
+
+#[tokio::test]
 async fn a_stranger_can_ask_for_nothing_but_enrollment() {
     let (cluster, stranger) = (Cluster::new().await, Machine::new("first", 1));
     for request in every_request(&stranger, "") {
