@@ -83,6 +83,16 @@ pub enum Request {
 }
 
 impl Request {
+    /// Whether it would bring nodes in line with the config, keys and bundles in the store.
+    pub fn spreads_the_store(&self) -> bool {
+        match self {
+            Self::Rollout(asked) => !asked.preview,
+            Self::Upgrade(asked) => !asked.preview,
+            Self::Rotate(asked) => !asked.preview,
+            _ => false,
+        }
+    }
+
     /// Whether it names files of the host that it was made on, so that only a master there can serve it.
     pub fn is_about_this_host(&self) -> bool {
         match self {

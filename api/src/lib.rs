@@ -8,6 +8,7 @@ mod certificates;
 mod client;
 mod enrollment;
 mod jobs;
+mod rollback;
 mod status;
 mod support;
 
@@ -19,5 +20,6 @@ pub use jobs::{
     Backup, Batch, Command, Defragmentation, Origin, Pace, Proposal, Reboot, Recovery, Removal, Renewal,
     Replacement, Rollout, Rotate, Summary, Upgrade,
 };
+pub use rollback::Rollback;
 pub use status::{About, Check, Condition, Member, Node, Revision, Stage, Status, Takeover};
 pub use support::{Finding, Inquiry};

@@ -6,6 +6,8 @@ use ipnet::IpNet;
 use saltern_model::{Digest, NodeName, Roles};
 use serde::{Deserialize, Serialize};
 
+use crate::Rollback;
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct About {
     /// Of the enrollment CA.
@@ -31,6 +33,9 @@ pub struct Status {
     pub nodes: Vec<Node>,
     pub etcd: Vec<Member>,
     pub api: Vec<Member>,
+    /// `None` unless the store has gone back in time.
+    #[serde(default)]
+    pub rollback: Option<Rollback>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -106,4 +111,6 @@ pub enum Takeover {
     ThroughEtcd,
     /// The epoch rises, and this master's copy becomes the one that counts.
     WithoutEtcd,
+    /// The store has gone back in time. The epoch rises, so that nodes take plans from it again.
+    AfterRollback,
 }

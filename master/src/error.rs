@@ -17,8 +17,8 @@ pub enum Error {
     #[error("{0}")]
     Harmed(String),
     #[error(
-        "the master does not know this machine, which was removed or replaced, or joined after the backup that \
-         the cluster was restored from: run `saltern reset` on it, then join it again"
+        "the master does not know this machine, which was removed or replaced, or joined after the backup or \
+         snapshot that the master went back to: run `saltern reset` on it, then join it again"
     )]
     NotEnrolled,
     #[error("there is no node {0}: `saltern status` lists those that have enrolled")]

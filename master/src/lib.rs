@@ -18,6 +18,7 @@ mod probe;
 #[cfg(test)]
 mod releases;
 mod render;
+mod rollback;
 mod server;
 mod store;
 
@@ -127,6 +128,9 @@ impl Listening {
         let endpoint = server::quic::listen(settings.listen, &ledger.read().keys)?;
         settings.listen = endpoint.local_addr().context("read the master's own address")?;
         let admin = admin.map_or_else(|| admin::listen(&settings.admin_socket), Ok)?;
+        if let Some(rollback) = rollback::evidence(&ledger)? {
+            tracing::error!("{rollback}");
+        }
         let fleet = ledger.read().records.len();
         let audit = audit::Trail::new(&settings.state_dir);
         let master = Master {
@@ -166,6 +170,7 @@ impl Listening {
             () = controllers::backups::run(self.master.clone()) => {}
             () = controllers::rejoin::run(self.master.clone()) => {}
             () = standby::serve::until_deposed(self.master.clone()) => {}
+            () = controllers::checkpoints::run(self.master.store.clone()) => {}
             () = metrics::serve(self.master.clone()) => {}
             () = stop => {}
         }

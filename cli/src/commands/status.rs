@@ -44,6 +44,9 @@ pub fn show(out: Out) -> Result<ExitCode> {
     });
     table::show(["ETCD MEMBER", "HEALTH"], members);
     show_masters(&status);
+    if let Some(rollback) = &status.rollback {
+        say(format_args!("\n{} {rollback}", style("Warning:").red()));
+    }
     for node in &status.nodes {
         match &node.condition {
             Condition::Failed(reason) | Condition::Waiting(reason) => {

@@ -1,7 +1,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use saltern_api::{Request, Takeover};
+use saltern_api::{Request, Rollback, Takeover};
 use serde_json::json;
 
 use crate::{
@@ -9,7 +9,7 @@ use crate::{
     output::{self, Out, say},
 };
 
-/// Makes the master on this host the leader, even if etcd is down
+/// Makes the master on this host the leader, even if etcd is down or its store has gone back in time
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  saltern takeover --test\n  saltern takeover")]
 pub struct Args {
@@ -39,6 +39,15 @@ pub fn run(Args { test, out }: Args) -> Result<ExitCode> {
         (Takeover::WithoutEtcd, false) => {
             "This master has raised the epoch and decides alone. Once etcd is back, its store replaces the others'."
         }
+        (Takeover::AfterRollback, true) => {
+            "The store has gone back in time. This master would raise the epoch, so that nodes take its plans again."
+        }
+        (Takeover::AfterRollback, false) => {
+            "This master has raised the epoch, so nodes take its plans again."
+        }
     });
+    if takeover == Takeover::AfterRollback {
+        say(format_args!("\n{}", Rollback::CONSEQUENCES));
+    }
     Ok(ExitCode::SUCCESS)
 }

@@ -7,11 +7,11 @@ use std::{
 };
 
 use quinn::Connection;
-use saltern_api::{Condition, Stage};
+use saltern_api::{Condition, Rollback, Stage};
 use saltern_model::{NodeName, Report, report::Progress};
 use saltern_wire::{
     frame::{self, Allowance},
-    protocol::{Order, Running},
+    protocol::{Mode, Order, Running},
     quic,
 };
 use serde::de::DeserializeOwned;
@@ -20,7 +20,7 @@ use tokio::sync::{Semaphore, watch};
 use super::connections::Connections;
 use crate::{
     Error,
-    error::Result,
+    error::{Result, fail},
     ledger::{Record, State},
     lock,
 };
@@ -48,6 +48,8 @@ pub struct Agent {
     pub name: NodeName,
     pub version: String,
     pub connection: Connection,
+    /// The epoch in which the node has a plan that the store has no record of.
+    pub ahead_in: Option<u64>,
 }
 
 impl Agents {
@@ -120,6 +122,7 @@ impl Agent {
     }
 
     pub async fn ask_within<T: DeserializeOwned>(&self, order: &Order, patience: Duration) -> Result<T> {
+        self.require_not_ahead(order)?;
         let asking =
             async { Allowance::for_an_answer().next(&mut quic::open(&self.connection, order).await?).await };
         match tokio::time::timeout(patience, asking).await {
@@ -130,6 +133,7 @@ impl Agent {
 
     /// Has the agent run a plan, for as long as that takes and the connection lives.
     pub async fn run(&self, order: Order, mut progress: impl FnMut(Progress)) -> Result<Report> {
+        self.require_not_ahead(&order)?;
         // An agent that is slow to take its plan keeps only the frame in memory.
         let frame = frame::encode(&order)?;
         drop(order);
@@ -142,6 +146,15 @@ impl Agent {
                 Running::Done(report) => return Ok(report),
             }
         }
+    }
+
+    fn require_not_ahead(&self, order: &Order) -> Result<()> {
+        if let Order::Keep { generation, .. } | Order::Run { mode: Mode::Apply(_, generation), .. } = order
+            && Some(generation.epoch) <= self.ahead_in
+        {
+            fail!("{}", Rollback { lost_commits: 0, nodes_ahead: vec![self.name.clone()] });
+        }
+        Ok(())
     }
 
     fn explain(&self, error: saltern_wire::Error) -> Error {

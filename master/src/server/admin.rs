@@ -25,7 +25,7 @@ use crate::{
     jobs::{certs, command, config, history, maintain, mend, reboot, remove, rollout, rotate, upgrade},
     ledger::revision_key,
     pki::{self, tokens},
-    reply,
+    reply, rollback,
 };
 
 pub fn listen(path: &Path) -> Result<UnixListener> {
@@ -74,6 +74,9 @@ pub async fn dispatch(
     stream: &mut (impl AsyncWrite + Unpin),
 ) -> Result<()> {
     let Call { user, request } = call;
+    if request.spreads_the_store() {
+        rollback::require_no_lost_commits(&master.ledger)?;
+    }
     let mut events = match request {
         Request::Found { proposal, name, facts } => {
             return reply(stream, config::found(master, proposal, name, *facts).await?.to_string()).await;

@@ -23,6 +23,7 @@ use crate::{
     error::{Result, fail, refuse},
     ledger::{Ledger, Record, State, Writer},
     pki::{leaves, tokens},
+    rollback,
     store::Write,
 };
 
@@ -62,6 +63,7 @@ impl Enrollment<'_> {
             };
         }
 
+        rollback::require_no_lost_commits(self.ledger)?;
         let token = proof.as_ref().map(|proof| tokens::check(self.ledger, proof)).transpose()?;
         let terms = token.as_ref().map(|token| &token.terms);
         let name = choose_name(application, terms.and_then(|terms| terms.name.as_ref()))?;
@@ -93,6 +95,7 @@ impl Enrollment<'_> {
 
     /// Admits an applicant, with the roles that the config gives its name or else as a worker.
     pub fn accept(&self, name: &NodeName, fingerprint: Option<&str>) -> Result<Applicant> {
+        rollback::require_no_lost_commits(self.ledger)?;
         let applicant = self.applicants.find(name, fingerprint)?;
         let mut ledger = self.ledger.write();
         let entry = admissible(&ledger, name, &[Role::Worker].into(), &applicant.facts, false)?;

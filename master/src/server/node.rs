@@ -26,7 +26,7 @@ use crate::{
     error::{Context, Result, fail},
     jobs,
     pki::leaves,
-    reply,
+    reply, rollback,
 };
 
 /// For each node of the cluster, how long changes to the table of peers gather after one has been
@@ -131,12 +131,14 @@ impl Caller {
         let mut news = master.ledger.read().peers.lacking(&peers);
         send.write_all_chunks(&mut news.frames).await.map_err(saltern_wire::Error::lost)?;
         let version = version.chars().filter(|c| Facts::allows(*c)).take(32).collect();
-        let agent = Agent { name: self.name.clone(), version, connection: self.connection.clone() };
         // The node chose how long that took, and its name may be another machine's by now.
         self.check()?;
+        let ahead_in = rollback::note_kept(&master.ledger, &self.name, kept)?;
+        let agent = Agent { name: self.name.clone(), version, connection: self.connection.clone(), ahead_in };
         let (stage, released) =
             master.ledger.read().node(&self.name).map(|(_, record)| (record.stage, record.released))?;
-        if let Some((generation, _)) = released.filter(|(generation, _)| kept < Some(*generation))
+        if let Some((generation, _)) =
+            released.filter(|(generation, _)| kept < Some(*generation) && ahead_in.is_none())
             && let Some(release) = master.ledger.release(&self.name)?
         {
             agent.ask::<()>(&Order::Keep { plan: release.plan, generation }).await?;

@@ -8,6 +8,7 @@ use crate::{
     clients::kube::{Kube, nodes},
     error::Result,
     jobs::gate::Health,
+    rollback,
     store::decide::Duty,
 };
 
@@ -16,6 +17,7 @@ pub async fn status(master: &Master) -> Result<Status> {
     let (health, listed) = tokio::join!(Health::diagnose(master), listed);
     let health = health?;
     let (leader, masters) = (master.name(), masters(master));
+    let rollback = rollback::evidence(&master.ledger)?;
     let state = master.ledger.read();
     let describe = |((name, entry), record): (
         (&NodeName, &saltern_pillar::inventory::Entry),
@@ -55,7 +57,15 @@ pub async fn status(master: &Master) -> Result<Status> {
         },
     ));
     let nodes = state.inventory.nodes.iter().zip(state.records.values()).map(describe).collect();
-    Ok(Status { cluster: state.config.name.clone(), leader, masters, nodes, etcd, api: members(health.api) })
+    Ok(Status {
+        cluster: state.config.name.clone(),
+        leader,
+        masters,
+        nodes,
+        etcd,
+        api: members(health.api),
+        rollback,
+    })
 }
 
 /// Each master, with what is amiss with it.

@@ -39,6 +39,7 @@ pub async fn validate(master: &Master) -> Result<Vec<Check>> {
             .collect(),
     };
     let mut checks = vec![
+        check("The master's store is up to date", status.rollback.iter().map(ToString::to_string).collect()),
         check(
             "Every agent is connected",
             of_nodes(|node| (!node.connected).then(|| "see `systemctl status saltern-agent` there".into())),

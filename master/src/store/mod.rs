@@ -1,5 +1,6 @@
 //! Durable JSON documents under keys. The interface is narrow, so that another database can back it.
 
+mod commits;
 pub mod decide;
 pub mod kv;
 pub mod log;
@@ -13,7 +14,7 @@ use std::{
     time::Duration,
 };
 
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 pub use sqlite::{FORMAT, Sqlite};
 use tokio::runtime::{Builder, Runtime};
 
@@ -45,6 +46,17 @@ pub fn apart<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + '
 /// The key of what is true of the whole cluster. Replication reads the epoch from it.
 pub const META: &str = "meta";
 
+/// The prefix of all evidence that this copy has gone back in time.
+pub const ROLLBACK: &str = "local/rollback/";
+pub const LOST_COMMITS: &str = "local/rollback/commits";
+
+/// Commits that were made, and that the store lacked when it was opened in `epoch`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LostCommits {
+    pub epoch: u64,
+    pub count: u64,
+}
+
 pub fn path(state_dir: &Path) -> PathBuf {
     state_dir.join("store.db")
 }
@@ -57,6 +69,11 @@ pub trait Store: Send + Sync {
 
     /// Makes all the writes durable, or none.
     fn commit(&self, writes: &[Write]) -> Result<()>;
+
+    /// Makes the commits so far independent of any log.
+    fn checkpoint(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Whether a document stays with the master that wrote it: its job history, and its own bookkeeping.

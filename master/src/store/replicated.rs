@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::{
-    ETCD_GRACE, META, TICK,
+    ETCD_GRACE, LOST_COMMITS, LostCommits, META, ROLLBACK, TICK,
     decide::{self, Comparison, Duty, Mark, MasterStatus, Own},
     log::{Head, Leader, Log, Position, Record, View, new_tag},
 };
@@ -74,7 +74,15 @@ impl FirstCopy {
 
 impl Replicated {
     pub fn open(state_dir: &Path) -> Result<Arc<Self>> {
-        Self::new(Arc::new(Sqlite::open(&super::path(state_dir))?)).map(Arc::new)
+        let local = Arc::new(Sqlite::open(&super::path(state_dir))?);
+        let (count, store) = (local.lost_commits()?, Self::new(local)?);
+        if count > 0 {
+            // The next commit evens the counts out, so the finding is stored.
+            store
+                .local
+                .commit(&[Write::put(LOST_COMMITS, &LostCommits { epoch: store.own()?.epoch, count })])?;
+        }
+        Ok(Arc::new(store))
     }
 
     pub fn new(local: Arc<dyn Store>) -> Result<Self> {
@@ -189,7 +197,9 @@ impl Replicated {
                 record.documents.entry(key).or_insert(None);
             }
         }
-        self.keep(&writes(record, at))
+        // Whatever this copy had lost, it now has from the others.
+        let evidence = self.local.list(ROLLBACK)?.into_iter().map(|(key, _)| Write::delete(key));
+        self.keep(&evidence.chain(writes(record, at)).collect::<Vec<_>>())
     }
 
     pub fn first_copy(&self) -> Result<FirstCopy> {
@@ -275,6 +285,10 @@ impl Replicated {
 }
 
 impl Store for Replicated {
+    fn checkpoint(&self) -> Result<()> {
+        self.local.checkpoint()
+    }
+
     fn get(&self, key: &str) -> Result<Option<Vec<u8>>> {
         self.local.get(key)
     }

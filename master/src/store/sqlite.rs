@@ -5,7 +5,11 @@ use std::{
 
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension};
 
-use super::{Store, Write};
+use super::{
+    Store, Write,
+    commits::{self, HighWaterMark},
+    is_local,
+};
 use crate::{
     Error, disk,
     error::{Context, Result},
@@ -20,6 +24,7 @@ pub const FORMAT: u32 = MIGRATIONS.len() as u32;
 pub struct Sqlite {
     path: PathBuf,
     connection: Mutex<Connection>,
+    mark: HighWaterMark,
 }
 
 impl Sqlite {
@@ -31,6 +36,10 @@ impl Sqlite {
         let mut connection = Connection::open(draft.path()).context(doing())?;
         migrate(&mut connection, 0).and_then(|()| commit(&mut connection, first)).context(doing())?;
         drop(connection);
+        if !path.exists() {
+            // It counted the commits of an earlier store.
+            HighWaterMark::beside(path).remove().context(doing())?;
+        }
         draft.persist_noclobber(path).context(doing())?;
         disk::sync_above(path).context(doing())
     }
@@ -63,7 +72,12 @@ impl Sqlite {
         migrate(&mut connection, format).map_err(broken)?;
         // Whoever made the file may have been killed before it did this.
         disk::sync_above(path).context(format_args!("sync {}", path.display()))?;
-        Ok(Self { path: path.into(), connection: Mutex::new(connection) })
+        Ok(Self { path: path.into(), connection: Mutex::new(connection), mark: HighWaterMark::beside(path) })
+    }
+
+    /// How many commits are known to have been made that the store lacks. Ask before making another.
+    pub fn lost_commits(&self) -> Result<u64> {
+        Ok(self.mark.read().saturating_sub(self.with("read", |db| count(db))?))
     }
 
     fn with<T>(&self, doing: &str, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
@@ -75,9 +89,7 @@ impl Sqlite {
 
 impl Store for Sqlite {
     fn get(&self, key: &str) -> Result<Option<Vec<u8>>> {
-        self.with("read", |db| {
-            db.query_row("SELECT value FROM documents WHERE key = ?", [key], |row| row.get(0)).optional()
-        })
+        self.with("read", |db| get(db, key))
     }
 
     fn list(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>> {
@@ -91,7 +103,23 @@ impl Store for Sqlite {
     }
 
     fn commit(&self, writes: &[Write]) -> Result<()> {
-        self.with("write", |db| commit(db, writes))
+        self.with("write", |db| {
+            // The job history is no decision, so losing it is not counted.
+            if writes.iter().all(|write| is_local(&write.key)) {
+                return commit(db, writes);
+            }
+            let commits = count(db)? + 1;
+            commit(db, writes.iter().chain([&Write::put(commits::KEY, &commits)]))?;
+            if let Err(error) = self.mark.write(commits) {
+                tracing::warn!("cannot count the commits of {}: {error}", self.path.display());
+            }
+            Ok(())
+        })
+    }
+
+    /// The log is emptied too: the start of an old one would be replayed over newer pages.
+    fn checkpoint(&self) -> Result<()> {
+        self.with("write", |db| db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(())))
     }
 }
 
@@ -116,7 +144,18 @@ fn migrate(connection: &mut Connection, from: u32) -> rusqlite::Result<()> {
     Ok(())
 }
 
-fn commit(connection: &mut Connection, writes: &[Write]) -> rusqlite::Result<()> {
+fn get(connection: &Connection, key: &str) -> rusqlite::Result<Option<Vec<u8>>> {
+    connection.query_row("SELECT value FROM documents WHERE key = ?", [key], |row| row.get(0)).optional()
+}
+
+fn count(connection: &Connection) -> rusqlite::Result<u64> {
+    Ok(get(connection, commits::KEY)?.and_then(|count| serde_json::from_slice(&count).ok()).unwrap_or(0))
+}
+
+fn commit<'a>(
+    connection: &mut Connection,
+    writes: impl IntoIterator<Item = &'a Write>,
+) -> rusqlite::Result<()> {
     let transaction = connection.transaction()?;
     for Write { key, value } in writes {
         match value {
@@ -159,6 +198,42 @@ mod tests {
         }
         std::fs::remove_file(&path).unwrap();
         assert!(Sqlite::open(&path).is_err() && !path.exists());
+    }
+
+    /// What a crash would leave of the open store at `path`, but only these files of it.
+    fn after_crash(path: &Path, extensions: &[&str]) -> (tempfile::TempDir, Sqlite) {
+        let folder = tempfile::tempdir().unwrap();
+        let copy = folder.path().join("store.db");
+        for extension in extensions {
+            std::fs::copy(path.with_extension(extension), copy.with_extension(extension)).unwrap();
+        }
+        (folder, Sqlite::open(&copy).unwrap())
+    }
+
+    #[test]
+    fn a_lost_log_is_noticed_and_costs_nothing_after_a_checkpoint() {
+        let (_directory, path) = created();
+        let store = Sqlite::open(&path).unwrap();
+        for key in ["node/b", "job/1", "node/c"] {
+            store.commit(&[Write::put(key, &3)]).unwrap();
+        }
+        let lost = |extensions| after_crash(&path, extensions).1.lost_commits().unwrap();
+        assert_eq!(lost(&["db", "db-wal", "commits"]), 0);
+        assert_eq!(lost(&["db", "db-wal"]), 0);
+        assert_eq!(lost(&["db", "commits"]), 2);
+
+        store.checkpoint().unwrap();
+        let (_folder, copy) = after_crash(&path, &["db", "commits"]);
+        assert_eq!((copy.lost_commits().unwrap(), copy.list("node/").unwrap().len()), (0, 3));
+    }
+
+    #[test]
+    fn a_new_store_is_not_judged_by_the_count_of_an_earlier_one() {
+        let (_directory, path) = created();
+        Sqlite::open(&path).unwrap().commit(&[Write::put("node/b", &3)]).unwrap();
+        std::fs::remove_file(&path).unwrap();
+        Sqlite::create(&path, &[]).unwrap();
+        assert_eq!(Sqlite::open(&path).unwrap().lost_commits().unwrap(), 0);
     }
 
     #[test]

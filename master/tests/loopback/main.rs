@@ -5,6 +5,7 @@ mod enrollment;
 mod fixture;
 mod plans;
 mod reports;
+mod rollback;
 mod secrets;
 mod strangers;
 mod workers;

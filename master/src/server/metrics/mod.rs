@@ -8,7 +8,7 @@ use saltern_api::{Condition, Summary};
 use saltern_wire::job::Status;
 pub use server::serve;
 
-use crate::{Master, error::Result, lock, pki, store::decide::Duty};
+use crate::{Master, error::Result, lock, pki, rollback, store::decide::Duty};
 
 /// In seconds: from an empty highstate to the upgrade of a large cluster.
 const BUCKETS: [f64; 8] = [0.25, 1.0, 5.0, 15.0, 60.0, 300.0, 1800.0, 7200.0];
@@ -91,6 +91,8 @@ fn render(master: &Master) -> Result<String> {
     page.sample("", &[("version", &env!("CARGO_PKG_VERSION"))], 1);
     page.family("store_writable", "gauge", "0 while several masters are without etcd.");
     page.sample("", &[], u8::from(master.store.duty() != Duty::ReadOnly));
+    page.family("store_rolled_back", "gauge", "1 while the store seems to have gone back in time.");
+    page.sample("", &[], u8::from(rollback::evidence(&master.ledger)?.is_some()));
 
     let nodes: Vec<_> =
         master.ledger.read().records.iter().map(|(name, it)| (name.clone(), it.condition.clone())).collect();
