@@ -13,8 +13,8 @@ use saltern_bundle::Bundle;
 use saltern_model::{Digest, Plan, bundle::Blob};
 
 use crate::{
+    error::{Context, Failure, Result},
     host::{Hands, Host},
-    resource::{Context, Failure, Result},
 };
 
 const CHUNK: usize = 1 << 18;

@@ -39,6 +39,14 @@ pub fn sync_above(path: &Path) -> io::Result<()> {
     })
 }
 
+/// A folder's entries in order; none if it cannot be read.
+pub(crate) fn entries(folder: impl AsRef<Path>) -> Vec<PathBuf> {
+    let mut paths: Vec<_> =
+        fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}
+
 /// A new draft, locked for as long as it is open, which is how a sweep tells it from an abandoned one.
 pub fn draft_in(directory: &Path) -> io::Result<NamedTempFile> {
     loop {

@@ -13,8 +13,8 @@ use saltern_wire::{
 
 use crate::{
     disk,
+    error::{Context, Failure, Result},
     home::{Document, Enrollment, Home, Key},
-    resource::{Context, Failure, Result},
 };
 
 /// A machine that wants to join, and the master that it asks.
@@ -116,10 +116,4 @@ pub fn identity(home: &Home) -> Result<(Enrollment, Key)> {
     let missing =
         || Failure::Failed("this machine is not enrolled: run `saltern join`, or bootstrap.sh".into());
     home.read()?.zip(home.read()?).ok_or_else(missing)
-}
-
-impl From<saltern_wire::Error> for Failure {
-    fn from(error: saltern_wire::Error) -> Self {
-        Self::Failed(error.to_string())
-    }
 }

@@ -17,8 +17,9 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::{
     enroll,
+    error::Result,
     home::{Home, Kept},
-    resource::{Result, etcd::membership_in},
+    resource::etcd::directory::membership_in,
 };
 
 const PATIENCE: Duration = Duration::from_secs(3);

@@ -15,8 +15,8 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use crate::{
     cancel::Cancellation,
     disk,
+    error::{Context, Failure, Result},
     host::{Access, replace},
-    resource::{Context, Failure, Result},
 };
 
 pub const FORMAT: u32 = 1;

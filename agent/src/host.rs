@@ -10,7 +10,7 @@ use std::{
 
 use saltern_model::{NodeName, Peers, bundle::Blob};
 
-use crate::resource::{Context, Failure, Result};
+use crate::error::{Context, Failure, Result};
 
 /// The machine, to look at.
 #[derive(Clone)]

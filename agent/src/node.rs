@@ -10,10 +10,13 @@ use crate::{
     blobs,
     cancel::Cancellation,
     disk, enroll,
+    error::{Failure, Result},
     executor::{self, Options},
     home::{Document, Home, Kept},
     host::{Hands, Host, Supplier},
-    resource::{Failure, Result, Shared, Tools, lock},
+    process::Tools,
+    resource::Shared,
+    sync::lock,
 };
 
 /// How many undelivered reports are kept. The oldest go first.

@@ -9,8 +9,8 @@ use tokio::runtime::Handle;
 
 use crate::{
     cancel::Cancellation,
+    error::{Context, Result},
     host::Supplier,
-    resource::{Context, Result},
 };
 
 pub struct FromMaster {

@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::{
     facts,
     home::{Home, Kept},
-    resource::process::{self, Tools},
+    process::{self, Tools},
 };
 
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -13,7 +13,7 @@ pub enum Error {
     #[error(transparent)]
     Bundle(#[from] saltern_bundle::Error),
     #[error(transparent)]
-    Agent(#[from] saltern_agent::resource::Failure),
+    Agent(#[from] saltern_agent::error::Failure),
 }
 
 pub type Result<T> = std::result::Result<T, Error>;

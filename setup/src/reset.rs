@@ -3,11 +3,11 @@
 use std::{fs, path::Path, sync::Arc};
 
 use saltern_agent::{
-    daemon::{DataDirs, Settings},
     executor::{self, Options},
     home::{Document, Kept},
     host::{Hands, Host, NoMaster},
     reset::{clear_runtime, remove_tree},
+    settings::{DataDirs, Settings},
 };
 use saltern_model::Plan;
 

@@ -11,8 +11,8 @@ use saltern_wire::{
 use super::Daemon;
 use crate::{
     enroll,
+    error::{Failure, Result},
     home::{Document, Enrollment},
-    resource::{Failure, Result},
 };
 
 impl Daemon {

@@ -1,15 +1,9 @@
 //! What the agent does with its kept plan when no job asks: keep the network, and look for drift.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use saltern_model::State;
 use saltern_wire::protocol::Scope;
-use serde::Deserialize;
 
 use super::{Daemon, blocking, jittered};
 use crate::{
@@ -17,6 +11,7 @@ use crate::{
     home::Kept,
     host::{NoMaster, Supplier},
     node::{self, Turn},
+    settings::{Drift, Settings},
     supplier::FromMaster,
 };
 
@@ -25,37 +20,6 @@ const RETRY: Duration = Duration::from_secs(5);
 const ROUTES: Duration = Duration::from_secs(60);
 /// Used until a plan has written the settings, or if they are damaged.
 const DEFAULT_INTERVAL_SECONDS: u64 = 600;
-
-/// What the built-in states tell the agent about its own node.
-#[derive(Deserialize)]
-pub struct Settings {
-    drift: Drift,
-    pub data_dirs: DataDirs,
-}
-
-#[derive(Deserialize)]
-struct Drift {
-    interval_seconds: u64,
-    repair: bool,
-}
-
-#[derive(Deserialize)]
-pub struct DataDirs {
-    pub containerd: PathBuf,
-    pub kubelet: PathBuf,
-}
-
-impl Default for DataDirs {
-    fn default() -> Self {
-        Self { containerd: "/var/lib/containerd".into(), kubelet: "/var/lib/kubelet".into() }
-    }
-}
-
-impl Settings {
-    pub fn read(path: &Path) -> Option<Self> {
-        serde_json::from_slice(&fs::read(path).ok()?).ok()
-    }
-}
 
 impl Daemon {
     /// Restores routes and rules at start, with or without a master, and again whenever a peer changes.

@@ -19,9 +19,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use backoff::Backoff;
 use backoff::jittered;
-pub use minding::{DataDirs, Settings};
 use quinn::{Connection, SendStream};
 use saltern_model::Peers;
 use saltern_wire::{
@@ -35,10 +33,14 @@ use tokio::sync::{Notify, watch};
 
 use crate::{
     cancel::Cancellation,
-    enroll, facts,
+    enroll,
+    error::{Context, Failure, Result},
+    facts,
     home::{Home, Kept},
-    resource::{Context, Failure, Result, lock},
+    sync::lock,
 };
+
+pub use backoff::Backoff;
 
 /// How often the outbox and the identity's age are looked at.
 const ERRANDS: Duration = Duration::from_secs(2);

@@ -11,11 +11,12 @@ use saltern_wire::{
 use super::{Daemon, blocking, probe, program, reply, resolve};
 use crate::{
     cancel::Cancellation,
+    error::{Failure, Result},
     facts,
     home::Kept,
-    node,
-    resource::{Failure, Result, lock, process},
+    node, process,
     supplier::FromMaster,
+    sync::lock,
 };
 
 impl Daemon {

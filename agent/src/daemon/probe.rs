@@ -10,7 +10,7 @@ use tokio::{
     net::UnixStream,
 };
 
-use crate::resource::process;
+use crate::process;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 const PKI: &str = "/etc/kubernetes/pki";

@@ -18,9 +18,10 @@ use saltern_wire::protocol::{Outdated, Service};
 use crate::{
     blobs,
     cancel::Cancellation,
+    error::{Context, Failure, Result},
     home::Home,
     host::{Access, Hands, Host, Supplier},
-    resource::{Context, Failure, Result, process},
+    process,
 };
 
 const PROGRAM: &str = "/usr/local/bin/saltern";

@@ -11,7 +11,7 @@ use hickory_proto::{
 };
 use tokio::net::UdpSocket;
 
-use crate::resource::{Context, Failure, Result};
+use crate::error::{Context, Failure, Result};
 
 /// Each try comes from a new port: conntrack would keep sending an old one the way that did not answer.
 const TRIES: [Duration; 3] =

@@ -13,11 +13,11 @@ use tokio::sync::mpsc;
 use super::{Daemon, blocking, progress::ProgressFilter, reply};
 use crate::{
     cancel::Cancellation,
+    error::{Context, Failure, Result},
     executor,
     home::{Home, Kept},
     host::Supplier,
     node::{self, Turn},
-    resource::{Context, Failure, Result},
     supplier::FromMaster,
 };
 

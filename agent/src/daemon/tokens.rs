@@ -9,8 +9,11 @@ use std::{
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde_json::Value;
 
-use super::{Daemon, Settings, blocking};
-use crate::resource::{Context, Failure, Result};
+use super::{Daemon, blocking};
+use crate::{
+    error::{Context, Failure, Result},
+    settings::Settings,
+};
 
 /// More than any token's header takes.
 const HEADER_BYTES: u64 = 512;

@@ -2,7 +2,7 @@
 
 use std::{
     hash::{BuildHasher, RandomState},
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use saltern_model::{
@@ -12,11 +12,17 @@ use saltern_model::{
     report::Progress,
 };
 
-use super::{End, Run, owed::Cause, unit_of};
+use super::{
+    owed::Cause,
+    run::{End, Run, unit_of},
+};
 use crate::{
     cancel::{Cancellation, Cancelled},
+    error::{Failure, Result},
     host::Hands,
-    resource::{self, Backoff, Failure, Resource, Result, Setting, lock, seconds},
+    resource::{Resource, Setting, cmd, dispatch::resource_for},
+    sync::lock,
+    wait::{Backoff, seconds},
 };
 
 pub struct Attempt<'a> {
@@ -84,7 +90,7 @@ impl<'a> Attempt<'a> {
             _ => &plain,
         };
         // As in Salt, a command that cannot be started counts as one that failed.
-        let holds = |command: &String| resource::cmd::succeeds(command, shell, &self.run.shared);
+        let holds = |command: &String| cmd::succeeds(command, shell, &self.run.shared);
         let guards = &self.state.guards;
         if !guards.creates.is_empty() && guards.creates.iter().all(|path| std::path::Path::new(path).exists())
         {
@@ -111,7 +117,7 @@ impl<'a> Attempt<'a> {
             triggered: self.triggered,
             spare_gated: self.run.options.spare_gated,
         };
-        let mut end = match (resource::of(action.clone(), setting), self.hands) {
+        let mut end = match (resource_for(action.clone(), setting), self.hands) {
             (Ok(resource), Some(hands)) => self.converge(&*resource, hands),
             (Ok(resource), None) => self.preview(&*resource),
             (Err(failure), _) => return failure.into(),
@@ -232,30 +238,10 @@ fn persevere<T>(mut work: impl FnMut() -> Result<T>, mut waiting: impl FnMut(&st
     }
 }
 
-impl From<Cancelled> for End {
-    fn from(cancelled: Cancelled) -> Self {
-        Self::new(Outcome::Blocked, cancelled.to_string())
-    }
-}
-
-impl From<Failure> for End {
-    fn from(failure: Failure) -> Self {
-        match failure {
-            Failure::Failed(reason) | Failure::Missing(reason) => Self::new(Outcome::Failed, reason),
-            Failure::Cancelled(cancelled) => cancelled.into(),
-            Failure::FailedAfter { reason, changes } => {
-                Self { changes: *changes, ..Self::new(Outcome::Failed, reason) }
-            }
-            Failure::NotYet { reason, patience } => {
-                let waited = humantime::format_duration(Duration::from_millis(patience.as_millis() as u64));
-                Self::new(Outcome::NotYet, format!("{reason} (waited {waited})"))
-            }
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     fn not_yet(reason: &str, milliseconds: u64) -> Result<()> {

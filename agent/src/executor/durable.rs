@@ -5,8 +5,8 @@ use std::{io::Write, path::Path};
 use nix::unistd::geteuid;
 
 use crate::{
+    error::{Context, Result},
     host::{Access, replace},
-    resource::{Context, Result},
 };
 
 /// Root must be able to keep records. Anyone else runs `call --local` without them.

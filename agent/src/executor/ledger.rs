@@ -14,8 +14,9 @@ use serde::{Deserialize, Serialize};
 
 use super::durable;
 use crate::{
+    error::{Context, Failure, Result},
     home::FORMAT,
-    resource::{Context, Failure, Result, lock},
+    sync::lock,
 };
 
 #[derive(Serialize, Deserialize)]

@@ -8,45 +8,37 @@ mod prune;
 #[cfg(test)]
 mod releases;
 mod requisites;
+mod run;
 #[cfg(test)]
 mod tests;
 mod workers;
 
-use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
-    sync::{
-        Mutex, OnceLock,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Instant,
+use std::sync::{
+    Mutex, OnceLock,
+    atomic::{AtomicBool, Ordering},
 };
 
 use saltern_model::{
-    Changes, Invalid, Outcome, Plan, Report, State, StateResult,
-    action::{Action, unit_name},
-    graph::Scheduler,
-    plan::RequisiteKind,
-    report::{Progress, Restart},
+    Outcome, Plan, Report, State, StateResult, action::Action, graph::Scheduler, plan::RequisiteKind,
+    report::Progress,
 };
 
-use self::{attempt::Attempt, ledger::Ledger, owed::Owed, requisites::Verdict};
+use self::{
+    attempt::Attempt,
+    ledger::Ledger,
+    owed::Owed,
+    requisites::Verdict,
+    run::{Run, unit_of},
+};
 use crate::{
     cancel::Cancellation,
     host::{Hands, Host},
-    resource::{Shared, Tools, lock},
+    process::Tools,
+    resource::Shared,
+    sync::lock,
 };
 
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Options {
-    /// After a full, successful run, remove what built-in states made and the plan no longer wants.
-    pub prune: bool,
-    /// Do not restart a running gated unit: the restart stays owed, and its state is pending.
-    pub spare_gated: bool,
-    /// Run just these states and the services that watch them. Requisites on others are ignored.
-    pub only: Option<fn(&State) -> bool>,
-    /// The states that `only` names act as though something that they watch had changed.
-    pub trigger: bool,
-}
+pub use self::run::Options;
 
 /// Blocks until every state has ended. Without `hands` it is a preview.
 pub fn run(
@@ -112,11 +104,6 @@ fn schedule(plan: &Plan) -> Option<Scheduler> {
     Scheduler::new(plan.states.iter().map(needs).collect()).ok().filter(|_| in_range)
 }
 
-/// The unit that a state keeps running.
-fn unit_of(state: &State) -> Option<String> {
-    (state.module == "service" && state.function == "running").then(|| unit_name(&state.name))
-}
-
 /// For each state, the services that react to its changes, and by which requisite.
 fn reactors(plan: &Plan) -> Vec<Vec<(usize, RequisiteKind)>> {
     use RequisiteKind::{Listen, Watch, WatchAny};
@@ -138,39 +125,6 @@ fn choose(plan: &Plan, options: &Options) -> Vec<bool> {
         services.iter().for_each(|&(service, _)| chosen[service] = true);
     }
     chosen
-}
-
-/// How a state ended, before secrets are masked.
-#[derive(Debug, Clone)]
-struct End {
-    outcome: Outcome,
-    changes: Changes,
-    comment: String,
-    restart: Option<Restart>,
-}
-
-impl End {
-    fn new(outcome: Outcome, comment: impl Into<String>) -> Self {
-        Self { outcome, changes: Changes::new(), comment: comment.into(), restart: None }
-    }
-}
-
-struct Run<'a> {
-    plan: &'a Plan,
-    host: &'a Host,
-    hands: Option<&'a Hands>,
-    options: &'a Options,
-    progress: &'a (dyn Fn(Progress) + Sync),
-    actions: Vec<Result<Action, Invalid>>,
-    chosen: Vec<bool>,
-    reactors: Vec<Vec<(usize, RequisiteKind)>>,
-    shared: Shared,
-    owed: Owed,
-    ledger: Ledger,
-    ends: Vec<OnceLock<End>>,
-    /// A `failhard` state failed: nothing more starts.
-    halted: AtomicBool,
-    report: Mutex<Report>,
 }
 
 impl Run<'_> {
@@ -215,54 +169,5 @@ impl Run<'_> {
             }
             self.shared.systemd.close();
         }
-    }
-
-    /// As [`Self::announce`], unless the run has been cancelled.
-    fn start(&self, state: &State, work: impl FnOnce() -> End) -> End {
-        self.announce(state, || self.shared.cancellation.check().map_or_else(End::from, |()| work()))
-    }
-
-    /// Does one state's work between its two events, and puts its result in the report.
-    fn announce(&self, state: &State, work: impl FnOnce() -> End) -> End {
-        (self.progress)(Progress::Started { id: self.masked(&state.id) });
-        let began = Instant::now();
-        let end = catch_unwind(AssertUnwindSafe(work))
-            .unwrap_or_else(|_| End::new(Outcome::Failed, "saltern panicked, which is a bug: see its log"));
-        // The master's gates go by these names, and a built-in state's come from no pillar.
-        let label = |text: &str| if state.origin.builtin { text.to_owned() } else { self.masked(text) };
-        let mut result = StateResult {
-            key: self.masked(&state.key()),
-            id: self.masked(&state.id),
-            name: self.masked(&state.name),
-            sls: label(&state.origin.sls),
-            outcome: end.outcome,
-            changes: end.changes.clone(),
-            comment: self.masked(&end.comment),
-            restart: end.restart.as_ref().map(|restart| Restart { unit: label(&restart.unit), ..*restart }),
-            duration_ms: began.elapsed().as_secs_f64() * 1e3,
-        };
-        self.shared.redactor.map(&mut result.changes);
-        let mut report = lock(&self.report);
-        // Masking can give two states one key, and a map of results would lose one of them.
-        if result.key != state.key() && report.results.iter().any(|other| other.key == result.key) {
-            result.key = result.key.replacen("_|-", &format!("_|-{}:", report.results.len()), 1);
-        }
-        report.results.push(result.clone());
-        drop(report);
-        (self.progress)(Progress::Finished(result));
-        end
-    }
-
-    /// Reports a failure that belongs to no state.
-    fn fail(&self, what: &str, comment: String) {
-        let (module, function) = ("saltern".into(), "usable".into());
-        let state = State { id: what.into(), name: what.into(), module, function, ..State::default() };
-        self.announce(&state, || End::new(Outcome::Failed, comment));
-    }
-
-    fn masked(&self, text: &str) -> String {
-        let mut text = text.to_owned();
-        self.shared.redactor.text(&mut text);
-        text
     }
 }

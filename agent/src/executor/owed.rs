@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::durable;
-use crate::resource::{Result, lock};
+use crate::{error::Result, sync::lock};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Cause {

@@ -7,8 +7,14 @@ use saltern_model::{
     action::{Action, Claim, unit_name},
 };
 
-use super::{End, Run, ledger::is_same, unit_of};
-use crate::resource::{self, Context, Resource, Result, Setting, change};
+use super::{
+    ledger::is_same,
+    run::{End, Run, unit_of},
+};
+use crate::{
+    error::{Context, Result},
+    resource::{Resource, Setting, change, dispatch::resource_for},
+};
 
 impl Run<'_> {
     pub(super) fn prune(&self) {
@@ -55,7 +61,7 @@ impl Run<'_> {
             triggered: false,
             spare_gated: false,
         };
-        resource::of(Action::parse(old).context("read the ledger's entry")?, setting)
+        resource_for(Action::parse(old).context("read the ledger's entry")?, setting)
     }
 
     fn remove(&self, old: &State) -> End {

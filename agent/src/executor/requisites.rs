@@ -2,7 +2,10 @@
 
 use saltern_model::{Outcome, plan::RequisiteKind};
 
-use super::{End, Run, attempt::Attempt};
+use super::{
+    attempt::Attempt,
+    run::{End, Run},
+};
 
 pub enum Verdict {
     /// `triggered`: something that it watches changed.

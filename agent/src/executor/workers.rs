@@ -8,7 +8,7 @@ use std::{
 
 use saltern_model::graph::Scheduler;
 
-use crate::resource::lock;
+use crate::sync::lock;
 
 struct Queue {
     scheduler: Scheduler,

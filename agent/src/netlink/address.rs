@@ -6,7 +6,7 @@ use rtnetlink::{
     packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage, CacheInfo},
 };
 
-use super::{Message, Netlink, family};
+use super::socket::{Message, Netlink, family};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Address {

@@ -6,7 +6,12 @@ use rtnetlink::{
     packet_route::link::{InfoData, InfoKind, InfoVxlan, LinkAttribute, LinkFlags, LinkInfo, LinkMessage},
 };
 
-use super::{BRIDGE, Message, Netlink, VXLAN};
+use super::socket::{Message, Netlink};
+
+/// The bridge that pods hang off. The CNI plugin makes it.
+pub const BRIDGE: &str = "saltern0";
+/// The device that carries pod traffic with `cni: vxlan`.
+pub const VXLAN: &str = "saltern-vx";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Mac(pub [u8; 6]);

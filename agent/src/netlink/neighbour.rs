@@ -8,7 +8,10 @@ use rtnetlink::{
     },
 };
 
-use super::{Mac, Message, Netlink, family};
+use super::{
+    link::Mac,
+    socket::{Message, Netlink, family},
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Table {

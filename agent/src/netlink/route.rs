@@ -12,7 +12,7 @@ use rtnetlink::{
     },
 };
 
-use super::{Message, Netlink, family};
+use super::socket::{Message, Netlink, family};
 
 /// A route of the main table.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]

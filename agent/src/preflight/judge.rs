@@ -3,9 +3,12 @@
 use std::time::{Duration, SystemTime};
 
 use ipnet::IpNet;
-use saltern_model::{Cni, Role, ports};
+use saltern_model::{Cni, Expectation, Role, ports};
 
-use super::{Expectation, Snapshot, snapshot::Port, version, when};
+use super::{
+    obstacles::setting,
+    snapshot::{Port, Snapshot},
+};
 use crate::netlink::{Link, Route};
 
 type Verdict = Vec<(String, String)>;
@@ -183,4 +186,103 @@ pub fn clock(machine: &Snapshot, _: &Expectation) -> Verdict {
         format!("the clock says {shown}, so certificates would be valid at the wrong time"),
         "set the clock, and keep it right with NTP",
     )
+}
+
+pub fn features(Snapshot { kernel, .. }: &Snapshot, expected: &Expectation) -> Vec<(String, String)> {
+    let old = when(
+        version(&kernel.release) < vec![5, 13],
+        format!("the kernel is {}, and kube-proxy's nftables mode needs 5.13", kernel.release),
+        "boot a newer kernel",
+    );
+    let no_ipv6 = when(
+        !kernel.ipv6 && expected.pods.iter().any(|range| range.addr().is_ipv6()),
+        "pods are to have IPv6 addresses, and this host has IPv6 turned off",
+        "set net.ipv6.conf.all.disable_ipv6 = 0, and take ipv6.disable=1 off the kernel's command line",
+    );
+    let is_needed = |module: &&&str| match **module {
+        "vxlan" => expected.cni == Cni::Vxlan,
+        "bridge" | "br_netfilter" => expected.cni != Cni::None,
+        _ => true,
+    };
+    let lacking = kernel.lacks.iter().filter(is_needed).map(|module| {
+        let remedy =
+            format!("install the modules of kernel {}, or reboot if it was upgraded", kernel.release);
+        (format!("the kernel has no {module} module"), remedy)
+    });
+    old.into_iter().chain(no_ipv6).chain(lacking).collect()
+}
+
+pub fn cgroups(Snapshot { kernel, .. }: &Snapshot, _: &Expectation) -> Vec<(String, String)> {
+    let missing =
+        ["cpu", "cpuset", "memory", "pids"].into_iter().filter(|name| !kernel.controllers.contains(*name));
+    let explain = |name| {
+        let remedy =
+            format!("boot with cgroup_enable={name}; in a container, have its host delegate the controller");
+        (format!("the {name} cgroup controller is not available"), remedy)
+    };
+    missing.map(explain).collect()
+}
+
+pub fn firewalld(Snapshot { obstacles, .. }: &Snapshot, _: &Expectation) -> Vec<(String, String)> {
+    when(
+        obstacles.firewalld.as_ref().is_some_and(|config| setting(config, "DefaultZone") != Some("trusted")),
+        "firewalld is on, and its default zone rejects the cluster's ports and the pods' traffic",
+        "run systemctl disable --now firewalld, or trust the node and pod ranges in it and skip this check",
+    )
+}
+
+pub fn ufw(Snapshot { obstacles, .. }: &Snapshot, _: &Expectation) -> Vec<(String, String)> {
+    let drops = |defaults: &String| {
+        ["DEFAULT_INPUT_POLICY", "DEFAULT_FORWARD_POLICY"]
+            .iter()
+            .any(|key| setting(defaults, key) != Some("ACCEPT"))
+    };
+    when(
+        obstacles.ufw.as_ref().is_some_and(drops),
+        "ufw is on, and by default drops the cluster's ports or the pods' traffic",
+        "run ufw disable, or allow and route the node and pod ranges in it and skip this check",
+    )
+}
+
+pub fn selinux(Snapshot { obstacles, .. }: &Snapshot, _: &Expectation) -> Vec<(String, String)> {
+    when(
+        obstacles.selinux_enforcing,
+        "SELinux is enforcing, and saltern brings no policy for its runtime and kubelet",
+        "run setenforce 0 and set SELINUX=permissive in /etc/selinux/config",
+    )
+}
+
+/// By default NetworkManager leaves alone the devices that others made. These two settings do not.
+pub fn network_manager(Snapshot { obstacles, .. }: &Snapshot, _: &Expectation) -> Vec<(String, String)> {
+    let Some(config) = &obstacles.network_manager else { return Vec::new() };
+    let claims_all = |section: &str| {
+        section.trim_start_matches('[').starts_with("device")
+            && matches!(setting(section, "managed"), Some("1" | "true" | "yes" | "on"))
+            && matches!(setting(section, "match-device"), None | Some("*" | "interface-name:*"))
+    };
+    let spares_ours = setting(config, "unmanaged-devices").is_some_and(|devices| devices.contains("saltern"));
+    let greedy = when(
+        config.split("\n[").any(claims_all) && !spares_ours,
+        "NetworkManager is set to manage every device, which would include the pods'",
+        "set unmanaged-devices=interface-name:saltern*;interface-name:veth* under [keyfile] in its configuration",
+    );
+    let cloud = when(
+        obstacles.nm_cloud_setup,
+        "nm-cloud-setup adds routing rules that take this host's packets past the routes to pods",
+        "run systemctl disable --now nm-cloud-setup.service nm-cloud-setup.timer, and reboot",
+    );
+    [greedy, cloud].concat()
+}
+
+/// The verdict of a check that has at most one thing to say.
+fn when(found: bool, problem: impl Into<String>, remedy: impl Into<String>) -> Vec<(String, String)> {
+    Vec::from_iter(found.then(|| (problem.into(), remedy.into())))
+}
+
+/// The leading numbers of a version such as `5.14.0-427.el9`, for comparing.
+fn version(text: &str) -> Vec<u32> {
+    text.split(|character: char| !character.is_ascii_digit())
+        .map_while(|part| part.parse().ok())
+        .take(3)
+        .collect()
 }

@@ -3,9 +3,7 @@
 use std::{collections::BTreeSet, fs::File, io::read_to_string, path::Path};
 
 use flate2::read::GzDecoder;
-use saltern_model::Cni;
 
-use super::{Expectation, Snapshot, version, when};
 use crate::facts::{has_ipv6, read};
 
 /// Each module, with the build option that makes it.
@@ -49,39 +47,4 @@ impl Kernel {
         let controllers = unified.split_whitespace().chain(legacy).map(String::from).collect();
         Self { release, ipv6: has_ipv6(), lacks, controllers }
     }
-}
-
-pub fn features(Snapshot { kernel, .. }: &Snapshot, expected: &Expectation) -> Vec<(String, String)> {
-    let old = when(
-        version(&kernel.release) < vec![5, 13],
-        format!("the kernel is {}, and kube-proxy's nftables mode needs 5.13", kernel.release),
-        "boot a newer kernel",
-    );
-    let no_ipv6 = when(
-        !kernel.ipv6 && expected.pods.iter().any(|range| range.addr().is_ipv6()),
-        "pods are to have IPv6 addresses, and this host has IPv6 turned off",
-        "set net.ipv6.conf.all.disable_ipv6 = 0, and take ipv6.disable=1 off the kernel's command line",
-    );
-    let is_needed = |module: &&&str| match **module {
-        "vxlan" => expected.cni == Cni::Vxlan,
-        "bridge" | "br_netfilter" => expected.cni != Cni::None,
-        _ => true,
-    };
-    let lacking = kernel.lacks.iter().filter(is_needed).map(|module| {
-        let remedy =
-            format!("install the modules of kernel {}, or reboot if it was upgraded", kernel.release);
-        (format!("the kernel has no {module} module"), remedy)
-    });
-    old.into_iter().chain(no_ipv6).chain(lacking).collect()
-}
-
-pub fn cgroups(Snapshot { kernel, .. }: &Snapshot, _: &Expectation) -> Vec<(String, String)> {
-    let missing =
-        ["cpu", "cpuset", "memory", "pids"].into_iter().filter(|name| !kernel.controllers.contains(*name));
-    let explain = |name| {
-        let remedy =
-            format!("boot with cgroup_enable={name}; in a container, have its host delegate the controller");
-        (format!("the {name} cgroup controller is not available"), remedy)
-    };
-    missing.map(explain).collect()
 }

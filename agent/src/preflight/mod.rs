@@ -10,6 +10,7 @@ pub mod ssh;
 mod tests;
 
 pub use saltern_model::Expectation;
+
 use serde::Serialize;
 use snapshot::Snapshot;
 
@@ -32,14 +33,14 @@ const JUDGES: [(&str, Judge); 18] = [
     ("runtime", judge::runtime),
     ("cni-config", judge::cni_config),
     ("etcd-data", judge::etcd_data),
-    ("firewalld", obstacles::firewalld),
-    ("ufw", obstacles::ufw),
-    ("selinux", obstacles::selinux),
-    ("network-manager", obstacles::network_manager),
+    ("firewalld", judge::firewalld),
+    ("ufw", judge::ufw),
+    ("selinux", judge::selinux),
+    ("network-manager", judge::network_manager),
     ("tools", judge::tools),
     ("libraries", judge::libraries),
-    ("cgroups", kernel::cgroups),
-    ("kernel", kernel::features),
+    ("cgroups", judge::cgroups),
+    ("kernel", judge::features),
     ("disk", judge::disk),
     ("memory", judge::memory),
     ("clock", judge::clock),
@@ -66,25 +67,4 @@ fn findings(machine: &Snapshot, expected: &Expectation) -> Vec<Finding> {
         judge(machine, expected).into_iter().map(move |(problem, remedy)| Finding { check, problem, remedy })
     };
     JUDGES.into_iter().flat_map(run).collect()
-}
-
-/// The verdict of a check that has at most one thing to say.
-fn when(found: bool, problem: impl Into<String>, remedy: impl Into<String>) -> Vec<(String, String)> {
-    Vec::from_iter(found.then(|| (problem.into(), remedy.into())))
-}
-
-/// The leading numbers of a version such as `5.14.0-427.el9`, for comparing.
-fn version(text: &str) -> Vec<u32> {
-    text.split(|character: char| !character.is_ascii_digit())
-        .map_while(|part| part.parse().ok())
-        .take(3)
-        .collect()
-}
-
-/// A folder's entries in order; none if it cannot be read.
-pub(crate) fn entries(folder: impl AsRef<std::path::Path>) -> Vec<std::path::PathBuf> {
-    let mut paths: Vec<_> =
-        std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-    paths.sort();
-    paths
 }

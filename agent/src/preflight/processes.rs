@@ -5,8 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::entries;
-use crate::facts::read;
+use crate::{disk::entries, facts::read};
 
 pub const HOME: &str = "/opt/saltern";
 const HEADER: &str = "# Managed by saltern.";

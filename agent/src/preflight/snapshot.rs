@@ -10,15 +10,15 @@ use std::{
 };
 
 use nix::sys::statvfs::{FsFlags, statvfs};
-use saltern_model::{Cni, Role, ports};
+use saltern_model::{Cni, Expectation, Role, ports};
 
 use super::{
-    Expectation, entries,
     kernel::Kernel,
     obstacles::Obstacles,
     processes::{self, HOME, Process},
 };
 use crate::{
+    disk::entries,
     facts::{self, read},
     netlink::{Link, Netlink, Route},
     tool,

@@ -8,8 +8,8 @@ use std::{
 
 use ipnet::IpNet;
 
-use super::{entries, processes::Process};
-use crate::facts::read;
+use super::processes::Process;
+use crate::{disk::entries, facts::read};
 
 /// The client of the SSH session that this command runs in, if `allowed` would refuse it next time.
 /// `allowed` should include what the firewall always lets in: the nodes and the pods.

@@ -18,7 +18,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::Credentials;
+use super::client::Credentials;
 
 /// A dead machine is noticed within the sum of these three, at the usual pace.
 const PROBE_EVERY: Duration = Duration::from_secs(1);

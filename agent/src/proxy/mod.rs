@@ -1,29 +1,26 @@
 //! `saltern-proxy`: this node's load balancer over the API servers, and its part in the VIP.
 
-mod backend;
-mod pool;
+pub(crate) mod backend;
+pub(crate) mod client;
+pub(crate) mod pool;
 #[cfg(test)]
 mod tests;
 
 use std::{
     fs, io,
-    net::{IpAddr, Ipv4Addr, SocketAddr},
+    net::SocketAddr,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
 
-pub(crate) use backend::Health;
-pub(crate) use pool::{PACE, Pool};
-use saltern_model::ports;
+use pool::Pool;
 use serde::Deserialize;
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::vip;
 
-pub const LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), ports::API_PROXY);
-/// This node's own API server.
-pub const LOCAL_API: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), ports::API);
+pub use client::LISTEN;
 
 #[derive(Debug, Clone, Deserialize)]
 pub struct Config {
@@ -102,37 +99,5 @@ async fn splice(mut client: TcpStream, pool: Arc<Pool>) {
         // Either side hanging up is the ordinary end of a connection.
         _ = tokio::io::copy_bidirectional(&mut client, &mut server) => {}
         () = pool.abandoned(&backend) => {}
-    }
-}
-
-/// An HTTPS client that follows its files, so that renewed certificates need no restart.
-pub(crate) struct Credentials {
-    /// The authorities, then the key and certificate if there are any.
-    files: Vec<PathBuf>,
-    built: Option<(Vec<String>, reqwest::Client)>,
-}
-
-impl Credentials {
-    const TIMEOUT: Duration = Duration::from_secs(5);
-
-    pub fn new(ca: &Path, identity: &[&Path]) -> Self {
-        Self { files: [ca].iter().chain(identity).map(PathBuf::from).collect(), built: None }
-    }
-
-    pub fn client(&mut self) -> Result<reqwest::Client, String> {
-        let read = |path: &PathBuf| {
-            fs::read_to_string(path).map_err(|error| format!("cannot read {}: {error}", path.display()))
-        };
-        let texts = self.files.iter().map(read).collect::<Result<Vec<_>, _>>()?;
-        if let Some((_, client)) = self.built.as_ref().filter(|(built_from, _)| *built_from == texts) {
-            return Ok(client.clone());
-        }
-        let identity = (texts.len() > 1).then(|| texts[1..].join("\n"));
-        let client =
-            saltern_wire::https::client(&texts[0], identity.as_deref(), Self::TIMEOUT).map_err(|error| {
-                format!("cannot use {:?}: {}", self.files, saltern_wire::https::cause(&error))
-            })?;
-        self.built = Some((texts, client.clone()));
-        Ok(client)
     }
 }

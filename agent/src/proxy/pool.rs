@@ -16,8 +16,8 @@ use tokio::{
 };
 
 use super::{
-    Credentials, LOCAL_API,
     backend::{Backend, Health, Signals, Status},
+    client::{Credentials, LOCAL_API},
 };
 
 /// How long a connection waits for a ready server. Failing it at once would send components that

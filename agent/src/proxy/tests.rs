@@ -10,7 +10,7 @@ use rcgen::{CertifiedKey, KeyPair};
 use rustls::{ServerConfig, ServerConnection, StreamOwned, pki_types::PrivatePkcs8KeyDer};
 use tokio::time::{sleep, timeout};
 
-use super::*;
+use super::{backend::Health, client::Credentials, *};
 
 struct Server {
     name: &'static str,

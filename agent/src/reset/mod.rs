@@ -8,17 +8,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use mounts::remove_tree;
-
 use crate::{
-    daemon::DataDirs,
+    disk::entries,
     netlink::{BRIDGE, Netlink, nft},
-    preflight::{
-        entries,
-        processes::{Process, rivals},
-    },
+    preflight::processes::{Process, rivals},
+    settings::DataDirs,
     tool,
 };
+
+pub use mounts::remove_tree;
 
 const RUNTIME_STATE: &str = "/run/containerd";
 const CNI_STATE: &str = "/var/lib/cni";

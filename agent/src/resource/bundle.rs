@@ -10,9 +10,10 @@ use nix::unistd::{getegid, geteuid};
 use saltern_model::{Changes, Digest, action::cluster::BundleInstalled};
 use serde_json::json;
 
-use super::{Context, Failure, Resource, Result, file::look};
+use super::{Resource, file::look};
 use crate::{
     blobs,
+    error::{Context, Failure, Result},
     host::{Access, Hands, Host},
 };
 

@@ -13,14 +13,13 @@ use nix::unistd::{User, geteuid};
 use saltern_model::{Changes, action::system::Cmd};
 use serde_json::{Value, json};
 
-use super::{
-    Context, Failure, Resource, Result, Setting, Shared, Tools, account, change,
-    process::{Output, capture_unless},
-    seconds, source,
-};
+use super::{Resource, Setting, Shared, account, change, source};
 use crate::{
     cancel::Cancelled,
+    error::{Context, Failure, Result},
     host::{Hands, Host},
+    process::{Output, Tools, capture_unless},
+    wait::seconds,
 };
 
 pub struct Shell<'a> {

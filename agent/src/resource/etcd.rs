@@ -1,83 +1,21 @@
 //! etcd's data directory. Data is never deleted, and an empty directory never stands in for a lost one.
 
+pub mod directory;
 mod restore;
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::{fs, path::Path};
 
 use saltern_model::{
     Changes,
     action::cluster::{EtcdData, EtcdPhase},
 };
 
-use super::{Context, Failure, Resource, Result, change, file::attributes::Attributes};
-use crate::host::{Access, Hands, Host};
-
-/// Says which membership the data beside it belongs to.
-const MARKER: &str = "saltern-member";
-
-/// The membership that the data in a directory belongs to.
-pub fn membership_in(directory: &Path) -> Option<String> {
-    fs::read_to_string(directory.join(MARKER)).ok().map(|marker| marker.trim().to_owned())
-}
-
-struct Directory<'a>(&'a EtcdData);
-
-impl Directory<'_> {
-    fn path(&self, name: &str) -> PathBuf {
-        Path::new(&self.0.name).join(name)
-    }
-
-    fn has_data(&self) -> bool {
-        below(&self.path("member/wal"))
-            .iter()
-            .any(|path| path.extension().is_some_and(|extension| extension == "wal"))
-    }
-
-    fn is_marked(&self) -> bool {
-        membership_in(Path::new(&self.0.name)).is_some_and(|held| held == self.0.membership)
-    }
-
-    /// What an earlier membership left, which a learner must not start from.
-    fn is_stale(&self) -> bool {
-        self.0.phase == EtcdPhase::Learner && !self.is_marked() && self.path("member").exists()
-    }
-
-    fn owner(&self, mode: Option<u32>) -> Attributes<'_> {
-        Attributes { user: Some(&self.0.user), group: None, mode }
-    }
-
-    fn misowned(&self) -> Vec<PathBuf> {
-        let is_wrong = |path: &PathBuf| {
-            fs::symlink_metadata(path)
-                .is_ok_and(|found| !self.owner(None).differences(Some(&found)).is_empty())
-        };
-        below(&self.path("member")).into_iter().filter(is_wrong).collect()
-    }
-
-    /// Within the directory, which may be a mount point.
-    fn move_aside(&self) -> Result<Changes> {
-        let aside = self.path(&format!("member.former-{}", saltern_wire::now()));
-        fs::rename(self.path("member"), &aside)
-            .context(format_args!("move the data to {}", aside.display()))?;
-        Ok(change("data", format!("moved to {}", aside.display())))
-    }
-}
-
-/// A path and all that is under it.
-fn below(path: &Path) -> Vec<PathBuf> {
-    let children = fs::read_dir(path).into_iter().flatten().flatten();
-    let descend = |child: fs::DirEntry| {
-        if child.file_type().is_ok_and(|kind| kind.is_dir()) {
-            below(&child.path())
-        } else {
-            vec![child.path()]
-        }
-    };
-    [path.to_owned()].into_iter().chain(children.flat_map(descend)).collect()
-}
+use self::directory::{Directory, MARKER};
+use super::{Resource, change};
+use crate::{
+    error::{Context, Failure, Result},
+    host::{Access, Hands, Host},
+};
 
 impl Resource for EtcdData {
     fn observe(&self, host: &Host) -> Result<Changes> {
@@ -153,7 +91,9 @@ mod tests {
     use saltern_model::State;
     use serde_json::json;
 
-    use super::*;
+    use std::path::PathBuf;
+
+    use super::{directory::below, *};
     use crate::{
         executor::Options,
         resource::{

@@ -16,11 +16,12 @@ use saltern_model::{
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Shared, Tools, file::walk};
+use super::{Shared, file::walk};
 use crate::{
     cancel::Cancellation,
     executor::{Options, run_with},
     host::{Hands, Host, NoMaster, Supplier},
+    process::Tools,
 };
 
 /// Keeps each unit's state in files beside itself, and logs every call.

@@ -7,8 +7,12 @@ use saltern_model::{
     action::system::{HostEntry, HostOnly},
 };
 
-use super::{Resource, Result, change, file::lines};
-use crate::host::{Hands, Host};
+use super::{Resource, change, file::lines};
+use crate::{
+    error::Result,
+    host::{Hands, Host},
+    resource::word::word,
+};
 
 pub struct Hosts {
     pub entry: HostEntry,
@@ -58,7 +62,7 @@ impl Hosts {
 
 impl Resource for Hosts {
     fn observe(&self, _: &Host) -> Result<Changes> {
-        lines::word("a host's name", &self.entry.name.replace('#', " "))?;
+        word("a host's name", &self.entry.name.replace('#', " "))?;
         lines::one_line("comment", self.entry.comment.as_deref().unwrap_or(""))?;
         let would_change = lines::would_change(&self.entry.config, |lines| self.edit(lines, self.present))?;
         Ok(self.changes(would_change, self.present))
@@ -99,7 +103,7 @@ impl Only {
 impl Resource for Only {
     fn observe(&self, _: &Host) -> Result<Changes> {
         for name in self.names() {
-            lines::word("a host's name", &name.replace('#', " "))?;
+            word("a host's name", &name.replace('#', " "))?;
         }
         let would_change = lines::would_change(&self.0.config, |lines| self.edit(lines))?;
         Ok(if would_change { change(self.0.name, self.names()) } else { Changes::new() })

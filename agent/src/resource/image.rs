@@ -4,7 +4,6 @@ use std::{
     collections::BTreeMap,
     io,
     process::{Command, Stdio},
-    sync::Mutex,
     thread,
     time::Duration,
 };
@@ -14,10 +13,12 @@ use saltern_model::{
     action::{Action, cluster::ImagePresent},
 };
 
-use super::{Context, Failure, Resource, Result, Setting, change, lock};
+use super::{Resource, Setting, change};
 use crate::{
     blobs::{self, Verified},
+    error::{Context, Failure, Result},
     host::{Hands, Host},
+    sync::lock,
 };
 
 /// The kubelet never collects an image with this label, and no registry could bring it back.
@@ -25,11 +26,6 @@ const PINNED: &str = "io.cri-containerd.pinned";
 /// The digest of the archive that an image came from. It is set last, and so marks a whole import.
 const ARCHIVE: &str = "saltern.archive";
 const PATIENCE: Duration = Duration::from_secs(60);
-
-/// Whether each of a plan's images was ready, by its filter, from one call of `ctr` for them all.
-/// Each answer serves once: any later look asks afresh.
-#[derive(Default)]
-pub struct FirstLook(Mutex<Option<BTreeMap<String, bool>>>);
 
 pub struct Image<'a>(pub ImagePresent, pub Setting<'a>);
 

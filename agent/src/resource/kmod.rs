@@ -7,8 +7,13 @@ use saltern_model::{
     action::{MODULES_FILE, system::Kmod},
 };
 
-use super::{Failure, Resource, Result, Tools, file::lines};
-use crate::host::{Hands, Host};
+use super::{Resource, file::lines};
+use crate::{
+    error::{Failure, Result},
+    host::{Hands, Host},
+    process::Tools,
+    resource::word::word,
+};
 
 pub struct Modules<'a> {
     pub kmod: Kmod,
@@ -21,7 +26,7 @@ impl Modules<'_> {
     fn names(&self) -> Result<Vec<String>> {
         let names =
             if self.kmod.mods.is_empty() { std::slice::from_ref(&self.kmod.name) } else { &self.kmod.mods };
-        names.iter().map(|name| Ok(lines::word("a module's name", name)?.replace('-', "_"))).collect()
+        names.iter().map(|name| Ok(word("a module's name", name)?.replace('-', "_"))).collect()
     }
 
     fn is_there(&self, name: &str) -> bool {

@@ -15,10 +15,15 @@ use saltern_model::{
 };
 
 use super::{
-    Context, Failure, Resource, Result, Tools, change,
+    Resource, change,
     file::{absolute, attributes::Attributes, lines},
 };
-use crate::host::{Hands, Host};
+use crate::{
+    error::{Context, Failure, Result},
+    host::{Hands, Host},
+    process::Tools,
+    resource::word::word,
+};
 
 /// The options that the kernel shows just as they were given.
 const VISIBLE: [&str; 7] = ["ro", "rw", "noexec", "nosuid", "nodev", "noatime", "nodiratime"];
@@ -99,7 +104,7 @@ impl Mount<'_> {
 impl Resource for Mount<'_> {
     fn observe(&self, _: &Host) -> Result<Changes> {
         let (Self(mount, _), options) = (self, self.options());
-        lines::word("fstype", &mount.fstype)?;
+        word("fstype", &mount.fstype)?;
         if mount.device.is_empty() || options.is_empty() {
             return Err(Failure::Failed("device and opts must not be empty".into()));
         }

@@ -4,8 +4,12 @@ use std::{net::TcpStream, time::Duration};
 
 use saltern_model::{Changes, action::cluster::PortListening};
 
-use super::{Backoff, Resource, Result, Setting, change};
-use crate::host::{Hands, Host};
+use super::{Resource, Setting, change};
+use crate::{
+    error::Result,
+    host::{Hands, Host},
+    wait::Backoff,
+};
 
 /// Ample for a slow machine. A unit that keeps crashing ends the wait early.
 const PATIENCE: Duration = Duration::from_secs(120);

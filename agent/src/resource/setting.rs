@@ -1,15 +1,11 @@
 //! What a resource knows of the run that it is part of.
 
-use std::{
-    sync::{Mutex, MutexGuard, PoisonError},
-    thread::sleep,
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Mutex};
 
 use saltern_model::{Plan, Redactor, State};
 
-use super::{Tools, image::FirstLook, service::systemd::Systemd};
-use crate::cancel::Cancellation;
+use super::service::systemd::Systemd;
+use crate::{cancel::Cancellation, process::Tools};
 
 #[derive(Clone, Copy)]
 pub struct Setting<'a> {
@@ -46,29 +42,7 @@ impl Shared {
     }
 }
 
-/// A panic fails the state in which it happened, and must not take the others with it.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// A user's number of seconds, kept between none and a year.
-pub fn seconds(count: f64) -> Duration {
-    Duration::try_from_secs_f64(count.min(365.0 * 86_400.0)).unwrap_or_default()
-}
-
-/// The pauses between looks at something that is not there yet.
-pub struct Backoff {
-    next: Duration,
-    longest: Duration,
-}
-
-impl Backoff {
-    pub fn up_to(milliseconds: u64) -> Self {
-        Self { next: Duration::from_millis(25), longest: Duration::from_millis(milliseconds) }
-    }
-
-    pub fn pause(&mut self) {
-        sleep(self.next);
-        self.next = self.longest.min(self.next * 5 / 4);
-    }
-}
+/// Whether each of a plan's images was ready, by its filter, from one call of `ctr` for them all.
+/// Each answer serves once: any later look asks afresh.
+#[derive(Default)]
+pub struct FirstLook(pub(super) Mutex<Option<BTreeMap<String, bool>>>);

@@ -11,7 +11,7 @@ use std::{
 use aws_lc_rs::digest::{self, Algorithm};
 use saltern_model::{State, plan::Content};
 
-use super::{Context, Failure, Result};
+use crate::error::{Context, Failure, Result};
 
 const MAX_BYTES: u64 = 2 << 30;
 

@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use saltern_model::{Changes, action::cluster::SwapOff};
 
 use super::{
-    Context, Resource, Result,
+    Resource,
     file::{
         lines::editing,
         whole::{delete, read_or_empty, record_lines, rewrite, write},
     },
 };
 use crate::{
+    error::{Context, Result},
     facts::read,
     host::{Hands, Host},
     tool,

@@ -11,8 +11,12 @@ use saltern_model::{
     action::{SYSCTL_FILE, sysctl_key, system::Sysctl},
 };
 
-use super::{Context, Failure, Resource, Result, change, file::lines};
-use crate::host::{Hands, Host};
+use super::{Resource, change, file::lines};
+use crate::{
+    error::{Context, Failure, Result},
+    host::{Hands, Host},
+    resource::word::word,
+};
 
 pub struct KernelSetting {
     key: String,
@@ -23,7 +27,7 @@ pub struct KernelSetting {
 
 impl KernelSetting {
     pub fn new(sysctl: Sysctl) -> Result<Self> {
-        let key = sysctl_key(lines::word("a sysctl's name", &sysctl.name)?);
+        let key = sysctl_key(word("a sysctl's name", &sysctl.name)?);
         let parts: Vec<_> = key.split('.').map(|part| part.replace('/', ".")).collect();
         if key.contains(['=', '*']) || parts.iter().any(|part| part.trim_matches('.').is_empty()) {
             return Err(Failure::Failed(format!(

@@ -2,8 +2,11 @@
 
 use saltern_model::{Changes, action::Text};
 
-use super::{Failure, Resource, Result, Setting, change};
-use crate::host::{Hands, Host};
+use super::{Resource, Setting, change};
+use crate::{
+    error::{Failure, Result},
+    host::{Hands, Host},
+};
 
 pub struct Pretence {
     succeeds: bool,

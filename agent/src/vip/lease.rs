@@ -7,7 +7,7 @@ use saltern_wire::https::cause;
 use serde_json::{Value, json};
 
 use super::election::{Sighting, TERM};
-use crate::proxy::{Credentials, LISTEN, LOCAL_API};
+use crate::proxy::client::{Credentials, LISTEN, LOCAL_API};
 
 const NAME: &str = "saltern-vip";
 

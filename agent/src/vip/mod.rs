@@ -22,7 +22,7 @@ use tokio::{
 
 use crate::{
     netlink::{Link, Netlink, Route},
-    proxy::{Credentials, Health, Pool},
+    proxy::{backend::Health, client::Credentials, pool::Pool},
 };
 
 const RENEW_EVERY: Duration = Duration::from_secs(1);

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use saltern_agent::{home::Kept, preflight::Finding, resource::Tools};
+use saltern_agent::{home::Kept, preflight::Finding, process::Tools};
 use saltern_model::{
     Expectation, Facts, Plan, State,
     action::unit_name,

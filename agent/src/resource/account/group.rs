@@ -6,8 +6,10 @@ use saltern_model::{Changes, action::system::Group};
 
 use super::{changing, find_group};
 use crate::{
+    error::Result,
     host::{Hands, Host},
-    resource::{Resource, Result, Tools, change},
+    process::Tools,
+    resource::{Resource, change},
 };
 
 pub struct Present<'a>(pub Group, pub &'a Tools);

@@ -8,7 +8,11 @@ use std::sync::{Mutex, MutexGuard};
 
 use nix::unistd::{Group, Uid, User};
 
-use super::{Context, Failure, Result, file::lines, lock};
+use crate::{
+    error::{Context, Failure, Result},
+    resource::word::word,
+    sync::lock,
+};
 
 /// Held while changing accounts: the tools fail rather than wait for each other's locks.
 pub fn changing() -> MutexGuard<'static, ()> {
@@ -17,11 +21,11 @@ pub fn changing() -> MutexGuard<'static, ()> {
 }
 
 fn find_user(name: &str) -> Result<Option<User>> {
-    User::from_name(lines::word("a user's name", name)?).context(format_args!("look up the user {name}"))
+    User::from_name(word("a user's name", name)?).context(format_args!("look up the user {name}"))
 }
 
 fn find_group(name: &str) -> Result<Option<Group>> {
-    Group::from_name(lines::word("a group's name", name)?).context(format_args!("look up the group {name}"))
+    Group::from_name(word("a group's name", name)?).context(format_args!("look up the group {name}"))
 }
 
 /// The user with this name or number.

@@ -7,9 +7,10 @@ use nix::unistd::User;
 use saltern_model::{Changes, action::system::SshAuth};
 
 use crate::{
+    error::{Failure, Result},
     host::{Hands, Host},
     resource::{
-        Failure, Resource, Result, Setting, change,
+        Resource, Setting, change,
         file::{attributes::Attributes, lines, look},
         source,
     },

@@ -11,11 +11,12 @@ use serde_json::Value;
 
 use super::{changing, find_group, find_user, gid};
 use crate::{
+    error::{Context, Failure, Result},
     host::{Hands, Host},
+    process::{Tools, succeed},
     resource::{
-        Context, Failure, Resource, Result, Tools, change,
+        Resource, change,
         file::{attributes::Attributes, lines},
-        process::succeed,
     },
 };
 

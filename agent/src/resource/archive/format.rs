@@ -10,7 +10,10 @@ use std::{
 
 use saltern_model::{Capped, TAR_HEADERS};
 
-use crate::resource::{Context, Failure, Result, Tools};
+use crate::{
+    error::{Context, Failure, Result},
+    process::Tools,
+};
 
 const READ: &str = "read the archive";
 

@@ -14,11 +14,14 @@ use saltern_model::{Changes, Digest, action::file::Extracted, plan::Content};
 
 use self::format::{Archive, Kind, Member};
 use super::{
-    Context, Failure, Resource, Result, Setting, change,
+    Resource, Setting, change,
     file::{absolute, attributes::Attributes, delete, look},
     source::{self, Source},
 };
-use crate::host::{Access, Hands, Host};
+use crate::{
+    error::{Context, Failure, Result},
+    host::{Access, Hands, Host},
+};
 
 pub struct Extraction<'a>(pub Extracted, pub Setting<'a>);
 

@@ -11,10 +11,12 @@ use std::{
 
 use saltern_model::{Changes, action::cluster::EtcdRestore};
 
-use super::{Directory, MARKER, membership_in};
+use super::directory::{Directory, MARKER, membership_in};
 use crate::{
+    error::{Context, Failure, Result},
     host::{Access, Hands},
-    resource::{Context, Failure, Result, change, process},
+    process,
+    resource::change,
     tool,
 };
 

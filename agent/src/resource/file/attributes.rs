@@ -15,8 +15,10 @@ use saltern_model::{
 
 use super::{look, no_directory};
 use crate::{
+    error::{Context, Result},
     host::Access,
-    resource::{Context, Result, Setting, account, lock},
+    resource::{Setting, account},
+    sync::lock,
 };
 
 /// The kernel shows it here; the system call cannot read it without setting it.

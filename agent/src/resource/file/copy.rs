@@ -17,8 +17,9 @@ use saltern_model::{
 
 use super::{absolute, attributes::Attributes, delete, expect_parent, look, resolve, walk};
 use crate::{
+    error::{Context, Failure, Result},
     host::{Hands, Host},
-    resource::{Context, Failure, Resource, Result, Setting, change},
+    resource::{Resource, Setting, change},
 };
 
 pub struct Duplicate<'a>(pub Copied, pub Setting<'a>);

@@ -20,8 +20,9 @@ use serde_json::json;
 
 use super::{absolute, attributes::Attributes, delete, expect_parent, look, resolve, walk};
 use crate::{
+    error::{Context, Failure, Result},
     host::{Hands, Host},
-    resource::{Context, Failure, Resource, Result, Setting, change},
+    resource::{Resource, Setting, change},
 };
 
 pub struct ManagedDirectory<'a>(pub Directory, pub Setting<'a>);

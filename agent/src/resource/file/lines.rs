@@ -8,8 +8,9 @@ use std::{
 
 use super::{absolute, attributes::Attributes, delete, look, resolve};
 use crate::{
+    error::{Context, Failure, Result},
     host::Hands,
-    resource::{Context, Failure, Result, lock},
+    sync::lock,
 };
 
 /// Held from reading a shared file to writing it: states run side by side.
@@ -62,17 +63,6 @@ pub fn put(lines: &mut Vec<String>, is_ours: impl Fn(&str) -> bool, line: Option
     if let Some(line) = line {
         lines.insert(place, line);
     }
-}
-
-/// Refuses text that would not stay one field of one line.
-pub fn word<'a>(what: &str, text: &'a str) -> Result<&'a str> {
-    if text.is_empty()
-        || text.starts_with(['-', '#'])
-        || text.contains(|c: char| c.is_whitespace() || c.is_control())
-    {
-        return Err(Failure::Failed(format!("{what} must be one word that does not begin with - or #")));
-    }
-    Ok(text)
 }
 
 /// Refuses text that would not stay on one line.

@@ -16,8 +16,10 @@ use saltern_model::{
 
 use super::{absolute, attributes::Attributes, delete, diff, expect_parent, free_name, look, resolve};
 use crate::{
+    error::{Context, Failure, Result},
     host::{Access, Hands, Host},
-    resource::{Context, Failure, Resource, Result, Setting, cmd, process::capture_unless, source::Source},
+    process::capture_unless,
+    resource::{Resource, Setting, cmd, source::Source},
 };
 
 pub struct ManagedFile<'a> {

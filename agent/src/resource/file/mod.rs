@@ -20,7 +20,8 @@ use std::{
 
 use saltern_model::{Changes, State, action::normal_path};
 
-use super::{Context, Failure, Result, Setting, change};
+use super::{Setting, change};
+use crate::error::{Context, Failure, Result};
 
 pub fn absolute(path: &Path) -> Result<&Path> {
     if path.is_absolute() {

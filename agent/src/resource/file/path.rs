@@ -11,8 +11,9 @@ use saltern_model::{Changes, action::file::Touch};
 
 use super::{absolute, attributes::Attributes, delete, expect_parent, look};
 use crate::{
+    error::{Context, Failure, Result},
     host::{Hands, Host},
-    resource::{Context, Failure, Resource, Result, Setting, change},
+    resource::{Resource, Setting, change},
 };
 
 pub struct Absent(pub PathBuf);

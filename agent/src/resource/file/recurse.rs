@@ -24,8 +24,9 @@ use super::{
     resolve,
 };
 use crate::{
+    error::{Failure, Result},
     host::{Hands, Host},
-    resource::{Failure, Resource, Result, Setting},
+    resource::{Resource, Setting},
 };
 
 pub struct Tree<'a> {

@@ -10,8 +10,9 @@ use saltern_model::{Changes, action::file::Symlink};
 
 use super::{absolute, attributes::Attributes, delete, expect_parent, free_name, look, move_to};
 use crate::{
+    error::{Context, Failure, Result},
     host::{Hands, Host},
-    resource::{Context, Failure, Resource, Result, Setting, change},
+    resource::{Resource, Setting, change},
 };
 
 pub struct Link<'a>(pub Symlink, pub Setting<'a>);

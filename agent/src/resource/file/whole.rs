@@ -12,8 +12,8 @@ use saltern_model::Changes;
 use serde_json::{Value, json};
 
 use crate::{
+    error::{Context, Result},
     host::{Access, Hands},
-    resource::{Context, Result},
 };
 
 /// A file's bytes; none if it is not there.

@@ -4,9 +4,10 @@ use saltern_model::{Changes, action::cluster::NetworkAddress};
 
 use super::not_yet;
 use crate::{
+    error::{Context, Result},
     host::{Hands, Host},
     netlink::{Address, Link, Netlink},
-    resource::{Context, Resource, Result},
+    resource::Resource,
 };
 
 impl Resource for NetworkAddress {
@@ -42,8 +43,9 @@ pub fn link_with(wanted: IpAddr, links: &[Link], addresses: &[Address]) -> Resul
 
 #[cfg(test)]
 mod tests {
+
     use super::*;
-    use crate::resource::Failure;
+    use crate::error::Failure;
 
     #[test]
     fn each_way_of_not_being_usable_is_a_wait_with_its_own_reason() {

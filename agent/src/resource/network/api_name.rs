@@ -7,8 +7,9 @@ use saltern_model::{
 
 use super::{control_planes, has_family, own, read_or_empty, record_lines, rewrite};
 use crate::{
+    error::{Failure, Result},
     host::{Hands, Host},
-    resource::{Failure, Resource, Result, file::lines::editing},
+    resource::{Resource, file::lines::editing},
 };
 
 const MARK: &str = "# managed by saltern";

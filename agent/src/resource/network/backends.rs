@@ -4,9 +4,10 @@ use saltern_model::{Changes, Family, Role, action::cluster::NetworkBackends, por
 
 use super::{control_planes, delete, has_family, not_yet, own, read_or_empty, record_lines, write};
 use crate::{
+    error::Result,
     host::{Hands, Host},
-    proxy::{LOCAL_API, PACE},
-    resource::{Resource, Result},
+    proxy::{client::LOCAL_API, pool::PACE},
+    resource::Resource,
 };
 
 /// About what all proxies together ask of each API server, however many nodes there are.
@@ -98,7 +99,7 @@ mod tests {
         assert!(state.observe(&host).unwrap().is_empty());
 
         let before_the_table = Host { peers: Default::default(), ..host.clone() };
-        assert!(matches!(state.observe(&before_the_table), Err(crate::resource::Failure::NotYet { .. })));
+        assert!(matches!(state.observe(&before_the_table), Err(crate::error::Failure::NotYet { .. })));
         assert_eq!(state.remove(&host, &sample::hands()).unwrap().len(), 1);
     }
 }

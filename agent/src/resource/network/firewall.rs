@@ -8,11 +8,12 @@ use super::{
     write,
 };
 use crate::{
+    error::{Context, Result},
     facts::has_ipv6,
     host::{Hands, Host},
     netlink::nft,
     preflight::ssh,
-    resource::{Context, Resource, Result},
+    resource::Resource,
 };
 
 const TABLE: &str = "inet saltern";

@@ -12,11 +12,11 @@ use std::time::Duration;
 
 use saltern_model::{Family, Peer, Role};
 
-use super::{
-    Failure, Result,
-    file::whole::{delete, read_or_empty, record, record_lines, rewrite, write},
+use super::file::whole::{delete, read_or_empty, record, record_lines, rewrite, write};
+use crate::{
+    error::{Failure, Result},
+    host::Host,
 };
-use crate::host::Host;
 
 fn not_yet(reason: String) -> Failure {
     Failure::NotYet { reason, patience: Duration::from_secs(120) }

@@ -9,9 +9,10 @@ use super::{
     topology::{Device, Paths, Topology},
 };
 use crate::{
+    error::{Context, Failure, Result},
     host::{Hands, Host},
     netlink::{Address, Link, Netlink, Route, VXLAN},
-    resource::{Context, Failure, Resource, Result},
+    resource::Resource,
 };
 
 impl Resource for NetworkRoutes {

@@ -4,7 +4,10 @@ use std::path::Path;
 
 use saltern_model::action::{Package, system::Pkg};
 
-use crate::resource::{Failure, Result, Tools, process::succeed};
+use crate::{
+    error::{Failure, Result},
+    process::{Tools, succeed},
+};
 
 const KEEP_CONFIGURATION: [&str; 2] =
     ["-oDPkg::Options::=--force-confold", "-oDPkg::Options::=--force-confdef"];

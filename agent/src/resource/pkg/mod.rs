@@ -18,8 +18,12 @@ use saltern_model::{
 use serde_json::json;
 
 use self::manager::{Installed, Manager};
-use super::{Context, Failure, Resource, Result, Setting, Shared, lock, source::Source};
-use crate::host::{Hands, Host};
+use super::{Resource, Setting, Shared, source::Source};
+use crate::{
+    error::{Context, Failure, Result},
+    host::{Hands, Host},
+    sync::lock,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Goal {

@@ -14,14 +14,16 @@ use saltern_model::{
 
 use super::manager::Manager;
 use crate::{
+    disk::entries,
+    error::{Context, Failure, Result},
     host::{Access, Hands, Host},
-    preflight::entries,
     resource::{
-        Context, Failure, Resource, Result, Setting,
+        Resource, Setting,
         file::{attributes::Attributes, lines},
-        lock,
         source::Source,
+        word::word,
     },
+    sync::lock,
 };
 
 pub struct Listed<'a> {
@@ -99,7 +101,7 @@ impl Listed<'_> {
         for (key, value) in [("arch=", &repo.architectures), ("signed-by=", &repo.signedby)] {
             if let Some(value) = value {
                 line.options.retain(|option| !option.starts_with(key));
-                line.options.push(format!("{key}{}", lines::word("an option", value)?));
+                line.options.push(format!("{key}{}", word("an option", value)?));
             }
         }
         line.suite = repo.dist.as_deref().map_or(line.suite, String::from);

@@ -5,8 +5,10 @@ use serde_json::json;
 
 use super::manager::Manager;
 use crate::{
+    error::Result,
     host::{Hands, Host},
-    resource::{Resource, Result, Shared, lock},
+    resource::{Resource, Shared},
+    sync::lock,
 };
 
 pub struct Upgrades<'a>(pub Uptodate, pub &'a Shared);

@@ -3,8 +3,9 @@ use saltern_model::{Changes, action::cluster::PkiKubeconfig};
 
 use super::{Current, Leaf, delete, issued, misowned, owned_by, put, read};
 use crate::{
+    error::Result,
     host::{Hands, Host},
-    resource::{Resource, Result, change},
+    resource::{Resource, change},
 };
 
 /// Finds the credentials by line, which also works once kubectl or an editor has rewritten the rest.

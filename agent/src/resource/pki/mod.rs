@@ -14,8 +14,11 @@ use saltern_wire::{
     now,
 };
 
-use super::{Context, Failure, Result, change, file::attributes::Attributes};
-use crate::host::Hands;
+use super::{change, file::attributes::Attributes};
+use crate::{
+    error::{Context, Failure, Result},
+    host::Hands,
+};
 
 /// A leaf that is kept current. A trigger renews it whether it is due or not.
 pub struct Current<T> {

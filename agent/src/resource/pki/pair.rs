@@ -2,8 +2,9 @@ use saltern_model::{Changes, action::cluster::PkiCertificate};
 
 use super::{Current, Leaf, delete, issued, misowned, owned_by, put, read};
 use crate::{
+    error::Result,
     host::{Hands, Host},
-    resource::{Resource, Result},
+    resource::Resource,
 };
 
 fn held(pair: &PkiCertificate) -> Leaf {

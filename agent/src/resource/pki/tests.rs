@@ -19,10 +19,10 @@ use saltern_wire::{certificate::Certificate, now};
 use serde_json::json;
 
 use crate::{
+    error::Result,
     executor::Options,
     host::{NoMaster, Supplier},
     resource::{
-        Result,
         fixture::{Build, Machine, plan, state},
         tests::{fails, keeps_the_contract},
     },

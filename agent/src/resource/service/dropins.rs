@@ -9,10 +9,11 @@ use saltern_model::{
 };
 
 use crate::{
+    disk::entries,
+    error::Result,
     host::{Hands, Host},
-    preflight::entries,
     resource::{
-        Resource, Result,
+        Resource,
         file::{absolute, free_name, move_to},
     },
 };

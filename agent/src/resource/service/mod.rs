@@ -17,8 +17,12 @@ use saltern_model::{
 };
 
 use self::systemd::Systemd;
-use super::{Failure, Resource, Result, Setting, seconds};
-use crate::host::{Hands, Host};
+use super::{Resource, Setting};
+use crate::{
+    error::{Failure, Result},
+    host::{Hands, Host},
+    wait::seconds,
+};
 
 /// What a state wants of a unit. `None` leaves that side of it alone.
 #[derive(Default, Clone, Copy)]

@@ -10,7 +10,12 @@ use std::{
 
 use saltern_model::{Plan, State, action::unit_name};
 
-use crate::resource::{Backoff, Failure, Result, Tools, lock};
+use crate::{
+    error::{Failure, Result},
+    process::Tools,
+    sync::lock,
+    wait::Backoff,
+};
 
 const PROPERTIES: &str = "--property=LoadState,ActiveState,SubState,Result,Job,NRestarts,NeedDaemonReload,\
     FragmentPath,InactiveExitTimestampMonotonic";

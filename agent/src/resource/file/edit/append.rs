@@ -9,7 +9,7 @@ use saltern_model::{
 };
 
 use super::{Edit, IfMissing, Target, by_lines, sourced};
-use crate::resource::Result;
+use crate::error::Result;
 
 impl Edit for Append {
     fn target(&self) -> Target<'_> {

@@ -3,7 +3,7 @@
 use saltern_model::{State, action::file::Blockreplace};
 
 use super::{Edit, Target, by_lines, matching, regex, sourced};
-use crate::resource::{Failure, Result};
+use crate::error::{Failure, Result};
 
 impl Edit for Blockreplace {
     fn target(&self) -> Target<'_> {

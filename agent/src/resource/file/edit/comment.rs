@@ -3,7 +3,7 @@
 use saltern_model::{State, action::file::Comment};
 
 use super::{Edit, IfMissing, Target, by_lines, finds, regex};
-use crate::resource::{Failure, Result};
+use crate::error::{Failure, Result};
 
 pub struct CommentOut(pub Comment);
 pub struct CommentIn(pub Comment);

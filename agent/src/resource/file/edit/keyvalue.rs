@@ -3,7 +3,10 @@
 use saltern_model::{State, action::file::Keyvalue};
 
 use super::{Edit, IfMissing, Target, by_lines};
-use crate::resource::{Failure, Result, file::lines::one_line};
+use crate::{
+    error::{Failure, Result},
+    resource::file::lines::one_line,
+};
 
 impl Edit for Keyvalue {
     fn target(&self) -> Target<'_> {

@@ -9,7 +9,7 @@ use saltern_model::{
 };
 
 use super::{Attributes, Edit, IfMissing, Target, by_lines, matching, regex};
-use crate::resource::{Failure, Result};
+use crate::error::{Failure, Result};
 
 impl Edit for Line {
     fn target(&self) -> Target<'_> {

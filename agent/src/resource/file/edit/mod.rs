@@ -2,7 +2,7 @@
 
 mod append;
 mod block;
-mod comment;
+pub mod comment;
 mod keyvalue;
 mod line;
 mod replace;
@@ -14,11 +14,11 @@ use std::{os::unix::fs::MetadataExt, path::Path};
 use fancy_regex::Regex;
 use saltern_model::{Changes, State};
 
-pub use self::comment::{CommentIn, CommentOut};
 use super::{attributes::Attributes, diff, lines, look, resolve};
 use crate::{
+    error::{Context, Failure, Result},
     host::{Hands, Host},
-    resource::{Context, Failure, Resource, Result, Setting},
+    resource::{Resource, Setting},
 };
 
 pub trait Edit: Send + Sync {

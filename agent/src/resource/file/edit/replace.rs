@@ -6,7 +6,7 @@ use fancy_regex::{Captures, Regex};
 use saltern_model::{State, action::file::Replace};
 
 use super::{Edit, IfMissing, Target, finds, regex};
-use crate::resource::{Context, Failure, Result};
+use crate::error::{Context, Failure, Result};
 
 /// Each flag's name, number and letter.
 const FLAGS: [(&str, u32, char); 5] = [

@@ -1,7 +1,10 @@
 use saltern_model::action::Action;
 use serde_json::{Value, json};
 
-use super::*;
+use super::{
+    comment::{CommentIn, CommentOut},
+    *,
+};
 use crate::resource::fixture::state;
 
 fn edit(function: &str, args: &Value, old: &str) -> Result<String> {

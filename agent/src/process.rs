@@ -16,10 +16,13 @@ use nix::{
     unistd::Pid,
 };
 
-use super::{Context, Failure, Result, lock};
 use crate::{
     cancel::{self, Cancellation},
     tool,
+};
+use crate::{
+    error::{Context, Failure, Result},
+    sync::lock,
 };
 
 /// Of each stream, the last so many bytes are kept.

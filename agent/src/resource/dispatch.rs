@@ -1,0 +1,120 @@
+//! Finds the resource for each state function.
+
+use saltern_model::{
+    action::{Action, system::Pkg},
+    plan::Content,
+};
+
+use super::{
+    Resource, Setting, account, archive, cmd, file, hosts, image, kmod, mount, pkg, pki, port, service,
+    sysctl, test,
+};
+use crate::error::{Failure, Result};
+
+/// The resource that carries out an action.
+pub fn resource_for<'a>(action: Action, setting: Setting<'a>) -> Result<Box<dyn Resource + 'a>> {
+    use account::ssh_auth::AuthorizedKeys;
+    use file::edit::{
+        Edited,
+        comment::{CommentIn, CommentOut},
+    };
+    use pkg::{Goal, Packages};
+    use service::{Service, Wanted};
+    let (tools, triggered) = (&setting.shared.tools, setting.triggered);
+    let unit = |name: &str, running, enabled, masked| {
+        Service::new(name, Wanted { running, enabled, masked }, setting)
+    };
+    let shell = |cmd, is_script, is_due| cmd::Shell { cmd, setting, is_script, is_due };
+    let pretend = |succeeds, changes, comment| test::Pretence::new(succeeds, changes, comment, setting);
+    Ok(match action {
+        Action::FileManaged(file) => Box::new(file::managed::ManagedFile::new(file, setting, None)),
+        Action::FileDirectory(directory) => Box::new(file::directory::ManagedDirectory(directory, setting)),
+        Action::FileSymlink(link) => Box::new(file::symlink::Link(link, setting)),
+        Action::FileAbsent(file) => Box::new(file::path::Absent(file.name)),
+        Action::FileExists(file) => Box::new(file::path::Expected { path: file.name, exists: true }),
+        Action::FileMissing(file) => Box::new(file::path::Expected { path: file.name, exists: false }),
+        Action::FileTouch(touch) => Box::new(file::path::Touched(touch, setting)),
+        Action::FileRecurse(tree) => Box::new(file::recurse::Tree::new(tree, setting)?),
+        Action::FileCopy(copy) => Box::new(file::copy::Duplicate(copy, setting)),
+        Action::FileRename(rename) => Box::new(file::copy::Moved(rename)),
+        Action::FileAppend(edit) => Box::new(Edited(edit, setting)),
+        Action::FilePrepend(edit) => Box::new(Edited(edit, setting)),
+        Action::FileReplace(edit) => Box::new(Edited(edit, setting)),
+        Action::FileBlockreplace(edit) => Box::new(Edited(edit, setting)),
+        Action::FileLine(edit) => Box::new(Edited(edit, setting)),
+        Action::FileKeyvalue(edit) => Box::new(Edited(edit, setting)),
+        Action::FileComment(edit) => Box::new(Edited(CommentOut(edit), setting)),
+        Action::FileUncomment(edit) => Box::new(Edited(CommentIn(edit), setting)),
+        Action::ArchiveExtracted(archive) => Box::new(archive::Extraction(archive, setting)),
+
+        Action::CmdRun(cmd) => Box::new(shell(cmd, false, true)),
+        Action::CmdWait(cmd) => Box::new(shell(cmd, false, triggered)),
+        Action::CmdScript(cmd) => Box::new(shell(cmd, true, true)),
+        Action::CmdWaitScript(cmd) => Box::new(shell(cmd, true, triggered)),
+        Action::ServiceRunning(service) => Box::new(Service::running(service, setting)?),
+        Action::ServiceDead(service) => Box::new(unit(&service.name, Some(false), service.enable, None)?),
+        Action::ServiceEnabled(service) => Box::new(unit(&service.name, None, Some(true), None)?),
+        Action::ServiceDisabled(service) => Box::new(unit(&service.name, None, Some(false), None)?),
+        Action::ServiceMasked(service) => Box::new(unit(&service.name, None, None, Some(true))?),
+        Action::ServiceUnmasked(service) => Box::new(unit(&service.name, None, None, Some(false))?),
+        Action::UserPresent(user) => Box::new(account::user::Present(user, tools)),
+        Action::UserAbsent(user) => Box::new(account::user::Absent(user, tools)),
+        Action::GroupPresent(group) => Box::new(account::group::Present(group, tools)),
+        Action::GroupAbsent(group) => Box::new(account::group::Absent(group.name, tools)),
+        Action::PkgInstalled(pkg) => Box::new(Packages::new(pkg, Goal::Installed, setting)?),
+        Action::PkgLatest(pkg) => Box::new(Packages::new(pkg, Goal::Latest, setting)?),
+        Action::PkgRemoved(pkg) => Box::new(Packages::new(pkg, Goal::Removed, setting)?),
+        Action::PkgPurged(pkg) => Box::new(Packages::new(pkg, Goal::Purged, setting)?),
+        Action::PkgHeld(pkg) => {
+            Box::new(Packages::new(Pkg { hold: Some(true), ..pkg }, Goal::Installed, setting)?)
+        }
+        Action::PkgUptodate(how) => Box::new(pkg::uptodate::Upgrades(how, setting.shared)),
+        Action::PkgrepoManaged(repo) => Box::new(pkg::repository::Listed { repo, present: true, setting }),
+        Action::PkgrepoAbsent(repo) => Box::new(pkg::repository::Listed { repo, present: false, setting }),
+        Action::SshAuthPresent(auth) => Box::new(AuthorizedKeys { auth, present: true, setting }),
+        Action::SshAuthAbsent(auth) => Box::new(AuthorizedKeys { auth, present: false, setting }),
+        Action::MountMounted(mount) => Box::new(mount::Mount(mount, tools)),
+        Action::MountUnmounted(mount) => Box::new(mount::Unmount(mount, tools)),
+        Action::MountFstabPresent(entry) => Box::new(mount::Mount(entry.into(), tools)),
+        Action::HostOnly(entry) => Box::new(hosts::Only(entry)),
+        Action::HostPresent(entry) => Box::new(hosts::Hosts { entry, present: true }),
+        Action::HostAbsent(entry) => Box::new(hosts::Hosts { entry, present: false }),
+        Action::SysctlPresent(sysctl) => Box::new(sysctl::KernelSetting::new(sysctl)?),
+        Action::KmodPresent(kmod) => Box::new(kmod::Modules { kmod, present: true, tools }),
+        Action::KmodAbsent(kmod) => Box::new(kmod::Modules { kmod, present: false, tools }),
+
+        Action::BundleInstalled(binary) => Box::new(binary),
+        Action::ImagePresent(image) => Box::new(image::Image(image, setting)),
+        Action::PkiCertificate(wanted) => Box::new(pki::Current { wanted, triggered }),
+        Action::PkiKubeconfig(wanted) => Box::new(pki::Current { wanted, triggered }),
+        Action::EtcdData(data) => Box::new(data),
+        Action::PortListening(port) => Box::new(port::Listening(port, setting)),
+        Action::SystemdDropins(folder) => Box::new(service::dropins::DropIns(folder.name, setting.plan)),
+        Action::SwapOff(swap) => Box::new(swap),
+        Action::NetworkAddress(address) => Box::new(address),
+        Action::NetworkRoutes(routes) => Box::new(routes),
+        Action::NetworkBackends(backends) => Box::new(backends),
+        Action::NetworkApiName(name) => Box::new(name),
+        Action::NetworkFirewall(firewall) => Box::new(firewall),
+
+        Action::TestNop(_) => Box::new(pretend(true, false, None)),
+        Action::TestSucceedWithoutChanges(test) => Box::new(pretend(true, false, test.comment)),
+        Action::TestSucceedWithChanges(test) => Box::new(pretend(true, true, test.comment)),
+        Action::TestFailWithoutChanges(test) => Box::new(pretend(false, false, test.comment)),
+        Action::TestFailWithChanges(test) => Box::new(pretend(false, true, test.comment)),
+        Action::TestConfigurable(test) => Box::new(pretend(test.result, test.changes, test.comment)),
+        Action::TestCheckPillar(_) => match &setting.state.content {
+            Content::Missing(reason) => return Err(Failure::Failed(reason.clone())),
+            _ => Box::new(pretend(true, false, None)),
+        },
+        Action::TestShowNotification(notice) => Box::new(pretend(true, false, Some(notice.text))),
+
+        _ => {
+            let state = setting.state;
+            return Err(Failure::Failed(format!(
+                "this agent cannot run {}.{}",
+                state.module, state.function
+            )));
+        }
+    })
+}
