@@ -14,7 +14,7 @@ use saltern_model::{Digest, Plan, bundle::Blob};
 
 use crate::{
     error::{Context, Failure, Result},
-    host::{Hands, Host},
+    host::{Host, WriteAccess},
 };
 
 const CHUNK: usize = 1 << 18;
@@ -41,11 +41,11 @@ impl Verified {
 }
 
 /// Gets a blob from the cache, fetching what the cache lacks of it. `name` is for messages.
-pub fn obtain(host: &Host, hands: &Hands, name: &str, blob: &Blob) -> Result<Verified> {
+pub fn obtain(host: &Host, writer: &WriteAccess, name: &str, blob: &Blob) -> Result<Verified> {
     if let Some(verified) = in_own_bundles(host, blob) {
         return Ok(verified);
     }
-    hands.make_dirs(&directory(host))?;
+    writer.make_dirs(&directory(host))?;
     let path = directory(host).join(blob.packed.to_string());
     let caching = format!("cache {name} as {}", path.display());
     let mut file = File::options().read(true).append(true).create(true).open(&path).context(&caching)?;
@@ -55,7 +55,7 @@ pub fn obtain(host: &Host, hands: &Hands, name: &str, blob: &Blob) -> Result<Ver
     for _attempt in 0..2 {
         let held = file.metadata().context(&caching)?.len();
         if held < blob.packed_size {
-            hands.supplier.fetch(blob, held, &mut file).map_err(|failure| match failure {
+            writer.supplier.fetch(blob, held, &mut file).map_err(|failure| match failure {
                 Failure::Failed(cause) => Failure::Failed(format!("cannot fetch {name}: {cause}")),
                 other => other,
             })?;
@@ -88,7 +88,7 @@ pub fn digest_of(mut file: &File) -> io::Result<Digest> {
 }
 
 /// Drops the cached blobs that the plan does not name.
-pub fn sweep(host: &Host, _hands: &Hands, plan: &Plan) -> Result<()> {
+pub fn sweep(host: &Host, _writer: &WriteAccess, plan: &Plan) -> Result<()> {
     let named =
         plan.states.iter().filter_map(|state| state.args.get("blob")?["packed"].as_str()?.parse().ok());
     let wanted: BTreeSet<Digest> = named.collect();
@@ -159,7 +159,7 @@ pub(crate) mod tests {
     pub struct Node {
         pub root: tempfile::TempDir,
         pub host: Host,
-        pub hands: Hands,
+        pub writer: WriteAccess,
         pub blob: Blob,
         master: Arc<Master>,
     }
@@ -177,12 +177,12 @@ pub(crate) mod tests {
                 Arc::new(Master { packed, mishaps: mishaps.into().into(), offsets: Mutex::default() });
             let root = tempfile::tempdir().unwrap();
             let host = Host { state_dir: root.path().join("state"), node: None, peers: Arc::default() };
-            Self { root, host, hands: Hands { supplier: master.clone() }, blob, master }
+            Self { root, host, writer: WriteAccess { supplier: master.clone() }, blob, master }
         }
 
         fn content(&self) -> Result<Vec<u8>> {
             let mut content = Vec::new();
-            obtain(&self.host, &self.hands, "kubelet", &self.blob)?.unpack(&mut content).unwrap();
+            obtain(&self.host, &self.writer, "kubelet", &self.blob)?.unpack(&mut content).unwrap();
             Ok(content)
         }
 
@@ -210,7 +210,7 @@ pub(crate) mod tests {
 
     #[test]
     fn a_masters_node_reads_its_own_bundle_unless_the_blob_there_is_damaged() {
-        for is_sound in [true, false] {
+        for is_intact in [true, false] {
             let node = Node::new([]);
             let image = Image { reference: "a.invalid/a:1".into(), blob: node.blob };
             let manifest = json!({
@@ -220,7 +220,7 @@ pub(crate) mod tests {
                 "images": BTreeMap::from(IMAGES.map(|name| (name, &image))),
             });
             let packed =
-                if is_sound { node.master.packed.clone() } else { vec![0; node.master.packed.len()] };
+                if is_intact { node.master.packed.clone() } else { vec![0; node.master.packed.len()] };
             let bundles = node.root.path().join("master/bundles");
             fs::create_dir_all(&bundles).unwrap();
             let mut bundle = tar::Builder::new(File::create(bundles.join("a.tar")).unwrap());
@@ -234,7 +234,7 @@ pub(crate) mod tests {
             }
             bundle.finish().unwrap();
             assert_eq!(node.content().unwrap(), CONTENT);
-            assert_eq!(node.offsets().is_empty(), is_sound);
+            assert_eq!(node.offsets().is_empty(), is_intact);
         }
     }
 
@@ -245,7 +245,7 @@ pub(crate) mod tests {
         let naming = Plan { states: vec![State { args, ..State::default() }], ..Plan::default() };
         for (plan, left) in [(naming, 1), (Plan::default(), 0)] {
             node.content().unwrap();
-            sweep(&node.host, &node.hands, &plan).unwrap();
+            sweep(&node.host, &node.writer, &plan).unwrap();
             assert_eq!(fs::read_dir(directory(&node.host)).unwrap().count(), left);
         }
     }

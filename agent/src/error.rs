@@ -19,9 +19,9 @@ pub enum Failure {
     /// an earlier one, which might provide it, is.
     #[error("{0}")]
     Missing(String),
-    /// An apply tries again until `patience` runs out; a preview reports the state as pending.
+    /// An apply tries again until `timeout` runs out; a preview reports the state as pending.
     #[error("{reason}")]
-    NotYet { reason: String, patience: Duration },
+    NotYet { reason: String, timeout: Duration },
     #[error(transparent)]
     Cancelled(#[from] Cancelled),
 }

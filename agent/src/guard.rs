@@ -10,7 +10,7 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use saltern_model::{Peers, Role, ports};
 use saltern_wire::{
     Error,
-    protocol::{Request, Standing},
+    protocol::{EtcdMembership, Request},
     quic::{self, Credentials},
 };
 use tokio::time::{Instant, timeout_at};
@@ -22,9 +22,9 @@ use crate::{
     resource::etcd::directory::membership_in,
 };
 
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 /// How long the other masters get once one has answered.
-const STRAGGLERS: Duration = Duration::from_millis(300);
+const GRACE: Duration = Duration::from_millis(300);
 
 /// Why etcd must not start from `data_dir`, if it must not.
 pub async fn objection(home: &Home, data_dir: &Path) -> Result<Option<&'static str>> {
@@ -33,8 +33,8 @@ pub async fn objection(home: &Home, data_dir: &Path) -> Result<Option<&'static s
     Ok(judge(&held, epoch, &ask_masters(home).await?))
 }
 
-/// An entry for each master that answered: nothing, if it does not know this machine.
-async fn ask_masters(home: &Home) -> Result<Vec<Option<Standing>>> {
+/// An entry for each master that answered: `None` if it does not know this machine.
+async fn ask_masters(home: &Home) -> Result<Vec<Option<EtcdMembership>>> {
     let (enrollment, key) = &enroll::identity(home)?;
     let peers = home.read::<Peers>().ok().flatten().unwrap_or_default();
     let masters = peers.values().filter(|peer| peer.roles.contains(&Role::Master));
@@ -43,32 +43,32 @@ async fn ask_masters(home: &Home) -> Result<Vec<Option<Standing>>> {
     let ask = |address| async move {
         let credentials = Credentials { chain: &enrollment.certificate, key: key.pem.expose() };
         let connection = quic::connect(&[address], enrollment.ca, Some(credentials)).await?;
-        let answer = quic::ask(&connection, &Request::Standing).await;
+        let answer = quic::ask(&connection, &Request::EtcdMembership).await;
         connection.close(0u32.into(), b"");
         answer
     };
     let mut asking: FuturesUnordered<_> = addresses.into_iter().map(ask).collect();
-    let (mut answers, mut deadline) = (Vec::new(), Instant::now() + PATIENCE);
+    let (mut answers, mut deadline) = (Vec::new(), Instant::now() + TIMEOUT);
     while let Ok(Some(answer)) = timeout_at(deadline, asking.next()).await {
         match answer {
-            Ok(standing) => answers.push(Some(standing)),
+            Ok(answer) => answers.push(Some(answer)),
             Err(Error::Refused(refusal)) if refusal.stranger => answers.push(None),
             Err(_) => continue,
         }
-        deadline = deadline.min(Instant::now() + STRAGGLERS);
+        deadline = deadline.min(Instant::now() + GRACE);
     }
     Ok(answers)
 }
 
 /// The masters of the latest epoch decide, and only if there has been a restore or a takeover.
-fn judge(held: &str, own_epoch: u64, answers: &[Option<Standing>]) -> Option<&'static str> {
-    let standings = || answers.iter().flatten();
-    let Some(latest) = standings().map(|standing| standing.epoch).max() else {
+fn judge(held: &str, own_epoch: u64, answers: &[Option<EtcdMembership>]) -> Option<&'static str> {
+    let memberships = || answers.iter().flatten();
+    let Some(latest) = memberships().map(|answer| answer.epoch).max() else {
         return (!answers.is_empty()).then_some(
             "the master does not know this machine: run `saltern reset` here, then join it again",
         );
     };
-    let is_member = standings().any(|standing| standing.epoch == latest && standing.membership == held);
+    let is_member = memberships().any(|answer| answer.epoch == latest && answer.membership == held);
     (!is_member && latest >= own_epoch.max(1))
         .then_some("the cluster was restored without this member's data: the master will have it join again")
 }
@@ -79,7 +79,7 @@ mod tests {
 
     #[test]
     fn only_a_master_that_is_not_behind_can_keep_etcd_from_starting() {
-        let says = |epoch, membership: &str| Some(Standing { epoch, membership: membership.into() });
+        let says = |epoch, membership: &str| Some(EtcdMembership { epoch, membership: membership.into() });
         let starts = |own_epoch, answers: &[_]| judge("mine", own_epoch, answers).is_none();
         assert!(starts(0, &[]) && starts(5, &[says(5, "mine")]));
         assert!(starts(0, &[says(0, "")]) && starts(5, &[says(4, "")]));

@@ -17,7 +17,7 @@ use crate::error::{Context, Failure, Result};
 pub struct Host {
     /// Where the agent keeps what must outlive it.
     pub state_dir: PathBuf,
-    /// Absent on a machine that is not enrolled.
+    /// `None` on a machine that is not enrolled.
     pub node: Option<NodeName>,
     pub peers: Arc<Peers>,
 }
@@ -49,7 +49,7 @@ impl Supplier for NoMaster {
 }
 
 /// The means to change the machine. A preview is never given any.
-pub struct Hands {
+pub struct WriteAccess {
     pub supplier: Arc<dyn Supplier>,
 }
 
@@ -67,13 +67,13 @@ impl Access {
     }
 }
 
-impl Hands {
+impl WriteAccess {
     /// Replaces a file, atomically and durably. Its directory must exist.
     pub fn write(&self, path: &Path, bytes: &[u8], access: Access) -> Result<()> {
         self.write_with(path, access, |file| file.write_all(bytes))
     }
 
-    /// As [`Hands::write`], with `fill` writing the content. If it fails, the old file stays.
+    /// As [`WriteAccess::write`], with `fill` writing the content. If it fails, the old file stays.
     pub fn write_with(
         &self,
         path: &Path,
@@ -88,7 +88,7 @@ impl Hands {
     }
 }
 
-/// Replaces a file, atomically and durably. Resources go through [`Hands`].
+/// Replaces a file, atomically and durably. Resources go through [`WriteAccess`].
 pub fn replace(
     path: &Path,
     access: Access,

@@ -13,9 +13,9 @@ use crate::{
     error::{Failure, Result},
     executor::{self, Options},
     home::{Document, Home, Kept},
-    host::{Hands, Host, Supplier},
+    host::{Host, Supplier, WriteAccess},
     process::Tools,
-    resource::Shared,
+    resource::RunContext,
     sync::lock,
 };
 
@@ -62,14 +62,14 @@ pub fn keep(home: &Home, kept: &Kept) -> Result<()> {
 }
 
 /// The sole right to run a plan on this node. All its methods block.
-pub struct Turn {
+pub struct RunLock {
     home: Home,
     host: Host,
     cancellation: Cancellation,
     _lock: std::fs::File,
 }
 
-impl Turn {
+impl RunLock {
     pub fn take(home: &Home) -> Result<Self> {
         Self::take_unless(home, &Cancellation::NEVER, || {})
     }
@@ -99,15 +99,15 @@ impl Turn {
         options: &Options,
         progress: &(dyn Fn(Progress) + Sync),
     ) -> Report {
-        let hands = supplier.map(|supplier| Hands { supplier });
-        if hands.is_some() && options.prune {
+        let writer = supplier.map(|supplier| WriteAccess { supplier });
+        if writer.is_some() && options.prune {
             disk::sweep_drafts(plan, &self.host.state_dir);
         }
-        let shared = Shared::new(plan, Tools::default(), self.cancellation.clone());
-        let report = executor::run_with(shared, plan, &self.host, hands.as_ref(), options, progress);
-        if let Some(hands) = hands.filter(|_| options.prune && report.succeeded())
+        let shared = RunContext::new(plan, Tools::default(), self.cancellation.clone());
+        let report = executor::run_with(shared, plan, &self.host, writer.as_ref(), options, progress);
+        if let Some(writer) = writer.filter(|_| options.prune && report.succeeded())
             && !self.cancellation.is_cancelled()
-            && let Err(failure) = blobs::sweep(&self.host, &hands, plan)
+            && let Err(failure) = blobs::sweep(&self.host, &writer, plan)
         {
             tracing::warn!("{failure}");
         }
@@ -154,29 +154,29 @@ impl Turn {
 mod tests {
     use super::*;
 
-    fn turn_in(directory: &tempfile::TempDir) -> Turn {
+    fn lock_in(directory: &tempfile::TempDir) -> RunLock {
         let home = Home(directory.path().into());
         let host = Host { state_dir: home.0.clone(), node: None, peers: Arc::default() };
-        Turn { _lock: home.lock().unwrap(), home, host, cancellation: Cancellation::NEVER }
+        RunLock { _lock: home.lock().unwrap(), home, host, cancellation: Cancellation::NEVER }
     }
 
     #[test]
     fn a_job_overtakes_only_the_reports_that_came_before_it() {
         let directory = tempfile::tempdir().unwrap();
-        let turn = turn_in(&directory);
-        let post = || turn.post(Generation { epoch: 0, serial: 1 }, false, &Report::default()).unwrap();
+        let run_lock = lock_in(&directory);
+        let post = || run_lock.post(Generation { epoch: 0, serial: 1 }, false, &Report::default()).unwrap();
         post();
-        turn.overtake_outbox().unwrap();
+        run_lock.overtake_outbox().unwrap();
         post();
-        assert_eq!(turn.outbox().iter().map(|run| run.overtaken).collect::<Vec<_>>(), [true, false]);
+        assert_eq!(run_lock.outbox().iter().map(|run| run.overtaken).collect::<Vec<_>>(), [true, false]);
     }
 
     #[test]
     fn a_stale_plan_is_refused_but_a_higher_epoch_wins() {
         let directory = tempfile::tempdir().unwrap();
-        let turn = turn_in(&directory);
+        let run_lock = lock_in(&directory);
         let keep = |epoch, serial| {
-            turn.keep(&Kept { generation: Generation { epoch, serial }, plan: Plan::default() })
+            run_lock.keep(&Kept { generation: Generation { epoch, serial }, plan: Plan::default() })
         };
         assert!(keep(0, 5).is_ok() && keep(0, 5).is_ok());
         assert!(keep(0, 4).unwrap_err().to_string().contains("older plan"));

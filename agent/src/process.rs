@@ -114,7 +114,7 @@ pub fn capture_unless(
 ) -> Result<Output> {
     cancellation.check()?;
     let doing = format!("run {}", command.get_program().display());
-    tool::disown(command).stdout(Stdio::piped()).stderr(Stdio::piped());
+    tool::clear_agent_environment(command).stdout(Stdio::piped()).stderr(Stdio::piped());
     command.stdin(if input.is_some() { Stdio::piped() } else { Stdio::null() });
     // Any other command stays in this process's group, where Ctrl-C reaches it.
     let may_be_killed = timeout.is_some() || cancellation.is_possible();

@@ -12,7 +12,7 @@ use crate::{
     process::{self, Tools},
 };
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const UNITS: [&str; 12] = [
     "saltern-master",
     "saltern-agent",
@@ -102,7 +102,7 @@ fn transcript(command: &str) -> String {
 fn output(command: &str) -> String {
     let mut words = command.split(' ');
     let program = Tools::default().command(words.next().unwrap_or_default());
-    match program.and_then(|mut program| process::capture(program.args(words), None, Some(PATIENCE))) {
+    match program.and_then(|mut program| process::capture(program.args(words), None, Some(TIMEOUT))) {
         Ok(said) if said.timed_out => format!("{}\n(it hung, and was killed)", said.stdout),
         Ok(said) => [said.stdout, said.stderr].join("\n").trim().to_owned(),
         Err(failure) => format!("({failure})"),

@@ -20,7 +20,7 @@ pub fn find(name: &str) -> Option<PathBuf> {
 }
 
 /// Keeps from a program what the unit sets for the agent alone.
-pub fn disown(command: &mut Command) -> &mut Command {
+pub fn clear_agent_environment(command: &mut Command) -> &mut Command {
     let own =
         ["NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "MALLOC_ARENA_MAX", "MALLOC_MMAP_THRESHOLD_"];
     own.into_iter().fold(command, |command, name| command.env_remove(name))
@@ -30,7 +30,7 @@ pub fn disown(command: &mut Command) -> &mut Command {
 pub fn run(name: &str, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> io::Result<String> {
     let missing = || io::Error::new(io::ErrorKind::NotFound, format!("{name} is not installed"));
     let program = find(name).ok_or_else(missing)?;
-    let output = disown(&mut Command::new(program))
+    let output = clear_agent_environment(&mut Command::new(program))
         .args(arguments)
         .env("LC_ALL", "C")
         .stdin(Stdio::null())

@@ -8,12 +8,12 @@ pub fn seconds(count: f64) -> Duration {
 }
 
 /// The pauses between looks at something that is not there yet.
-pub struct Backoff {
+pub struct PollDelay {
     next: Duration,
     longest: Duration,
 }
 
-impl Backoff {
+impl PollDelay {
     pub fn up_to(milliseconds: u64) -> Self {
         Self { next: Duration::from_millis(25), longest: Duration::from_millis(milliseconds) }
     }

@@ -5,7 +5,7 @@ use std::{fs, path::Path, sync::Arc};
 use saltern_agent::{
     executor::{self, Options},
     home::{Document, Kept},
-    host::{Hands, Host, NoMaster},
+    host::{Host, NoMaster, WriteAccess},
     reset::{clear_runtime, remove_tree},
     settings::{DataDirs, Settings},
 };
@@ -70,10 +70,10 @@ fn stop() -> Result<()> {
 /// An empty plan wants nothing that the built-in states ever made.
 fn prune(operator: &impl Operator, state_dir: &Path) -> Result<()> {
     let host = Host { state_dir: state_dir.into(), node: None, peers: Arc::default() };
-    let (hands, options) =
-        (Hands { supplier: Arc::new(NoMaster) }, Options { prune: true, ..Options::default() });
+    let (writer, options) =
+        (WriteAccess { supplier: Arc::new(NoMaster) }, Options { prune: true, ..Options::default() });
     // Resources may start runtimes of their own, which they cannot do on this thread.
-    let run = || executor::run(&Plan::default(), &host, Some(&hands), &options, &|_| {});
+    let run = || executor::run(&Plan::default(), &host, Some(&writer), &options, &|_| {});
     let Ok(report) = std::thread::scope(|scope| scope.spawn(run).join()) else {
         fail!("the executor panicked")
     };

@@ -65,15 +65,16 @@ pub enum Request {
     Blob { packed: Digest, offset: u64 },
     /// What the node found or did on its own. Answered by nothing but the acknowledgement.
     Tell(OwnRun),
-    /// Answered by [`Standing`].
-    Standing,
+    /// Answered by [`EtcdMembership`].
+    #[serde(rename = "standing")]
+    EtcdMembership,
     /// Only for nodes with the master role. The master's crate says what is asked, and how it is answered.
     Master(serde_json::Value),
 }
 
 /// A node's place in etcd, as the master has it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Standing {
+pub struct EtcdMembership {
     pub epoch: u64,
     /// Empty for a node that is no member.
     pub membership: String,
@@ -81,9 +82,9 @@ pub struct Standing {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Application {
-    /// Absent: the node asks to be accepted by an operator.
+    /// `None`: the node asks to be accepted by an operator.
     pub proof: Option<Proof>,
-    /// Absent: the token's, or else the host's.
+    /// `None`: the token's, or else the host's.
     pub name: Option<NodeName>,
     pub facts: Facts,
     /// DER (SPKI).
@@ -272,7 +273,7 @@ pub enum Scope {
     Everything,
     /// Certificates, and the services that use them.
     Certificates,
-    /// The same, but a gated unit that runs is left to run, and its restart stays owed.
+    /// The same, but a gated unit that runs is left to run, and its restart stays pending.
     /// With `all`, certificates that are not due are renewed too.
     Renewal {
         all: bool,

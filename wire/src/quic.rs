@@ -151,7 +151,7 @@ pub async fn connect(
     Err(if verifier.mismatched.load(Ordering::Relaxed) { Error::WrongMaster(addresses) } else { failure })
 }
 
-/// Nothing, if this host lacks the address's family.
+/// `None` if this host lacks the address's family.
 async fn dial(
     master: SocketAddr,
     config: quinn::ClientConfig,

@@ -3,7 +3,9 @@
 
 use saltern_wire::{
     job::Event,
-    protocol::{Admission, CommandOutput, Order, Outdated, PeerUpdate, Reply, Request, Running, Standing},
+    protocol::{
+        Admission, CommandOutput, EtcdMembership, Order, Outdated, PeerUpdate, Reply, Request, Running,
+    },
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -38,7 +40,7 @@ fn the_messages_of_release_0_1_keep_their_form() {
             "Running" => rewritten::<Reply<Running>>(text),
             "CommandOutput" => rewritten::<Reply<CommandOutput>>(text),
             "Outdated" => rewritten::<Reply<Outdated>>(text),
-            "Standing" => rewritten::<Reply<Standing>>(text),
+            "Standing" => rewritten::<Reply<EtcdMembership>>(text),
             "Event" => rewritten::<Reply<Event>>(text),
             _ => panic!("no message is called {kind}"),
         };

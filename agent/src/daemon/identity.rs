@@ -27,7 +27,7 @@ impl Daemon {
         enroll::connect(&self.home).await
     }
 
-    pub(super) async fn mind_identity(&self, connection: &Connection) -> Result<()> {
+    pub(super) async fn renew_identity_if_due(&self, connection: &Connection) -> Result<()> {
         if self.held_identity()?.is_due(now()) {
             self.show_identity(connection).await?;
         }

@@ -1,8 +1,8 @@
-//! `saltern agent`: stays connected to the master, takes its orders, and minds the node meanwhile.
+//! `saltern agent`: stays connected to the master, takes its orders, and looks for drift meanwhile.
 
 mod backoff;
+mod drift;
 mod identity;
-mod minding;
 mod orders;
 mod probe;
 mod program;
@@ -43,7 +43,7 @@ use crate::{
 pub use backoff::Backoff;
 
 /// How often the outbox and the identity's age are looked at.
-const ERRANDS: Duration = Duration::from_secs(2);
+const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Daemon {
     home: Home,
@@ -135,14 +135,14 @@ impl Daemon {
                 self.peers_changed.notify_one();
             }
         };
-        let run_errands = async {
+        let housekeeping = async {
             let mut acknowledged = Vec::new();
             loop {
-                tokio::time::sleep(ERRANDS).await;
+                tokio::time::sleep(HOUSEKEEPING_INTERVAL).await;
                 if let Err(failure) = self
                     .deliver(&connection, &mut acknowledged)
                     .await
-                    .and(self.mind_identity(&connection).await)
+                    .and(self.renew_identity_if_due(&connection).await)
                 {
                     tracing::warn!("{failure}");
                 }
@@ -152,7 +152,7 @@ impl Daemon {
             biased;
             ended = hear_of_peers => ended,
             ended = self.take_orders(&connection) => ended,
-            ended = run_errands => ended,
+            ended = housekeeping => ended,
         }
     }
 
@@ -160,7 +160,7 @@ impl Daemon {
         loop {
             let (send, receive) = connection.accept_bi().await.map_err(saltern_wire::Error::lost)?;
             // Streams come in order, so a short `Cancel` also reaches a long plan that is still being read.
-            tokio::spawn(self.clone().obey(connection.clone(), self.cancellation(), send, receive));
+            tokio::spawn(self.clone().handle_order(connection.clone(), self.cancellation(), send, receive));
         }
     }
 

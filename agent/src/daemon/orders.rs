@@ -20,7 +20,7 @@ use crate::{
 };
 
 impl Daemon {
-    pub(super) async fn obey(
+    pub(super) async fn handle_order(
         self: Arc<Self>,
         connection: Connection,
         cancellation: Cancellation,

@@ -1,6 +1,6 @@
-//! Replacing saltern itself, and rebooting. Each waits for the node's turn, so none cuts a run short.
+//! Replacing saltern itself, and rebooting. Each waits for the run lock, so none cuts a run short.
 //!
-//! Nothing here is owed or remembered: what is left to do is read from the running processes.
+//! Nothing here is recorded: what is left to do is read from the running processes.
 
 use std::{
     fs::{self, File},
@@ -20,12 +20,12 @@ use crate::{
     cancel::Cancellation,
     error::{Context, Failure, Result},
     home::Home,
-    host::{Access, Hands, Host, Supplier},
+    host::{Access, Host, Supplier, WriteAccess},
     process,
 };
 
 const PROGRAM: &str = "/usr/local/bin/saltern";
-/// How long the turn is kept for systemd to end this process.
+/// How long the run lock is kept for systemd to end this process.
 const ENDING: Duration = Duration::from_secs(120);
 
 pub fn outdated(wanted: Digest) -> Result<Outdated> {
@@ -52,12 +52,12 @@ pub fn install(
     blob: &Blob,
     cancellation: &Cancellation,
 ) -> Result<()> {
-    let _turn = home.lock_unless(cancellation, || {})?;
-    let (host, hands) =
-        (Host { state_dir: home.0.clone(), node: None, peers: Arc::default() }, Hands { supplier });
-    let packed = blobs::obtain(&host, &hands, "saltern", blob)?;
+    let _run_lock = home.lock_unless(cancellation, || {})?;
+    let (host, writer) =
+        (Host { state_dir: home.0.clone(), node: None, peers: Arc::default() }, WriteAccess { supplier });
+    let packed = blobs::obtain(&host, &writer, "saltern", blob)?;
     let draft = Path::new(PROGRAM).with_extension("new");
-    hands.write_with(&draft, Access::mode(0o755), |file| packed.unpack(file))?;
+    writer.write_with(&draft, Access::mode(0o755), |file| packed.unpack(file))?;
     if let Err(problem) = try_out(&draft) {
         let _ = fs::remove_file(&draft);
         return Err(Failure::Failed(format!(
@@ -88,7 +88,7 @@ pub fn restart(home: &Home, service: Service, cancellation: &Cancellation) -> Re
     if service == Service::Agent {
         return end_by(home, &["restart", "--no-block", service.unit()], cancellation);
     }
-    let _turn = home.lock_unless(cancellation, || {})?;
+    let _run_lock = home.lock_unless(cancellation, || {})?;
     systemctl(&["restart", service.unit()]).map(drop)
 }
 
@@ -103,11 +103,11 @@ pub fn reboot(home: &Home, cancellation: &Cancellation) -> Result<()> {
 
 /// Asks systemd for something that ends this process, and lets no run begin until it has.
 fn end_by(home: &Home, arguments: &[&str], cancellation: &Cancellation) -> Result<()> {
-    let turn = home.lock_unless(cancellation, || {})?;
+    let run_lock = home.lock_unless(cancellation, || {})?;
     systemctl(arguments)?;
     thread::spawn(move || {
         thread::sleep(ENDING);
-        drop(turn);
+        drop(run_lock);
     });
     Ok(())
 }

@@ -29,7 +29,7 @@ pub async fn at(server: SocketAddr, name: &str, ipv6: bool) -> Result<Vec<IpAddr
     let question = question.to_vec().context("write a query")?;
     let any: IpAddr =
         if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-    for patience in TRIES {
+    for timeout in TRIES {
         let exchange = async {
             let (socket, mut answer) = (UdpSocket::bind((any, 0)).await?, vec![0; 1500]);
             socket.connect(server).await?;
@@ -38,7 +38,7 @@ pub async fn at(server: SocketAddr, name: &str, ipv6: bool) -> Result<Vec<IpAddr
             answer.truncate(length);
             std::io::Result::Ok(answer)
         };
-        match tokio::time::timeout(patience, exchange).await {
+        match tokio::time::timeout(timeout, exchange).await {
             Ok(Ok(answer)) => {
                 let answer = Message::from_vec(&answer).context("read the DNS server's answer")?;
                 return Ok(answer.answers.iter().filter_map(|record| record.data.ip_addr()).collect());

@@ -17,7 +17,7 @@ use crate::{
     executor,
     home::{Home, Kept},
     host::Supplier,
-    node::{self, Turn},
+    node::{self, RunLock},
     supplier::FromMaster,
 };
 
@@ -60,9 +60,9 @@ impl Daemon {
             std::future::pending().await
         };
         // The lock is held until the report is sent or posted, so that no later run comes before it.
-        let (turn, report) = tokio::select! { ran = ran => ran?, never = abandon_preview => never };
+        let (run_lock, report) = tokio::select! { ran = ran => ran?, never = abandon_preview => never };
         let delivered = reply(send, Running::Done(report.clone())).await;
-        if let (Mode::Apply(_, generation), Some(turn)) = (mode, turn) {
+        if let (Mode::Apply(_, generation), Some(run_lock)) = (mode, run_lock) {
             self.job_ran.notify_waiters();
             tracing::info!(
                 changed = report.changed().count(),
@@ -70,7 +70,7 @@ impl Daemon {
                 "applied plan {generation}"
             );
             if delivered.is_err() {
-                turn.post(generation, false, &report)?;
+                run_lock.post(generation, false, &report)?;
             }
         }
         delivered
@@ -85,32 +85,32 @@ fn run(
     supplier: Arc<dyn Supplier>,
     cancellation: &Cancellation,
     progress: &(dyn Fn(Progress) + Sync),
-) -> Result<(Option<Turn>, Report)> {
+) -> Result<(Option<RunLock>, Report)> {
     let (Mode::Preview(scope) | Mode::Apply(scope, _)) = mode;
     let options = node::options(scope);
-    let turn = match take_lock(home, cancellation, progress) {
+    let run_lock = match take_lock(home, cancellation, progress) {
         Err(Failure::Cancelled(_)) => return Ok((None, executor::cancelled(&plan, &options))),
         taken => taken?,
     };
     let report = match mode {
-        Mode::Preview(_) => turn.run(&plan, None, &options, progress),
+        Mode::Preview(_) => run_lock.run(&plan, None, &options, progress),
         Mode::Apply(_, generation) => {
             let kept = Kept { generation, plan };
-            turn.keep(&kept)?;
+            run_lock.keep(&kept)?;
             if scope == Scope::Everything
-                && let Err(failure) = turn.overtake_outbox()
+                && let Err(failure) = run_lock.overtake_outbox()
             {
                 tracing::warn!("{failure}");
             }
-            turn.run(&kept.plan, Some(supplier), &options, progress)
+            run_lock.run(&kept.plan, Some(supplier), &options, progress)
         }
     };
-    Ok((Some(turn), report))
+    Ok((Some(run_lock), report))
 }
 
-fn take_lock(home: &Home, cancellation: &Cancellation, progress: &dyn Fn(Progress)) -> Result<Turn> {
+fn take_lock(home: &Home, cancellation: &Cancellation, progress: &dyn Fn(Progress)) -> Result<RunLock> {
     let (began, mut has_waited) = (Instant::now(), false);
-    let taken = Turn::take_unless(home, cancellation, || {
+    let taken = RunLock::take_unless(home, cancellation, || {
         has_waited = true;
         let reason = "another run on this node has not ended".into();
         progress(Progress::Waiting { id: LOCK_ID.into(), reason });

@@ -13,23 +13,23 @@ use saltern_model::{
 };
 
 use super::{
-    owed::Cause,
+    restarts::Cause,
     run::{End, Run, unit_of},
 };
 use crate::{
     cancel::{Cancellation, Cancelled},
     error::{Failure, Result},
-    host::Hands,
+    host::WriteAccess,
     resource::{Resource, Setting, cmd, dispatch::resource_for},
     sync::lock,
-    wait::{Backoff, seconds},
+    wait::{PollDelay, seconds},
 };
 
 pub struct Attempt<'a> {
     run: &'a Run<'a>,
     step: usize,
     state: &'a State,
-    hands: Option<&'a Hands>,
+    writer: Option<&'a WriteAccess>,
     triggered: bool,
     is_listener: bool,
 }
@@ -38,9 +38,10 @@ impl<'a> Attempt<'a> {
     pub fn new(run: &'a Run<'a>, step: usize, triggered: bool) -> Self {
         let state = &run.plan.states[step];
         let is_asked_for = run.options.trigger && run.options.only.is_some_and(|only| only(state));
-        let triggered =
-            triggered || is_asked_for || unit_of(state).is_some_and(|unit| run.owed.is_due(&unit));
-        Self { run, step, state, hands: run.hands, triggered, is_listener: false }
+        let triggered = triggered
+            || is_asked_for
+            || unit_of(state).is_some_and(|unit| run.pending_restarts.is_due(&unit));
+        Self { run, step, state, writer: run.writer, triggered, is_listener: false }
     }
 
     pub fn listener(run: &'a Run<'a>, step: usize) -> Self {
@@ -48,7 +49,7 @@ impl<'a> Attempt<'a> {
     }
 
     pub fn look_ahead(self) -> End {
-        Self { hands: None, ..self }.run()
+        Self { writer: None, ..self }.run()
     }
 
     pub fn run(&self) -> End {
@@ -57,7 +58,7 @@ impl<'a> Attempt<'a> {
             Err(invalid) => return End::new(Outcome::Failed, invalid.to_string()),
         };
         let mut end = self.once(action);
-        let Some(retry) = self.state.retry.as_ref().filter(|_| self.hands.is_some()) else { return end };
+        let Some(retry) = self.state.retry.as_ref().filter(|_| self.writer.is_some()) else { return end };
         for tried in 1..retry.attempts {
             if end.outcome.is_failure() != retry.until
                 || end.outcome.is_failure() && self.cancellation().is_cancelled()
@@ -117,12 +118,12 @@ impl<'a> Attempt<'a> {
             triggered: self.triggered,
             spare_gated: self.run.options.spare_gated,
         };
-        let mut end = match (resource_for(action.clone(), setting), self.hands) {
-            (Ok(resource), Some(hands)) => self.converge(&*resource, hands),
+        let mut end = match (resource_for(action.clone(), setting), self.writer) {
+            (Ok(resource), Some(writer)) => self.converge(&*resource, writer),
             (Ok(resource), None) => self.preview(&*resource),
             (Err(failure), _) => return failure.into(),
         };
-        if self.hands.is_some() && !guards.check_cmd.is_empty() {
+        if self.writer.is_some() && !guards.check_cmd.is_empty() {
             let passed = guards.check_cmd.iter().all(holds);
             if !passed && self.cancellation().is_cancelled() {
                 (end.outcome, end.comment) =
@@ -142,15 +143,16 @@ impl<'a> Attempt<'a> {
             Ok(changes) if changes.is_empty() => self.end(resource, Outcome::Done, changes),
             Ok(changes) => self.end(resource, Outcome::Pending, changes),
             Err(Failure::NotYet { reason, .. }) => End::new(Outcome::Pending, reason),
-            Err(Failure::Missing(reason)) if is_anything_pending() => {
-                End::new(Outcome::Pending, format!("{reason}; an earlier state may see to that"))
-            }
+            Err(Failure::Missing(reason)) if is_anything_pending() => End::new(
+                Outcome::Pending,
+                format!("{reason} (unless an earlier state makes it when this is applied)"),
+            ),
             Err(failure) => failure.into(),
         }
     }
 
-    fn converge(&self, resource: &dyn Resource, hands: &Hands) -> End {
-        if let Err(failure) = resource.prepare(hands) {
+    fn converge(&self, resource: &dyn Resource, writer: &WriteAccess) -> End {
+        if let Err(failure) = resource.prepare(writer) {
             return failure.into();
         }
         let mut first_found = None;
@@ -161,17 +163,18 @@ impl<'a> Attempt<'a> {
                 return Ok(found);
             }
             first_found.get_or_insert_with(|| found.clone());
-            self.apply(resource, hands, found)
+            self.apply(resource, writer, found)
         };
-        let applied = persevere(mend, |reason| self.waiting(reason));
+        let applied = retry_while_not_yet(mend, |reason| self.waiting(reason));
 
         let is_untouched = || match &applied {
             Ok(changes) => changes.is_empty(),
             Err(Failure::FailedAfter { .. }) => false,
             Err(_) => resource.observe(self.run.host).ok() == first_found,
         };
-        if first_found.is_some() && self.debts().next().is_some() && is_untouched() {
-            self.debts().for_each(|(unit, cause)| self.run.owed.forgive(&unit, |other| other == cause));
+        if first_found.is_some() && self.restarts_caused().next().is_some() && is_untouched() {
+            self.restarts_caused()
+                .for_each(|(unit, cause)| self.run.pending_restarts.clear(&unit, |other| other == cause));
         }
         let changes = match applied {
             Ok(changes) => changes,
@@ -180,26 +183,32 @@ impl<'a> Attempt<'a> {
         self.run.ledger.note(self.state);
         let mut end = self.end(resource, Outcome::Done, changes);
         if self.run.options.spare_gated && end.restart.as_ref().is_some_and(|restart| restart.gated) {
-            (end.outcome, end.comment) = (Outcome::Pending, "its restart waits for this node's turn".into());
+            (end.outcome, end.comment) = (
+                Outcome::Pending,
+                "its restart is pending: `saltern highstate` restarts it, one node at a time".into(),
+            );
         } else if let Some(unit) = unit_of(self.state).filter(|_| self.triggered) {
-            self.run.owed.forgive(&unit, |cause| self.is_listener || !matches!(cause, Cause::Heard(_)));
+            self.run
+                .pending_restarts
+                .clear(&unit, |cause| self.is_listener || !matches!(cause, Cause::Heard(_)));
         }
         end
     }
 
     /// What must survive a crash is on disk before anything changes.
-    fn apply(&self, resource: &dyn Resource, hands: &Hands, found: Changes) -> Result<Changes> {
-        self.debts().try_for_each(|(unit, cause)| self.run.owed.incur(&unit, cause))?;
+    fn apply(&self, resource: &dyn Resource, writer: &WriteAccess, found: Changes) -> Result<Changes> {
+        self.restarts_caused()
+            .try_for_each(|(unit, cause)| self.run.pending_restarts.record(&unit, cause))?;
         if self.run.ledger.note(self.state) {
             self.run.ledger.save()?;
         }
-        let applied = resource.apply(self.run.host, hands, found);
+        let applied = resource.apply(self.run.host, writer, found);
         self.run.shared.systemd.saw_change(self.state);
         applied
     }
 
     /// The restarts that a change by this state calls for.
-    fn debts(&self) -> impl Iterator<Item = (String, Cause)> {
+    fn restarts_caused(&self) -> impl Iterator<Item = (String, Cause)> {
         self.run.reactors[self.step].iter().filter_map(|&(service, kind)| {
             let cause = if kind == RequisiteKind::Listen { Cause::Heard } else { Cause::Watched };
             Some((unit_of(&self.run.plan.states[service])?, cause(self.step)))
@@ -221,17 +230,17 @@ impl<'a> Attempt<'a> {
     }
 }
 
-/// Tries again for as long as the answer is "not yet" and its patience lasts.
-fn persevere<T>(mut work: impl FnMut() -> Result<T>, mut waiting: impl FnMut(&str)) -> Result<T> {
-    let (began, mut backoff, mut said) = (Instant::now(), Backoff::up_to(250), String::new());
+/// Tries again for as long as the answer is "not yet" and its timeout has not passed.
+fn retry_while_not_yet<T>(mut work: impl FnMut() -> Result<T>, mut waiting: impl FnMut(&str)) -> Result<T> {
+    let (began, mut delay, mut said) = (Instant::now(), PollDelay::up_to(250), String::new());
     loop {
         match work() {
-            Err(Failure::NotYet { reason, patience }) if began.elapsed() < patience => {
+            Err(Failure::NotYet { reason, timeout }) if began.elapsed() < timeout => {
                 if reason != said {
                     waiting(&reason);
                     said = reason;
                 }
-                backoff.pause();
+                delay.pause();
             }
             ended => return ended,
         }
@@ -245,17 +254,20 @@ mod tests {
     use super::*;
 
     fn not_yet(reason: &str, milliseconds: u64) -> Result<()> {
-        Err(Failure::NotYet { reason: reason.into(), patience: Duration::from_millis(milliseconds) })
+        Err(Failure::NotYet { reason: reason.into(), timeout: Duration::from_millis(milliseconds) })
     }
 
     #[test]
-    fn not_yet_is_polled_until_it_passes_or_its_patience_ends() {
+    fn not_yet_is_polled_until_it_passes_or_it_times_out() {
         let mut answers = ["a", "a", "b"].map(|reason| not_yet(reason, 60_000)).into_iter();
         let mut said = String::new();
-        assert_eq!(persevere(|| answers.next().unwrap_or(Ok(())), |reason| said.push_str(reason)), Ok(()));
+        assert_eq!(
+            retry_while_not_yet(|| answers.next().unwrap_or(Ok(())), |reason| said.push_str(reason)),
+            Ok(())
+        );
         assert_eq!(said, "ab");
 
-        let failure = persevere(|| not_yet("never", 60), |_| {}).unwrap_err();
+        let failure = retry_while_not_yet(|| not_yet("never", 60), |_| {}).unwrap_err();
         assert_eq!(End::from(failure).outcome, Outcome::NotYet);
     }
 }

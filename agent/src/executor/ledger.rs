@@ -36,12 +36,12 @@ pub struct Ledger {
     /// Read at first need. One that cannot be read is never written over, and stops only pruning.
     book: OnceLock<Result<Mutex<Book>>>,
     /// Held while writing, so that states that wait for one write share the next.
-    pen: Mutex<()>,
+    write_lock: Mutex<()>,
 }
 
 impl Ledger {
     pub fn new(state_dir: &Path) -> Self {
-        Self { path: state_dir.join("ledger.json"), book: OnceLock::new(), pen: Mutex::default() }
+        Self { path: state_dir.join("ledger.json"), book: OnceLock::new(), write_lock: Mutex::default() }
     }
 
     pub fn states(&self) -> Result<Vec<State>> {
@@ -75,7 +75,7 @@ impl Ledger {
     /// Returns once all that was noted is on disk.
     pub fn save(&self) -> Result<()> {
         let Some(Ok(book)) = self.book.get() else { return Ok(()) };
-        let _pen = lock(&self.pen);
+        let _write_lock = lock(&self.write_lock);
         let states = {
             let mut book = lock(book);
             if std::mem::replace(&mut book.is_saved, true) {

@@ -3,11 +3,11 @@
 mod attempt;
 mod durable;
 mod ledger;
-mod owed;
 mod prune;
 #[cfg(test)]
 mod releases;
 mod requisites;
+mod restarts;
 mod run;
 #[cfg(test)]
 mod tests;
@@ -26,29 +26,36 @@ use saltern_model::{
 use self::{
     attempt::Attempt,
     ledger::Ledger,
-    owed::Owed,
-    requisites::Verdict,
+    requisites::Decision,
+    restarts::PendingRestarts,
     run::{Run, unit_of},
 };
 use crate::{
     cancel::Cancellation,
-    host::{Hands, Host},
+    host::{Host, WriteAccess},
     process::Tools,
-    resource::Shared,
+    resource::RunContext,
     sync::lock,
 };
 
 pub use self::run::Options;
 
-/// Blocks until every state has ended. Without `hands` it is a preview.
+/// Blocks until every state has ended. Without `writer` it is a preview.
 pub fn run(
     plan: &Plan,
     host: &Host,
-    hands: Option<&Hands>,
+    writer: Option<&WriteAccess>,
     options: &Options,
     progress: &(dyn Fn(Progress) + Sync),
 ) -> Report {
-    run_with(Shared::new(plan, Tools::default(), Cancellation::NEVER), plan, host, hands, options, progress)
+    run_with(
+        RunContext::new(plan, Tools::default(), Cancellation::NEVER),
+        plan,
+        host,
+        writer,
+        options,
+        progress,
+    )
 }
 
 /// The report of a run that was cancelled before it began.
@@ -57,29 +64,29 @@ pub fn cancelled(plan: &Plan, options: &Options) -> Report {
     cancellation.cancel();
     let host = Host { state_dir: Default::default(), node: None, peers: Default::default() };
     let options = Options { prune: false, ..*options };
-    run_with(Shared::new(plan, Tools::default(), cancellation), plan, &host, None, &options, &|_| {})
+    run_with(RunContext::new(plan, Tools::default(), cancellation), plan, &host, None, &options, &|_| {})
 }
 
 /// As [`run`], with the tools and the cancellation of `shared`.
 pub(crate) fn run_with(
-    shared: Shared,
+    shared: RunContext,
     plan: &Plan,
     host: &Host,
-    hands: Option<&Hands>,
+    writer: Option<&WriteAccess>,
     options: &Options,
     progress: &(dyn Fn(Progress) + Sync),
 ) -> Report {
     let run = Run {
         plan,
         host,
-        hands,
+        writer,
         options,
         progress,
         actions: plan.states.iter().map(Action::parse).collect(),
         chosen: choose(plan, options),
         reactors: reactors(plan),
         shared,
-        owed: Owed::new(&host.state_dir),
+        pending_restarts: PendingRestarts::new(&host.state_dir),
         ledger: Ledger::new(&host.state_dir),
         ends: plan.states.iter().map(|_| OnceLock::new()).collect(),
         halted: AtomicBool::new(false),
@@ -133,11 +140,11 @@ impl Run<'_> {
             return;
         }
         let state = &self.plan.states[step];
-        let end = self.start(state, || match self.verdict(step, self.hands.is_none(), &[]) {
-            Verdict::Go { triggered } => Attempt::new(self, step, triggered).run(),
-            Verdict::Stop(end) => end,
+        let end = self.start(state, || match self.decide(step, self.writer.is_none(), &[]) {
+            Decision::Go { triggered } => Attempt::new(self, step, triggered).run(),
+            Decision::Stop(end) => end,
         });
-        if state.failhard && end.outcome.is_failure() && self.hands.is_some() {
+        if state.failhard && end.outcome.is_failure() && self.writer.is_some() {
             self.halted.store(true, Ordering::SeqCst);
         }
         self.ends[step].get_or_init(|| end);
@@ -148,7 +155,7 @@ impl Run<'_> {
         for (step, state) in self.plan.states.iter().enumerate().filter(|(step, _)| self.chosen[*step]) {
             let heard = self
                 .targets(step, RequisiteKind::Listen)
-                .any(|target| self.ends[target].get().is_some_and(|end| end.changed(self.hands.is_none())));
+                .any(|target| self.ends[target].get().is_some_and(|end| end.changed(self.writer.is_none())));
             if heard && matches!(state.module.as_str(), "cmd" | "service" | "test") {
                 let id = format!("listener_{}", state.id);
                 let listener = State { id, function: "mod_watch".into(), ..state.clone() };
@@ -158,12 +165,12 @@ impl Run<'_> {
     }
 
     fn close(&self) {
-        let unfinished = |result: &StateResult| self.hands.is_some() && result.outcome == Outcome::Pending;
+        let unfinished = |result: &StateResult| self.writer.is_some() && result.outcome == Outcome::Pending;
         let is_whole = !lock(&self.report).results.iter().any(|r| r.outcome.is_failure() || unfinished(r));
         if self.options.prune && self.options.only.is_none() && is_whole {
             self.prune();
         }
-        if self.hands.is_some() {
+        if self.writer.is_some() {
             if let Err(failure) = self.ledger.save() {
                 self.fail("ledger", failure.to_string());
             }

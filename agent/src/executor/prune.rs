@@ -35,13 +35,13 @@ impl Run<'_> {
                 continue;
             }
             let claims = Action::parse(old).map(|action| action.claims()).unwrap_or_default();
-            let has_heir = claims.iter().any(|claim| claimed.contains(claim))
+            let is_claimed = claims.iter().any(|claim| claimed.contains(claim))
                 || self.plan.states.iter().any(|state| has_same_subject(state, old));
             // By ID too, since a name may have a version in it.
             let is_excluded =
                 self.plan.excluded.iter().any(|state| state.id == old.id || has_same_subject(state, old));
             let label = State { function: "pruned".into(), ..old.clone() };
-            let is_handed_over = has_heir || is_excluded;
+            let is_handed_over = is_claimed || is_excluded;
             if !is_handed_over && self.resource_of(old).is_ok_and(|resource| resource.is_in_use()) {
                 continue;
             }
@@ -65,13 +65,13 @@ impl Run<'_> {
     }
 
     fn remove(&self, old: &State) -> End {
-        let Some(hands) = self.hands else {
+        let Some(writer) = self.writer else {
             let changes = change("removed", old.name.as_str());
             return End { changes, ..End::new(Outcome::Pending, "no longer wanted: would be removed") };
         };
         let removed = self
             .resource_of(old)
-            .and_then(|resource| resource.remove(self.host, hands))
+            .and_then(|resource| resource.remove(self.host, writer))
             // Once the ledger has forgotten it, nothing would remove a file that a power cut brought back.
             .and_then(|changes| {
                 let path = Some(Path::new(&old.name)).filter(|path| path.is_absolute());
@@ -80,7 +80,7 @@ impl Run<'_> {
         self.shared.systemd.saw_change(old);
         match removed {
             Ok(changes) => {
-                unit_of(old).inspect(|unit| self.owed.forgive(unit, |_| true));
+                unit_of(old).inspect(|unit| self.pending_restarts.clear(unit, |_| true));
                 End { changes, ..End::new(Outcome::Done, "no longer wanted") }
             }
             Err(failure) => failure.into(),

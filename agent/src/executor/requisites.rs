@@ -7,7 +7,7 @@ use super::{
     run::{End, Run},
 };
 
-pub enum Verdict {
+pub enum Decision {
     /// `triggered`: something that it watches changed.
     Go {
         triggered: bool,
@@ -33,14 +33,14 @@ impl Run<'_> {
     }
 
     /// `askers` are the states, innermost last, whose `prereq` led to this look ahead.
-    pub(super) fn verdict(&self, step: usize, is_preview: bool, askers: &[usize]) -> Verdict {
+    pub(super) fn decide(&self, step: usize, is_preview: bool, askers: &[usize]) -> Decision {
         use RequisiteKind::*;
         let askers = [askers, &[step]].concat();
         let ends = |kind| -> Vec<(usize, End)> {
             let end = |target: usize| match self.ends[target].get() {
                 Some(end) => end.clone(),
                 None if matches!(kind, Watch | WatchAny | Onchanges | OnchangesAny | Prereq) => {
-                    self.foresee(target, &askers)
+                    self.look_ahead_at(target, &askers)
                 }
                 None => End::new(Outcome::Done, ""),
             };
@@ -48,7 +48,7 @@ impl Run<'_> {
         };
         let failed = |(_, end): &(usize, End)| end.outcome.is_failure();
         let changed = |(_, end): &(usize, End)| end.changed(is_preview);
-        let skip = |why| Verdict::Stop(End::new(Outcome::Done, format!("not run: {why}")));
+        let skip = |why| Decision::Stop(End::new(Outcome::Done, format!("not run: {why}")));
 
         let [require, require_any, watch, watch_any, onchanges, onchanges_any] =
             [Require, RequireAny, Watch, WatchAny, Onchanges, OnchangesAny].map(ends);
@@ -62,11 +62,11 @@ impl Run<'_> {
         blockers.dedup();
         if !blockers.is_empty() {
             let comment = format!("not run: a requisite failed: {}", blockers.join(", "));
-            return Verdict::Stop(End::new(Outcome::Blocked, comment));
+            return Decision::Stop(End::new(Outcome::Blocked, comment));
         }
 
         let [onfail, onfail_all] = [Onfail, OnfailAll].map(ends);
-        if self.hands.is_none() && onfail.len() + onfail_all.len() > 0 {
+        if self.writer.is_none() && onfail.len() + onfail_all.len() > 0 {
             return skip("a preview does not fire onfail");
         }
         if !(onfail.is_empty() || onfail.iter().any(failed)) || !onfail_all.iter().all(failed) {
@@ -79,22 +79,22 @@ impl Run<'_> {
         let prereq = ends(Prereq);
         if let Some((target, end)) = prereq.iter().find(|end| failed(end)) {
             let comment = format!("not run: {} would fail: {}", self.plan.states[*target].id, end.comment);
-            return Verdict::Stop(End::new(Outcome::Failed, comment));
+            return Decision::Stop(End::new(Outcome::Failed, comment));
         }
         if !prereq.is_empty() && !prereq.iter().any(|(_, end)| end.changed(true)) {
             return skip("its prereq requisites are not about to change");
         }
-        Verdict::Go { triggered: watch.iter().chain(&watch_any).any(changed) }
+        Decision::Go { triggered: watch.iter().chain(&watch_any).any(changed) }
     }
 
     /// Previews a state that has not run yet.
-    fn foresee(&self, step: usize, askers: &[usize]) -> End {
+    fn look_ahead_at(&self, step: usize, askers: &[usize]) -> End {
         if askers.contains(&step) {
             return End::new(Outcome::Done, "");
         }
-        match self.verdict(step, true, askers) {
-            Verdict::Go { triggered } => Attempt::new(self, step, triggered).look_ahead(),
-            Verdict::Stop(end) => end,
+        match self.decide(step, true, askers) {
+            Decision::Go { triggered } => Attempt::new(self, step, triggered).look_ahead(),
+            Decision::Stop(end) => end,
         }
     }
 }

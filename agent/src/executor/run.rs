@@ -13,12 +13,12 @@ use saltern_model::{
     report::{Progress, Restart},
 };
 
-use super::{ledger::Ledger, owed::Owed};
+use super::{ledger::Ledger, restarts::PendingRestarts};
 use crate::{
     cancel::Cancelled,
     error::Failure,
-    host::{Hands, Host},
-    resource::Shared,
+    host::{Host, WriteAccess},
+    resource::RunContext,
     sync::lock,
 };
 
@@ -26,7 +26,7 @@ use crate::{
 pub struct Options {
     /// After a full, successful run, remove what built-in states made and the plan no longer wants.
     pub prune: bool,
-    /// Do not restart a running gated unit: the restart stays owed, and its state is pending.
+    /// Do not restart a running gated unit: the restart stays pending, and its state is pending.
     pub spare_gated: bool,
     /// Run just these states and the services that watch them. Requisites on others are ignored.
     pub only: Option<fn(&State) -> bool>,
@@ -57,14 +57,14 @@ impl End {
 pub struct Run<'a> {
     pub plan: &'a Plan,
     pub host: &'a Host,
-    pub hands: Option<&'a Hands>,
+    pub writer: Option<&'a WriteAccess>,
     pub options: &'a Options,
     pub progress: &'a (dyn Fn(Progress) + Sync),
     pub actions: Vec<Result<Action, Invalid>>,
     pub chosen: Vec<bool>,
     pub reactors: Vec<Vec<(usize, RequisiteKind)>>,
-    pub shared: Shared,
-    pub owed: Owed,
+    pub shared: RunContext,
+    pub pending_restarts: PendingRestarts,
     pub ledger: Ledger,
     pub ends: Vec<OnceLock<End>>,
     /// A `failhard` state failed: nothing more starts.
@@ -137,8 +137,8 @@ impl From<Failure> for End {
             Failure::FailedAfter { reason, changes } => {
                 Self { changes: *changes, ..Self::new(Outcome::Failed, reason) }
             }
-            Failure::NotYet { reason, patience } => {
-                let waited = humantime::format_duration(Duration::from_millis(patience.as_millis() as u64));
+            Failure::NotYet { reason, timeout } => {
+                let waited = humantime::format_duration(Duration::from_millis(timeout.as_millis() as u64));
                 Self::new(Outcome::NotYet, format!("{reason} (waited {waited})"))
             }
         }

@@ -138,7 +138,7 @@ fn a_plan_with_a_cycle_or_a_stray_requisite_runs_nothing() {
 }
 
 #[test]
-fn a_restart_stays_owed_across_a_crash_between_the_change_and_the_restart() {
+fn a_restart_stays_pending_across_a_crash_between_the_change_and_the_restart() {
     for kind in [Watch, Listen] {
         let machine = Machine::new();
         machine.apply(&service_plan(&machine, "one", Require));

@@ -32,7 +32,7 @@ impl fmt::Display for Mac {
 pub struct Link {
     pub index: u32,
     pub name: String,
-    /// Absent on links that are not Ethernet.
+    /// `None` on links that are not Ethernet.
     pub mac: Option<Mac>,
     pub mtu: u32,
     pub up: bool,

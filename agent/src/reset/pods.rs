@@ -20,15 +20,15 @@ pub fn end(all_pods: bool) -> Vec<String> {
     let spared: BTreeSet<_> = Process::lineage().map(|process| process.id).collect();
     let deadline = Instant::now() + Duration::from_secs(20);
     loop {
-        let mut doomed = of_pods(Process::all(), |id| by_cgroup && is_in_pod(id));
-        doomed.retain(|process| !spared.contains(&process.id));
-        if doomed.is_empty() || Instant::now() > deadline {
+        let mut remaining = of_pods(Process::all(), |id| by_cgroup && is_in_pod(id));
+        remaining.retain(|process| !spared.contains(&process.id));
+        if remaining.is_empty() || Instant::now() > deadline {
             let explain = |process| {
                 format!("{process} does not end, perhaps for a dead mount: reboot, and reset again")
             };
-            return doomed.iter().map(explain).collect();
+            return remaining.iter().map(explain).collect();
         }
-        for process in &doomed {
+        for process in &remaining {
             // Whatever the error, the next round sees whether it is still there.
             let _ = kill(Pid::from_raw(process.id), Signal::SIGKILL);
         }

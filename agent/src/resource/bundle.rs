@@ -14,7 +14,7 @@ use super::{Resource, file::look};
 use crate::{
     blobs,
     error::{Context, Failure, Result},
-    host::{Access, Hands, Host},
+    host::{Access, Host, WriteAccess},
 };
 
 const MODE: u32 = 0o755;
@@ -47,14 +47,14 @@ impl Resource for BundleInstalled {
         Ok(changes)
     }
 
-    fn apply(&self, host: &Host, hands: &Hands, found: Changes) -> Result<Changes> {
+    fn apply(&self, host: &Host, writer: &WriteAccess, found: Changes) -> Result<Changes> {
         let (path, stamp_path) = (Path::new(&self.name), stamp_path(host, Path::new(&self.name)));
-        let blob = blobs::obtain(host, hands, &self.name, &self.blob)?;
+        let blob = blobs::obtain(host, writer, &self.name, &self.blob)?;
         for parent in [path.parent(), stamp_path.parent()].into_iter().flatten() {
-            hands.make_dirs(parent)?;
+            writer.make_dirs(parent)?;
         }
         let access = Access { mode: MODE, uid: Some(geteuid().as_raw()), gid: Some(getegid().as_raw()) };
-        hands.write_with(path, access, |file| blob.unpack(file))?;
+        writer.write_with(path, access, |file| blob.unpack(file))?;
 
         // A stamp that is lost or torn costs only a hash, so it need not be synced.
         fs::metadata(path)
@@ -63,7 +63,7 @@ impl Resource for BundleInstalled {
         Ok(found)
     }
 
-    fn remove(&self, host: &Host, _hands: &Hands) -> Result<Changes> {
+    fn remove(&self, host: &Host, _writer: &WriteAccess) -> Result<Changes> {
         let path = Path::new(&self.name);
         let mut changes = Changes::new();
         if look(path)?.is_some_and(|found| found.is_file()) {
@@ -106,7 +106,8 @@ mod tests {
 
     /// Returns what it changed.
     fn converge(resource: &BundleInstalled, node: &Node) -> Vec<String> {
-        let changes = resource.apply(&node.host, &node.hands, resource.observe(&node.host).unwrap()).unwrap();
+        let changes =
+            resource.apply(&node.host, &node.writer, resource.observe(&node.host).unwrap()).unwrap();
         assert_eq!(fs::read(&resource.name).unwrap(), CONTENT);
         assert_eq!(resource.observe(&node.host).unwrap(), Changes::new());
         changes.keys().cloned().collect()
@@ -120,9 +121,9 @@ mod tests {
         assert_eq!(fs::read_dir(&node.root).unwrap().count(), 0, "a preview wrote something");
 
         assert_eq!(converge(&kubelet, &node), ["sha256"]);
-        assert!(!kubelet.remove(&node.host, &node.hands).unwrap().is_empty());
+        assert!(!kubelet.remove(&node.host, &node.writer).unwrap().is_empty());
         assert!(!node.root.path().join("saltern").exists());
-        assert!(kubelet.remove(&node.host, &node.hands).unwrap().is_empty());
+        assert!(kubelet.remove(&node.host, &node.writer).unwrap().is_empty());
     }
 
     #[test]
@@ -130,7 +131,7 @@ mod tests {
         let mut node = Node::new([]);
         let kubelet = kubelet(&node);
         converge(&kubelet, &node);
-        node.hands = Hands { supplier: Arc::new(NoMaster) };
+        node.writer = WriteAccess { supplier: Arc::new(NoMaster) };
 
         let touch = || File::open(&kubelet.name).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
         touch();

@@ -13,11 +13,11 @@ use nix::unistd::{User, geteuid};
 use saltern_model::{Changes, action::system::Cmd};
 use serde_json::{Value, json};
 
-use super::{Resource, Setting, Shared, account, change, source};
+use super::{Resource, RunContext, Setting, account, change, source};
 use crate::{
     cancel::Cancelled,
     error::{Context, Failure, Result},
-    host::{Hands, Host},
+    host::{Host, WriteAccess},
     process::{Output, Tools, capture_unless},
     wait::seconds,
 };
@@ -35,7 +35,7 @@ impl Resource for Shell<'_> {
         Ok(if self.is_due { change("cmd", self.cmd.name.as_str()) } else { Changes::new() })
     }
 
-    fn apply(&self, _: &Host, _: &Hands, _: Changes) -> Result<Changes> {
+    fn apply(&self, _: &Host, _: &WriteAccess, _: Changes) -> Result<Changes> {
         let cmd = &self.cmd;
         let mut output = if self.is_script { self.script()? } else { self.run(&cmd.name, &[])? };
         let reported = cmd.stateful.then(|| reported_state(&mut output.stdout));
@@ -111,7 +111,7 @@ impl Shell<'_> {
 }
 
 /// Whether a guard's command exits with zero, run as the state's own would be.
-pub fn succeeds(text: &str, cmd: &Cmd, shared: &Shared) -> bool {
+pub fn succeeds(text: &str, cmd: &Cmd, shared: &RunContext) -> bool {
     command(text, cmd, &shared.tools)
         .and_then(|mut command| {
             capture_unless(&mut command, None, cmd.timeout.map(seconds), &shared.cancellation)

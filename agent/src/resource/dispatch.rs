@@ -25,7 +25,7 @@ pub fn resource_for<'a>(action: Action, setting: Setting<'a>) -> Result<Box<dyn 
         Service::new(name, Wanted { running, enabled, masked }, setting)
     };
     let shell = |cmd, is_script, is_due| cmd::Shell { cmd, setting, is_script, is_due };
-    let pretend = |succeeds, changes, comment| test::Pretence::new(succeeds, changes, comment, setting);
+    let test_state = |succeeds, changes, comment| test::TestState::new(succeeds, changes, comment, setting);
     Ok(match action {
         Action::FileManaged(file) => Box::new(file::managed::ManagedFile::new(file, setting, None)),
         Action::FileDirectory(directory) => Box::new(file::directory::ManagedDirectory(directory, setting)),
@@ -97,17 +97,17 @@ pub fn resource_for<'a>(action: Action, setting: Setting<'a>) -> Result<Box<dyn 
         Action::NetworkApiName(name) => Box::new(name),
         Action::NetworkFirewall(firewall) => Box::new(firewall),
 
-        Action::TestNop(_) => Box::new(pretend(true, false, None)),
-        Action::TestSucceedWithoutChanges(test) => Box::new(pretend(true, false, test.comment)),
-        Action::TestSucceedWithChanges(test) => Box::new(pretend(true, true, test.comment)),
-        Action::TestFailWithoutChanges(test) => Box::new(pretend(false, false, test.comment)),
-        Action::TestFailWithChanges(test) => Box::new(pretend(false, true, test.comment)),
-        Action::TestConfigurable(test) => Box::new(pretend(test.result, test.changes, test.comment)),
+        Action::TestNop(_) => Box::new(test_state(true, false, None)),
+        Action::TestSucceedWithoutChanges(test) => Box::new(test_state(true, false, test.comment)),
+        Action::TestSucceedWithChanges(test) => Box::new(test_state(true, true, test.comment)),
+        Action::TestFailWithoutChanges(test) => Box::new(test_state(false, false, test.comment)),
+        Action::TestFailWithChanges(test) => Box::new(test_state(false, true, test.comment)),
+        Action::TestConfigurable(test) => Box::new(test_state(test.result, test.changes, test.comment)),
         Action::TestCheckPillar(_) => match &setting.state.content {
             Content::Missing(reason) => return Err(Failure::Failed(reason.clone())),
-            _ => Box::new(pretend(true, false, None)),
+            _ => Box::new(test_state(true, false, None)),
         },
-        Action::TestShowNotification(notice) => Box::new(pretend(true, false, Some(notice.text))),
+        Action::TestShowNotification(notice) => Box::new(test_state(true, false, Some(notice.text))),
 
         _ => {
             let state = setting.state;

@@ -14,7 +14,7 @@ use self::directory::{Directory, MARKER};
 use super::{Resource, change};
 use crate::{
     error::{Context, Failure, Result},
-    host::{Access, Hands, Host},
+    host::{Access, Host, WriteAccess},
 };
 
 impl Resource for EtcdData {
@@ -37,7 +37,7 @@ impl Resource for EtcdData {
         }
         let mut changes = directory.owner(Some(0o700)).differences(fs::metadata(name).ok().as_ref());
         if let Some(restore) = directory.due_restore() {
-            changes.extend(restore.foresee()?);
+            changes.extend(restore.preview_changes()?);
         } else if directory.is_stale() {
             changes.extend(change("data", "an earlier membership's, to be moved aside"));
         } else if !directory.misowned().is_empty() {
@@ -49,20 +49,20 @@ impl Resource for EtcdData {
         Ok(changes)
     }
 
-    fn apply(&self, _: &Host, hands: &Hands, mut found: Changes) -> Result<Changes> {
+    fn apply(&self, _: &Host, writer: &WriteAccess, mut found: Changes) -> Result<Changes> {
         let directory = Directory(self);
-        hands.make_dirs(Path::new(&self.name))?;
+        writer.make_dirs(Path::new(&self.name))?;
         directory
             .owner(Some(0o700))
             .enforce(&fs::canonicalize(&self.name).context("find etcd's directory")?)?;
         if let Some(restore) = directory.due_restore() {
-            found.extend(restore.run(hands)?);
+            found.extend(restore.run(writer)?);
         } else if directory.is_stale() {
             found.extend(directory.move_aside()?);
         }
         directory.misowned().iter().try_for_each(|path| directory.owner(None).enforce(path))?;
         if self.phase != EtcdPhase::Outside && !directory.is_marked() {
-            hands.write(
+            writer.write(
                 &directory.path(MARKER),
                 format!("{}\n", self.membership).as_bytes(),
                 Access::mode(0o644),
@@ -73,7 +73,7 @@ impl Resource for EtcdData {
         Ok(found)
     }
 
-    fn remove(&self, _: &Host, _: &Hands) -> Result<Changes> {
+    fn remove(&self, _: &Host, _: &WriteAccess) -> Result<Changes> {
         let directory = Directory(self);
         // Without a marker, whatever is there was never saltern's.
         let is_ours = directory.path(MARKER).exists() && directory.path("member").exists();

@@ -16,11 +16,11 @@ use saltern_model::{
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Shared, file::walk};
+use super::{RunContext, file::walk};
 use crate::{
     cancel::Cancellation,
     executor::{Options, run_with},
-    host::{Hands, Host, NoMaster, Supplier},
+    host::{Host, NoMaster, Supplier, WriteAccess},
     process::Tools,
 };
 
@@ -163,13 +163,13 @@ impl Machine {
         progress: &(dyn Fn(Progress) + Sync),
     ) -> Report {
         let host = Host { state_dir: self.path("state").into(), node: None, peers: Arc::default() };
-        let hands = Hands { supplier: self.supplier.clone() };
+        let writer = WriteAccess { supplier: self.supplier.clone() };
         let tools = Tools { directories: vec![self.path("bin").into()] };
         run_with(
-            Shared::new(plan, tools, self.cancellation.clone()),
+            RunContext::new(plan, tools, self.cancellation.clone()),
             plan,
             &host,
-            (!is_preview).then_some(&hands),
+            (!is_preview).then_some(&writer),
             &options,
             progress,
         )

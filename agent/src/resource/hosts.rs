@@ -10,7 +10,7 @@ use saltern_model::{
 use super::{Resource, change, file::lines};
 use crate::{
     error::Result,
-    host::{Hands, Host},
+    host::{Host, WriteAccess},
     resource::word::word,
 };
 
@@ -55,8 +55,8 @@ impl Hosts {
         }
     }
 
-    fn make(&self, hands: &Hands, present: bool) -> Result<Changes> {
-        Ok(self.changes(lines::edit(hands, &self.entry.config, |lines| self.edit(lines, present))?, present))
+    fn make(&self, writer: &WriteAccess, present: bool) -> Result<Changes> {
+        Ok(self.changes(lines::edit(writer, &self.entry.config, |lines| self.edit(lines, present))?, present))
     }
 }
 
@@ -68,12 +68,12 @@ impl Resource for Hosts {
         Ok(self.changes(would_change, self.present))
     }
 
-    fn apply(&self, _: &Host, hands: &Hands, _: Changes) -> Result<Changes> {
-        self.make(hands, self.present)
+    fn apply(&self, _: &Host, writer: &WriteAccess, _: Changes) -> Result<Changes> {
+        self.make(writer, self.present)
     }
 
-    fn remove(&self, _: &Host, hands: &Hands) -> Result<Changes> {
-        self.make(hands, false)
+    fn remove(&self, _: &Host, writer: &WriteAccess) -> Result<Changes> {
+        self.make(writer, false)
     }
 }
 
@@ -109,7 +109,7 @@ impl Resource for Only {
         Ok(if would_change { change(self.0.name, self.names()) } else { Changes::new() })
     }
 
-    fn apply(&self, _: &Host, hands: &Hands, found: Changes) -> Result<Changes> {
-        lines::edit(hands, &self.0.config, |lines| self.edit(lines)).map(|_| found)
+    fn apply(&self, _: &Host, writer: &WriteAccess, found: Changes) -> Result<Changes> {
+        lines::edit(writer, &self.0.config, |lines| self.edit(lines)).map(|_| found)
     }
 }

@@ -17,7 +17,7 @@ use super::{Resource, Setting, change};
 use crate::{
     blobs::{self, Verified},
     error::{Context, Failure, Result},
-    host::{Hands, Host},
+    host::{Host, WriteAccess},
     sync::lock,
 };
 
@@ -25,7 +25,7 @@ use crate::{
 const PINNED: &str = "io.cri-containerd.pinned";
 /// The digest of the archive that an image came from. It is set last, and so marks a whole import.
 const ARCHIVE: &str = "saltern.archive";
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Image<'a>(pub ImagePresent, pub Setting<'a>);
 
@@ -93,9 +93,9 @@ impl Resource for Image<'_> {
         Ok(if self.is_ready()? { Changes::new() } else { change("imported", self.0.name.as_str()) })
     }
 
-    fn apply(&self, host: &Host, hands: &Hands, found: Changes) -> Result<Changes> {
+    fn apply(&self, host: &Host, writer: &WriteAccess, found: Changes) -> Result<Changes> {
         let image = &self.0;
-        let archive = blobs::obtain(host, hands, &image.name, &image.blob)?;
+        let archive = blobs::obtain(host, writer, &image.name, &image.blob)?;
         // `--local` is containerd 1.7's default, and makes 2.x behave the same.
         ctr(image, &["images", "import", "--local", "-"], Some(archive))?;
         let labels = [format!("{PINNED}=pinned"), format!("{ARCHIVE}={}", image.blob.digest)];
@@ -109,7 +109,7 @@ impl Resource for Image<'_> {
     }
 
     /// Takes away the name, and the pin with it. The kubelet collects the rest once no pod uses it.
-    fn remove(&self, _host: &Host, _hands: &Hands) -> Result<Changes> {
+    fn remove(&self, _host: &Host, _writer: &WriteAccess) -> Result<Changes> {
         let image = &self.with_current_ctr().unwrap_or_else(|| self.0.clone());
         match ctr(image, &["images", "remove", &image.name], None) {
             Ok(removed) if !removed.trim().is_empty() => Ok(change("removed", image.name.as_str())),
@@ -126,7 +126,7 @@ fn ctr(image: &ImagePresent, arguments: &[&str], input: Option<Verified>) -> Res
         && (is_unreachable(error) || run(&image.ctr, &["version"], None).is_err())
     {
         let reason = format!("containerd does not answer ({error}): see `journalctl -u containerd`");
-        return Err(Failure::NotYet { reason, patience: PATIENCE });
+        return Err(Failure::NotYet { reason, timeout: TIMEOUT });
     }
     result.context(format_args!("{} the image {}", arguments[1], image.name))
 }

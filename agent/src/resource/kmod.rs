@@ -10,7 +10,7 @@ use saltern_model::{
 use super::{Resource, file::lines};
 use crate::{
     error::{Failure, Result},
-    host::{Hands, Host},
+    host::{Host, WriteAccess},
     process::Tools,
     resource::word::word,
 };
@@ -80,7 +80,7 @@ impl Resource for Modules<'_> {
         Ok(changes)
     }
 
-    fn apply(&self, _: &Host, hands: &Hands, found: Changes) -> Result<Changes> {
+    fn apply(&self, _: &Host, writer: &WriteAccess, found: Changes) -> Result<Changes> {
         let mut changes = Changes::new();
         for (name, what) in found {
             match (self.present, self.is_there(&name)) {
@@ -92,7 +92,7 @@ impl Resource for Modules<'_> {
                 _ => {}
             }
             if self.kmod.persist {
-                lines::edit(hands, MODULES_FILE.as_ref(), |lines| self.persist(&name, lines))?;
+                lines::edit(writer, MODULES_FILE.as_ref(), |lines| self.persist(&name, lines))?;
             }
             changes.insert(name, what);
         }
@@ -100,10 +100,10 @@ impl Resource for Modules<'_> {
     }
 
     /// The module stays loaded: something else may be using it.
-    fn remove(&self, _: &Host, hands: &Hands) -> Result<Changes> {
+    fn remove(&self, _: &Host, writer: &WriteAccess) -> Result<Changes> {
         let mut changes = Changes::new();
         for name in self.names()?.into_iter().filter(|_| self.kmod.persist) {
-            if lines::edit(hands, MODULES_FILE.as_ref(), |lines| lines.retain(|line| *line != name))? {
+            if lines::edit(writer, MODULES_FILE.as_ref(), |lines| lines.retain(|line| *line != name))? {
                 lines::remove_if_empty(MODULES_FILE.as_ref())?;
                 changes.insert(name, "no longer loaded at boot".into());
             }

@@ -32,15 +32,15 @@ use serde_json::Value;
 
 use crate::{
     error::Result,
-    host::{Hands, Host},
+    host::{Host, WriteAccess},
 };
 
-pub use self::setting::{Setting, Shared};
+pub use self::setting::{RunContext, Setting};
 
 /// The methods block; the executor runs them on threads of its own.
 pub trait Resource: Send + Sync {
     /// Brings up to date what `observe` compares with, such as lists of packages. Not in a preview.
-    fn prepare(&self, _hands: &Hands) -> Result<()> {
+    fn prepare(&self, _writer: &WriteAccess) -> Result<()> {
         Ok(())
     }
 
@@ -48,7 +48,7 @@ pub trait Resource: Send + Sync {
     fn observe(&self, host: &Host) -> Result<Changes>;
 
     /// Makes the changes that `observe` found, and returns them as they turned out.
-    fn apply(&self, host: &Host, hands: &Hands, found: Changes) -> Result<Changes>;
+    fn apply(&self, host: &Host, writer: &WriteAccess, found: Changes) -> Result<Changes>;
 
     /// Whether something still uses what the state made. It is then removed by a later run.
     fn is_in_use(&self) -> bool {
@@ -56,7 +56,7 @@ pub trait Resource: Send + Sync {
     }
 
     /// Takes away what a built-in state made, once no plan wants it. Data is moved aside.
-    fn remove(&self, _host: &Host, _hands: &Hands) -> Result<Changes> {
+    fn remove(&self, _host: &Host, _writer: &WriteAccess) -> Result<Changes> {
         Ok(Changes::new())
     }
 

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     error::{Context, Failure, Result},
-    host::{Hands, Host},
+    host::{Host, WriteAccess},
     process::Tools,
     resource::word::word,
 };
@@ -138,7 +138,7 @@ impl Resource for Mount<'_> {
     }
 
     /// Live first: an entry that does not mount would stop the next boot.
-    fn apply(&self, _: &Host, hands: &Hands, found: Changes) -> Result<Changes> {
+    fn apply(&self, _: &Host, writer: &WriteAccess, found: Changes) -> Result<Changes> {
         let Self(mount, tools) = self;
         let run = |args: &[&str]| {
             tools.run(
@@ -156,15 +156,15 @@ impl Resource for Mount<'_> {
             run(&["--options", &format!("remount,{}", self.options()), &source])?;
         }
         if mount.persist {
-            lines::edit(hands, &mount.config, |lines| self.persist(lines))?;
+            lines::edit(writer, &mount.config, |lines| self.persist(lines))?;
         }
         Ok(found)
     }
 
-    fn remove(&self, host: &Host, hands: &Hands) -> Result<Changes> {
+    fn remove(&self, host: &Host, writer: &WriteAccess) -> Result<Changes> {
         let Mounted { name, persist, config, .. } = self.0.clone();
         let opposite = Unmount(Unmounted { name, persist, config, device: None }, self.1);
-        opposite.apply(host, hands, opposite.observe(host)?)
+        opposite.apply(host, writer, opposite.observe(host)?)
     }
 }
 
@@ -194,12 +194,12 @@ impl Resource for Unmount<'_> {
         Ok(changes)
     }
 
-    fn apply(&self, _: &Host, hands: &Hands, found: Changes) -> Result<Changes> {
+    fn apply(&self, _: &Host, writer: &WriteAccess, found: Changes) -> Result<Changes> {
         if found.contains_key("umount") {
             self.1.run("umount", [&self.0.name])?;
         }
         if found.contains_key("persist") {
-            lines::edit(hands, &self.0.config, |lines| self.forget(lines))?;
+            lines::edit(writer, &self.0.config, |lines| self.forget(lines))?;
         }
         Ok(found)
     }

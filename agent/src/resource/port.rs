@@ -7,12 +7,12 @@ use saltern_model::{Changes, action::cluster::PortListening};
 use super::{Resource, Setting, change};
 use crate::{
     error::Result,
-    host::{Hands, Host},
-    wait::Backoff,
+    host::{Host, WriteAccess},
+    wait::PollDelay,
 };
 
 /// Ample for a slow machine. A unit that keeps crashing ends the wait early.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Listening<'a>(pub PortListening, pub Setting<'a>);
 
@@ -28,7 +28,7 @@ impl Resource for Listening<'_> {
     }
 
     /// Waiting changes nothing.
-    fn apply(&self, _: &Host, _: &Hands, _: Changes) -> Result<Changes> {
+    fn apply(&self, _: &Host, _: &WriteAccess, _: Changes) -> Result<Changes> {
         let (systemd, unit) = (&self.1.shared.systemd, &self.0.unit);
         let began = std::time::Instant::now();
         let restarts = || -> Result<u32> {
@@ -40,16 +40,16 @@ impl Resource for Listening<'_> {
             Ok(said.trim().parse().unwrap_or_default())
         };
         let before = restarts()?;
-        let mut backoff = Backoff::up_to(250);
+        let mut delay = PollDelay::up_to(250);
         while !self.is_open() {
             self.1.shared.cancellation.check()?;
             if began.elapsed() > Duration::from_secs(2) && restarts()? >= before + 2 {
                 return Err(systemd.failure(unit, "keeps failing"));
             }
-            if began.elapsed() > PATIENCE {
+            if began.elapsed() > TIMEOUT {
                 return Err(systemd.failure(unit, &format!("does not listen at {}", self.0.name)));
             }
-            backoff.pause();
+            delay.pause();
         }
         Ok(Changes::new())
     }
@@ -85,9 +85,9 @@ mod tests {
 
         let waited = std::thread::scope(|scope| {
             let waiting = scope.spawn(|| machine.apply(&plan));
-            let (began, mut backoff) = (Instant::now(), Backoff::up_to(50));
+            let (began, mut delay) = (Instant::now(), PollDelay::up_to(50));
             while machine.calls("show --value") == 0 && began.elapsed() < Duration::from_secs(30) {
-                backoff.pause();
+                delay.pause();
             }
             assert!(!waiting.is_finished());
             socket.listen(16).unwrap();

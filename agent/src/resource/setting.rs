@@ -11,14 +11,14 @@ use crate::{cancel::Cancellation, process::Tools};
 pub struct Setting<'a> {
     pub state: &'a State,
     pub plan: &'a Plan,
-    pub shared: &'a Shared,
-    /// Something that the state watches has changed, or its unit is owed a restart.
+    pub shared: &'a RunContext,
+    /// Something that the state watches has changed, or its unit has a pending restart.
     pub triggered: bool,
     pub spare_gated: bool,
 }
 
 /// What all states of one run have in common.
-pub struct Shared {
+pub struct RunContext {
     pub redactor: Redactor,
     pub tools: Tools,
     pub cancellation: Cancellation,
@@ -28,7 +28,7 @@ pub struct Shared {
     pub packages: Mutex<bool>,
 }
 
-impl Shared {
+impl RunContext {
     pub fn new(plan: &Plan, tools: Tools, cancellation: Cancellation) -> Self {
         let systemd = Systemd::new(plan, tools.clone());
         Self {

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     error::{Context, Result},
     facts::read,
-    host::{Hands, Host},
+    host::{Host, WriteAccess},
     tool,
 };
 
@@ -39,8 +39,8 @@ impl Resource for SwapOff {
         Ok(changes)
     }
 
-    fn apply(&self, _: &Host, hands: &Hands, found: Changes) -> Result<Changes> {
-        missing_drop_ins().try_for_each(|path| write(hands, &path, NEVER))?;
+    fn apply(&self, _: &Host, writer: &WriteAccess, found: Changes) -> Result<Changes> {
+        missing_drop_ins().try_for_each(|path| write(writer, &path, NEVER))?;
         let edited = edit_fstab(without_swap, &mut Changes::new())?;
         if edited || found.contains_key("swapoff") {
             reload()?;
@@ -50,7 +50,7 @@ impl Resource for SwapOff {
         Ok(found)
     }
 
-    fn remove(&self, _: &Host, _: &Hands) -> Result<Changes> {
+    fn remove(&self, _: &Host, _: &WriteAccess) -> Result<Changes> {
         let mut changes = Changes::new();
         for path in units().map(|unit| drop_in(&unit)) {
             delete(&path, &mut changes)?;

@@ -14,7 +14,7 @@ use saltern_model::{
 use super::{Resource, change, file::lines};
 use crate::{
     error::{Context, Failure, Result},
-    host::{Hands, Host},
+    host::{Host, WriteAccess},
     resource::word::word,
 };
 
@@ -83,16 +83,16 @@ impl Resource for KernelSetting {
     }
 
     /// Live first: a value that the kernel refuses must not be left for the next boot.
-    fn apply(&self, _: &Host, hands: &Hands, found: Changes) -> Result<Changes> {
+    fn apply(&self, _: &Host, writer: &WriteAccess, found: Changes) -> Result<Changes> {
         if !self.is_live()? {
             fs::write(&self.live, format!("{}\n", self.value)).context(format_args!("set {}", self.key))?;
         }
-        lines::edit(hands, &self.persisted, |lines| self.persist(lines))?;
+        lines::edit(writer, &self.persisted, |lines| self.persist(lines))?;
         Ok(found)
     }
 
-    fn remove(&self, _: &Host, hands: &Hands) -> Result<Changes> {
-        if !lines::edit(hands, &self.persisted, |lines| lines.retain(|line| !self.is_ours(line)))? {
+    fn remove(&self, _: &Host, writer: &WriteAccess) -> Result<Changes> {
+        if !lines::edit(writer, &self.persisted, |lines| lines.retain(|line| !self.is_ours(line)))? {
             return Ok(Changes::new());
         }
         lines::remove_if_empty(&self.persisted)?;

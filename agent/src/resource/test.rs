@@ -5,16 +5,16 @@ use saltern_model::{Changes, action::Text};
 use super::{Resource, Setting, change};
 use crate::{
     error::{Failure, Result},
-    host::{Hands, Host},
+    host::{Host, WriteAccess},
 };
 
-pub struct Pretence {
+pub struct TestState {
     succeeds: bool,
     changes: bool,
     comment: Option<String>,
 }
 
-impl Pretence {
+impl TestState {
     /// As in Salt, one without changes of its own reacts to a watch by succeeding with some.
     pub fn new(succeeds: bool, changes: bool, comment: Option<Text>, setting: Setting) -> Self {
         let reacts = setting.triggered && !changes;
@@ -26,7 +26,7 @@ impl Pretence {
     }
 }
 
-impl Resource for Pretence {
+impl Resource for TestState {
     fn observe(&self, _: &Host) -> Result<Changes> {
         match (self.succeeds, self.changes) {
             (_, true) => Ok(change("testing", "pretended to change")),
@@ -35,7 +35,7 @@ impl Resource for Pretence {
         }
     }
 
-    fn apply(&self, _: &Host, _: &Hands, found: Changes) -> Result<Changes> {
+    fn apply(&self, _: &Host, _: &WriteAccess, found: Changes) -> Result<Changes> {
         if self.succeeds {
             Ok(found)
         } else {

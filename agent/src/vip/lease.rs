@@ -26,7 +26,7 @@ pub struct Lease {
 impl Lease {
     /// A request that was lost in an etcd election is worth sending again within the term; one to a
     /// server that is merely slow is worth waiting for. So the two limits take turns.
-    const PATIENCE: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(4)];
+    const TIMEOUT: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(4)];
 
     pub fn new(credentials: Credentials) -> Self {
         Self { credentials, object: None, seen: None, current: false, detour: false, timed_out: false }
@@ -34,8 +34,8 @@ impl Lease {
 
     pub async fn read(&mut self) -> Result<(), String> {
         match self.request(Method::GET, None).await? {
-            (StatusCode::OK, object) => self.take_in(Some(object)),
-            (StatusCode::NOT_FOUND, _) => self.take_in(None),
+            (StatusCode::OK, object) => self.observe(Some(object)),
+            (StatusCode::NOT_FOUND, _) => self.observe(None),
             (status, answer) => return Err(refusal(status, &answer)),
         }
         Ok(())
@@ -66,7 +66,7 @@ impl Lease {
         let method = if self.object.is_some() { Method::PUT } else { Method::POST };
         match self.request(method, Some(object)).await? {
             (status, object) if status.is_success() => {
-                self.take_in(Some(object));
+                self.observe(Some(object));
                 self.current = true;
                 Ok(true)
             }
@@ -75,7 +75,7 @@ impl Lease {
         }
     }
 
-    fn take_in(&mut self, object: Option<Value>) {
+    fn observe(&mut self, object: Option<Value>) {
         let read = object.as_ref().map(|object| {
             let text = |pointer| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
             (text("/spec/holderIdentity"), text("/metadata/resourceVersion"))
@@ -96,7 +96,7 @@ impl Lease {
             .credentials
             .client()?
             .request(method, url)
-            .timeout(Self::PATIENCE[usize::from(self.timed_out)]);
+            .timeout(Self::TIMEOUT[usize::from(self.timed_out)]);
         if let Some(body) = body {
             request = request.json(&body);
         }

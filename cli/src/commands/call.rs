@@ -11,7 +11,7 @@ use anyhow::Result;
 use saltern_agent::{
     executor::{self, Options},
     facts,
-    host::{Hands, Host, NoMaster},
+    host::{Host, NoMaster, WriteAccess},
 };
 use saltern_model::{Plan, Redactor, closest, plan::Content};
 use saltern_states::{Compiler, Node, Pillar, Sources, Tree, grains, parse_argument};
@@ -184,8 +184,8 @@ fn run_locally(args: &Args, call: &Call) -> Result<ExitCode> {
         return show(lowstate(&plan)?, args.out);
     }
     let host = Host { state_dir: state_dir(), node: None, peers: Arc::default() };
-    let hands = (!call.test).then(|| Hands { supplier: Arc::new(NoMaster) });
-    let report = executor::run(&plan, &host, hands.as_ref(), &Options::default(), &|_| {});
+    let writer = (!call.test).then(|| WriteAccess { supplier: Arc::new(NoMaster) });
+    let report = executor::run(&plan, &host, writer.as_ref(), &Options::default(), &|_| {});
     match args.out {
         Out::Json => output::json(&json!({"local": report.to_salt()}))?,
         Out::Text => display::report::show("local", &report),

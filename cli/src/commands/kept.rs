@@ -7,7 +7,7 @@ use saltern_agent::{
     enroll,
     home::Kept,
     host::{NoMaster, Supplier},
-    node::{self, Turn},
+    node::{self, RunLock},
     supplier::FromMaster,
 };
 use saltern_wire::protocol::Scope;
@@ -33,7 +33,7 @@ pub fn apply(test: bool, out: Out) -> Result<ExitCode> {
                 .read()?
                 .ok_or_else(|| anyhow::anyhow!("this node has no plan yet: run highstate on the master"))?;
             return Ok(tokio::task::spawn_blocking(move || {
-                Turn::take(&home).map(|turn| turn.run(&plan, None, &options, &|_| {}))
+                RunLock::take(&home).map(|run_lock| run_lock.run(&plan, None, &options, &|_| {}))
             })
             .await??);
         }
@@ -46,7 +46,7 @@ pub fn apply(test: bool, out: Out) -> Result<ExitCode> {
                 Arc::new(NoMaster)
             }
         };
-        Ok(tokio::task::spawn_blocking(move || Turn::take(&home)?.run_kept(Some(supplier), &options))
+        Ok(tokio::task::spawn_blocking(move || RunLock::take(&home)?.run_kept(Some(supplier), &options))
             .await??)
     })?;
     match out {

@@ -88,7 +88,7 @@ impl Caller {
 
     async fn answer(&self, request: Request, send: &mut SendStream) -> Result<()> {
         self.check()?;
-        if !self.in_date && !matches!(request, Request::Identity { .. } | Request::Standing) {
+        if !self.in_date && !matches!(request, Request::Identity { .. } | Request::EtcdMembership) {
             fail!("this node's identity is out of date: its agent renews it when it connects");
         }
         match request {
@@ -97,7 +97,7 @@ impl Caller {
                 let serial = Box::pin(self.hello(facts, version, kept, peers, send)).await?;
                 self.tell_of_peers(serial, send).await
             }
-            Request::Standing => reply(send, &jobs::restore::standing(&self.master, &self.name)?).await,
+            Request::EtcdMembership => reply(send, &jobs::restore::standing(&self.master, &self.name)?).await,
             Request::Join => self.follow_join(send).await,
             Request::Sign { profile, public_key } => {
                 reply(send, &leaves::sign(&self.master.ledger, &self.name, &profile, &public_key)?).await

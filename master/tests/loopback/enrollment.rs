@@ -37,7 +37,7 @@ fn every_request(machine: &Machine, identity: &str) -> [Request; 8] {
             overtaken: false,
             report: Report::default(),
         }),
-        Request::Standing,
+        Request::EtcdMembership,
         Request::Master(json!("first_copy")),
     ]
 }

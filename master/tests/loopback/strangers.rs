@@ -9,7 +9,7 @@ use futures::future::join_all;
 use saltern_api::{self as api, Applicant, Terms};
 use saltern_wire::{
     frame,
-    protocol::{Admission, Application, Request, Standing},
+    protocol::{Admission, Application, EtcdMembership, Request},
     quic,
 };
 use serde_json::Value;
@@ -60,7 +60,8 @@ fn strangers_that_take_every_place_keep_no_node_out() {
         let dialer = cluster.dialer().await;
         let (machine, identity) = cluster.worker("w1", 21).await;
         let standing = async || {
-            quic::ask::<Standing>(&machine.connect(&cluster, &identity).await, &Request::Standing).await
+            quic::ask::<EtcdMembership>(&machine.connect(&cluster, &identity).await, &Request::EtcdMembership)
+                .await
         };
         standing().await.unwrap();
 
@@ -129,7 +130,7 @@ async fn a_nodes_certificate_is_nothing_without_its_key() {
         let asking = async {
             let connection =
                 cluster.connect(Some(quic::Credentials { chain: &chain, key: &own_key })).await?;
-            quic::ask::<Value>(&connection, &Request::Standing).await
+            quic::ask::<Value>(&connection, &Request::EtcdMembership).await
         };
         assert!(asking.await.is_err());
     }

@@ -8,7 +8,7 @@ use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa};
 use saltern_api::{self as api, Terms};
 use saltern_wire::{
     frame,
-    protocol::{Application, Order, Reply, Request, Standing},
+    protocol::{Application, EtcdMembership, Order, Reply, Request},
     quic,
 };
 use serde_json::{Value, json};
@@ -179,7 +179,8 @@ fn its_connections_and_requests_are_bounded() {
         assert!(others[13..].iter().chain([&agent]).all(|open| open.close_reason().is_none()));
 
         let began = Instant::now();
-        let answers = join_all((0..600).map(|_| quic::ask::<Standing>(&agent, &Request::Standing))).await;
+        let answers =
+            join_all((0..600).map(|_| quic::ask::<EtcdMembership>(&agent, &Request::EtcdMembership))).await;
         assert!(answers.iter().all(Result::is_ok) && began.elapsed() >= Duration::from_secs(1));
     });
 }

@@ -152,7 +152,7 @@ pub struct EtcdData {
 pub struct EtcdRestore {
     /// `etcdutl`, or before etcd 3.6 `etcdctl`.
     pub program: String,
-    /// Absent: the member's own database.
+    /// `None`: the member's own database.
     pub snapshot: Option<String>,
     pub member: String,
     pub peer_url: String,
@@ -217,10 +217,10 @@ pub struct NetworkApiName {
 #[serde(deny_unknown_fields)]
 pub struct NetworkFirewall {
     pub name: String,
-    /// Who may reach the API besides the cluster itself. Absent: everyone.
+    /// Who may reach the API besides the cluster itself. `None`: everyone.
     #[serde(default)]
     pub api: Option<Vec<IpNet>>,
-    /// Who may reach SSH. Absent: everyone.
+    /// Who may reach SSH. `None`: everyone.
     #[serde(default)]
     pub ssh: Option<Vec<IpNet>>,
     pub pods: Vec<IpNet>,

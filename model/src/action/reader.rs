@@ -101,9 +101,23 @@ fn reason(error: &serde_json::Error) -> String {
     let is_standard =
         ["invalid type", "invalid value", "unknown variant"].iter().any(|start| message.starts_with(start));
     match message.rsplit_once(", expected ") {
-        Some((_, wanted)) if is_standard => format!("it must be {wanted}"),
+        Some((_, wanted)) if is_standard => format!("it must be {}", in_plain_words(wanted)),
         _ if message.starts_with("missing field") => message,
         _ => "it has the wrong form".into(),
+    }
+}
+
+/// serde names Rust's types.
+fn in_plain_words(wanted: &str) -> &str {
+    match wanted {
+        "f32" | "f64" => "a number",
+        "i8" | "i16" | "i32" | "i64" => "a whole number",
+        "u8" => "a whole number from 0 to 255",
+        "u16" => "a whole number from 0 to 65535",
+        "u32" | "u64" | "usize" => "a whole number, 0 or more",
+        "a boolean" => "True or False",
+        "path string" => "a path",
+        other => other,
     }
 }
 

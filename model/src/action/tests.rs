@@ -88,3 +88,10 @@ fn an_argument_that_does_nothing_is_taken_only_where_that_is_what_it_asks() {
         assert_eq!(parse(function, "/x", args.clone()).is_ok(), is_taken, "{args}");
     }
 }
+
+#[test]
+fn a_wrong_type_is_named_in_plain_words() {
+    let mut state = crate::State::implied("cmd", "run", "true");
+    state.args.insert("timeout".into(), "soon".into());
+    assert!(super::Action::parse(&state).unwrap_err().0.ends_with("it must be a number"));
+}

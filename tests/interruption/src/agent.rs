@@ -11,7 +11,7 @@ use saltern_agent::{
     enroll,
     home::Kept,
     host::NoMaster,
-    node::{self, Turn},
+    node::{self, RunLock},
     supplier::FromMaster,
 };
 use saltern_model::{Plan, Probes, Report, report::Progress};
@@ -61,7 +61,7 @@ async fn session(host: Host, dies: bool) -> Result<()> {
         match frame::read(&mut receive, frame::LIMIT).await? {
             Order::Facts => frame::write(&mut send, &Reply::Ok(host.facts())).await?,
             Order::Keep { plan, generation } => {
-                Turn::take(&home)?.keep(&Kept { generation, plan })?;
+                RunLock::take(&home)?.keep(&Kept { generation, plan })?;
                 frame::write(&mut send, &Reply::Ok(())).await?;
             }
             Order::Run { .. } if dies => {
@@ -87,12 +87,12 @@ async fn run(host: Host, connection: &Connection, plan: Plan, mode: Mode) -> Res
         _ => {}
     };
     let running = spawn_blocking(move || {
-        let (turn, confined) = (Turn::take(&host.agent_home())?, host.confine(&plan));
+        let (run_lock, confined) = (RunLock::take(&host.agent_home())?, host.confine(&plan));
         Ok(match mode {
-            Mode::Preview(scope) => turn.run(&confined, None, &node::options(scope), &|_| {}),
+            Mode::Preview(scope) => run_lock.run(&confined, None, &node::options(scope), &|_| {}),
             Mode::Apply(scope, generation) => {
-                turn.keep(&Kept { generation, plan })?;
-                turn.run(&confined, Some(supplier), &node::options(scope), &tell)
+                run_lock.keep(&Kept { generation, plan })?;
+                run_lock.run(&confined, Some(supplier), &node::options(scope), &tell)
             }
         })
     });
@@ -105,9 +105,9 @@ pub async fn go_on_alone(host: Host) -> Result<()> {
         let home = host.agent_home();
         let Some(Kept { generation, plan }) = home.read()? else { return Ok(()) };
         let options = node::options(Scope::Everything);
-        let turn = Turn::take(&home)?;
-        let report = turn.run(&host.confine(&plan), Some(Arc::new(NoMaster)), &options, &|_| {});
-        Ok(turn.post(generation, false, &report)?)
+        let run_lock = RunLock::take(&home)?;
+        let report = run_lock.run(&host.confine(&plan), Some(Arc::new(NoMaster)), &options, &|_| {});
+        Ok(run_lock.post(generation, false, &report)?)
     });
     running.await?
 }

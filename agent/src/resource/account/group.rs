@@ -7,7 +7,7 @@ use saltern_model::{Changes, action::system::Group};
 use super::{changing, find_group};
 use crate::{
     error::Result,
-    host::{Hands, Host},
+    host::{Host, WriteAccess},
     process::Tools,
     resource::{Resource, change},
 };
@@ -40,7 +40,7 @@ impl Resource for Present<'_> {
         Ok(changes)
     }
 
-    fn apply(&self, _: &Host, _: &Hands, changes: Changes) -> Result<Changes> {
+    fn apply(&self, _: &Host, _: &WriteAccess, changes: Changes) -> Result<Changes> {
         let (Self(group, tools), _changing) = (self, changing());
         let found = find_group(&group.name)?;
         let gid = changes.get("gid").map(|gid| format!("--gid={gid}"));
@@ -64,7 +64,7 @@ impl Resource for Absent<'_> {
         Ok(find_group(&self.0)?.map(|group| change(group.name, "removed")).unwrap_or_default())
     }
 
-    fn apply(&self, _: &Host, _: &Hands, found: Changes) -> Result<Changes> {
+    fn apply(&self, _: &Host, _: &WriteAccess, found: Changes) -> Result<Changes> {
         let _changing = changing();
         self.1.run("groupdel", [&self.0])?;
         Ok(found)

@@ -8,7 +8,7 @@ use saltern_model::{Changes, action::system::SshAuth};
 
 use crate::{
     error::{Failure, Result},
-    host::{Hands, Host},
+    host::{Host, WriteAccess},
     resource::{
         Resource, Setting, change,
         file::{attributes::Attributes, lines, look},
@@ -86,7 +86,7 @@ impl Resource for AuthorizedKeys<'_> {
         Ok(if would_change { change(path.display(), what) } else { Changes::new() })
     }
 
-    fn apply(&self, _: &Host, hands: &Hands, found: Changes) -> Result<Changes> {
+    fn apply(&self, _: &Host, writer: &WriteAccess, found: Changes) -> Result<Changes> {
         let (wanted, user, _editing) = (self.wanted()?, super::user(&self.auth.user)?, lines::editing());
         let (path, uid, gid) = (self.path(&user)?, user.uid.to_string(), user.gid.to_string());
         let owned = |mode| Attributes { user: Some(&uid), group: Some(&gid), mode: Some(mode) };
@@ -95,7 +95,7 @@ impl Resource for AuthorizedKeys<'_> {
         if let Some(text) = lines::edited(&path, |lines| self.edit(&wanted, lines))? {
             let old = look(&path)?.filter(|old| old.is_file());
             let attributes = if old.is_some() { Attributes::default() } else { owned(0o600) };
-            hands.write(&path, text.as_bytes(), attributes.access(old.as_ref())?)?;
+            writer.write(&path, text.as_bytes(), attributes.access(old.as_ref())?)?;
         }
         Ok(found)
     }

@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::{changing, find_group, find_user, gid};
 use crate::{
     error::{Context, Failure, Result},
-    host::{Hands, Host},
+    host::{Host, WriteAccess},
     process::{Tools, succeed},
     resource::{
         Resource, change,
@@ -129,7 +129,7 @@ impl Resource for Present<'_> {
         Ok(changes)
     }
 
-    fn apply(&self, _: &Host, _: &Hands, changes: Changes) -> Result<Changes> {
+    fn apply(&self, _: &Host, _: &WriteAccess, changes: Changes) -> Result<Changes> {
         let (Self(user, tools), _changing) = (self, changing());
         let found = find_user(&user.name)?;
         let options = self.options(found.as_ref())?;
@@ -164,7 +164,7 @@ impl Resource for Absent<'_> {
         Ok(find_user(&self.0.name)?.map(|user| change(user.name, "removed")).unwrap_or_default())
     }
 
-    fn apply(&self, _: &Host, _: &Hands, found: Changes) -> Result<Changes> {
+    fn apply(&self, _: &Host, _: &WriteAccess, found: Changes) -> Result<Changes> {
         let (Self(user, tools), _changing) = (self, changing());
         let args = [user.purge.then_some("--remove"), user.force.then_some("--force"), Some(&user.name)];
         tools.run("userdel", args.into_iter().flatten())?;

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     error::{Context, Failure, Result},
-    host::{Access, Hands, Host},
+    host::{Access, Host, WriteAccess},
 };
 
 pub struct Extraction<'a>(pub Extracted, pub Setting<'a>);
@@ -119,7 +119,7 @@ impl Extraction<'_> {
         }
     }
 
-    fn extract(&self, hands: &Hands, member: Member, bytes: &mut dyn Read) -> Result<()> {
+    fn extract(&self, writer: &WriteAccess, member: Member, bytes: &mut dyn Read) -> Result<()> {
         let Some(inner) = self.inner(&member.path)? else { return Ok(()) };
         let path = self.place(&inner)?;
         let doing = format!("extract {}", path.display());
@@ -140,7 +140,7 @@ impl Extraction<'_> {
             }
             Kind::File => {
                 let access = Attributes { mode: Some(member.mode & 0o777), ..self.owner() }.access(None)?;
-                hands.write_with(&path, access, |file| io::copy(bytes, file).map(drop))
+                writer.write_with(&path, access, |file| io::copy(bytes, file).map(drop))
             }
         }
     }
@@ -178,7 +178,7 @@ impl Resource for Extraction<'_> {
         Ok(if is_due { change("extracted_files", members.len()) } else { changes })
     }
 
-    fn apply(&self, host: &Host, hands: &Hands, found: Changes) -> Result<Changes> {
+    fn apply(&self, host: &Host, writer: &WriteAccess, found: Changes) -> Result<Changes> {
         let (archive, extracts) = (self.open()?, found.contains_key("extracted_files"));
         let members = self.members(&archive)?;
         if extracts {
@@ -186,7 +186,7 @@ impl Resource for Extraction<'_> {
             for top in tops(&members).into_iter().filter(|_| self.0.clean) {
                 delete(&self.0.name.join(top))?;
             }
-            archive.each(&mut |member, bytes| self.extract(hands, member, bytes))?;
+            archive.each(&mut |member, bytes| self.extract(writer, member, bytes))?;
         }
         // Directories get their modes last: one may forbid writing in it.
         for member in members.iter().rev() {
@@ -195,7 +195,7 @@ impl Resource for Extraction<'_> {
         }
         if let Some((path, digest)) = self.receipt(host)? {
             Attributes::default().make_parent(&path, true)?;
-            hands.write(&path, digest.as_bytes(), Access::mode(0o644))?;
+            writer.write(&path, digest.as_bytes(), Access::mode(0o644))?;
         }
         Ok(found)
     }

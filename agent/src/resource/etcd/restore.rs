@@ -14,7 +14,7 @@ use saltern_model::{Changes, action::cluster::EtcdRestore};
 use super::directory::{Directory, MARKER, membership_in};
 use crate::{
     error::{Context, Failure, Result},
-    host::{Access, Hands},
+    host::{Access, WriteAccess},
     process,
     resource::change,
     tool,
@@ -43,7 +43,7 @@ impl Directory<'_> {
 }
 
 impl Restore<'_> {
-    pub fn foresee(&self) -> Result<Changes> {
+    pub fn preview_changes(&self) -> Result<Changes> {
         let source = self.source();
         if !self.is_drafted() && !source.is_file() {
             return Err(Failure::Failed(format!(
@@ -55,14 +55,14 @@ impl Restore<'_> {
     }
 
     /// The former data is only read, then moved aside. Cut short anywhere, it can be run again.
-    pub fn run(&self, hands: &Hands) -> Result<Changes> {
+    pub fn run(&self, writer: &WriteAccess) -> Result<Changes> {
         let (member, drafted) = (self.directory.path("member"), self.directory.path(DRAFT).join("member"));
         if !self.is_drafted() {
             if self.how.snapshot.is_none() {
                 // Stopping makes etcd write out all that it has applied.
                 tool::run("systemctl", ["stop", "etcd"]).context("stop etcd")?;
             }
-            self.draft(hands)?;
+            self.draft(writer)?;
         }
         let mut changes = Changes::new();
         if drafted.exists() {
@@ -76,7 +76,7 @@ impl Restore<'_> {
         Ok(changes)
     }
 
-    fn draft(&self, hands: &Hands) -> Result<()> {
+    fn draft(&self, writer: &WriteAccess) -> Result<()> {
         let EtcdRestore { program, snapshot, member, peer_url } = self.how;
         let (draft, membership) = (self.directory.path(DRAFT), &self.directory.0.membership);
         if draft.exists() {
@@ -97,7 +97,7 @@ impl Restore<'_> {
             format!("--skip-hash-check={}", snapshot.is_none()),
         ]);
         process::succeed(&mut command, None)?;
-        hands.write(&draft.join(MARKER), membership.as_bytes(), Access::mode(0o644))
+        writer.write(&draft.join(MARKER), membership.as_bytes(), Access::mode(0o644))
     }
 
     fn bump(&self) -> Result<u64> {
@@ -159,7 +159,8 @@ mod tests {
                 }),
             };
             let host = Host { state_dir: at("agent"), node: None, peers: Arc::default() };
-            data.apply(&host, &Hands { supplier: Arc::new(NoMaster) }, data.observe(&host).unwrap()).unwrap();
+            data.apply(&host, &WriteAccess { supplier: Arc::new(NoMaster) }, data.observe(&host).unwrap())
+                .unwrap();
 
             assert_eq!(data.observe(&host).unwrap(), Changes::new());
             let mut folders: Vec<_> =

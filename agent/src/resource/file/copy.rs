@@ -18,7 +18,7 @@ use saltern_model::{
 use super::{absolute, attributes::Attributes, delete, expect_parent, look, resolve, walk};
 use crate::{
     error::{Context, Failure, Result},
-    host::{Hands, Host},
+    host::{Host, WriteAccess},
     resource::{Resource, Setting, change},
 };
 
@@ -44,11 +44,11 @@ impl Resource for Duplicate<'_> {
         Ok(if is_settled { Changes::new() } else { change(to.display(), from.display().to_string()) })
     }
 
-    fn apply(&self, _: &Host, hands: &Hands, found: Changes) -> Result<Changes> {
+    fn apply(&self, _: &Host, writer: &WriteAccess, found: Changes) -> Result<Changes> {
         let (Self(copy, setting), (from, to)) = (self, self.ends()?);
         let given = Attributes::new(&copy.user, &copy.group, copy.mode);
         given.of_parents(copy.dir_mode, *setting).make_parent(&to, copy.makedirs)?;
-        duplicate(hands, &from, &to, (!copy.preserve).then_some(given))?;
+        duplicate(writer, &from, &to, (!copy.preserve).then_some(given))?;
         Ok(found)
     }
 }
@@ -62,12 +62,12 @@ impl Resource for Moved {
         Ok(if is_due { change(to.display(), from.display().to_string()) } else { Changes::new() })
     }
 
-    fn apply(&self, _: &Host, hands: &Hands, found: Changes) -> Result<Changes> {
+    fn apply(&self, _: &Host, writer: &WriteAccess, found: Changes) -> Result<Changes> {
         let (from, to) = (absolute(&self.0.source)?, absolute(&self.0.name)?);
         Attributes::default().make_parent(to, self.0.makedirs)?;
         match put_in_place(from, to) {
             Err(error) if error.kind() == ErrorKind::CrossesDevices => {
-                duplicate(hands, from, to, None)?;
+                duplicate(writer, from, to, None)?;
                 delete(from)?;
             }
             moved => moved.context(format_args!("move {}", from.display()))?,
@@ -124,7 +124,7 @@ fn fingerprint(root: &Path) -> Result<Digest> {
 
 /// Builds the copy beside its place, so that half of one is never taken for the whole. It has the
 /// source's modes, and without `given` its owners too.
-fn duplicate(hands: &Hands, from: &Path, to: &Path, given: Option<Attributes>) -> Result<()> {
+fn duplicate(writer: &WriteAccess, from: &Path, to: &Path, given: Option<Attributes>) -> Result<()> {
     let doing = format!("copy {} to {}", from.display(), to.display());
     let yard =
         tempfile::Builder::new().prefix(".saltern-").tempdir_in(to.parent().unwrap_or(to)).context(&doing)?;
@@ -137,7 +137,7 @@ fn duplicate(hands: &Hands, from: &Path, to: &Path, given: Option<Attributes>) -
             fs::read_link(from).and_then(|target| symlink(target, to)).context(&doing)?;
         } else if found.is_file() {
             let access = crate::host::Access::mode(0o600);
-            hands.write_with(&to, access, |file| io::copy(&mut File::open(from)?, file).map(drop))?;
+            writer.write_with(&to, access, |file| io::copy(&mut File::open(from)?, file).map(drop))?;
         } else {
             return Err(Failure::Failed(format!("cannot copy {}: it is a special file", from.display())));
         }

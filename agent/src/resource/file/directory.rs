@@ -21,7 +21,7 @@ use serde_json::json;
 use super::{absolute, attributes::Attributes, delete, expect_parent, look, resolve, walk};
 use crate::{
     error::{Context, Failure, Result},
-    host::{Hands, Host},
+    host::{Host, WriteAccess},
     resource::{Resource, Setting, change},
 };
 
@@ -95,7 +95,7 @@ impl Resource for ManagedDirectory<'_> {
         Ok(changes)
     }
 
-    fn apply(&self, _: &Host, _: &Hands, found: Changes) -> Result<Changes> {
+    fn apply(&self, _: &Host, _: &WriteAccess, found: Changes) -> Result<Changes> {
         let (Self(directory, setting), path, attributes) = (self, self.path()?, self.attributes());
         let dir_mode = directory.dir_mode.filter(|_| !setting.state.origin.builtin);
         attributes.access(None)?;
@@ -110,7 +110,7 @@ impl Resource for ManagedDirectory<'_> {
         Ok(found)
     }
 
-    fn remove(&self, _: &Host, _: &Hands) -> Result<Changes> {
+    fn remove(&self, _: &Host, _: &WriteAccess) -> Result<Changes> {
         remove_if_empty(absolute(&self.0.name)?)
     }
 }

@@ -9,7 +9,7 @@ use std::{
 use super::{absolute, attributes::Attributes, delete, look, resolve};
 use crate::{
     error::{Context, Failure, Result},
-    host::Hands,
+    host::WriteAccess,
     sync::lock,
 };
 
@@ -36,14 +36,14 @@ pub fn would_change(path: &Path, edit: impl FnOnce(&mut Vec<String>)) -> Result<
 }
 
 /// Edits a file's lines, keeping its owner and mode. Says whether they changed.
-pub fn edit(hands: &Hands, path: &Path, edit: impl FnOnce(&mut Vec<String>)) -> Result<bool> {
+pub fn edit(writer: &WriteAccess, path: &Path, edit: impl FnOnce(&mut Vec<String>)) -> Result<bool> {
     let _editing = editing();
     let Some(text) = edited(path, edit)? else { return Ok(false) };
     let path = resolve(path)?;
     let old = look(&path)?;
     Attributes { mode: Some(0o755), ..Attributes::default() }.make_parent(&path, true)?;
     let attributes = Attributes { mode: old.is_none().then_some(0o644), ..Attributes::default() };
-    hands.write(&path, text.as_bytes(), attributes.access(old.as_ref())?)?;
+    writer.write(&path, text.as_bytes(), attributes.access(old.as_ref())?)?;
     Ok(true)
 }
 

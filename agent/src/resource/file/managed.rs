@@ -17,7 +17,7 @@ use saltern_model::{
 use super::{absolute, attributes::Attributes, delete, diff, expect_parent, free_name, look, resolve};
 use crate::{
     error::{Context, Failure, Result},
-    host::{Access, Hands, Host},
+    host::{Access, Host, WriteAccess},
     process::capture_unless,
     resource::{Resource, Setting, cmd, source::Source},
 };
@@ -127,11 +127,11 @@ impl<'a> ManagedFile<'a> {
 }
 
 /// Away from the file, where nothing that reads its whole directory finds the copy.
-fn back_up(path: &Path, host: &Host, hands: &Hands) -> Result<()> {
+fn back_up(path: &Path, host: &Host, writer: &WriteAccess) -> Result<()> {
     let copy = host.state_dir.join("file_backup").join(normal_path(path).strip_prefix("/").unwrap_or(path));
     Attributes { mode: Some(0o700), ..Attributes::default() }.make_parent(&copy, true)?;
     let old = fs::read(path).context(format_args!("read {}", path.display()))?;
-    hands.write(&free_name(&copy), &old, Access::mode(0o600))
+    writer.write(&free_name(&copy), &old, Access::mode(0o600))
 }
 
 impl Resource for ManagedFile<'_> {
@@ -139,7 +139,7 @@ impl Resource for ManagedFile<'_> {
         Ok(self.survey()?.changes)
     }
 
-    fn apply(&self, host: &Host, hands: &Hands, _: Changes) -> Result<Changes> {
+    fn apply(&self, host: &Host, writer: &WriteAccess, _: Changes) -> Result<Changes> {
         let (survey, attributes) = (self.survey()?, self.attributes());
         if let Some(body) = &survey.body {
             let access = attributes.access(survey.old.as_ref())?;
@@ -148,9 +148,9 @@ impl Resource for ManagedFile<'_> {
                 .of_parents(self.file.dir_mode, self.setting)
                 .make_parent(&survey.path, self.file.makedirs)?;
             if survey.old.is_some() && self.file.backup.0.is_some() {
-                back_up(&survey.path, host, hands)?;
+                back_up(&survey.path, host, writer)?;
             }
-            hands.write(&survey.path, body, access)?;
+            writer.write(&survey.path, body, access)?;
         } else {
             attributes.enforce(&survey.path)?;
         }
@@ -158,7 +158,7 @@ impl Resource for ManagedFile<'_> {
     }
 
     /// A file whose content was left to others stays, as does a directory that took its place.
-    fn remove(&self, _: &Host, _: &Hands) -> Result<Changes> {
+    fn remove(&self, _: &Host, _: &WriteAccess) -> Result<Changes> {
         let path = absolute(&self.file.name)?;
         let is_ours =
             self.file.has_content && self.file.replace && look(path)?.is_some_and(|found| !found.is_dir());

@@ -12,7 +12,7 @@ use saltern_model::{Changes, action::file::Touch};
 use super::{absolute, attributes::Attributes, delete, expect_parent, look};
 use crate::{
     error::{Context, Failure, Result},
-    host::{Hands, Host},
+    host::{Host, WriteAccess},
     resource::{Resource, Setting, change},
 };
 
@@ -24,7 +24,7 @@ impl Resource for Absent {
         Ok(look(path)?.map(|_| change("removed", path.display().to_string())).unwrap_or_default())
     }
 
-    fn apply(&self, _: &Host, _: &Hands, _: Changes) -> Result<Changes> {
+    fn apply(&self, _: &Host, _: &WriteAccess, _: Changes) -> Result<Changes> {
         delete(absolute(&self.0)?)
     }
 }
@@ -44,7 +44,7 @@ impl Resource for Expected {
         }
     }
 
-    fn apply(&self, _: &Host, _: &Hands, found: Changes) -> Result<Changes> {
+    fn apply(&self, _: &Host, _: &WriteAccess, found: Changes) -> Result<Changes> {
         Ok(found)
     }
 }
@@ -63,7 +63,7 @@ impl Resource for Touched<'_> {
         Ok(if is_set { Changes::new() } else { change("touched", path.display().to_string()) })
     }
 
-    fn apply(&self, _: &Host, _: &Hands, found: Changes) -> Result<Changes> {
+    fn apply(&self, _: &Host, _: &WriteAccess, found: Changes) -> Result<Changes> {
         let (Self(touch, _), path) = (self, absolute(&self.0.name)?);
         Attributes::default().make_parent(path, touch.makedirs)?;
         let time = |given: Option<u32>| {

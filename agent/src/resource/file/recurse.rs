@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     error::{Failure, Result},
-    host::{Hands, Host},
+    host::{Host, WriteAccess},
     resource::{Resource, Setting},
 };
 
@@ -108,7 +108,7 @@ impl Resource for Tree<'_> {
         Ok(changes)
     }
 
-    fn apply(&self, host: &Host, hands: &Hands, found: Changes) -> Result<Changes> {
+    fn apply(&self, host: &Host, writer: &WriteAccess, found: Changes) -> Result<Changes> {
         let attributes = self.of_directories();
         attributes.of_parents(self.tree.dir_mode, self.setting).make_parent(&self.root, true)?;
         for directory in &self.directories {
@@ -116,16 +116,16 @@ impl Resource for Tree<'_> {
             attributes.enforce(&resolve(directory)?)?;
         }
         for (_, file) in &self.files {
-            file.apply(host, hands, Changes::new())?;
+            file.apply(host, writer, Changes::new())?;
         }
         self.strays()?.iter().try_for_each(|stray| delete(stray).map(drop))?;
         Ok(found)
     }
 
-    fn remove(&self, host: &Host, hands: &Hands) -> Result<Changes> {
+    fn remove(&self, host: &Host, writer: &WriteAccess) -> Result<Changes> {
         let mut removed = Vec::new();
         for (path, file) in &self.files {
-            removed.extend(file.remove(host, hands)?.iter().map(|_| path.clone()));
+            removed.extend(file.remove(host, writer)?.iter().map(|_| path.clone()));
         }
         for directory in self.directories.iter().rev() {
             removed.extend(remove_if_empty(directory)?.iter().map(|_| directory.clone()));

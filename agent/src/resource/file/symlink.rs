@@ -11,7 +11,7 @@ use saltern_model::{Changes, action::file::Symlink};
 use super::{absolute, attributes::Attributes, delete, expect_parent, free_name, look, move_to};
 use crate::{
     error::{Context, Failure, Result},
-    host::{Hands, Host},
+    host::{Host, WriteAccess},
     resource::{Resource, Setting, change},
 };
 
@@ -58,7 +58,7 @@ impl Resource for Link<'_> {
         }
     }
 
-    fn apply(&self, _: &Host, _: &Hands, found: Changes) -> Result<Changes> {
+    fn apply(&self, _: &Host, _: &WriteAccess, found: Changes) -> Result<Changes> {
         let (Self(link, setting), path) = (self, absolute(&self.0.name)?);
         let directory = path.parent().unwrap_or(path);
         self.owner().access(None)?;
@@ -97,7 +97,7 @@ impl Resource for Link<'_> {
         Ok(found)
     }
 
-    fn remove(&self, _: &Host, _: &Hands) -> Result<Changes> {
+    fn remove(&self, _: &Host, _: &WriteAccess) -> Result<Changes> {
         let path = absolute(&self.0.name)?;
         let mut changes = if self.is_in_place(path) { delete(path)? } else { Changes::new() };
         if let Some(refuge) = self.refuge(path)

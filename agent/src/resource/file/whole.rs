@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::{
     error::{Context, Result},
-    host::{Access, Hands},
+    host::{Access, WriteAccess},
 };
 
 /// A file's bytes; none if it is not there.
@@ -24,9 +24,9 @@ pub fn read_or_empty(path: &Path) -> Result<Vec<u8>> {
     }
 }
 
-pub fn write(hands: &Hands, path: &Path, text: &str) -> Result<()> {
-    path.parent().map_or(Ok(()), |directory| hands.make_dirs(directory))?;
-    hands.write(path, text.as_bytes(), Access::mode(0o644))
+pub fn write(writer: &WriteAccess, path: &Path, text: &str) -> Result<()> {
+    path.parent().map_or(Ok(()), |directory| writer.make_dirs(directory))?;
+    writer.write(path, text.as_bytes(), Access::mode(0o644))
 }
 
 /// Deletes a file, and records that if it was there.

@@ -5,7 +5,7 @@ use saltern_model::{Changes, action::cluster::NetworkAddress};
 use super::not_yet;
 use crate::{
     error::{Context, Result},
-    host::{Hands, Host},
+    host::{Host, WriteAccess},
     netlink::{Address, Link, Netlink},
     resource::Resource,
 };
@@ -17,7 +17,7 @@ impl Resource for NetworkAddress {
         link_with(self.name, &links, &netlink.addresses().context("list addresses")?).map(|_| Changes::new())
     }
 
-    fn apply(&self, host: &Host, _: &Hands, _: Changes) -> Result<Changes> {
+    fn apply(&self, host: &Host, _: &WriteAccess, _: Changes) -> Result<Changes> {
         self.observe(host)
     }
 }

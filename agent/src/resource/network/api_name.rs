@@ -8,7 +8,7 @@ use saltern_model::{
 use super::{control_planes, has_family, own, read_or_empty, record_lines, rewrite};
 use crate::{
     error::{Failure, Result},
-    host::{Hands, Host},
+    host::{Host, WriteAccess},
     resource::{Resource, file::lines::editing},
 };
 
@@ -19,12 +19,12 @@ impl Resource for NetworkApiName {
         edit(&self.name, &addresses(self, host)?).map(|(_, changes)| changes)
     }
 
-    fn apply(&self, host: &Host, _: &Hands, _: Changes) -> Result<Changes> {
+    fn apply(&self, host: &Host, _: &WriteAccess, _: Changes) -> Result<Changes> {
         let _editing = editing();
         commit(edit(&self.name, &addresses(self, host)?)?)
     }
 
-    fn remove(&self, _: &Host, _: &Hands) -> Result<Changes> {
+    fn remove(&self, _: &Host, _: &WriteAccess) -> Result<Changes> {
         let _editing = editing();
         commit(edit(&self.name, &[])?)
     }

@@ -5,7 +5,7 @@ use saltern_model::{Changes, Family, Role, action::cluster::NetworkBackends, por
 use super::{control_planes, delete, has_family, not_yet, own, read_or_empty, record_lines, write};
 use crate::{
     error::Result,
-    host::{Hands, Host},
+    host::{Host, WriteAccess},
     proxy::{client::LOCAL_API, pool::PACE},
     resource::Resource,
 };
@@ -28,11 +28,11 @@ impl Resource for NetworkBackends {
         Ok(changes)
     }
 
-    fn apply(&self, host: &Host, hands: &Hands, found: Changes) -> Result<Changes> {
-        write(hands, Path::new(&self.name), &wanted(host)?).map(|()| found)
+    fn apply(&self, host: &Host, writer: &WriteAccess, found: Changes) -> Result<Changes> {
+        write(writer, Path::new(&self.name), &wanted(host)?).map(|()| found)
     }
 
-    fn remove(&self, _: &Host, _: &Hands) -> Result<Changes> {
+    fn remove(&self, _: &Host, _: &WriteAccess) -> Result<Changes> {
         let mut changes = Changes::new();
         delete(Path::new(&self.name), &mut changes).map(|()| changes)
     }
@@ -68,7 +68,7 @@ mod tests {
         let host = sample::host(&[["e1", "master etcd", "192.0.2.1", ""]]);
         let folder = tempfile::tempdir().unwrap();
         let state = NetworkBackends { name: folder.path().join("backends").display().to_string() };
-        assert!(!state.apply(&host, &sample::hands(), state.observe(&host).unwrap()).unwrap().is_empty());
+        assert!(!state.apply(&host, &sample::writer(), state.observe(&host).unwrap()).unwrap().is_empty());
         assert_eq!(std::fs::read_to_string(&state.name).unwrap(), "");
         assert!(state.observe(&host).unwrap().is_empty());
     }
@@ -93,13 +93,13 @@ mod tests {
         ]);
         let folder = tempfile::tempdir().unwrap();
         let state = NetworkBackends { name: folder.path().join("new/backends").display().to_string() };
-        state.apply(&host, &sample::hands(), state.observe(&host).unwrap()).unwrap();
+        state.apply(&host, &sample::writer(), state.observe(&host).unwrap()).unwrap();
         let written = std::fs::read_to_string(&state.name).unwrap();
         assert_eq!(written, "127.0.0.1:6443 cp1\n[2001:db8::2]:6443 cp2\n");
         assert!(state.observe(&host).unwrap().is_empty());
 
         let before_the_table = Host { peers: Default::default(), ..host.clone() };
         assert!(matches!(state.observe(&before_the_table), Err(crate::error::Failure::NotYet { .. })));
-        assert_eq!(state.remove(&host, &sample::hands()).unwrap().len(), 1);
+        assert_eq!(state.remove(&host, &sample::writer()).unwrap().len(), 1);
     }
 }

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     error::{Context, Result},
     facts::has_ipv6,
-    host::{Hands, Host},
+    host::{Host, WriteAccess},
     netlink::nft,
     preflight::ssh,
     resource::Resource,
@@ -32,17 +32,17 @@ impl Resource for NetworkFirewall {
         Ok(changes)
     }
 
-    fn apply(&self, host: &Host, hands: &Hands, found: Changes) -> Result<Changes> {
+    fn apply(&self, host: &Host, writer: &WriteAccess, found: Changes) -> Result<Changes> {
         let wanted = render(self, host)?;
         // Loaded first, so that rules the kernel refuses never reach the file for the next boot.
         nft::load(&wanted).context(format_args!("load the nftables table {TABLE}"))?;
         let loaded = live()?.unwrap_or_default();
-        write(hands, Path::new(&self.name), &wanted)?;
-        write(hands, &receipt(host), &(heading(&wanted) + &loaded))?;
+        write(writer, Path::new(&self.name), &wanted)?;
+        write(writer, &receipt(host), &(heading(&wanted) + &loaded))?;
         Ok(found)
     }
 
-    fn remove(&self, host: &Host, _: &Hands) -> Result<Changes> {
+    fn remove(&self, host: &Host, _: &WriteAccess) -> Result<Changes> {
         let mut changes = Changes::new();
         delete(Path::new(&self.name), &mut changes)?;
         if live()?.is_some() {

@@ -19,7 +19,7 @@ use crate::{
 };
 
 fn not_yet(reason: String) -> Failure {
-    Failure::NotYet { reason, patience: Duration::from_secs(120) }
+    Failure::NotYet { reason, timeout: Duration::from_secs(120) }
 }
 
 /// This node's own entry. A table without it has not arrived yet, and must not be taken to mean
@@ -47,7 +47,7 @@ mod sample {
     use std::sync::Arc;
 
     use super::*;
-    use crate::host::Hands;
+    use crate::host::WriteAccess;
 
     pub fn list<T: std::str::FromStr<Err: std::fmt::Debug>>(text: &str) -> Vec<T> {
         text.split_whitespace().map(|word| word.parse().unwrap()).collect()
@@ -67,7 +67,7 @@ mod sample {
         Host { state_dir: "/nonexistent".into(), node: nodes[0][0].parse().ok(), peers }
     }
 
-    pub fn hands() -> Hands {
-        Hands { supplier: Arc::new(crate::host::NoMaster) }
+    pub fn writer() -> WriteAccess {
+        WriteAccess { supplier: Arc::new(crate::host::NoMaster) }
     }
 }

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     error::{Context, Failure, Result},
-    host::{Hands, Host},
+    host::{Host, WriteAccess},
     netlink::{Address, Link, Netlink, Route, VXLAN},
     resource::Resource,
 };
@@ -20,19 +20,19 @@ impl Resource for NetworkRoutes {
         Pass::new(None)?.converge(self, host)
     }
 
-    fn apply(&self, host: &Host, hands: &Hands, _: Changes) -> Result<Changes> {
-        Pass::new(Some(hands))?.converge(self, host)
+    fn apply(&self, host: &Host, writer: &WriteAccess, _: Changes) -> Result<Changes> {
+        Pass::new(Some(writer))?.converge(self, host)
     }
 
-    fn remove(&self, host: &Host, hands: &Hands) -> Result<Changes> {
-        Pass::new(Some(hands))?.converge(&Self { cni: Cni::None, ..self.clone() }, host)
+    fn remove(&self, host: &Host, writer: &WriteAccess) -> Result<Changes> {
+        Pass::new(Some(writer))?.converge(&Self { cni: Cni::None, ..self.clone() }, host)
     }
 }
 
 /// One walk over the kernel's tables. It notes each difference and, given hands, mends it.
 struct Pass<'a> {
     netlink: Netlink,
-    hands: Option<&'a Hands>,
+    writer: Option<&'a WriteAccess>,
     changes: Changes,
     /// One peer's trouble does not stop the work for the others.
     problems: Vec<String>,
@@ -42,9 +42,9 @@ impl<'a> Pass<'a> {
     /// Stands for the index of a device that a preview would make.
     const UNBORN: u32 = u32::MAX;
 
-    fn new(hands: Option<&'a Hands>) -> Result<Self> {
+    fn new(writer: Option<&'a WriteAccess>) -> Result<Self> {
         let netlink = Netlink::open().context("open netlink")?;
-        Ok(Self { netlink, hands, changes: Changes::new(), problems: Vec::new() })
+        Ok(Self { netlink, writer, changes: Changes::new(), problems: Vec::new() })
     }
 
     fn converge(mut self, state: &NetworkRoutes, host: &Host) -> Result<Changes> {
@@ -57,7 +57,7 @@ impl<'a> Pass<'a> {
         self.problems.extend(paths.gaps);
         match &self.problems[..] {
             // Failing here would keep the apply from mending what it can.
-            _ if self.hands.is_none() && !self.changes.is_empty() => Ok(self.changes),
+            _ if self.writer.is_none() && !self.changes.is_empty() => Ok(self.changes),
             [] => Ok(self.changes),
             [only] => Err(Failure::Failed(only.clone())),
             [first, rest @ ..] => Err(Failure::Failed(format!("{first} (and {} more)", rest.len()))),
@@ -107,7 +107,7 @@ impl<'a> Pass<'a> {
     fn drop_device(&mut self) -> Result<()> {
         let Some(link) = self.device()? else { return Ok(()) };
         self.changes.insert(VXLAN.into(), "removed".into());
-        if self.hands.is_some() {
+        if self.writer.is_some() {
             self.netlink.delete_link(link.index).context(format_args!("remove {VXLAN}"))?;
         }
         Ok(())
@@ -120,7 +120,7 @@ impl<'a> Pass<'a> {
             None => {
                 self.drop_device()?;
                 self.changes.insert(VXLAN.into(), format!("created, with MTU {mtu}").into());
-                if self.hands.is_none() {
+                if self.writer.is_none() {
                     return Ok(Self::UNBORN);
                 }
                 self.netlink
@@ -131,7 +131,7 @@ impl<'a> Pass<'a> {
         };
         if !link.up || link.mtu != mtu {
             self.changes.entry(VXLAN).or_insert(format!("up, with MTU {mtu}").into());
-            if self.hands.is_some() {
+            if self.writer.is_some() {
                 self.netlink.bring_up(link.index, mtu).context(format_args!(
                     "bring up {VXLAN} on UDP port {} with MTU {mtu}",
                     device.tunnel.port
@@ -152,7 +152,7 @@ impl<'a> Pass<'a> {
         let stale: Vec<_> = present.difference(wanted).collect();
         let missing: Vec<_> = wanted.difference(present).collect();
         record(&mut self.changes, table, &stale, &missing);
-        if self.hands.is_some() {
+        if self.writer.is_some() {
             let deleted = stale.iter().map(|item| ("remove", item, delete(&self.netlink, item)));
             let added = missing.iter().map(|item| ("add", item, add(&self.netlink, item)));
             self.problems.extend(deleted.chain(added).filter_map(|(verb, item, result)| {

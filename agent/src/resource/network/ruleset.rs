@@ -29,12 +29,13 @@ impl Ruleset<'_> {
 
     fn filter(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let ssh_ports = self.ssh_ports.iter().map(u16::to_string).collect::<Vec<_>>().join(", ");
-        let doors = [("api", ports::API.to_string(), &self.state.api), ("ssh", ssh_ports, &self.state.ssh)];
-        let doors: Vec<_> = doors
+        let restricted =
+            [("api", ports::API.to_string(), &self.state.api), ("ssh", ssh_ports, &self.state.ssh)];
+        let restricted: Vec<_> = restricted
             .iter()
             .filter_map(|(name, ports, allowed)| Some((name, ports, allowed.as_ref()?)))
             .collect();
-        if doors.is_empty() {
+        if restricted.is_empty() {
             return Ok(());
         }
 
@@ -57,14 +58,14 @@ impl Ruleset<'_> {
         let always = ["iifname \"lo\" accept".into(), "ct state established,related accept".into()];
         chain(f, "cluster", always.into_iter().chain(cluster))?;
 
-        for (name, _, allowed) in &doors {
+        for (name, _, allowed) in &restricted {
             let listed = self.usable(allowed);
             let rules = ["jump cluster".into()].into_iter().chain(listed.iter().map(accept));
             // The prefix keeps the name clear of nft's keywords.
             chain(f, &format!("access_{name}"), rules.chain(["counter drop".into()]))?;
         }
         let jumps =
-            doors.iter().map(|(name, ports, _)| format!("tcp dport {{ {ports} }} jump access_{name}"));
+            restricted.iter().map(|(name, ports, _)| format!("tcp dport {{ {ports} }} jump access_{name}"));
         chain(
             f,
             "input",

@@ -18,10 +18,10 @@ use saltern_model::{
 use serde_json::json;
 
 use self::manager::{Installed, Manager};
-use super::{Resource, Setting, Shared, source::Source};
+use super::{Resource, RunContext, Setting, source::Source};
 use crate::{
     error::{Context, Failure, Result},
-    host::{Hands, Host},
+    host::{Host, WriteAccess},
     sync::lock,
 };
 
@@ -45,7 +45,7 @@ pub struct Packages<'a> {
     how: Pkg,
     wanted: Vec<(Package, Goal)>,
     manager: Manager<'a>,
-    shared: &'a Shared,
+    shared: &'a RunContext,
     /// Those of `sources` that are in the state tree.
     files: &'a Content,
 }
@@ -203,7 +203,7 @@ fn is_version(version: &str, wanted: &str) -> bool {
 }
 
 impl Resource for Packages<'_> {
-    fn prepare(&self, _: &Hands) -> Result<()> {
+    fn prepare(&self, _: &WriteAccess) -> Result<()> {
         if self.has_goal(Goal::Latest) { self.refresh(&mut lock(&self.shared.packages)) } else { Ok(()) }
     }
 
@@ -221,7 +221,7 @@ impl Resource for Packages<'_> {
         Ok(self.steps()?.into_iter().map(entry).collect())
     }
 
-    fn apply(&self, _: &Host, _: &Hands, _: Changes) -> Result<Changes> {
+    fn apply(&self, _: &Host, _: &WriteAccess, _: Changes) -> Result<Changes> {
         let mut is_refreshed = lock(&self.shared.packages);
         let steps = self.steps()?;
         let carried_out = self.carry_out(&steps, &mut is_refreshed);

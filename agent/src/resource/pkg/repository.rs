@@ -16,7 +16,7 @@ use super::manager::Manager;
 use crate::{
     disk::entries,
     error::{Context, Failure, Result},
-    host::{Access, Hands, Host},
+    host::{Access, Host, WriteAccess},
     resource::{
         Resource, Setting,
         file::{attributes::Attributes, lines},
@@ -244,16 +244,16 @@ impl Resource for Listed<'_> {
         Ok(changes)
     }
 
-    fn apply(&self, _: &Host, hands: &Hands, found: Changes) -> Result<Changes> {
+    fn apply(&self, _: &Host, writer: &WriteAccess, found: Changes) -> Result<Changes> {
         let (entry, mut is_refreshed) = (self.entry()?, lock(&self.setting.shared.packages));
         *is_refreshed = false;
         // The key first: a repository without one fails every refresh.
         if let Some((path, key)) = self.missing_key(&entry)? {
             Attributes { mode: Some(0o755), ..Attributes::default() }.make_parent(&path, true)?;
-            hands.write(&path, &key, Access::mode(0o644))?;
+            writer.write(&path, &key, Access::mode(0o644))?;
         }
         for file in self.files(&entry) {
-            lines::edit(hands, &file, |lines| self.edit(&entry, self.present, lines))?;
+            lines::edit(writer, &file, |lines| self.edit(&entry, self.present, lines))?;
         }
         Ok(found)
     }

@@ -6,15 +6,15 @@ use serde_json::json;
 use super::manager::Manager;
 use crate::{
     error::Result,
-    host::{Hands, Host},
-    resource::{Resource, Shared},
+    host::{Host, WriteAccess},
+    resource::{Resource, RunContext},
     sync::lock,
 };
 
-pub struct Upgrades<'a>(pub Uptodate, pub &'a Shared);
+pub struct Upgrades<'a>(pub Uptodate, pub &'a RunContext);
 
 impl Resource for Upgrades<'_> {
-    fn prepare(&self, _: &Hands) -> Result<()> {
+    fn prepare(&self, _: &WriteAccess) -> Result<()> {
         if self.0.refresh {
             let mut is_refreshed = lock(&self.1.packages);
             Manager::find(&self.1.tools)?.refresh()?;
@@ -32,8 +32,8 @@ impl Resource for Upgrades<'_> {
         manager.upgrades(self.0.dist_upgrade)?.into_iter().map(entry).collect()
     }
 
-    fn apply(&self, _: &Host, _: &Hands, found: Changes) -> Result<Changes> {
-        let _turn = lock(&self.1.packages);
+    fn apply(&self, _: &Host, _: &WriteAccess, found: Changes) -> Result<Changes> {
+        let _run_lock = lock(&self.1.packages);
         Manager::find(&self.1.tools)?.upgrade_all(self.0.dist_upgrade).map(|()| found)
     }
 }

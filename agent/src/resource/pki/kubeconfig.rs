@@ -4,7 +4,7 @@ use saltern_model::{Changes, action::cluster::PkiKubeconfig};
 use super::{Current, Leaf, delete, issued, misowned, owned_by, put, read};
 use crate::{
     error::Result,
-    host::{Hands, Host},
+    host::{Host, WriteAccess},
     resource::{Resource, change},
 };
 
@@ -64,16 +64,16 @@ impl Resource for Current<PkiKubeconfig> {
         Ok(changes)
     }
 
-    fn apply(&self, _: &Host, hands: &Hands, found: Changes) -> Result<Changes> {
+    fn apply(&self, _: &Host, writer: &WriteAccess, found: Changes) -> Result<Changes> {
         let wanted = &self.wanted;
         let mut leaf = credentials(&read(&wanted.name));
         if leaf.fault(&wanted.profile, &wanted.ca, self.triggered).is_some() {
-            leaf = leaf.renewed(&wanted.profile, hands)?;
+            leaf = leaf.renewed(&wanted.profile, writer)?;
         }
-        put(hands, &wanted.name, &text(wanted, &leaf), owned_by(&wanted.user, 0o600)).map(|()| found)
+        put(writer, &wanted.name, &text(wanted, &leaf), owned_by(&wanted.user, 0o600)).map(|()| found)
     }
 
-    fn remove(&self, _: &Host, _: &Hands) -> Result<Changes> {
+    fn remove(&self, _: &Host, _: &WriteAccess) -> Result<Changes> {
         let wanted = &self.wanted;
         delete(&[&wanted.name])
     }

@@ -17,7 +17,7 @@ use saltern_wire::{
 use super::{change, file::attributes::Attributes};
 use crate::{
     error::{Context, Failure, Result},
-    host::Hands,
+    host::WriteAccess,
 };
 
 /// A leaf that is kept current. A trigger renews it whether it is due or not.
@@ -56,9 +56,9 @@ impl Leaf {
     }
 
     /// Has a certificate signed, for the key that is there if it is sound.
-    fn renewed(&self, profile: &Profile, hands: &Hands) -> Result<Self> {
+    fn renewed(&self, profile: &Profile, writer: &WriteAccess) -> Result<Self> {
         let key = KeyPair::from_pem(&self.key).or_else(|_| new_key()).context("make a key")?;
-        let certificate = hands.supplier.sign(&profile.name, &key.subject_public_key_info())?;
+        let certificate = writer.supplier.sign(&profile.name, &key.subject_public_key_info())?;
         if Certificate::from_pem(certificate.as_bytes()).is_none_or(|leaf| !leaf.is_valid(now())) {
             return Err(Failure::Failed(
                 "the new certificate is not valid by this node's clock: set it or the master's right".into(),
@@ -87,11 +87,11 @@ fn misowned(path: &str, wanted: Attributes) -> Changes {
     if differences.is_empty() { differences } else { change(path, differences) }
 }
 
-fn put(hands: &Hands, path: &str, text: &str, wanted: Attributes) -> Result<()> {
+fn put(writer: &WriteAccess, path: &str, text: &str, wanted: Attributes) -> Result<()> {
     if read(path) == text {
         return wanted.enforce(Path::new(path));
     }
-    hands.write(Path::new(path), text.as_bytes(), wanted.access(None)?)
+    writer.write(Path::new(path), text.as_bytes(), wanted.access(None)?)
 }
 
 fn delete(paths: &[&str]) -> Result<Changes> {

@@ -3,7 +3,7 @@ use saltern_model::{Changes, action::cluster::PkiCertificate};
 use super::{Current, Leaf, delete, issued, misowned, owned_by, put, read};
 use crate::{
     error::Result,
-    host::{Hands, Host},
+    host::{Host, WriteAccess},
     resource::Resource,
 };
 
@@ -21,18 +21,18 @@ impl Resource for Current<PkiCertificate> {
         Ok(changes)
     }
 
-    fn apply(&self, _: &Host, hands: &Hands, found: Changes) -> Result<Changes> {
+    fn apply(&self, _: &Host, writer: &WriteAccess, found: Changes) -> Result<Changes> {
         let wanted = &self.wanted;
         let mut leaf = held(wanted);
         if leaf.fault(&wanted.profile, &wanted.ca, self.triggered).is_some() {
-            leaf = leaf.renewed(&wanted.profile, hands)?;
+            leaf = leaf.renewed(&wanted.profile, writer)?;
         }
-        put(hands, &wanted.key, &leaf.key, owned_by(&wanted.user, 0o600))?;
-        put(hands, &wanted.name, &leaf.certificate, owned_by(&wanted.user, 0o644))?;
+        put(writer, &wanted.key, &leaf.key, owned_by(&wanted.user, 0o600))?;
+        put(writer, &wanted.name, &leaf.certificate, owned_by(&wanted.user, 0o644))?;
         Ok(found)
     }
 
-    fn remove(&self, _: &Host, _: &Hands) -> Result<Changes> {
+    fn remove(&self, _: &Host, _: &WriteAccess) -> Result<Changes> {
         let wanted = &self.wanted;
         delete(&[&wanted.key, &wanted.name])
     }

@@ -11,7 +11,7 @@ use saltern_model::{
 use crate::{
     disk::entries,
     error::Result,
-    host::{Hands, Host},
+    host::{Host, WriteAccess},
     resource::{
         Resource,
         file::{absolute, free_name, move_to},
@@ -66,7 +66,7 @@ impl Resource for DropIns<'_> {
         Ok(changes(&self.strays()?))
     }
 
-    fn apply(&self, _: &Host, _: &Hands, _: Changes) -> Result<Changes> {
+    fn apply(&self, _: &Host, _: &WriteAccess, _: Changes) -> Result<Changes> {
         let strays = self.strays()?;
         strays.iter().try_for_each(|(from, to)| move_to(from, to))?;
         Ok(changes(&strays))

@@ -20,7 +20,7 @@ use self::systemd::Systemd;
 use super::{Resource, Setting};
 use crate::{
     error::{Failure, Result},
-    host::{Hands, Host},
+    host::{Host, WriteAccess},
     wait::seconds,
 };
 
@@ -155,7 +155,7 @@ impl Resource for Service<'_> {
         Ok(steps.into_iter().flatten().map(|verb| (verb.into(), self.unit.as_str().into())).collect())
     }
 
-    fn apply(&self, _: &Host, _: &Hands, found: Changes) -> Result<Changes> {
+    fn apply(&self, _: &Host, _: &WriteAccess, found: Changes) -> Result<Changes> {
         let (systemd, unit) = (self.systemd(), &self.unit);
         if found.contains_key("stop") {
             systemd.control(&["stop"], unit)?;
@@ -173,13 +173,13 @@ impl Resource for Service<'_> {
         Ok(found)
     }
 
-    fn remove(&self, host: &Host, hands: &Hands) -> Result<Changes> {
+    fn remove(&self, host: &Host, writer: &WriteAccess) -> Result<Changes> {
         let undo = |wanted: Option<bool>| wanted.filter(|wanted| *wanted).map(|_| false);
         let Wanted { running, enabled, masked } = self.wanted;
         let wanted =
             Wanted { running: undo(running), enabled: undo(enabled).or(undo(running)), masked: undo(masked) };
         let opposite = Self::new(&self.unit, wanted, self.setting)?;
-        let changes = opposite.apply(host, hands, opposite.observe(host)?)?;
+        let changes = opposite.apply(host, writer, opposite.observe(host)?)?;
         // Otherwise a unit that failed stays listed after its file has gone.
         self.systemd().control(&["reset-failed"], &self.unit).ok();
         Ok(changes)

@@ -14,7 +14,7 @@ use crate::{
     error::{Failure, Result},
     process::Tools,
     sync::lock,
-    wait::Backoff,
+    wait::PollDelay,
 };
 
 const PROPERTIES: &str = "--property=LoadState,ActiveState,SubState,Result,Job,NRestarts,NeedDaemonReload,\
@@ -70,7 +70,7 @@ impl Status {
 type Answers = Mutex<BTreeMap<String, (Instant, String)>>;
 
 #[derive(Default)]
-struct Doubts {
+struct ReloadState {
     last_change: Option<Instant>,
     /// Since the last reload: a unit file changed.
     files_changed: bool,
@@ -83,9 +83,9 @@ struct Doubts {
     new_files: BTreeSet<String>,
 }
 
-impl Doubts {
+impl ReloadState {
     /// systemd reads a unit's first file by itself, when it is first asked about the unit.
-    fn stand_before(&self, status: &Status) -> bool {
+    fn needs_reload(&self, status: &Status) -> bool {
         let is_loaded = status.get("LoadState") == "loaded";
         let is_newly_read = self.new_files.contains(status.get("FragmentPath"))
             && status.get("InactiveExitTimestampMonotonic") == "0";
@@ -103,7 +103,7 @@ pub struct Systemd {
     activities: Answers,
     file_states: Answers,
     starting: Mutex<BTreeSet<String>>,
-    doubts: Mutex<Doubts>,
+    reload_state: Mutex<ReloadState>,
     reloading: Mutex<()>,
 }
 
@@ -125,24 +125,24 @@ impl Systemd {
             activities: Mutex::default(),
             file_states: Mutex::default(),
             starting: Mutex::default(),
-            doubts: Mutex::default(),
+            reload_state: Mutex::default(),
             reloading: Mutex::default(),
         }
     }
 
     /// To be told of each state that has applied something.
     pub fn saw_change(&self, state: &State) {
-        let mut doubts = lock(&self.doubts);
-        doubts.last_change = Some(Instant::now());
+        let mut reload_state = lock(&self.reload_state);
+        reload_state.last_change = Some(Instant::now());
         let within =
             UNIT_DIRECTORIES.iter().find_map(|directory| Path::new(&state.name).strip_prefix(directory).ok());
         match within.and_then(Path::to_str) {
             Some(unit) if lock(&self.unwritten).remove(unit) => {
-                _ = doubts.new_files.insert(state.name.clone())
+                _ = reload_state.new_files.insert(state.name.clone())
             }
-            other => doubts.files_changed |= other.is_some(),
+            other => reload_state.files_changed |= other.is_some(),
         }
-        doubts.is_current &= !matches!(state.module.as_str(), "cmd" | "pkg" | "archive");
+        reload_state.is_current &= !matches!(state.module.as_str(), "cmd" | "pkg" | "archive");
     }
 
     pub fn status(&self, unit: &str) -> Result<Status> {
@@ -181,23 +181,24 @@ impl Systemd {
     /// Enables, disables, masks or unmasks, and leaves the reload for later.
     pub fn relink(&self, verb: &[&str], unit: &str) -> Result<()> {
         self.control(&[verb, &["--no-reload"]].concat(), unit)?;
-        let mut doubts = lock(&self.doubts);
-        doubts.last_change = Some(Instant::now());
-        doubts.links_changed = true;
-        doubts.files_changed |= matches!(verb.first(), Some(&("mask" | "unmask")));
+        let mut reload_state = lock(&self.reload_state);
+        reload_state.last_change = Some(Instant::now());
+        reload_state.links_changed = true;
+        reload_state.files_changed |= matches!(verb.first(), Some(&("mask" | "unmask")));
         Ok(())
     }
 
     /// Returns once systemd knows the unit as it is on disk.
     pub fn refresh(&self, status: &Status) -> Result<()> {
-        self.reload_if(|doubts| doubts.stand_before(status))
+        self.reload_if(|reload_state| reload_state.needs_reload(status))
     }
 
     /// Leaves systemd with no reload to ask for.
     pub fn close(&self) {
-        let is_owed =
-            |doubts: &Doubts| doubts.files_changed || doubts.links_changed || !doubts.new_files.is_empty();
-        if let Err(failure) = self.reload_if(is_owed) {
+        let is_needed = |reload_state: &ReloadState| {
+            reload_state.files_changed || reload_state.links_changed || !reload_state.new_files.is_empty()
+        };
+        if let Err(failure) = self.reload_if(is_needed) {
             tracing::warn!(%failure, "systemd has not reloaded its units");
         }
     }
@@ -214,10 +215,10 @@ impl Systemd {
     }
 
     fn await_start(&self, unit: &str, timeout: Duration) -> Result<()> {
-        let (began, mut backoff, mut before) = (Instant::now(), Backoff::up_to(400), u32::MAX);
+        let (began, mut delay, mut before) = (Instant::now(), PollDelay::up_to(400), u32::MAX);
         loop {
             let since = Instant::now();
-            backoff.pause();
+            delay.pause();
             let others = lock(&self.starting).clone();
             let status = self.status_since(unit, since, &others)?;
             before = before.min(status.restarts());
@@ -247,9 +248,9 @@ impl Systemd {
         if !is_waiting && first.restarts() == 0 {
             return Ok(first.is_running());
         }
-        let (mut since, mut backoff, mut is_up) = (Instant::now(), Backoff::up_to(250), false);
+        let (mut since, mut delay, mut is_up) = (Instant::now(), PollDelay::up_to(250), false);
         while since.elapsed() < RECOVERY {
-            backoff.pause();
+            delay.pause();
             let status = look()?;
             if status.restarts() > first.restarts() + u32::from(is_waiting) || is_up && !status.is_running() {
                 return Ok(false);
@@ -285,23 +286,24 @@ impl Systemd {
     fn horizon(&self) -> (Instant, BTreeSet<String>) {
         let now = Instant::now();
         let recently = now.checked_sub(FRESH).unwrap_or(now);
-        match lock(&self.doubts).last_change {
+        match lock(&self.reload_state).last_change {
             Some(change) => (change.max(recently), BTreeSet::new()),
             None => (recently, self.units.clone()),
         }
     }
 
     /// Those who come during a reload wait for it, and mostly find that it served them too.
-    fn reload_if(&self, is_needed: impl FnOnce(&Doubts) -> bool) -> Result<()> {
+    fn reload_if(&self, is_needed: impl FnOnce(&ReloadState) -> bool) -> Result<()> {
         let _reloading = lock(&self.reloading);
-        let mut doubts = lock(&self.doubts);
-        if !is_needed(&doubts) {
+        let mut reload_state = lock(&self.reload_state);
+        if !is_needed(&reload_state) {
             return Ok(());
         }
-        *doubts = Doubts { last_change: doubts.last_change, is_current: true, ..Doubts::default() };
-        drop(doubts);
+        *reload_state =
+            ReloadState { last_change: reload_state.last_change, is_current: true, ..ReloadState::default() };
+        drop(reload_state);
         let reloaded = self.tools.run("systemctl", ["daemon-reload"]).map(drop);
-        reloaded.inspect_err(|_| lock(&self.doubts).files_changed = true)
+        reloaded.inspect_err(|_| lock(&self.reload_state).files_changed = true)
     }
 }
 
@@ -374,7 +376,8 @@ mod tests {
             let systemd = Systemd::new(&plan([service]), Tools::default());
             writes.iter().for_each(|path| systemd.saw_change(&state("file.managed", path, json!({}))));
             let usual = "LoadState=loaded\nNeedDaemonReload=yes\nInactiveExitTimestampMonotonic=0";
-            lock(&systemd.doubts).stand_before(&Status(format!("{differs}\n{usual}\nFragmentPath={path}")))
+            lock(&systemd.reload_state)
+                .needs_reload(&Status(format!("{differs}\n{usual}\nFragmentPath={path}")))
         };
         assert!(!needs_reload(&[path], ""));
         for differs in ["LoadState=not-found", "InactiveExitTimestampMonotonic=7", "FragmentPath=/run/other"]

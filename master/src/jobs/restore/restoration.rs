@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use saltern_model::{Digest, NodeName, Role, action::cluster::EtcdPhase};
 use saltern_pillar::inventory::{Entry, Membership};
-use saltern_wire::protocol::Standing;
+use saltern_wire::protocol::EtcdMembership;
 use serde::{Deserialize, Serialize};
 
 use super::rebuild::SNAPSHOT;
@@ -77,9 +77,9 @@ pub fn is_unfinished(master: &Master) -> bool {
 }
 
 /// What a node asks before its etcd starts.
-pub fn standing(master: &Master, name: &NodeName) -> Result<Standing> {
+pub fn standing(master: &Master, name: &NodeName) -> Result<EtcdMembership> {
     let state = master.ledger.read();
-    Ok(Standing { epoch: state.meta.epoch, membership: state.node(name)?.0.etcd.tag.clone() })
+    Ok(EtcdMembership { epoch: state.meta.epoch, membership: state.node(name)?.0.etcd.tag.clone() })
 }
 
 /// A full etcd is unhealthy, but has lost nothing.

@@ -17,7 +17,7 @@ use saltern_model::{Changes, State};
 use super::{attributes::Attributes, diff, lines, look, resolve};
 use crate::{
     error::{Context, Failure, Result},
-    host::{Hands, Host},
+    host::{Host, WriteAccess},
     resource::{Resource, Setting},
 };
 
@@ -102,7 +102,7 @@ impl<E: Edit> Resource for Edited<'_, E> {
         Ok(self.survey(&self.0.target())?.changes)
     }
 
-    fn apply(&self, _: &Host, hands: &Hands, _: Changes) -> Result<Changes> {
+    fn apply(&self, _: &Host, writer: &WriteAccess, _: Changes) -> Result<Changes> {
         let (target, _editing) = (self.0.target(), lines::editing());
         let (survey, path) = (self.survey(&target)?, resolve(target.path)?);
         let Some(new) = survey.new else {
@@ -112,11 +112,11 @@ impl<E: Edit> Resource for Edited<'_, E> {
         if let (Some(old), Some(suffix)) = (survey.old, target.backup) {
             let mut backup = path.clone().into_os_string();
             backup.push(suffix);
-            hands.write(backup.as_ref(), old.as_bytes(), Attributes::default().access(found.as_ref())?)?;
+            writer.write(backup.as_ref(), old.as_bytes(), Attributes::default().access(found.as_ref())?)?;
         }
         Attributes::default()
             .make_parent(&path, target.if_missing == IfMissing::Create { makedirs: true })?;
-        hands.write(&path, new.as_bytes(), target.attributes.access(found.as_ref())?)?;
+        writer.write(&path, new.as_bytes(), target.attributes.access(found.as_ref())?)?;
         Ok(survey.changes)
     }
 }

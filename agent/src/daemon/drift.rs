@@ -10,7 +10,7 @@ use crate::{
     executor::Options,
     home::Kept,
     host::{NoMaster, Supplier},
-    node::{self, Turn},
+    node::{self, RunLock},
     settings::{Drift, Settings},
     supplier::FromMaster,
 };
@@ -28,10 +28,10 @@ impl Daemon {
         loop {
             let (home, cancellation) = (self.home.clone(), self.cancellation());
             let followed = blocking(move || {
-                let turn = Turn::take_unless(&home, &cancellation, || {})?;
+                let run_lock = RunLock::take_unless(&home, &cancellation, || {})?;
                 let Some(Kept { plan, .. }) = home.read()? else { return Ok(true) };
                 let options = Options { only: Some(only), ..Options::default() };
-                let report = turn.run(&plan, Some(Arc::new(NoMaster)), &options, &|_| {});
+                let report = run_lock.run(&plan, Some(Arc::new(NoMaster)), &options, &|_| {});
                 report.failures().for_each(|result| tracing::warn!("{}: {}", result.id, result.comment));
                 Ok(report.succeeded())
             });
@@ -72,7 +72,7 @@ impl Daemon {
             // Only the master can tell whether the control plane can spare a unit of this node.
             let options = Options { spare_gated: true, ..node::options(Scope::Everything) };
             match blocking(move || {
-                Turn::take_unless(&home, &cancellation, || {})?.run_kept(supplier, &options)
+                RunLock::take_unless(&home, &cancellation, || {})?.run_kept(supplier, &options)
             })
             .await
             {

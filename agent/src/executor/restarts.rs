@@ -15,17 +15,17 @@ pub enum Cause {
     EarlierRun,
     /// A step that the service watches.
     Watched(usize),
-    /// A step that the service listens to, which is paid for only at the end of the run.
+    /// A step that the service listens to, whose restart comes only at the end of the run.
     Heard(usize),
 }
 
-pub struct Owed {
+pub struct PendingRestarts {
     directory: PathBuf,
     /// A unit is here exactly as long as it has a file.
     causes: Mutex<BTreeMap<String, Vec<Cause>>>,
 }
 
-impl Owed {
+impl PendingRestarts {
     pub fn new(state_dir: &Path) -> Self {
         let directory = state_dir.join("owed-restarts");
         let units = fs::read_dir(&directory).into_iter().flatten().flatten();
@@ -38,8 +38,8 @@ impl Owed {
         lock(&self.causes).get(unit).into_iter().flatten().any(|cause| !matches!(cause, Cause::Heard(_)))
     }
 
-    /// Returns once the debt is on disk.
-    pub fn incur(&self, unit: &str, cause: Cause) -> Result<()> {
+    /// Returns once the restart is on disk.
+    pub fn record(&self, unit: &str, cause: Cause) -> Result<()> {
         let mut causes = lock(&self.causes);
         if !causes.contains_key(unit) {
             durable::keep(&self.path(unit), b"")?;
@@ -48,7 +48,7 @@ impl Owed {
         Ok(())
     }
 
-    pub fn forgive(&self, unit: &str, is_settled: impl Fn(Cause) -> bool) {
+    pub fn clear(&self, unit: &str, is_settled: impl Fn(Cause) -> bool) {
         let mut causes = lock(&self.causes);
         let Some(left) = causes.get_mut(unit) else { return };
         left.retain(|cause| !is_settled(*cause));
@@ -56,7 +56,7 @@ impl Owed {
             causes.remove(unit);
             // A file that stays costs one restart too many, never one too few.
             if let Err(error) = fs::remove_file(self.path(unit)) {
-                tracing::debug!(%error, "cannot clear an owed restart");
+                tracing::debug!(%error, "cannot clear a pending restart");
             }
         }
     }
