@@ -73,6 +73,12 @@ node_object_comes_back() {
   changes_nothing
 }
 
+# As the scheduler does some seconds after an outage of the API.
+exits_and_comes_back() {
+  on cp1 systemctl kill --signal KILL kube-scheduler
+  changes_nothing cp1
+}
+
 cluster_keys() { on cp1 sha256sum $pki/{ca.crt,sa.key} /etc/kubernetes/encryption.yaml; }
 
 mends_with_the_api_down() {
@@ -127,6 +133,7 @@ round "one of each is edited" edit_files "w1 containerd" "w1 kube-proxy" "w1 kub
 round "one of each has wrong permissions; a sysctl, routes, rules and the pause image are lost" spoil_permissions_and_network
 round "units are stopped, disabled and masked; CoreDNS and a label are deleted" spoil_units_and_objects \
   "cp1 kube-scheduler" "w1 kube-proxy"
+check "a unit that systemd brings back by itself is no change" exits_and_comes_back
 check "a deleted Node is shown and comes back" node_object_comes_back
 check "highstate mends both nodes with the API down, with the same cluster keys" mends_with_the_api_down
 
