@@ -1,8 +1,9 @@
 //! Certificates: their lifetimes, their rotation, and those issued to people.
 
-use std::fmt;
-
-use saltern_model::{Digest, NodeName};
+use saltern_model::{
+    Digest, NodeName,
+    job::{Phase, Rotated},
+};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -50,47 +51,6 @@ impl Validity {
 pub struct Unfinished {
     pub of: Rotated,
     pub stage: Phase,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Rotated {
-    EncryptionKey,
-    ServiceAccountKey,
-    Ca,
-}
-
-impl fmt::Display for Rotated {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::EncryptionKey => "encryption-key",
-            Self::ServiceAccountKey => "service-account-key",
-            Self::Ca => "ca",
-        })
-    }
-}
-
-/// Nodes that are one stage apart work together. Two stages apart, they do not.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Phase {
-    TrustBoth,
-    Switch,
-    DropOld,
-}
-
-impl Phase {
-    pub const ALL: [Self; 3] = [Self::TrustBoth, Self::Switch, Self::DropOld];
-}
-
-impl fmt::Display for Phase {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::TrustBoth => "Trust both",
-            Self::Switch => "Switch to the new",
-            Self::DropOld => "Drop the old",
-        })
-    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use saltern_model::{Digest, NodeName};
 use saltern_wire::job::{self, Status};
 use serde::{Deserialize, Serialize};
 
-use crate::Rotated;
+use crate::{Batch, Rotated};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Summary {
@@ -64,23 +64,6 @@ pub struct Rollout {
     pub preview: bool,
     /// The config to adopt first. With one, the rollout stops at the first node that fails.
     pub proposal: Option<Proposal>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Batch {
-    Nodes(usize),
-    Percent(usize),
-}
-
-impl Batch {
-    pub fn size(self, total: usize) -> usize {
-        match self {
-            Self::Nodes(count) => count,
-            Self::Percent(percent) => total.saturating_mul(percent) / 100,
-        }
-        .max(1)
-    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

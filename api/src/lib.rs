@@ -13,13 +13,14 @@ mod status;
 mod support;
 
 pub use call::{Call, Request};
-pub use certificates::{Credential, Expiries, Expiry, Phase, Rotated, Unfinished, Validity, Visitor};
+pub use certificates::{Credential, Expiries, Expiry, Unfinished, Validity, Visitor};
 pub use client::Client;
 pub use enrollment::{Applicant, Terms};
 pub use jobs::{
-    Backup, Batch, Command, Defragmentation, Origin, Pace, Proposal, Reboot, Recovery, Removal, Renewal,
+    Backup, Command, Defragmentation, Origin, Pace, Proposal, Reboot, Recovery, Removal, Renewal,
     Replacement, Rollout, Rotate, Summary, Upgrade,
 };
 pub use rollback::Rollback;
+pub use saltern_model::job::{Batch, Phase, Rotated};
 pub use status::{About, Check, Condition, Member, Node, Revision, Stage, Status, Takeover};
 pub use support::{Finding, Inquiry};

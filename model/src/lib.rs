@@ -9,6 +9,7 @@ mod disclosure;
 mod facts;
 pub mod glob;
 pub mod graph;
+pub mod job;
 mod name;
 mod net;
 mod peers;

@@ -5,8 +5,9 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
+pub use saltern_model::job::Part;
 use saltern_model::{
-    Digest, NodeName, Role, Roles,
+    Digest, NodeName, Roles,
     bundle::{BINARIES, ETCDUTL, Manifest},
 };
 use serde::{Deserialize, Serialize};
@@ -15,52 +16,6 @@ use crate::error::Result;
 
 /// A bundle for each architecture.
 pub type Set = BTreeMap<String, Digest>;
-
-/// What is upgraded together, in the order that Kubernetes' version-skew policy requires.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Part {
-    Etcd,
-    ApiServer,
-    Controllers,
-    /// With all that runs pods: kube-proxy, containerd, runc, the CNI plugins and the images.
-    Kubelet,
-}
-
-impl Part {
-    pub const ALL: [Self; 4] = [Self::Etcd, Self::ApiServer, Self::Controllers, Self::Kubelet];
-
-    pub fn title(self) -> &'static str {
-        match self {
-            Self::Etcd => "etcd",
-            Self::ApiServer => "the API server",
-            Self::Controllers => "the controller manager and the scheduler",
-            Self::Kubelet => "the kubelet",
-        }
-    }
-
-    /// The project whose version it has.
-    pub fn project(self) -> &'static str {
-        if self == Self::Etcd { "etcd" } else { "kubernetes" }
-    }
-
-    pub fn runs_with(self, roles: &Roles) -> bool {
-        match self {
-            Self::Etcd => roles.contains(&Role::Etcd),
-            Self::ApiServer | Self::Controllers => roles.contains(&Role::ControlPlane),
-            Self::Kubelet => true,
-        }
-    }
-
-    fn of(binary: &str) -> Self {
-        match binary {
-            "etcd" | "etcdctl" | "etcdutl" => Self::Etcd,
-            "kube-apiserver" => Self::ApiServer,
-            "kube-controller-manager" | "kube-scheduler" | "kubectl" => Self::Controllers,
-            _ => Self::Kubelet,
-        }
-    }
-}
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

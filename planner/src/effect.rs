@@ -1,0 +1,76 @@
+//! What a piece of work would do to its node.
+
+bitflags::bitflags! {
+    #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+    pub struct Disruption: u16 {
+        /// Its etcd stops serving for a while.
+        const ETCD = 1;
+        /// Its API server does.
+        const API = 1 << 1;
+        /// Its controller manager or scheduler does.
+        const CONTROLLERS = 1 << 2;
+        /// A unit of the operator's with `gated: True` does.
+        const GATED_UNIT = 1 << 3;
+        /// Its pods do.
+        const PODS = 1 << 4;
+        /// Its kubelet restarts. Pods run on, but may count as unready for some seconds.
+        const KUBELET = 1 << 5;
+        const JOINS_ETCD = 1 << 6;
+        const LEAVES_ETCD = 1 << 7;
+        /// It stops serving the API for good.
+        const LEAVES_API = 1 << 8;
+    }
+}
+
+impl Disruption {
+    /// What a node loses while it is off.
+    pub const EVERYTHING: Self = Self::ETCD.union(Self::API).union(Self::CONTROLLERS).union(Self::PODS);
+    pub(crate) const OF_WORKERS: Self = Self::PODS.union(Self::KUBELET).union(Self::GATED_UNIT);
+    /// What the operator's gates guard.
+    pub(crate) const GUARDED: Self = Self::EVERYTHING.union(Self::GATED_UNIT);
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Change {
+    /// The node keeps the plan that it has. That needs no proof.
+    #[default]
+    None,
+    /// Its plan follows the inventory or the keys.
+    Plan,
+    /// It gets a config, trees, a bundle or a saltern that it has not run yet. That could do anything.
+    Revision,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Effect {
+    pub change: Change,
+    pub disrupts: Disruption,
+    /// Its pods are evicted first.
+    pub drains: bool,
+}
+
+impl Effect {
+    pub const NONE: Self = Self::disrupting(Disruption::empty());
+
+    pub const fn disrupting(disrupts: Disruption) -> Self {
+        Self { change: Change::None, disrupts, drains: false }
+    }
+
+    /// Whether the work needs a claim on its node, and so the budget's consent.
+    pub fn is_risky(&self) -> bool {
+        *self != Self::NONE
+    }
+
+    /// Whether its failure on one node is a reason to spare the next.
+    pub(crate) fn could_harm(self) -> bool {
+        Self { disrupts: self.disrupts - Disruption::KUBELET, ..self }.is_risky()
+    }
+
+    /// What it disrupts, and what a revision that proves bad could take down.
+    pub(crate) fn endangers(&self) -> Disruption {
+        match self.change {
+            Change::Revision => self.disrupts | Disruption::ETCD | Disruption::API,
+            Change::None | Change::Plan => self.disrupts,
+        }
+    }
+}
