@@ -4,7 +4,7 @@ use saltern_model::{Facts, NodeName};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Backup, Command, Defragmentation, Inquiry, Origin, Proposal, Reboot, Recovery, Removal, Renewal,
+    Backup, Command, Defragmentation, Inquiry, Origin, Proposal, Reboot, Recovery, Rejoin, Removal, Renewal,
     Replacement, Rollout, Rotate, Terms, Upgrade, Visitor,
 };
 
@@ -42,6 +42,8 @@ pub enum Request {
     Revisions,
     /// Answered by that revision's text, fit for the Kubernetes version that runs now.
     Recall(u64),
+    /// Answered by the [`RoleChange`](crate::RoleChange)s that applying it would make.
+    RoleChanges(Proposal),
     /// Answered by the digest of the program that the master runs.
     Program,
     /// Answered by [`Status`](crate::Status).
@@ -68,6 +70,7 @@ pub enum Request {
     Jobs,
     /// This and all below are answered by a job's events.
     Follow(u64),
+    Cancel(u64),
     Rollout(Rollout),
     Upgrade(Upgrade),
     Replace(Replacement),
@@ -79,7 +82,7 @@ pub enum Request {
     Renew(Renewal),
     Rotate(Rotate),
     Remove(Removal),
-    RejoinEtcd(NodeName),
+    Rejoin(Rejoin),
 }
 
 impl Request {

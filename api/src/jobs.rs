@@ -1,16 +1,65 @@
 //! What starts a job, and the record that it leaves.
 
-use std::path::PathBuf;
+use std::{fmt, path::PathBuf};
 
-use saltern_model::{Digest, NodeName};
+use saltern_model::{Digest, NodeName, Role, Roles};
 use saltern_wire::job::{self, Status};
 use serde::{Deserialize, Serialize};
 
 use crate::{Batch, Rotated};
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum JobKind {
+    Apply,
+    Backup,
+    /// `certs renew` and `certs rotate`.
+    Certs,
+    Etcd,
+    Highstate,
+    Join,
+    Kubeconfig,
+    /// Any command with `--test`.
+    Preview,
+    Reboot,
+    Rejoin,
+    Remove,
+    /// Of certificates that are due, unasked.
+    Renew,
+    Repair,
+    Restore,
+    Run,
+    Upgrade,
+}
+
+/// As it is serialised.
+impl fmt::Display for JobKind {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Who asked for a job. It comes from how the request arrived, never from a name that the caller gave.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Requester {
+    #[default]
+    Operator,
+    Node,
+    Master,
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Summary {
     pub id: u64,
+    /// `None` for a job that 0.1.0 ran.
+    #[serde(default)]
+    pub kind: Option<JobKind>,
+    #[serde(default)]
+    pub requester: Requester,
+    /// The node that a job which no operator asked for is about.
+    #[serde(default)]
+    pub node: Option<NodeName>,
     pub title: String,
     /// Who asked for it.
     pub user: String,
@@ -45,6 +94,8 @@ pub struct Command {
     pub command: String,
     pub batch: Option<Batch>,
     pub timeout_seconds: u64,
+    #[serde(default)]
+    pub preview: bool,
 }
 
 /// A `cluster.yaml` as the operator has it.
@@ -56,22 +107,70 @@ pub struct Proposal {
     pub bundle: Option<PathBuf>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Rollout {
     pub target: String,
-    /// How many workers at a time. Absent: all in a highstate, a tenth in an apply.
+    /// At most this many workers at a time. `None`: a quarter for a change, and all for a repair.
     pub batch: Option<Batch>,
     pub preview: bool,
     /// The config to adopt first. With one, the rollout stops at the first node that fails.
     pub proposal: Option<Proposal>,
+    /// What the operator has been shown, and has agreed to.
+    #[serde(default)]
+    pub confirmed: Vec<RoleChange>,
+}
+
+/// A change of etcd's membership, or of who holds the cluster's keys.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RoleChange {
+    pub node: NodeName,
+    pub gains: Roles,
+    pub loses: Roles,
+}
+
+impl RoleChange {
+    /// Taking keys away is not held up for want of a terminal. All else is.
+    pub fn needs_consent(&self) -> bool {
+        !self.gains.is_empty() || self.loses.contains(&Role::Etcd)
+    }
+}
+
+impl fmt::Display for RoleChange {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let gains = self.gains.iter().map(|role| match role {
+            Role::Master => "becomes a master, with every key of the cluster",
+            Role::ControlPlane => {
+                "becomes a control-plane node, with the service-account and encryption keys"
+            }
+            Role::Etcd => "joins etcd, with a copy of all its data",
+            Role::Worker => "becomes a worker",
+        });
+        let losses = self.loses.iter().map(|role| match role {
+            Role::Master => "stops being a master",
+            Role::ControlPlane => "stops being a control-plane node",
+            Role::Etcd => "leaves etcd",
+            Role::Worker => "stops being a worker",
+        });
+        write!(f, "{} {}.", self.node, gains.chain(losses).collect::<Vec<_>>().join("; "))
+    }
+}
+
+/// Which pods a drain may evict though something would be lost, as with `kubectl drain`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Eviction {
+    /// Those that no controller would bring back.
+    pub force: bool,
+    pub delete_emptydir_data: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Pace {
-    /// How many workers at a time. Absent: a tenth.
+    /// How many nodes may be out of service at a time. `None`: a tenth of the workers.
     pub batch: Option<Batch>,
     /// How long a node's pods get to leave. Absent: they are not asked to.
     pub drain_seconds: Option<u64>,
+    #[serde(default)]
+    pub eviction: Eviction,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -93,6 +192,16 @@ pub struct Removal {
     pub name: NodeName,
     /// How long pods get to leave. Absent: they are not asked to.
     pub drain_seconds: Option<u64>,
+    #[serde(default)]
+    pub eviction: Eviction,
+    #[serde(default)]
+    pub preview: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Rejoin {
+    pub name: NodeName,
+    pub preview: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

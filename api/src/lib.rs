@@ -17,8 +17,8 @@ pub use certificates::{Credential, Expiries, Expiry, Unfinished, Validity, Visit
 pub use client::Client;
 pub use enrollment::{Applicant, Terms};
 pub use jobs::{
-    Backup, Command, Defragmentation, Origin, Pace, Proposal, Reboot, Recovery, Removal, Renewal,
-    Replacement, Rollout, Rotate, Summary, Upgrade,
+    Backup, Command, Defragmentation, Eviction, JobKind, Origin, Pace, Proposal, Reboot, Recovery, Rejoin,
+    Removal, Renewal, Replacement, Requester, RoleChange, Rollout, Rotate, Summary, Upgrade,
 };
 pub use rollback::Rollback;
 pub use saltern_model::job::{Batch, Phase, Rotated};

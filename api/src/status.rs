@@ -92,6 +92,9 @@ pub struct Revision {
     pub number: u64,
     pub text: String,
     pub adopted_at: i64,
+    /// Only in an answer: the store does not keep it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_in_force: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

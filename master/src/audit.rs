@@ -8,7 +8,7 @@ use std::{
     sync::Mutex,
 };
 
-use saltern_api::Summary;
+use saltern_api::{Requester, Summary};
 use saltern_model::NodeName;
 use saltern_wire::job::Status;
 use serde::{Deserialize, Serialize};
@@ -50,15 +50,6 @@ struct Line {
     nanos: u32,
 }
 
-/// Who asked for a job. It comes from how the request arrived, never from a name that the caller gave.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Requester {
-    Operator,
-    Node,
-    Master,
-}
-
 pub(crate) struct Trail {
     state_dir: Mutex<PathBuf>,
     file_bytes: u64,
@@ -70,7 +61,7 @@ impl Trail {
     }
 
     /// What the master does unasked is left to the job history and the journal.
-    pub fn job(&self, requester: Requester, Summary { user, id, status, title, .. }: &Summary) {
+    pub fn job(&self, Summary { requester, user, id, status, title, .. }: &Summary) {
         let file = match requester {
             Requester::Operator => OPERATORS,
             Requester::Node => NODES,
@@ -180,9 +171,9 @@ mod tests {
         (folder, trail)
     }
 
-    fn job(user: &str, title: &str) -> Summary {
+    fn job(requester: Requester, user: &str, title: &str) -> Summary {
         let summary = serde_json::json!({
-            "id": 3, "title": title, "user": user, "began_at": 7, "took_ms": 0, "status": "done",
+            "id": 3, "requester": requester, "title": title, "user": user, "began_at": 7, "took_ms": 0, "status": "done",
             "steps": [], "critical_path": [],
         });
         serde_json::from_value(summary).unwrap()
@@ -221,10 +212,10 @@ mod tests {
     fn nodes_push_out_only_their_own_entries() {
         let (folder, trail) = small_trail();
         trail.enrolled(&"w1".parse().unwrap(), "t1");
-        trail.job(Requester::Operator, &job("ada", "apply"));
+        trail.job(&job(Requester::Operator, "ada", "apply"));
         for _ in 0..20 {
-            trail.job(Requester::Node, &job("ada", "join"));
-            trail.job(Requester::Master, &job("the master", "renew"));
+            trail.job(&job(Requester::Node, "ada", "join"));
+            trail.job(&job(Requester::Master, "the master", "renew"));
         }
         trail.done("ada", "takeover");
         assert_eq!(

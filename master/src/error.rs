@@ -13,9 +13,14 @@ pub enum Error {
     Usage(String),
     #[error("{0} did not answer: check that it is on, and look at `systemctl status saltern-agent` there")]
     Unanswered(NodeName),
-    /// A plan took a healthy control-plane member down.
+    /// The node fell silent under some work, or lost something that was healthy.
     #[error("{0}")]
     Harmed(String),
+    /// The work would do more than the planner allowed, and was not begun.
+    #[error("the node has changed since it was inspected")]
+    Replan(saltern_planner::Effect),
+    #[error("the job was cancelled")]
+    Cancelled,
     #[error(
         "the master does not know this machine, which was removed or replaced, or joined after the backup or \
          snapshot that the master went back to: run `saltern reset` on it, then join it again"

@@ -18,6 +18,7 @@ mod probe;
 #[cfg(test)]
 mod releases;
 mod render;
+mod revisions;
 mod rollback;
 mod server;
 mod store;
@@ -60,25 +61,17 @@ pub struct Settings {
 struct Master {
     settings: Settings,
     store: Arc<Replicated>,
-    standbys: standby::reports::Standbys,
+    standbys: Arc<standby::reports::Standbys>,
     ledger: Arc<ledger::Ledger>,
-    bundles: bundles::Bundles,
-    agents: agents::Agents,
+    bundles: Arc<bundles::Bundles>,
+    agents: Arc<agents::Agents>,
     applicants: Applicants,
-    jobs: executor::Jobs,
-    locks: executor::locks::Locks,
-    /// Kept, since reading the identity also reads the whole table of peers.
-    enrolled_as: std::sync::OnceLock<NodeName>,
-    compiled: render::InUse,
-    rendered: render::Rendered,
-    audit: audit::Trail,
+    audit: Arc<audit::Trail>,
+    /// The part of all this that jobs are given.
+    services: Arc<jobs::Services>,
 }
 
 impl Master {
-    fn etcd(&self) -> Result<etcd::Etcd> {
-        etcd::Etcd::new(&self.ledger.read())
-    }
-
     fn enrollment(&self) -> Enrollment<'_> {
         let Self { ledger, agents, applicants, bundles, audit, .. } = self;
         Enrollment { ledger, agents, applicants, bundles, audit }
@@ -86,9 +79,7 @@ impl Master {
 
     /// The node that this master runs on.
     fn name(&self) -> Option<NodeName> {
-        let read = || (self.settings.identity)().map(|it| self.enrolled_as.get_or_init(|| it.name));
-        let enrolled = self.enrolled_as.get().or_else(read).cloned();
-        enrolled.or_else(|| self.ledger.read().meta.first_node.clone())
+        self.services.executor.leader()
     }
 }
 
@@ -132,22 +123,27 @@ impl Listening {
             tracing::error!("{rollback}");
         }
         let fleet = ledger.read().records.len();
-        let audit = audit::Trail::new(&settings.state_dir);
-        let master = Master {
-            bundles: bundles::Bundles::new(&settings.state_dir),
-            agents: agents::Agents::expecting(fleet),
-            jobs: executor::Jobs::load(store.clone(), |job| audit.job(executor::requester(job), job))?,
-            locks: Default::default(),
-            enrolled_as: Default::default(),
-            compiled: Default::default(),
-            rendered: Default::default(),
-            audit,
-            applicants: Default::default(),
-            standbys: Default::default(),
-            store,
-            ledger,
-            settings,
-        };
+        let Settings { state_dir, config_dir, identity, .. } = settings.clone();
+        let (audit, bundles) =
+            (Arc::new(audit::Trail::new(&state_dir)), Arc::new(bundles::Bundles::new(&state_dir)));
+        let (agents, standbys) =
+            (Arc::new(agents::Agents::expecting(fleet)), Arc::<standby::reports::Standbys>::default());
+        let (own_name, reports) = (move || identity().map(|it| it.name), standbys.clone());
+        let services = Arc::new(jobs::Services {
+            store: store.clone(),
+            ledger: ledger.clone(),
+            agents: agents.clone(),
+            bundles: bundles.clone(),
+            revisions: revisions::Revisions::new(ledger.clone(), bundles.clone(), config_dir.clone()),
+            jobs: Arc::new(executor::Jobs::load(store.clone(), audit.clone())?),
+            executor: executor::Executor::new(ledger.clone(), agents.clone(), state_dir.clone(), own_name),
+            state_dir,
+            config_dir,
+            standby_problem: Box::new(move |name| reports.problem(name)),
+        });
+        let applicants = Applicants::default();
+        let master =
+            Master { settings, store, standbys, ledger, bundles, agents, applicants, audit, services };
         Ok(Self { master: Arc::new(master), endpoint, admin })
     }
 
@@ -163,12 +159,15 @@ impl Listening {
         let ledger = self.master.ledger.clone();
         // If the store takes nothing now, the next highstate does this.
         tokio::task::spawn_blocking(move || clients::kube::registration::record_ownership(&ledger));
+        let services = &self.master.services;
+        jobs::reboot::resume(services);
         tokio::select! {
             () = server::quic::serve(self.master.clone(), &self.endpoint) => {}
             () = admin::serve(self.master.clone(), self.admin) => {}
-            () = controllers::upkeep::run(self.master.clone()) => {}
-            () = controllers::backups::run(self.master.clone()) => {}
-            () = controllers::rejoin::run(self.master.clone()) => {}
+            () = controllers::renewal::run(services.clone()) => {}
+            () = controllers::refresh::run(services.clone()) => {}
+            () = controllers::backups::run(services.clone()) => {}
+            () = controllers::rejoin::run(services.clone()) => {}
             () = standby::serve::until_deposed(self.master.clone()) => {}
             () = controllers::checkpoints::run(self.master.store.clone()) => {}
             () = metrics::serve(self.master.clone()) => {}

@@ -9,19 +9,17 @@ use std::{
 /// From the top down. `Master` stands for the struct, which reaches everything.
 const LAYERS: &[&[&str]] = &[
     &["server"],
+    &["Master"],
     &["controllers"],
     &["jobs"],
     &["executor"],
-    &["Master"],
+    &["revisions"],
     &["archive", "audit", "bundles", "clients", "mirror", "pki", "render", "rollback"],
     &["ledger"],
     &["keys", "store"],
     &["etcd"],
     &["disk", "error", "probe"],
 ];
-
-/// Modules whose own imports are not checked.
-const EXEMPT: &[&str] = &["jobs", "executor", "render"];
 
 /// A module's path in the crate, as `store::log`.
 type Module = String;
@@ -113,7 +111,7 @@ fn imports() -> Imports {
         let others = files.filter(|file| file != module && !file.starts_with(&format!("{module}::")));
         (module.clone(), others.collect())
     };
-    modules.iter().filter(|(module, _)| !EXEMPT.contains(&top(module))).map(of).collect()
+    modules.iter().map(of).collect()
 }
 
 fn depth(module: &str) -> usize {

@@ -19,7 +19,8 @@ pub struct Inventory {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Entry {
-    /// From its token, or all four for the first node. They hold where the config spells out none.
+    /// The roles that it was last given: by its token, or by the config since. They hold where the config
+    /// lists none.
     pub granted: Roles,
     /// The roles in force.
     pub roles: Roles,

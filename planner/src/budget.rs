@@ -174,10 +174,7 @@ impl<'a> Budget<'a> {
             Err(_) if self.snapshot.is_member_down(name) => return Ok(()),
             Err(why) => return Err(Reason::Blind(why.clone())),
         };
-        let takes_out = |claim: &Claim| {
-            claim.effect.drains || claim.effect.disrupts.intersects(Disruption::PODS | Disruption::GATED_UNIT)
-        };
-        let claimed = self.claims().filter(|(other, claim)| *other != name && takes_out(claim));
+        let claimed = self.claims().filter(|(other, claim)| *other != name && claim.effect.takes_node_out());
         // Of two that have their claims and now find too little room, the first by name goes ahead.
         let is_ahead = |other: &&NodeName| is_new || *other < name || unavailable.contains_key(*other);
         let claimed: BTreeSet<_> = claimed.map(|(other, _)| other).filter(is_ahead).collect();

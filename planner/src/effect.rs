@@ -61,6 +61,32 @@ impl Effect {
         *self != Self::NONE
     }
 
+    /// Whether it counts against how many nodes may be out of service.
+    pub fn takes_node_out(&self) -> bool {
+        self.drains || self.disrupts.intersects(Disruption::PODS | Disruption::GATED_UNIT)
+    }
+
+    /// Whether the operator's gates must pass first.
+    pub fn is_guarded(&self) -> bool {
+        self.drains || self.disrupts.intersects(Disruption::GUARDED)
+    }
+
+    /// For a preview.
+    pub fn describe(self) -> impl Iterator<Item = &'static str> {
+        let stops = |part| self.disrupts.contains(part);
+        let phrases = [
+            (self.drains, "drains it"),
+            (self.change == Change::Revision, "changes it, and checks its health before the job goes on"),
+            (stops(Disruption::ETCD), "interrupts etcd"),
+            (stops(Disruption::API), "interrupts kube-apiserver"),
+            (stops(Disruption::CONTROLLERS), "interrupts the controller manager or the scheduler"),
+            (stops(Disruption::GATED_UNIT), "restarts a gated unit"),
+            (stops(Disruption::KUBELET), "restarts the kubelet"),
+            (stops(Disruption::PODS) && !self.drains, "interrupts its pods"),
+        ];
+        phrases.into_iter().filter(|(is_so, _)| *is_so).map(|(_, phrase)| phrase)
+    }
+
     /// Whether its failure on one node is a reason to spare the next.
     pub(crate) fn could_harm(self) -> bool {
         Self { disrupts: self.disrupts - Disruption::KUBELET, ..self }.is_risky()

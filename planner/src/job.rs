@@ -250,8 +250,7 @@ impl Job {
                 needs.order |= stage.is_serial && self.stages[id].len() > 1;
                 needs.health |= effect.is_risky()
                     && (stage.is_serial || !Disruption::OF_WORKERS.contains(effect.disrupts));
-                needs.availability |=
-                    effect.drains || effect.disrupts.intersects(Disruption::PODS | Disruption::GATED_UNIT);
+                needs.availability |= effect.takes_node_out();
             }
         }
         needs

@@ -231,20 +231,16 @@ impl<'a> Round<'a> {
             Some(Unavailable::Silent | Unavailable::NotReady { .. }) => true,
             _ => self.budget.is_free(name, effect) && !effect.disrupts.contains(Disruption::PODS),
         };
-        self.snapshot.has_gates && is_guarded(effect) && !is_down
+        self.snapshot.has_gates && effect.is_guarded() && !is_down
     }
 
     fn is_more_to_disrupt(&self) -> bool {
-        self.job.tasks.iter().any(|task| task.is_queued() && task.effect.is_none_or(|it| is_guarded(&it)))
+        self.job.tasks.iter().any(|task| task.is_queued() && task.effect.is_none_or(|it| it.is_guarded()))
     }
 
     fn act(&mut self, task: TaskId, action: Action, claim: Option<Claim>) {
         self.steps.push(Step { task, action, claim });
     }
-}
-
-fn is_guarded(effect: &Effect) -> bool {
-    effect.drains || effect.disrupts.intersects(Disruption::GUARDED)
 }
 
 fn after_gates(effect: &Effect) -> Action {

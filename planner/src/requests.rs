@@ -76,15 +76,18 @@ pub fn rollout(asked: &Rollout) -> Request {
     let (mut request, revision) = (Request::new(tolerates, asked.batch), Some(asked.revision));
     let clients = |is_needed: bool| asked.etcd_clients.iter().filter(move |_| is_needed);
     let members = request.each(Work::Converge, &asked.nodes.members).serial().proving(revision).id;
-    let added = request.each(Work::AddMember, &asked.entering).serial().after([members]).id;
+    let (late, early): (Vec<_>, Vec<_>) =
+        asked.entering.iter().partition(|name| asked.demoted.contains(name));
+    let added = request.each(Work::AddMember, early).serial().after([members]).id;
     let has_grown = asked.moves_voter || !asked.entering.is_empty();
     let grown = request.each(Work::UpdateApiServer, clients(has_grown)).serial().after([added]).id;
     // Roles are given up only once the other nodes have theirs.
     let left = request.each(Work::RemoveMember, &asked.leaving).serial().needs([added]).after([grown]).id;
     let revoked = request.each(Work::RevokeRoles, &asked.demoted).serial().needs([left]).id;
     let demoted = request.each(Work::Converge, &asked.demoted).serial().after([revoked]).id;
-    let has_shrunk = !asked.leaving.is_empty();
-    let settled = request.each(Work::UpdateApiServer, clients(has_shrunk)).serial().after([demoted]).id;
+    let has_changed = !asked.leaving.is_empty() || !late.is_empty();
+    let swapped = request.each(Work::AddMember, late).serial().after([demoted]).id;
+    let settled = request.each(Work::UpdateApiServer, clients(has_changed)).serial().after([swapped]).id;
     let workers = request.each(Work::Converge, &asked.nodes.workers).proving(revision);
     let workers = workers.after([settled]).beside(members).id;
     // Labels follow roles, which a node's own step settles.
@@ -103,10 +106,10 @@ pub struct Join {
     /// Whether it has yet to finish a join. If not, it only gets the plan that it was given.
     pub is_new: bool,
     pub joins_etcd: bool,
-    /// Whether it takes the place of a machine that had its name.
-    pub replaces: bool,
-    /// The other API servers, if they must hear of it.
-    pub api_servers: Vec<NodeName>,
+    /// The API servers that must learn that it takes the place of another machine.
+    pub to_tell: Vec<NodeName>,
+    /// The API servers that list etcd's voters.
+    pub etcd_clients: Vec<NodeName>,
     pub stands_by: bool,
     pub serves_api: bool,
     pub publishes_name: bool,
@@ -120,14 +123,14 @@ pub struct Join {
 pub fn join(name: &NodeName, asked: &Join) -> Request {
     let mut request = Request::new(Tolerance::Nothing, None);
     let only_if = |is_needed: bool| is_needed.then_some(name);
-    let servers = |is_needed: bool| asked.api_servers.iter().filter(move |_| is_needed);
-    let placed = request.each(Work::PlaceNode, [name]).id;
+    let clients = asked.etcd_clients.iter().filter(|_| asked.joins_etcd);
+    let placed = request.each(Work::PlaceNode, only_if(asked.is_new)).id;
     // They block the former machine's certificates, and drop its address while the new one learns.
-    let told = request.each(Work::UpdateApiServer, servers(asked.replaces)).serial().needs([placed]).id;
+    let told = request.each(Work::UpdateApiServer, &asked.to_tell).serial().needs([placed]).id;
     let converge = if asked.is_new { Work::Refresh } else { Work::Repair };
     let converged = request.each(converge, [name]).serial().needs([placed]).id;
     let added = request.each(Work::AddMember, only_if(asked.joins_etcd)).needs([converged, told]).id;
-    let settled = request.each(Work::UpdateApiServer, servers(asked.joins_etcd)).serial().needs([added]).id;
+    let settled = request.each(Work::UpdateApiServer, clients).serial().needs([added]).id;
     request.each(Work::AwaitStandby, only_if(asked.stands_by)).needs([settled]);
     let serving = request.each(Work::AwaitApiServer, only_if(asked.serves_api)).needs([settled]).id;
     if asked.publishes_name {
@@ -316,6 +319,13 @@ pub fn upgrade(asked: &Upgrade) -> Request {
     last = request.once(Work::ApplyObjects).needs([last]).id;
     last = request.once(Work::RecordVersion).needs([last]).id;
     roll(&mut request, Work::RemoveOldImages, &asked.with_old_images, None, &[last]);
+    request
+}
+
+/// For a cluster that runs the bundle already: the master may have lost its copy.
+pub fn upload_bundle() -> Request {
+    let mut request = Request::new(Tolerance::Nothing, None);
+    request.once(Work::UploadBundle);
     request
 }
 

@@ -81,7 +81,7 @@ pub async fn run(host: &impl Host, operator: &impl Operator, asked: Bootstrap) -
     operator.step(&format!("Enroll {name}"), enroll).await?;
 
     if about.bootstrapped && (about.is_rolling_out || about.config.as_ref() != Some(&source.text)) {
-        let rollout = Rollout { target: "*".into(), batch: None, preview: false, proposal: Some(proposal) };
+        let rollout = Rollout { target: "*".into(), proposal: Some(proposal), ..Rollout::default() };
         if !operator.follow(admin::job(host, Request::Rollout(rollout)).await?).await? {
             return Ok(false);
         }

@@ -42,11 +42,22 @@ pub struct Step {
     pub title: String,
     pub node: Option<NodeName>,
     pub status: Status,
-    /// What it waits for, or why it failed or was skipped.
+    /// What it runs or waits for, or why it failed or was skipped.
     pub detail: String,
     /// Since the job began.
     pub began_ms: u64,
+    /// Until its status or its detail last changed.
     pub took_ms: u64,
+    /// In a preview: the steps of one round would run together, after those of the round before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub round: Option<u32>,
+}
+
+impl Step {
+    pub fn new(title: String) -> Self {
+        let (status, detail) = (Status::Queued, String::new());
+        Self { title, node: None, status, detail, began_ms: 0, took_ms: 0, round: None }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,11 +71,18 @@ pub enum Status {
     Skipped,
     /// The master stopped while it ran.
     Interrupted,
+    Cancelled,
+    /// In a preview: it would be done.
+    Planned,
 }
 
 impl Status {
     pub fn is_over(self) -> bool {
         !matches!(self, Self::Queued | Self::Running | Self::Waiting)
+    }
+
+    pub fn is_success(self) -> bool {
+        matches!(self, Self::Done | Self::Planned)
     }
 
     pub fn as_str(self) -> &'static str {
@@ -76,6 +94,8 @@ impl Status {
             Self::Failed => "failed",
             Self::Skipped => "skipped",
             Self::Interrupted => "interrupted",
+            Self::Cancelled => "cancelled",
+            Self::Planned => "planned",
         }
     }
 }

@@ -87,8 +87,10 @@ pub fn run(Args { action, out }: Args) -> Result<ExitCode> {
         }
     };
     let account = admin::block_on(async { job::follow(admin::job(request).await?, shows_states).await })?;
-    if shows_states || out == Out::Json {
-        account.show_states(out)?;
+    match out {
+        Out::Json => account.show_steps_as_json()?,
+        Out::Text if shows_states => account.show_states(out)?,
+        Out::Text => {}
     }
     if shows_states && out == Out::Text {
         account.show_restarts();

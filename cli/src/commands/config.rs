@@ -36,15 +36,14 @@ enum Action {
 
 pub fn run(Args { action, out }: Args) -> Result<ExitCode> {
     let all: Vec<Revision> = admin::block_on(admin::ask(Request::Revisions))?;
-    let in_force = |revision: &Revision| all.last().is_some_and(|last| last.number == revision.number);
     let find = |number: Option<u64>| {
         all.iter()
-            .rfind(|revision| number.is_none_or(|number| revision.number == number))
+            .rfind(|revision| number.map_or(revision.is_in_force, |number| revision.number == number))
             .ok_or_else(|| usage("there is no such revision: `saltern config list` lists them"))
     };
     match (action, out) {
         (Action::List, Out::Json) => {
-            let entry = |it: &Revision| json!({"number": it.number, "adopted_at": it.adopted_at, "in_force": in_force(it)});
+            let entry = |it: &Revision| json!({"number": it.number, "adopted_at": it.adopted_at, "in_force": it.is_in_force});
             output::json(&all.iter().map(entry).collect::<Vec<_>>())?;
         }
         (Action::List, Out::Text) => {
@@ -52,7 +51,7 @@ pub fn run(Args { action, out }: Args) -> Result<ExitCode> {
                 [
                     it.number.to_string(),
                     table::time(it.adopted_at),
-                    if in_force(it) { "yes" } else { "" }.into(),
+                    if it.is_in_force { "yes" } else { "" }.into(),
                 ]
             };
             table::show(["REVISION", "ADOPTED", "IN FORCE"], all.iter().map(row));

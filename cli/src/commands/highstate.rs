@@ -1,15 +1,21 @@
 //! `highstate` and `apply`, which are one job with and without a new config.
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{
+    io::{IsTerminal, stdin},
+    path::PathBuf,
+    process::ExitCode,
+};
 
 use anyhow::Result;
 use futures::StreamExt;
-use saltern_api::{About, Batch, Request, Rollout};
+use saltern_api::{About, Batch, Request, RoleChange, Rollout};
+use saltern_setup::Operator;
 
 use crate::{
     admin,
     config_file::ConfigFile,
     display::job,
+    operator::Terminal,
     output::{self, Out, remark, usage},
     paths,
     preflight::Lockout,
@@ -42,9 +48,12 @@ pub struct ApplyArgs {
     /// Apply an earlier config again, by its number in `saltern config list`
     #[arg(long, value_name = "N", conflicts_with = "file")]
     revision: Option<u64>,
-    /// Also take in this bundle, of the cluster's Kubernetes version: for another architecture, or with more images
-    #[arg(long, value_name = "FILE", conflicts_with = "test")]
+    /// Also upload this bundle, with the cluster's own binaries: for another architecture, or with more images
+    #[arg(long, value_name = "FILE")]
     bundle: Option<PathBuf>,
+    /// Agree to changes of etcd's members, and of which nodes hold the cluster's keys
+    #[arg(long, short)]
+    yes: bool,
     #[command(flatten)]
     how: How,
     #[command(flatten)]
@@ -53,13 +62,13 @@ pub struct ApplyArgs {
 
 #[derive(clap::Args)]
 struct How {
-    /// Show what would change and restart, and write nothing
+    /// Show the steps, and what would change and restart, and write nothing
     #[arg(long)]
     test: bool,
     /// With --test, exit with 3 if something would change
     #[arg(long, requires = "test")]
     detailed_exit_code: bool,
-    /// Workers at a time, as a number or a percentage [default: all; 10% for apply]
+    /// At most this many workers at a time, as a number or a percentage [default: 25% for a change, all for a repair]
     #[arg(long, short, value_parser = parse_batch)]
     batch: Option<Batch>,
     /// How to print the result
@@ -117,7 +126,7 @@ pub fn run(Args { target, expression, how }: Args) -> Result<ExitCode> {
         if ConfigFile::read(None).ok().flatten().is_some_and(|file| Some(file.text) != about.config) {
             remark(format_args!("note: {} has changes that only `saltern apply` takes up", paths::CONFIG));
         }
-        roll_out(target.compound(&expression), None, &how).await
+        roll_out(Rollout { target: target.compound(&expression), ..Rollout::default() }, None, &how).await
     })
 }
 
@@ -132,21 +141,25 @@ pub fn apply(args: ApplyArgs) -> Result<ExitCode> {
     let file =
         file.ok_or_else(|| usage(format_args!("there is no {}: name the file to apply", paths::CONFIG)))?;
     args.lockout.check(file.parse()?.access.ssh.as_deref())?;
-    admin::block_on(roll_out("*".into(), Some((&file, args.bundle)), &args.how))
+    let proposal = file.proposal(args.bundle.as_deref())?;
+    let confirmed: Vec<RoleChange> = admin::block_on(admin::ask(Request::RoleChanges(proposal.clone())))?;
+    let lines: Vec<_> = confirmed.iter().map(ToString::to_string).collect();
+    let is_asked = confirmed.iter().any(|change| change.needs_consent() || stdin().is_terminal());
+    if is_asked && !args.yes && !args.how.test {
+        Terminal::default().confirm(&lines.iter().map(String::as_str).collect::<Vec<_>>())?;
+    } else {
+        lines.iter().for_each(remark);
+    }
+    let rollout = Rollout { target: "*".into(), proposal: Some(proposal), confirmed, ..Rollout::default() };
+    admin::block_on(roll_out(rollout, Some(&file), &args.how))
 }
 
-async fn roll_out(
-    target: String,
-    change: Option<(&ConfigFile, Option<PathBuf>)>,
-    how: &How,
-) -> Result<ExitCode> {
-    let proposal = change.as_ref().map(|(file, bundle)| file.proposal(bundle.as_deref())).transpose()?;
+async fn roll_out(rollout: Rollout, file: Option<&ConfigFile>, how: &How) -> Result<ExitCode> {
     let events =
-        admin::job(Request::Rollout(Rollout { target, batch: how.batch, preview: how.test, proposal }))
-            .await?;
+        admin::job(Request::Rollout(Rollout { batch: how.batch, preview: how.test, ..rollout })).await?;
     let mut events = Box::pin(events.peekable());
     // The job has begun, so the master has taken the file.
-    if let (Some((file, _)), Some(Ok(_))) = (change.filter(|_| !how.test), events.as_mut().peek().await) {
+    if let (Some(file), Some(Ok(_))) = (file.filter(|_| !how.test), events.as_mut().peek().await) {
         file.install()?;
     }
     let account = job::follow(events, true).await?;

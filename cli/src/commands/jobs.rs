@@ -39,6 +39,12 @@ enum Action {
         /// [default: the latest]
         id: Option<u64>,
     },
+    /// Withdraws a job that waits, or stops a running one at a safe point
+    #[command(after_help = "Example:\n  saltern jobs cancel 12")]
+    Cancel {
+        /// As `saltern jobs` shows it
+        id: u64,
+    },
 }
 
 pub fn run(Args { action, out }: Args) -> Result<ExitCode> {
@@ -53,6 +59,15 @@ pub fn run(Args { action, out }: Args) -> Result<ExitCode> {
         (Action::List, Out::Text) => list(&jobs),
         (Action::Show { id }, Out::Json) => output::json(find(id)?)?,
         (Action::Show { id }, Out::Text) => show(find(id)?),
+        (Action::Cancel { id }, _) => {
+            admin::block_on(async { job::await_end(admin::job(Request::Cancel(id)).await?).await })?;
+            let jobs: Vec<Summary> = admin::block_on(admin::ask(Request::Jobs))?;
+            match (jobs.iter().find(|job| job.id == id), out) {
+                (job, Out::Json) => output::json(&job)?,
+                (Some(job), Out::Text) => show(job),
+                (None, Out::Text) => say(format_args!("Job {id} has ended.")),
+            }
+        }
         (Action::Follow { id }, _) => {
             let request = Request::Follow(find(id)?.id);
             let account = admin::block_on(async { job::follow(admin::job(request).await?, true).await })?;
@@ -69,11 +84,8 @@ pub fn run(Args { action, out }: Args) -> Result<ExitCode> {
 
 fn list(jobs: &[Summary]) {
     let row = |job: &Summary| {
-        let took = if matches!(job.status, Status::Done | Status::Failed) {
-            progress::seconds(job.took_ms)
-        } else {
-            "-".into()
-        };
+        let took =
+            if job.status != Status::Interrupted { progress::seconds(job.took_ms) } else { "-".into() };
         [
             job.id.to_string(),
             table::time(job.began_at),
@@ -98,13 +110,18 @@ fn show(job: &Summary) {
         job.user,
         job.status.as_str()
     ));
-    job.steps.iter().for_each(|step| say(progress::line(step)));
+    for step in &job.steps {
+        let is_under_way = matches!(step.status, Status::Running | Status::Waiting) && !job.status.is_over();
+        say(if is_under_way { progress::line_under_way(step, job.took_ms) } else { progress::line(step) });
+    }
     if job.omitted_steps > 0 {
         say(format_args!("…and {} more steps, for which the history has no room.", job.omitted_steps));
     }
     if job.status == Status::Interrupted {
         say("The master stopped while it ran. Run the same command again to finish it.");
-    } else if job.status.is_over() {
+    } else if job.status == Status::Cancelled {
+        say("Run the same command again to finish it.");
+    } else if job.status.is_over() && !job.critical_path.is_empty() {
         say(format_args!("\n{} ({} in all)", style("Critical path").bold(), progress::seconds(job.took_ms)));
         for step in job.critical_path.iter().filter_map(|index| job.steps.get(*index)) {
             say(format_args!("  {:>7}  {}", progress::seconds(step.took_ms), step.title));

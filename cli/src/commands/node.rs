@@ -1,13 +1,13 @@
-use std::{process::ExitCode, time::Duration};
+use std::process::ExitCode;
 
 use anyhow::Result;
-use saltern_api::{About, Applicant, Reboot, Removal, Request};
+use saltern_api::{About, Applicant, Reboot, Rejoin, Removal, Request};
 use saltern_model::NodeName;
 use serde_json::json;
 
 use crate::{
     admin,
-    display::{job, table},
+    display::table,
     output::{self, Out, say},
 };
 
@@ -44,12 +44,11 @@ enum Action {
     Remove {
         /// The node's name
         name: NodeName,
-        /// How long its pods get to leave
-        #[arg(long, default_value = "5m", value_parser = humantime::parse_duration)]
-        drain_timeout: Duration,
-        /// Do not evict its pods first, whatever their disruption budgets say
-        #[arg(long, conflicts_with = "drain_timeout")]
-        skip_drain: bool,
+        #[command(flatten)]
+        drain: super::upgrade::DrainArgs,
+        /// Check the removal and show its steps, and change nothing
+        #[arg(long)]
+        test: bool,
     },
     /// Drains nodes, reboots them and gives them back, keeping etcd's quorum and the API
     #[command(after_help = "Examples:\n  saltern node reboot cp2\n  saltern node reboot '*' --batch 25%")]
@@ -58,7 +57,7 @@ enum Action {
         target: String,
         #[command(flatten)]
         pace: super::upgrade::PaceArgs,
-        /// Check the quorum and show the order, and change nothing
+        /// Check the reboot and show its steps, and change nothing
         #[arg(long)]
         test: bool,
     },
@@ -67,6 +66,9 @@ enum Action {
     Rejoin {
         /// The node's name
         name: NodeName,
+        /// Check the quorum and show the steps, and change nothing
+        #[arg(long)]
+        test: bool,
     },
 }
 
@@ -86,19 +88,18 @@ pub fn run(Args { action, out }: Args) -> Result<ExitCode> {
             }
             return Ok(ExitCode::SUCCESS);
         }
-        Action::Remove { name, drain_timeout, skip_drain } => {
-            Request::Remove(Removal { name, drain_seconds: (!skip_drain).then_some(drain_timeout.as_secs()) })
-        }
+        Action::Remove { name, drain, test } => Request::Remove(Removal {
+            name,
+            drain_seconds: drain.seconds(),
+            eviction: drain.eviction(),
+            preview: test,
+        }),
         Action::Reboot { target, pace, test } => {
             Request::Reboot(Reboot { target, pace: pace.into(), preview: test })
         }
-        Action::Rejoin { name } => Request::RejoinEtcd(name),
+        Action::Rejoin { name, test } => Request::Rejoin(Rejoin { name, preview: test }),
     };
-    let account = admin::block_on(async { job::follow(admin::job(request).await?, false).await })?;
-    if out == Out::Json {
-        account.show_states(out)?;
-    }
-    Ok(output::exit(account.succeeded))
+    admin::block_on(super::upgrade::follow(request, out)).map(output::exit)
 }
 
 async fn pending(out: Out) -> Result<ExitCode> {

@@ -29,6 +29,9 @@ pub struct Args {
     /// When to kill the command
     #[arg(long, default_value = "5m", value_parser = humantime::parse_duration)]
     timeout: Duration,
+    /// Show which nodes would run it, in which order, and run nothing
+    #[arg(long)]
+    test: bool,
     /// How to print the result
     #[arg(long, value_enum, default_value_t)]
     out: Out,
@@ -51,19 +54,23 @@ pub fn run(args: Args) -> Result<ExitCode> {
         target,
         command,
         batch: args.batch,
+        preview: args.test,
         timeout_seconds: args.timeout.as_secs().max(1),
     });
     let account = admin::block_on(async { job::follow(admin::job(request).await?, false).await })?;
     match args.out {
+        Out::Json if args.test => account.show_steps_as_json()?,
         Out::Json => output::json(&account.outputs_as_json())?,
         Out::Text => show(&account),
     }
     Ok(output::exit(account.succeeded))
 }
 
-/// A short flag of ours that stands among the command's words, as in `run w1 grep -E x f`.
+/// A short flag of ours, or `--test`, that stands among the command's words, as in `run w1 grep -E x f`.
 fn taken_flag(typed: impl Iterator<Item = String>, program: &str) -> Option<String> {
-    let is_short = |word: &String| word.starts_with('-') && !word.starts_with("--") && word.len() > 1;
+    let is_short = |word: &String| {
+        word == "--test" || (word.starts_with('-') && !word.starts_with("--") && word.len() > 1)
+    };
     let before_escape = typed.skip(2).take_while(|word| word != "--");
     before_escape.skip_while(|word| word != program).find(is_short).filter(|_| !program.contains(' '))
 }

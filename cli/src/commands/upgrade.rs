@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use saltern_api::{Batch, Pace, Replacement, Request, Upgrade};
+use saltern_api::{Batch, Eviction, Pace, Replacement, Request, Upgrade};
 use saltern_bundle::Bundle;
 use saltern_model::Digest;
 use saltern_pillar::config::with_version;
@@ -34,11 +34,11 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     bundle: Vec<PathBuf>,
     /// The saltern to move to; give one for each architecture
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["drain_timeout", "skip_drain"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["drain_timeout", "skip_drain", "force", "delete_emptydir_data"])]
     binary: Vec<PathBuf>,
     #[command(flatten)]
     pace: PaceArgs,
-    /// Check the upgrade and show its order, and change nothing
+    /// Check the upgrade and show its steps, and change nothing
     #[arg(long)]
     test: bool,
     /// How to print the result
@@ -48,20 +48,42 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct PaceArgs {
-    /// Workers at a time, as a number or a percentage [default: 10%]
+    /// How many nodes may be out of service at a time, as a number or a percentage of the workers [default: 10%]
     #[arg(long, short, value_parser = parse_batch)]
     batch: Option<Batch>,
+    #[command(flatten)]
+    drain: DrainArgs,
+}
+
+#[derive(clap::Args)]
+pub struct DrainArgs {
     /// How long each node's pods get to leave
     #[arg(long, default_value = "5m", value_parser = humantime::parse_duration)]
     drain_timeout: Duration,
     /// Do not evict pods first, whatever their disruption budgets say
-    #[arg(long, conflicts_with = "drain_timeout")]
+    #[arg(long, conflicts_with_all = ["drain_timeout", "force", "delete_emptydir_data"])]
     skip_drain: bool,
+    /// Evict pods that no controller would bring back
+    #[arg(long)]
+    force: bool,
+    /// Evict pods with emptyDir volumes, whose data is then lost
+    #[arg(long)]
+    delete_emptydir_data: bool,
+}
+
+impl DrainArgs {
+    pub fn seconds(&self) -> Option<u64> {
+        (!self.skip_drain).then_some(self.drain_timeout.as_secs())
+    }
+
+    pub fn eviction(&self) -> Eviction {
+        Eviction { force: self.force, delete_emptydir_data: self.delete_emptydir_data }
+    }
 }
 
 impl From<PaceArgs> for Pace {
-    fn from(PaceArgs { batch, drain_timeout, skip_drain }: PaceArgs) -> Self {
-        Self { batch, drain_seconds: (!skip_drain).then_some(drain_timeout.as_secs()) }
+    fn from(PaceArgs { batch, drain }: PaceArgs) -> Self {
+        Self { batch, drain_seconds: drain.seconds(), eviction: drain.eviction() }
     }
 }
 
@@ -101,7 +123,7 @@ async fn replace(asked: Replacement, out: Out) -> Result<bool> {
 pub async fn follow(request: Request, out: Out) -> Result<bool> {
     let account = job::follow(admin::job(request).await?, false).await?;
     if out == Out::Json {
-        account.show_states(out)?;
+        account.show_steps_as_json()?;
     }
     Ok(account.succeeded)
 }

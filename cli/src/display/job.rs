@@ -1,6 +1,10 @@
 //! Following a job, and showing what came of it.
 
-use std::{collections::BTreeMap, pin::pin, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    pin::pin,
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use console::style;
@@ -12,8 +16,13 @@ use saltern_wire::{
 };
 use serde_json::{Map, Value, json};
 
-use super::{progress::Board, report};
+use super::{
+    progress::{self, Board},
+    report,
+};
 use crate::output::{self, Out, say};
+
+const NO_STATES: &str = "This job ran no states.";
 
 /// All that a job's events added up to.
 #[derive(Default)]
@@ -33,9 +42,9 @@ pub async fn follow(events: impl Stream<Item = Result<Event>>, reports_follow: b
         board.tick();
         let Ok(event) = event else { continue };
         match event.context("the job's events ended early")?? {
-            Event::Began { job } => {
-                board.head(format!("Job {job} runs on the master: Ctrl-C does not stop it"))
-            }
+            Event::Began { job } => board.head(format!(
+                "Job {job} runs on the master: Ctrl-C does not stop it, `saltern jobs cancel {job}` does"
+            )),
             Event::Step { index, mut step } => {
                 account.steps.insert(index, step.clone());
                 if reports_follow && step.status == Status::Failed {
@@ -48,9 +57,24 @@ pub async fn follow(events: impl Stream<Item = Result<Event>>, reports_follow: b
             Event::Report { of, report } => merge(account.reports.entry(of).or_default(), report),
             Event::Output { node, output } => drop(account.outputs.insert(node, output)),
             Event::Note(note) => board.print(&note),
-            Event::Ended { succeeded } => return Ok(Account { succeeded, ..account }),
+            Event::Ended { succeeded } => {
+                let planned = account.in_order().into_iter().filter(|step| step.status == Status::Planned);
+                for (position, step) in planned.enumerate() {
+                    if position == 0 {
+                        board.print("It would take these steps. Those with the same number run together.");
+                    }
+                    board.print(&progress::line(step));
+                }
+                return Ok(Account { succeeded, ..account });
+            }
         }
     }
+}
+
+pub async fn await_end(events: impl Stream<Item = Result<Event>>) -> Result<()> {
+    let mut events = pin!(events);
+    while !matches!(events.next().await.context("the job's events ended early")??, Event::Ended { .. }) {}
+    Ok(())
 }
 
 /// A node may run its plan more than once in a job. A later run that found a state right does not
@@ -74,7 +98,10 @@ impl Account {
 
     pub fn show_states(&self, out: Out) -> Result<()> {
         if out == Out::Json {
-            return output::json(&self.to_salt());
+            return output::json(&self.to_salt(self.reports.is_empty()));
+        }
+        if self.reports.is_empty() {
+            say(NO_STATES);
         }
         for (node, report) in &self.reports {
             say("");
@@ -83,7 +110,19 @@ impl Account {
         Ok(())
     }
 
-    /// For a preview, whose steps are numbered in the order that the real job would take.
+    /// For a job whose steps say more than its states do.
+    pub fn show_steps_as_json(&self) -> Result<()> {
+        output::json(&self.to_salt(true))
+    }
+
+    /// A preview's steps in the order that the real job would take them.
+    fn in_order(&self) -> Vec<&Step> {
+        let mut steps: Vec<_> = self.steps.values().collect();
+        steps.sort_by_key(|step| step.round.unwrap_or(u32::MAX));
+        steps
+    }
+
+    /// For a preview.
     pub fn show_restarts(&self) {
         let of_node = |node: &NodeName| {
             let restarts: Vec<_> = self.reports.get(node.as_str())?.restarts().collect();
@@ -96,7 +135,13 @@ impl Account {
             };
             (!units.is_empty()).then(|| format!("{node}: {}{gate}", units.join(", ")))
         };
-        let lines: Vec<_> = self.steps.values().filter_map(|step| of_node(step.node.as_ref()?)).collect();
+        let mut seen = BTreeSet::new();
+        let lines: Vec<_> = self
+            .in_order()
+            .into_iter()
+            .filter_map(|step| step.node.as_ref().filter(|node| seen.insert(*node)))
+            .filter_map(of_node)
+            .collect();
         if lines.is_empty() {
             return say("\nNo running service would restart.");
         }
@@ -104,26 +149,33 @@ impl Account {
         lines.iter().zip(1..).for_each(|(line, number)| say(format_args!("  {number}. {line}")));
     }
 
-    /// A step that failed or was skipped for a reason outside any state becomes a result of its own.
-    fn to_salt(&self) -> Value {
+    /// A step that did not succeed for a reason outside any state becomes a result of its own, and
+    /// `with_steps` so does one that did.
+    fn to_salt(&self, with_steps: bool) -> Value {
         let mut reports = self.reports.clone();
-        for step in self.steps.values().filter(|step| step.status != Status::Done) {
-            let reason = self.unreported(&step.detail);
-            if !reason.is_empty() {
-                let state = State::implied("saltern", "step", &step.title);
-                let result = StateResult::of(
-                    &state,
-                    Outcome::Failed,
-                    Changes::new(),
-                    reason,
-                    Duration::from_millis(step.took_ms),
-                );
-                reports
-                    .entry(step.node.as_ref().map_or(CLUSTER, NodeName::as_str).into())
-                    .or_default()
-                    .results
-                    .push(result);
+        let mut add = |step: &Step, outcome, comment| {
+            let (state, took) =
+                (State::implied("saltern", "step", &step.title), Duration::from_millis(step.took_ms));
+            let report =
+                reports.entry(step.node.as_ref().map_or(CLUSTER, NodeName::as_str).into()).or_default();
+            report.results.push(StateResult::of(&state, outcome, Changes::new(), comment, took));
+        };
+        for step in self.in_order() {
+            match (step.status, self.unreported(&step.detail)) {
+                (Status::Done, _) if with_steps => add(step, Outcome::Done, "This step is done.".into()),
+                (Status::Planned, detail) if with_steps => {
+                    let round = step.round.map(|round| format!(" in round {round}")).unwrap_or_default();
+                    let colon = if detail.is_empty() { "" } else { ": " };
+                    add(step, Outcome::Pending, format!("This step would be taken{round}{colon}{detail}."));
+                }
+                (status, reason) if !status.is_success() && !reason.is_empty() => {
+                    add(step, Outcome::Failed, reason)
+                }
+                _ => {}
             }
+        }
+        if self.steps.is_empty() && self.reports.is_empty() {
+            add(&Step::new("The job".into()), Outcome::Done, NO_STATES.into());
         }
         reports.into_iter().map(|(node, report)| (node, report.to_salt())).collect::<Map<_, _>>().into()
     }

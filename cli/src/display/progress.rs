@@ -59,10 +59,14 @@ impl Board {
 
     pub fn update(&mut self, index: usize, step: &Step) {
         let former = self.running.remove(&index);
-        if step.status.is_over() {
+        if step.status.is_over() || step.status == Status::Queued {
             self.shown.remove(&index);
             former.and_then(|line| line.bar).inspect(|bar| bar.finish_and_clear());
-            return self.print(&line(step));
+            // A preview's steps are shown together, in their order.
+            if !matches!(step.status, Status::Queued | Status::Planned) {
+                self.print(&line(step));
+            }
+            return;
         }
         let bar = former.and_then(|line| line.bar).or_else(|| self.spinner(&step.title));
         bar.iter().for_each(|bar| bar.set_message(step.detail.clone()));
@@ -114,14 +118,7 @@ impl Board {
 /// Runs a step of the command's own, and shows it as a job's steps are shown.
 pub async fn step<T>(title: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
     let (mut board, began) = (Board::default(), Instant::now());
-    let mut step = Step {
-        title: title.into(),
-        node: None,
-        status: Status::Running,
-        detail: String::new(),
-        began_ms: 0,
-        took_ms: 0,
-    };
+    let mut step = Step { status: Status::Running, ..Step::new(title.into()) };
     board.update(0, &step);
     let result = work.await;
     step.status = if result.is_ok() { Status::Done } else { Status::Failed };
@@ -135,18 +132,35 @@ pub fn line(step: &Step) -> String {
     let mark = match step.status {
         Status::Done => style("✓").green(),
         Status::Failed | Status::Interrupted => style("✗").red(),
-        Status::Skipped => style("-").dim(),
+        Status::Skipped | Status::Cancelled => style("-").dim(),
+        Status::Planned => style("→").cyan(),
         Status::Queued | Status::Running | Status::Waiting => style("…").cyan(),
     };
     let head = |time: &str| format!("{} {time:>7}  {}", mark.clone().for_stderr(), step.title);
     match step.status {
         Status::Skipped => format!("{} (skipped)", head("")),
-        Status::Queued if !step.detail.is_empty() => format!("{} (after: {})", head(""), step.detail),
+        Status::Cancelled => format!("{} (cancelled)", head("")),
+        Status::Queued => head(""),
+        Status::Planned => {
+            let head = head(&step.round.map(|round| format!("{round}.")).unwrap_or_default());
+            if step.detail.is_empty() { head } else { format!("{head}: {}", step.detail) }
+        }
         _ => step
             .detail
             .lines()
             .fold(head(&seconds(step.took_ms)), |text, line| format!("{text}\n           {line}")),
     }
+}
+
+/// As [`line`], with how long the step has run or waited for what it does now. The job is `now_ms` old.
+pub fn line_under_way(step: &Step, now_ms: u64) -> String {
+    let took_ms = now_ms.saturating_sub(step.began_ms);
+    let age = seconds(took_ms.saturating_sub(step.took_ms));
+    let detail = match step.detail.as_str() {
+        "" => String::new(),
+        detail => format!("{} for {age}: {detail}", step.status.as_str()),
+    };
+    line(&Step { took_ms, detail, ..step.clone() })
 }
 
 pub fn seconds(milliseconds: u64) -> String {

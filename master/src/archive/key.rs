@@ -72,7 +72,7 @@ impl BackupKey {
 
 /// For a standby: has the key's file if the leader's scheduled backups are encrypted to it.
 pub fn keep_key_if_used(store: &(dyn Store + 'static), config_dir: &Path) -> Result<()> {
-    let revision = store.read::<Revision>(&revision_key(store.require::<Meta>(META)?.revision))?;
+    let revision = store.read::<Revision>(&revision_key(store.require::<Meta>(META)?.config_in_force()))?;
     let parsed = revision.and_then(|revision| config::parse("cluster.yaml", &revision.text).ok());
     if parsed.is_some_and(|it| it.config.backup.interval.is_some() && it.config.backup.uses_own_key()) {
         BackupKey::of(&store.require(KEYS)?)?.keep(config_dir)?;

@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// Whom a backup is encrypted to. With nobody it is not encrypted.
-#[derive(Default)]
+#[derive(Clone, Default)]
 #[expect(deprecated, reason = "these are the keys that the distributions' age makes")]
 pub struct Recipients(Vec<age::x25519::Recipient>);
 

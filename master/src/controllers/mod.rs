@@ -2,6 +2,9 @@
 
 pub mod backups;
 pub mod checkpoints;
+pub mod drift;
+pub mod refresh;
 pub mod rejoin;
+pub mod renewal;
 mod retention;
-pub mod upkeep;
+mod retry;

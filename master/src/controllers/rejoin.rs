@@ -11,12 +11,9 @@ use saltern_api::Stage;
 use saltern_model::{NodeName, Role, action::cluster::EtcdPhase};
 
 use crate::{
-    Master, Renderer,
     error::Result,
-    executor::{Graph, Job},
     jobs::{
-        converge::{Converge, Source},
-        membership,
+        Services, rejoin,
         restore::{is_unfinished, restoration::Restoration},
     },
 };
@@ -25,54 +22,36 @@ const TICK: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(300);
 
 /// Never returns.
-pub async fn run(master: Arc<Master>) {
+pub async fn run(services: Arc<Services>) {
     let mut tried = BTreeMap::new();
     loop {
         tokio::time::sleep(TICK).await;
-        if let Err(error) = look(&master, &mut tried) {
+        if let Err(error) = look(&services, &mut tried) {
             tracing::error!("cannot take former etcd members back: {error}");
             tokio::time::sleep(RETRY).await;
         }
     }
 }
 
-fn look(master: &Arc<Master>, tried: &mut BTreeMap<NodeName, Instant>) -> Result<()> {
-    if is_unfinished(master) {
+fn look(services: &Arc<Services>, tried: &mut BTreeMap<NodeName, Instant>) -> Result<()> {
+    if is_unfinished(&services.ledger) {
         tried.clear();
         return Ok(());
     }
-    for name in Restoration::read(&master.ledger)?.into_iter().flat_map(|restoration| restoration.ousted) {
-        let is_owed = master.ledger.read().node(&name).is_ok_and(|(entry, record)| {
+    for name in Restoration::read(&services.ledger)?.into_iter().flat_map(|restoration| restoration.ousted) {
+        let is_owed = services.ledger.read().node(&name).is_ok_and(|(entry, record)| {
             entry.roles.contains(&Role::Etcd)
                 && entry.etcd.phase != EtcdPhase::Voter
                 && record.stage == Stage::Joined
         });
         if !is_owed {
-            Restoration::update(&master.ledger, |restoration| _ = restoration.ousted.remove(&name))?;
-        } else if master.agents.get(&name).is_some() && tried.get(&name).is_none_or(|at| at.elapsed() > RETRY)
+            Restoration::update(&services.ledger, |restoration| _ = restoration.ousted.remove(&name))?;
+        } else if services.agents.get(&name).is_some()
+            && tried.get(&name).is_none_or(|at| at.elapsed() > RETRY)
         {
             tried.insert(name.clone(), Instant::now());
-            master.ensure_job(format!("take {name} back"), "the master", |master, job| async move {
-                take_back(&master, &job, &name).await
-            })?;
+            rejoin::unattended(services, &name)?;
         }
     }
     Ok(())
-}
-
-/// Like a join, it does not wait for other jobs.
-async fn take_back(master: &Master, job: &Arc<Job>, name: &NodeName) -> Result<()> {
-    let renderer = &Renderer::of(master)?;
-    let mut graph = Graph::halting();
-    let stop =
-        |step| async move { Converge { master, step: &step, name }.run(Source::Fresh(renderer)).await };
-    let stopped = graph.step(format!("Stop the former etcd on {name}"), stop).on(name).id;
-    let admit =
-        |step| async move { membership::admit(Converge { master, step: &step, name }, renderer).await };
-    let admitted = graph.step(format!("Add {name} to etcd"), admit).on(name).needs([stopped]).id;
-    if !membership::remote_clients(master).is_empty() {
-        let repoint = |step| async move { membership::repoint(master, &step, renderer).await };
-        graph.step("Tell the API servers of the new member", repoint).needs([admitted]);
-    }
-    job.run(graph).await.map(drop)
 }

@@ -105,6 +105,12 @@ impl Etcd {
         self
     }
 
+    /// The same client, talking to one node alone.
+    pub fn only(mut self, name: &NodeName) -> Self {
+        self.voters.retain(|(voter, _)| voter == name);
+        self
+    }
+
     async fn probe(&self, url: &str) -> Probe {
         let request = self.client.get(format!("{url}/health?exclude=NOSPACE"));
         match async { request.send().await?.bytes().await }.await {

@@ -1,19 +1,63 @@
 //! What is kept of a finished job. It is bounded in bytes, whatever the size of the cluster.
 
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
-use saltern_api::Summary;
+use saltern_api::{Requester, Summary};
+use saltern_model::NodeName;
 use saltern_wire::job::{Event, Status};
 
 use crate::store;
 
-/// How many finished jobs are kept.
-pub const JOBS: u64 = 200;
+/// How many of the jobs that operators asked for are kept.
+pub const JOBS: usize = 200;
+/// And of the others, which a node can bring about at will.
+pub const UNATTENDED: usize = 100;
 /// For one job's steps: about a thousand. The steps of all jobs must fit in one frame.
 pub const STEP_BYTES: usize = 128 << 10;
 /// For one job's changes, failures, output and notes.
 pub const RESULT_BYTES: usize = 2 << 20;
 const DETAIL_BYTES: usize = 8 << 10;
+
+/// The jobs that are kept.
+#[derive(Default)]
+pub struct Index {
+    commands: BTreeSet<u64>,
+    /// Each with the node that it was about.
+    unattended: BTreeMap<u64, Option<NodeName>>,
+}
+
+impl Index {
+    pub fn add(&mut self, job: &Summary) {
+        match job.requester {
+            Requester::Operator => _ = self.commands.insert(job.id),
+            Requester::Node | Requester::Master => _ = self.unattended.insert(job.id, job.node.clone()),
+        }
+    }
+
+    pub fn remove(&mut self, id: u64) {
+        self.commands.remove(&id);
+        self.unattended.remove(&id);
+    }
+
+    pub fn contains(&self, id: u64) -> bool {
+        self.commands.contains(&id) || self.unattended.contains_key(&id)
+    }
+
+    /// The job that must make room for a new one. Of the unattended, it is the oldest of the node with the
+    /// most, so that no node can push out what was done on the others.
+    pub fn surplus(&self, new: &Summary) -> Option<u64> {
+        if new.requester == Requester::Operator {
+            return self.commands.first().copied().filter(|_| self.commands.len() >= JOBS);
+        }
+        let mut counts = BTreeMap::<_, usize>::new();
+        self.unattended.values().for_each(|node| *counts.entry(node).or_default() += 1);
+        let oldest = self.unattended.iter().min_by_key(|(_, node)| Reverse(counts[node]));
+        oldest.map(|(id, _)| *id).filter(|_| self.unattended.len() >= UNATTENDED)
+    }
+}
 
 /// The summary with the steps that fit: first the failed ones, then those that set the pace.
 pub fn abridge(mut summary: Summary) -> Summary {

@@ -1,257 +1,262 @@
-use std::{
-    sync::atomic::{AtomicUsize, Ordering::SeqCst},
-    time::Duration,
+use std::{sync::Mutex, time::Duration};
+
+use Status::{Cancelled, Done, Failed, Interrupted, Planned, Skipped, Waiting};
+use futures::{FutureExt, future::BoxFuture};
+use saltern_api::{JobKind, Summary};
+use saltern_model::Digest;
+use saltern_planner::{Disruption, Effect, Request, Tolerance, Work, requests};
+use saltern_wire::{
+    job::{Event, Status},
+    protocol::CommandOutput,
 };
-
-use Status::{Done, Failed, Interrupted, Skipped};
-use saltern_wire::protocol::CommandOutput;
 use tempfile::TempDir;
-use tokio::{sync::oneshot, time::timeout};
+use tokio::time::timeout;
 
-use super::*;
-use crate::{Error, Listening, Settings};
+use super::{job::Follower, *};
+use crate::{
+    Error,
+    audit::Trail,
+    error::Result,
+    lock,
+    store::{self, Sqlite},
+};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
-fn master() -> (Arc<Master>, TempDir) {
-    let directory = TempDir::new().unwrap();
-    let state_dir = directory.path().to_owned();
-    crate::initialize(&state_dir).unwrap();
-    let (config_dir, admin_socket) = (state_dir.join("config"), state_dir.join("admin.sock"));
-    let settings = Settings {
-        state_dir,
-        config_dir,
-        admin_socket,
-        listen: ([127, 0, 0, 1], 0).into(),
-        identity: || None,
-    };
-    (Listening::open(settings).unwrap().master, directory)
+struct Fixture {
+    executor: Arc<Executor>,
+    jobs: Arc<Jobs>,
+    directory: TempDir,
 }
 
-async fn passes(_: Step) -> Result<()> {
-    Ok(())
-}
+/// Work that is a function of the task.
+struct Scripted<F>(F);
 
-fn failure() -> Error {
-    Error::Failed("it broke".into())
-}
+impl<F: for<'a> Fn(Task<'a>) -> BoxFuture<'a, Result<()>> + Sync> Performer for Scripted<F> {
+    fn inspect<'a>(&'a self, task: Task<'a>) -> BoxFuture<'a, Result<Inspection>> {
+        let disrupts = if task.work == Work::Renew { Disruption::KUBELET } else { Disruption::empty() };
+        async move { Ok(Effect::disrupting(disrupts).into()) }.boxed()
+    }
 
-fn start(master: &Arc<Master>, graph: Graph<'static>) -> Arc<Job> {
-    master.start_job("test".into(), "tester", |_, job| async move { job.run(graph).await.map(drop) }).unwrap()
-}
-
-/// Reads events up to the first that is wanted.
-async fn until(follower: &mut Follower, is_wanted: impl Fn(&Event) -> bool) -> Event {
-    loop {
-        let event = timeout(PATIENCE, follower.next()).await.unwrap().unwrap();
-        if is_wanted(&event) {
-            return event;
-        }
+    fn perform<'a>(&'a self, task: Task<'a>) -> BoxFuture<'a, Result<()>> {
+        self.0(task)
     }
 }
 
-/// Waits for a job's end, and says whether it succeeded.
-async fn ends_well(mut follower: Follower) -> bool {
-    let end = until(&mut follower, |event| matches!(event, Event::Ended { .. })).await;
-    assert!(follower.next().await.is_none());
-    matches!(end, Event::Ended { succeeded: true })
+impl Fixture {
+    fn new() -> Self {
+        let directory = TempDir::new().unwrap();
+        crate::initialize(directory.path()).unwrap();
+        let store = Arc::new(Sqlite::open(&crate::store_path(directory.path())).unwrap());
+        let (ledger, agents) =
+            (Arc::new(Ledger::load(store.clone()).unwrap()), Arc::new(Agents::expecting(0)));
+        let executor = Arc::new(Executor::new(ledger, agents, directory.path().into(), || None));
+        let jobs = Arc::new(Jobs::load(store, Arc::new(Trail::new(directory.path()))).unwrap());
+        Self { executor, jobs, directory }
+    }
+
+    fn start_as<F>(&self, spec: Spec, request: Request, work: F) -> Arc<Job>
+    where
+        F: for<'a> Fn(Task<'a>) -> BoxFuture<'a, Result<()>> + Send + Sync + 'static,
+    {
+        let executor = self.executor.clone();
+        let run = |job| async move { executor.execute(&job, request, &Scripted(work)).await.map(drop) };
+        self.jobs.start(spec, run).unwrap()
+    }
+
+    fn start<F>(&self, request: Request, work: F) -> Arc<Job>
+    where
+        F: for<'a> Fn(Task<'a>) -> BoxFuture<'a, Result<()>> + Send + Sync + 'static,
+    {
+        self.start_as(command(), request, work)
+    }
+
+    /// What history has of a job, once it has ended.
+    async fn ended(&self, job: &Job) -> Summary {
+        timeout(PATIENCE, job.succeeds()).await.unwrap();
+        self.jobs.list().unwrap().into_iter().find(|summary| summary.id == job.id).unwrap()
+    }
 }
 
-/// Runs a graph as a job, and gives what history has of it.
-async fn run(master: &Arc<Master>, graph: Graph<'static>) -> Summary {
-    let succeeded = ends_well(start(master, graph).follow()).await;
-    let summary = master.jobs.list().unwrap().pop().unwrap();
-    assert_eq!(succeeded, summary.status == Done);
-    summary
+fn command() -> Spec {
+    Spec::command(JobKind::Run, "test", "tester", false)
+}
+
+fn workers(count: usize) -> Vec<NodeName> {
+    (1..=count).map(|number| format!("w{number}").parse().unwrap()).collect()
 }
 
 fn statuses(summary: &Summary) -> Vec<Status> {
     summary.steps.iter().map(|step| step.status).collect()
 }
 
-#[tokio::test]
-async fn a_failure_skips_what_needs_it_but_not_what_only_follows_it() {
-    let (master, _directory) = master();
-    let mut graph = Graph::default();
-    let broken = graph.step("broken", |_| async { Err(failure()) }).id;
-    let dependant = graph.step("dependant", passes).needs([broken]).id;
-    graph.step("its dependant", passes).needs([dependant]);
-    graph.step("follower", passes).after([broken]);
+fn passes(_: Task<'_>) -> BoxFuture<'_, Result<()>> {
+    async { Ok(()) }.boxed()
+}
 
-    let summary = run(&master, graph).await;
-    assert_eq!((summary.status, statuses(&summary)), (Failed, vec![Failed, Skipped, Skipped, Done]));
-    assert_eq!(summary.steps[0].detail, "it broke");
-    assert_eq!(summary.steps[1].detail, "\"broken\" did not succeed");
+fn waits(task: Task<'_>) -> BoxFuture<'_, Result<()>> {
+    task.step.retry_for(PATIENCE * 2, || async { Err(Error::Failed("a word".into())) }).boxed()
+}
+
+/// Reads events up to the first that is wanted.
+async fn until(follower: &mut Follower, is_wanted: impl Fn(&Event) -> bool) {
+    while !is_wanted(&timeout(PATIENCE, follower.next()).await.unwrap().unwrap()) {}
+}
+
+async fn until_waiting(job: &Job) {
+    until(&mut job.follow(), |event| matches!(event, Event::Step { step, .. } if step.status == Waiting))
+        .await;
 }
 
 #[tokio::test]
-async fn each_kind_of_halt_stops_for_its_own_failures() {
-    let (master, _directory) = master();
-    for (halt, expected) in [
-        (Halt::Harm, [Skipped, Done, Done]),
-        (Halt::Failure, [Skipped, Skipped, Done]),
-        (Halt::Silence, [Skipped, Skipped, Skipped]),
-    ] {
-        let errors =
-            [Error::Harmed("it is down".into()), failure(), Error::Unanswered("w1".parse().unwrap())];
-        for (error, expected) in errors.into_iter().zip(expected) {
-            let (mut graph, case) = (Graph::default(), format!("{halt:?}, {error:?}"));
-            graph.halt = halt;
-            let first = graph.step("first", |_| async { Err(error) }).id;
-            graph.step("next", passes).after([first]);
-            assert_eq!(statuses(&run(&master, graph).await), [Failed, expected], "{case}");
-        }
-    }
-}
-
-#[tokio::test]
-async fn a_halt_ends_waits_and_lets_running_work_finish() {
-    let (master, _directory) = master();
-    let (gave_up, has_given_up) = oneshot::channel::<()>();
-    let mut graph = Graph::halting();
-    graph.step("waits", |step| async move {
-        let _gave_up = gave_up;
-        step.patiently(PATIENCE * 10, || async { Err(Error::Failed("not yet".into())) }).await
+async fn a_failure_ends_waits_and_skips_what_has_not_begun() {
+    let (fixture, mut request) = (Fixture::new(), Request::new(Tolerance::Nothing, None));
+    let waiting = request.once(Work::ReachApi).id;
+    request.once(Work::PublishName);
+    request.once(Work::ApplyObjects).after([waiting]);
+    let job = fixture.start(request, |task| match task.work {
+        Work::PublishName => async { Err(Error::Failed("it broke".into())) }.boxed(),
+        _ => waits(task),
     });
-    graph.step("works", |_| async {
-        has_given_up.await.unwrap_err();
-        Ok(())
+    assert_eq!(statuses(&fixture.ended(&job).await), [Failed, Failed, Skipped]);
+}
+
+#[tokio::test]
+async fn the_slow_way_is_the_critical_path() {
+    let (fixture, mut request) = (Fixture::new(), Request::new(Tolerance::Nothing, None));
+    let first = [request.once(Work::ReachApi).id, request.once(Work::PublishName).id];
+    request.once(Work::ApplyObjects).needs(first);
+    let job = fixture.start(request, |task| match task.work {
+        Work::ReachApi => task.step.sleep(Duration::from_millis(50)).boxed(),
+        _ => passes(task),
     });
-    graph.step("broken", |_| async { Err(failure()) });
-
-    let summary = run(&master, graph).await;
-    assert_eq!(statuses(&summary), [Failed, Done, Failed]);
-    assert_eq!(summary.steps[0].detail, "not yet");
+    assert_eq!(fixture.ended(&job).await.critical_path, [0, 2]);
 }
 
 #[tokio::test]
-async fn a_step_waits_only_for_its_own_edges_and_the_slow_way_is_the_critical_path() {
-    let (master, _directory) = master();
-    let (quick_end, quick_has_ended) = oneshot::channel::<()>();
-    let mut graph = Graph::default();
-    let slow = graph
-        .step("slow", |_| async {
-            quick_has_ended.await.unwrap();
-            Ok(())
-        })
-        .id;
-    let quick = graph.step("quick", passes).id;
-    let tell = |_| async {
-        quick_end.send(()).unwrap();
-        Ok(())
-    };
-    let also_quick = graph.step("also quick", tell).needs([quick]).id;
-    let last = graph.step("last", passes).needs([slow, also_quick]).id;
-
-    let summary = run(&master, graph).await;
-    assert_eq!((summary.status, summary.critical_path), (Done, vec![slow, last]));
-}
-
-#[tokio::test]
-async fn a_job_outlives_its_follower() {
-    let (master, _directory) = master();
-    let (go, may_go) = oneshot::channel::<()>();
-    let mut graph = Graph::default();
-    graph.step("held up", |step| async move {
-        step.waiting("a word");
-        may_go.await.unwrap();
-        step.job.note("finished");
-        Ok(())
+async fn a_cancelled_job_stops_its_waits_but_not_what_is_committed() {
+    let (fixture, names) = (Fixture::new(), workers(3));
+    let request = requests::run(&names, Some(saltern_api::Batch::Nodes(2)));
+    let job = fixture.start(request, |task| match task.node.unwrap().as_str() {
+        "w1" => waits(task),
+        _ => async move { task.step.committed().sleep(Duration::from_millis(300)).await }.boxed(),
     });
-    let mut terminal = start(&master, graph).follow();
-    until(&mut terminal, |event| matches!(event, Event::Step { step, .. } if step.detail == "a word")).await;
-    drop(terminal);
-    assert_eq!(statuses(&master.jobs.list().unwrap()[0]), [Status::Waiting]);
-
-    go.send(()).unwrap();
-    // First live, then from the history.
-    for _ in 0..2 {
-        let mut later = master.jobs.follow(1).unwrap();
-        until(&mut later, |event| matches!(event, Event::Note(note) if note == "finished")).await;
-        assert!(ends_well(later).await);
-    }
+    until_waiting(&job).await;
+    fixture.jobs.cancel(job.id, "tester").unwrap();
+    let summary = fixture.ended(&job).await;
+    assert_eq!((summary.status, statuses(&summary)), (Cancelled, vec![Failed, Done, Skipped]));
+    assert!(fixture.jobs.cancel(job.id, "tester").err().unwrap().to_string().contains("is over"));
 }
 
 #[tokio::test]
-async fn a_panic_fails_the_job_and_frees_its_followers() {
-    let (master, _directory) = master();
-    let job = master.start_job("test".into(), "tester", |_, _| async { panic!("on purpose") }).unwrap();
-    assert!(!ends_well(job.follow()).await);
-    assert!(master.jobs.list().unwrap()[0].steps[0].detail.contains("a bug in saltern"));
-}
-
-#[tokio::test]
-async fn a_running_job_is_found_by_title_and_is_interrupted_by_a_restart() {
-    let (master, _directory) = master();
-    let ensure =
-        |title: &str| master.ensure_job(title.into(), "tester", |_, _| std::future::pending()).unwrap();
-    let first = ensure("join w1");
-    assert!(Arc::ptr_eq(&first, &ensure("join w1")) && !Arc::ptr_eq(&first, &ensure("join w2")));
-
-    let restarted = Jobs::load(master.ledger.store.clone(), |_| {}).unwrap();
-    let history: Vec<_> = restarted.list().unwrap().iter().map(|job| (job.id, job.status)).collect();
-    assert_eq!(history, [(1, Interrupted), (2, Interrupted)]);
-    assert!(!ends_well(restarted.follow(1).unwrap()).await);
-}
-
-#[tokio::test]
-async fn a_slow_step_takes_up_one_place_of_a_batch_and_is_left_to_straggle() {
-    let (master, _directory) = master();
-    let (go, may_go) = oneshot::channel::<()>();
-    let (running, ended) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
-    let mut graph = Graph::default();
-    graph.batch = Some(3);
-    let slow = |_| async {
-        may_go.await.unwrap();
-        Ok(())
-    };
-    graph.step("slow", slow).batched().may_straggle();
-    for _ in 0..20 {
-        let (running, ended) = (running.clone(), ended.clone());
-        let quick = move |_| async move {
-            assert!(running.fetch_add(1, SeqCst) < 2);
-            tokio::task::yield_now().await;
-            running.fetch_sub(1, SeqCst);
-            ended.fetch_add(1, SeqCst);
-            Ok(())
+async fn a_job_that_waits_for_another_is_withdrawn() {
+    let fixture = Fixture::new();
+    let take = || {
+        let executor = fixture.executor.clone();
+        let hold = |job| async move {
+            let Some(_lock) = executor.locks.cluster(&job).await else { return Ok(()) };
+            job.note("it has the lock");
+            std::future::pending().await
         };
-        graph.step("quick", quick).batched();
-    }
-    let only_the_slow_one_is_left = move || {
-        assert_eq!(ended.load(SeqCst), 20);
-        go.send(()).unwrap();
+        fixture.jobs.start(command(), hold).unwrap()
     };
-    graph.on_stragglers = Some((Duration::from_millis(1), Box::new(only_the_slow_one_is_left)));
-    assert_eq!(run(&master, graph).await.status, Done);
+    until(&mut take().follow(), |event| matches!(event, Event::Note(_))).await;
+    let second = take();
+    until_waiting(&second).await;
+    fixture.jobs.cancel(second.id, "tester").unwrap();
+    assert_eq!(fixture.ended(&second).await.status, Cancelled);
 }
 
 #[tokio::test]
 async fn only_a_highstate_overtakes_the_stragglers_of_another() {
-    let (master, _directory) = master();
-    let job = master.start_job("test".into(), "tester", |_, _| std::future::pending()).unwrap();
-    let mut first = master.locks.try_highstate(&job).unwrap();
-    assert!(master.locks.try_highstate(&job).is_none());
-    first.lead = None;
-    let second = master.locks.try_highstate(&job).unwrap();
-    drop(second);
-    assert!(master.locks.rollout.try_take(&job).is_none());
+    let fixture = Fixture::new();
+    let (locks, job) =
+        (&fixture.executor.locks, fixture.jobs.start(command(), |_| std::future::pending()).unwrap());
+    let first = locks.highstate(&job).await.unwrap();
+    assert!(locks.highstate(&job).now_or_never().is_none());
+    first.let_next_highstate_begin();
+    drop(locks.highstate(&job).now_or_never().unwrap());
+    assert!(locks.cluster(&job).now_or_never().is_none());
     drop(first);
-    assert!(master.locks.rollout.try_take(&job).is_some());
+    assert!(locks.cluster(&job).now_or_never().is_some());
+}
+
+#[tokio::test]
+async fn two_jobs_share_one_budget() {
+    static UNDER_WAY: Mutex<usize> = Mutex::new(0);
+    fn restarts(task: Task<'_>) -> BoxFuture<'_, Result<()>> {
+        async move {
+            assert_eq!(std::mem::replace(&mut *lock(&UNDER_WAY), 1), 0);
+            task.step.sleep(Duration::from_millis(5)).await?;
+            *lock(&UNDER_WAY) = 0;
+            Ok(())
+        }
+        .boxed()
+    }
+    let (fixture, names) = (Fixture::new(), workers(6));
+    let renew = |names: &[NodeName]| {
+        fixture
+            .start(requests::renew(&requests::Nodes { workers: names.into(), members: Vec::new() }), restarts)
+    };
+    for job in [renew(&names[..3]), renew(&names[3..])] {
+        assert_eq!(fixture.ended(&job).await.status, Done);
+    }
+}
+
+#[tokio::test]
+async fn an_eviction_ends_another_jobs_work_on_the_node() {
+    let (fixture, names) = (Fixture::new(), workers(1));
+    let stuck = fixture.start(requests::run(&names, None), waits);
+    until_waiting(&stuck).await;
+    fixture.executor.locks.evict(&names[0], &fixture.start(Request::default(), passes));
+    assert!(fixture.ended(&stuck).await.steps[0].detail.contains("has taken w1 over"));
+}
+
+#[tokio::test]
+async fn a_preview_performs_nothing_and_gives_each_step_its_round() {
+    let (fixture, spec) = (Fixture::new(), Spec::command(JobKind::Run, "test", "tester", true));
+    let request = requests::run(&workers(3), Some(saltern_api::Batch::Nodes(2)));
+    let summary = fixture.ended(&fixture.start_as(spec, request, |_| unreachable!())).await;
+    assert_eq!((summary.status, statuses(&summary)), (Done, vec![Planned; 3]));
+    assert_eq!(summary.steps.iter().map(|step| step.round.unwrap()).collect::<Vec<_>>(), [1, 1, 2]);
+}
+
+#[tokio::test]
+async fn a_panic_fails_the_job_and_frees_its_followers() {
+    let fixture = Fixture::new();
+    let job = fixture.jobs.start(command(), |_| async { panic!("on purpose") }).unwrap();
+    assert!(fixture.ended(&job).await.steps[0].detail.contains("a bug in saltern"));
+}
+
+#[tokio::test]
+async fn an_unattended_job_runs_once_for_each_machine_and_is_interrupted_by_a_restart() {
+    let fixture = Fixture::new();
+    let start = |key| {
+        let spec = Spec::unattended(JobKind::Join, "join w1", Some((workers(1).remove(0), Digest::of(key))));
+        fixture.jobs.start(spec, |_| std::future::pending()).unwrap().id
+    };
+    assert_eq!(["former", "former", "rebuilt"].map(start), [1, 1, 2]);
+
+    let trail = Arc::new(Trail::new(fixture.directory.path()));
+    let restarted = Jobs::load(fixture.executor.ledger.store.clone(), trail).unwrap();
+    let history: Vec<_> = restarted.list().unwrap().iter().map(|job| (job.id, job.status)).collect();
+    assert_eq!(history, [(1, Interrupted), (2, Interrupted)]);
+    until(&mut restarted.follow(1).unwrap(), |event| matches!(event, Event::Ended { succeeded: false }))
+        .await;
 }
 
 #[tokio::test]
 async fn a_huge_job_is_followed_whole_and_kept_in_part_with_its_failure() {
     const NODES: usize = 2000;
-    let (master, _directory) = master();
-    let mut graph = Graph::default();
-    for number in 1..=NODES {
-        graph.step(format!("Run on w{number}"), move |step| async move {
-            let (retcode, stdout) = (i32::from(number == NODES), "x".repeat(2000));
-            let output = CommandOutput { retcode, stdout, stderr: String::new() };
-            step.job.emit(Event::Output { node: format!("w{number}").parse().unwrap(), output });
-            if number == NODES { Err(failure()) } else { Ok(()) }
-        });
-    }
+    let fixture = Fixture::new();
+    let job = fixture.start(requests::run(&workers(NODES), None), |task| {
+        let (node, stdout) = (task.node.unwrap().clone(), "x".repeat(2000));
+        let retcode = i32::from(node.as_str() == format!("w{NODES}"));
+        task.step
+            .job
+            .emit(Event::Output { node, output: CommandOutput { retcode, stdout, stderr: String::new() } });
+        async move { if retcode == 0 { Ok(()) } else { Err(Error::Failed("it broke".into())) } }.boxed()
+    });
     let retcodes = async |mut follower: Follower| {
         let mut retcodes = Vec::new();
         while let Some(event) = follower.next().await {
@@ -261,25 +266,30 @@ async fn a_huge_job_is_followed_whole_and_kept_in_part_with_its_failure() {
         }
         retcodes
     };
-    assert_eq!(retcodes(start(&master, graph).follow()).await.len(), NODES);
+    assert_eq!(retcodes(job.follow()).await.len(), NODES);
 
-    let kept = retcodes(master.jobs.follow(1).unwrap()).await;
+    let kept = retcodes(fixture.jobs.follow(1).unwrap()).await;
     assert!(kept.contains(&1) && kept.len() * 2000 <= history::RESULT_BYTES);
     let says_so = |event: &Event| matches!(event, Event::Note(note) if note.contains("left out"));
-    until(&mut master.jobs.follow(1).unwrap(), says_so).await;
-    let summary = master.jobs.list().unwrap().pop().unwrap();
+    until(&mut fixture.jobs.follow(1).unwrap(), says_so).await;
+    let summary = fixture.ended(&job).await;
     assert!(store::encode(&summary).len() < history::STEP_BYTES + 4096);
     assert_eq!(summary.steps.len() + summary.omitted_steps, NODES);
     assert!(statuses(&summary).contains(&Failed) && summary.critical_path[0] < summary.steps.len());
 }
 
 #[tokio::test]
-async fn old_jobs_leave_the_store() {
-    let (master, _directory) = master();
-    for _ in 0..HISTORY + 3 {
-        assert!(ends_well(start(&master, Graph::default()).follow()).await);
+async fn old_jobs_leave_the_store_and_a_node_pushes_out_only_its_own() {
+    let (fixture, names) = (Fixture::new(), workers(2));
+    let of_node = |name: &NodeName| {
+        Spec::unattended(JobKind::Repair, name.as_str(), Some((name.clone(), Digest::default())))
+    };
+    let flood = std::iter::repeat_n(of_node(&names[1]), 2 * history::UNATTENDED);
+    for spec in std::iter::repeat_n(command(), history::JOBS + 3).chain([of_node(&names[0])]).chain(flood) {
+        assert!(fixture.start_as(spec, Request::default(), passes).succeeds().await);
     }
-    for prefix in ["job/", "results/"] {
-        assert_eq!(master.ledger.store.list(prefix).unwrap().len() as u64, HISTORY);
-    }
+    let kept = fixture.jobs.list().unwrap();
+    let count = |title| kept.iter().filter(|job| job.title == title).count();
+    assert_eq!([count("test"), count("w1"), count("w2")], [history::JOBS, 1, history::UNATTENDED - 1]);
+    assert_eq!(fixture.executor.ledger.store.list("results/").unwrap().len(), kept.len());
 }

@@ -2,18 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use futures::{
-    StreamExt,
-    stream::{BoxStream, FuturesUnordered},
-};
+use futures::{StreamExt, stream::FuturesUnordered};
 use saltern_api::Stage;
 use saltern_model::{Changes, NodeName, Outcome, Report, State, StateResult};
 use saltern_pillar::{config::Config, records::api_addresses};
 use saltern_wire::job::{CLUSTER, Event};
 
-use super::verdict;
+use super::{converge::verdict, services::Services};
 use crate::{
-    Error, Master, Renderer,
+    Error,
     clients::{
         dns,
         kube::{
@@ -24,6 +21,8 @@ use crate::{
     },
     error::Result,
     executor::Step,
+    ledger::Ledger,
+    revisions::Revision,
 };
 
 /// How many Nodes are written at a time.
@@ -32,78 +31,72 @@ const AT_ONCE: usize = 16;
 const REDIALLING: Duration = Duration::from_secs(150);
 
 /// Waits for an API server that is starting, or that has yet to find that etcd is back.
-pub async fn connect_patiently(master: &Master, step: &Step) -> Result<Kube> {
-    let connect = || Kube::connect(&master.ledger);
-    let mut kube = step.patiently(API_PATIENCE, connect).await;
-    if matches!(kube, Err(Error::NoApi { lacks_etcd: true, .. })) && master.etcd()?.members().await.is_ok() {
+pub async fn connect(ledger: &Ledger, step: &Step) -> Result<Kube> {
+    let connect = || Kube::connect(ledger);
+    let mut kube = step.retry_for(API_PATIENCE, connect).await;
+    let has_etcd = || async { super::membership::etcd(ledger)?.members().await };
+    if matches!(kube, Err(Error::NoApi { lacks_etcd: true, .. })) && has_etcd().await.is_ok() {
         let explain = |error| Error::Failed(format!("{error}, though etcd is back"));
-        kube = step.patiently(REDIALLING, || async { connect().await.map_err(explain) }).await;
+        kube = step.retry_for(REDIALLING, || async { connect().await.map_err(explain) }).await;
     }
     Ok(kube?.repeating_for(REDIALLING))
 }
 
 #[derive(Clone, Copy)]
 pub struct Cluster<'a> {
-    pub master: &'a Master,
+    pub services: &'a Services,
     pub step: &'a Step,
     /// The config to preview. Absent: the adopted one is applied.
     pub previewing: Option<&'a Config>,
 }
 
 impl<'a> Cluster<'a> {
-    pub fn new(master: &'a Master, step: &'a Step) -> Self {
-        Self { master, step, previewing: None }
+    pub fn new(services: &'a Services, step: &'a Step) -> Self {
+        Self { services, step, previewing: None }
     }
 
-    pub async fn apply_objects(self, renderer: &Renderer, extent: Extent) -> Result<()> {
+    pub async fn apply_objects(self, revision: &Revision, extent: Extent) -> Result<()> {
         let Some(kube) = self.api().await? else { return Ok(()) };
-        let (extent, _turn) = match self.previewing {
+        let (extent, _lock) = match self.previewing {
             Some(_) => (Extent::Preview, None),
-            None => (extent, Some(self.master.locks.objects.take(self.step).await)),
+            None => (extent, Some(self.services.executor.locks.objects.take(self.step).await?)),
         };
-        let plan = renderer.cluster(self.master, self.previewing).await?;
-        self.report(CLUSTER, objects::apply(&kube, &*self.master.ledger.store, &plan, extent).await?)
+        let plan = self.services.revisions.cluster_plan(revision).await?;
+        self.report(CLUSTER, objects::apply(&kube, &*self.services.ledger.store, &plan, extent).await?)
     }
 
     /// Sets labels, taints and pod ranges, on the nodes that have been given their ranges.
     pub async fn register(self, names: &[NodeName]) -> Result<()> {
-        self.register_each(names, futures::stream::iter(names.to_vec()).boxed()).await
-    }
-
-    /// As [`Cluster::register`], for each of `names` as it comes from `placed`.
-    pub async fn register_each(self, names: &[NodeName], placed: BoxStream<'static, NodeName>) -> Result<()> {
         let Some(kube) = self.api().await? else { return Ok(()) };
         // A few commits for all the nodes that need one, in place of one for each.
         if names.len() > 1 && self.previewing.is_none() {
-            registration::record_ownership(&self.master.ledger)?;
+            registration::record_ownership(&self.services.ledger)?;
         }
         let mut existing = registration::look_up(&kube, names).await?;
-        let (mut placed, mut syncing, mut all) = (placed.fuse(), FuturesUnordered::new(), Ok(()));
+        let (mut names, mut syncing, mut all) = (names.iter(), FuturesUnordered::new(), Ok(()));
         loop {
-            tokio::select! {
-                Some(name) = placed.next(), if syncing.len() < AT_ONCE => {
-                    if let Some(wanted) = self.wanted(&name) {
-                        syncing.push(self.sync(&kube, wanted, existing.remove(name.as_str())));
-                    }
-                }
-                Some(synced) = syncing.next() => all = all.and(synced),
-                else => return all,
+            while let Some(name) = (syncing.len() < AT_ONCE).then(|| names.next()).flatten() {
+                let found = existing.remove(name.as_str());
+                syncing.extend(self.wanted(name).map(|wanted| self.sync(&kube, wanted, found)));
             }
+            // One that is refused must not keep the others from being written.
+            let Some(synced) = syncing.next().await else { return all };
+            all = all.and(synced);
         }
     }
 
     async fn sync(self, kube: &Kube, wanted: Wanted, found: Option<Registered>) -> Result<()> {
         let began = Instant::now();
-        let changes = wanted.sync(kube, &*self.master.ledger.store, found, self.previewing.is_some()).await;
+        let changes = wanted.sync(kube, &*self.services.ledger.store, found, self.previewing.is_some()).await;
         let state = State::implied("kubernetes", "node", "The Node has its labels, taints and pod ranges");
         self.report(wanted.name.as_str(), self.single(&state, changes, began))
     }
 
     /// Makes the site's DNS hold exactly the API's addresses, and nothing under a former name.
     pub async fn publish_name(self) -> Result<()> {
-        let _turn = self.master.locks.objects.take(self.step).await;
+        let _lock = self.services.executor.locks.objects.take(self.step).await?;
         let (config, addresses, former) = {
-            let state = self.master.ledger.read();
+            let state = self.services.ledger.read();
             let config = self.previewing.unwrap_or(&state.config).clone();
             let addresses = api_addresses(&config, &state.inventory);
             (config, addresses, state.meta.published_name.clone())
@@ -131,7 +124,7 @@ impl<'a> Cluster<'a> {
         };
         let changes = changes.await.map_err(|error: dns::Error| Error::Failed(error.to_string()));
         if changes.is_ok() && self.previewing.is_none() {
-            self.master.ledger.write().update_meta(|meta| meta.published_name = Some(name.clone()))?;
+            self.services.ledger.write().update_meta(|meta| meta.published_name = Some(name.clone()))?;
         }
         let state = State::implied("dns", "records", "The site's DNS has the API's addresses");
         self.report(CLUSTER, self.single(&state, changes, began))
@@ -139,13 +132,13 @@ impl<'a> Cluster<'a> {
 
     /// Nothing where there is no API to act on and that is no failure.
     async fn api(self) -> Result<Option<Kube>> {
-        if !saltern_pillar::node::api_exists(&self.master.ledger.read().core) {
+        if !saltern_pillar::node::api_exists(&self.services.ledger.read().core) {
             return Ok(None);
         }
         if self.previewing.is_none() {
-            return connect_patiently(self.master, self.step).await.map(Some);
+            return connect(&self.services.ledger, self.step).await.map(Some);
         }
-        let error = match Kube::connect(&self.master.ledger).await {
+        let error = match Kube::connect(&self.services.ledger).await {
             Ok(kube) => return Ok(Some(kube)),
             Err(error) => error,
         };
@@ -157,7 +150,7 @@ impl<'a> Cluster<'a> {
     }
 
     fn wanted(self, name: &NodeName) -> Option<Wanted> {
-        let state = self.master.ledger.read();
+        let state = self.services.ledger.read();
         let config = self.previewing.unwrap_or(&state.config);
         let (entry, record) = state.node(name).ok()?;
         let mut entry = entry.clone();

@@ -2,57 +2,68 @@
 
 use std::{sync::Arc, time::Duration};
 
-use saltern_api::Command;
+use futures::{FutureExt, future::BoxFuture};
+use saltern_api::{Command, JobKind};
 use saltern_model::{NodeName, Redactor};
+use saltern_planner::requests;
 use saltern_wire::{
     job::Event,
     protocol::{CommandOutput, Order},
 };
 
-use super::{converge::Converge, select};
+use super::{converge::Node, services::Services, target};
 use crate::{
-    Master, Renderer,
     error::{Result, fail},
-    executor::{Graph, Job, Step},
+    executor::{Inspection, Job, Performer, Spec, Task},
+    ledger::Ledger,
 };
 
-pub fn start(master: &Arc<Master>, user: &str, command: Command) -> Result<Arc<Job>> {
-    let names = select(master, &Renderer::of(master)?, &command.target)?;
-    let mut title = format!("run {} {}", command.target, command.command);
-    Redactor::new(&master.ledger.read().config.secrets()).text(&mut title);
+pub fn start(services: &Arc<Services>, user: &str, asked: Command) -> Result<Arc<Job>> {
+    let ledger = &services.ledger;
+    let names = target::select(ledger, &services.revisions, &asked.target)?;
+    let mut title = format!("run {} {}", asked.target, asked.command);
+    Redactor::new(&ledger.read().config.secrets()).text(&mut title);
     for name in &names {
-        redactor(master, name)?.text(&mut title);
+        redactor(ledger, name)?.text(&mut title);
     }
-    master.start_job(title, user, |master, job| async move {
-        let (master, command) = (&*master, &command);
-        let size = command.batch.map_or(names.len(), |batch| batch.size(names.len()));
-        let mut graph = Graph::default();
-        graph.batch = Some(size);
-        for name in &names {
-            let work = move |step| run(master, step, name, command);
-            graph.step(format!("Run on {name}"), work).on(name).batched();
-        }
-        job.run(graph).await.map(drop)
+    services.start(Spec::command(JobKind::Run, title, user, asked.preview), |services, job| async move {
+        let request = requests::run(&names, asked.batch);
+        services.executor.execute(&job, request, &Running { services: &services, asked }).await.map(drop)
     })
 }
 
-async fn run(master: &Master, step: Step, name: &NodeName, command: &Command) -> Result<()> {
-    let agent = Converge { master, step: &step, name }.agent().await?;
-    let Command { command, timeout_seconds, .. } = command.clone();
-    let patience = Duration::from_secs(timeout_seconds.saturating_add(10));
-    let mut output: CommandOutput =
-        agent.ask_within(&Order::Command { command, timeout_seconds }, patience).await?;
-    let redactor = redactor(master, name)?;
-    redactor.text(&mut output.stdout);
-    redactor.text(&mut output.stderr);
-    let retcode = output.retcode;
-    step.job.emit(Event::Output { node: name.clone(), output });
-    if retcode != 0 {
-        fail!("the command exited with {retcode}");
-    }
-    Ok(())
+struct Running<'a> {
+    services: &'a Services,
+    asked: Command,
 }
 
-fn redactor(master: &Master, name: &NodeName) -> Result<Redactor> {
-    Ok(master.ledger.release(name)?.map(|release| Redactor::new(&release.plan.secrets)).unwrap_or_default())
+impl Performer for Running<'_> {
+    fn inspect<'a>(&'a self, task: Task<'a>) -> BoxFuture<'a, Result<Inspection>> {
+        async move { Node::of(self.services, task)?.agent().await.map(|_| Inspection::default()) }.boxed()
+    }
+
+    fn perform<'a>(&'a self, task: Task<'a>) -> BoxFuture<'a, Result<()>> {
+        async move {
+            let node = Node::of(self.services, task)?;
+            let (agent, timeout_seconds) = (node.agent().await?, self.asked.timeout_seconds);
+            let order = Order::Command { command: self.asked.command.clone(), timeout_seconds };
+            let patience = Duration::from_secs(timeout_seconds.saturating_add(10));
+            let mut output: CommandOutput =
+                task.step.unless_cancelled(agent.ask_within(&order, patience)).await?;
+            let redactor = redactor(node.ledger, node.name)?;
+            redactor.text(&mut output.stdout);
+            redactor.text(&mut output.stderr);
+            let retcode = output.retcode;
+            task.step.job.emit(Event::Output { node: node.name.clone(), output });
+            if retcode != 0 {
+                fail!("the command exited with {retcode}");
+            }
+            Ok(())
+        }
+        .boxed()
+    }
+}
+
+fn redactor(ledger: &Ledger, name: &NodeName) -> Result<Redactor> {
+    Ok(ledger.release(name)?.map(|release| Redactor::new(&release.plan.secrets)).unwrap_or_default())
 }

@@ -15,19 +15,20 @@ use saltern_pillar::{
 };
 use saltern_wire::{Token, now};
 
+use super::services::Services;
 use crate::{
-    Error, Master, blocking,
+    Error, blocking,
     error::{Result, fail, refuse},
     ledger::State,
     pki::tokens,
 };
 
 /// The config, if the cluster as it stands can change to it.
-pub fn check(proposal: &Proposal, master: &Master) -> Result<Arc<Config>> {
+pub fn check(services: &Services, proposal: &Proposal) -> Result<Arc<Config>> {
     let config = config::parse(&proposal.file, &proposal.text)
         .map_err(|error| Error::Usage(error.to_string()))?
         .config;
-    let (leader, state) = (master.name(), master.ledger.read());
+    let (leader, state) = (services.executor.leader(), services.ledger.read());
     if state.records.values().any(|record| record.released.is_some()) {
         change::check(&state.config, &config, &state.inventory)
             .map_err(|reasons| Error::Usage(reasons.join("\n")))?;
@@ -38,23 +39,47 @@ pub fn check(proposal: &Proposal, master: &Master) -> Result<Arc<Config>> {
     if state.meta.upgrade.is_some() && given.as_ref().is_some_and(is_foreign) {
         refuse!("an upgrade is unfinished: run `saltern upgrade --bundle` again before adding a bundle");
     }
-    let held = state.meta.bundles.values().filter_map(|id| master.bundles.get(*id).ok()).collect::<Vec<_>>();
+    let held =
+        state.meta.bundles.values().filter_map(|id| services.bundles.get(*id).ok()).collect::<Vec<_>>();
     let is_live = state.meta.etcd_cluster_id.is_some();
     let held = held.iter().map(|bundle| bundle.manifest()).filter(|_| is_live || given.is_none());
-    check_versions(&config, given.iter().map(Bundle::manifest).chain(held))?;
+    check_versions(&config, given.iter().map(Bundle::manifest).chain(held.clone()))?;
+    if let Some(given) = &given {
+        held.into_iter().try_for_each(|held| check_binaries(given.manifest(), held))?;
+    }
     Ok(Arc::new(config))
 }
 
+pub fn manifest(proposal: &Proposal) -> Result<Option<Manifest>> {
+    Ok(proposal.bundle.as_deref().map(Bundle::open).transpose()?.map(|bundle| bundle.manifest().clone()))
+}
+
+/// Replacing what runs pods takes a drain, which only an upgrade does.
+fn check_binaries(given: &Manifest, held: &Manifest) -> Result<()> {
+    let differs = |name: &&String| {
+        given.binaries.get(*name).map(|it| it.digest) != held.binaries.get(*name).map(|it| it.digest)
+    };
+    let changed: Vec<_> = held.binaries.keys().filter(differs).map(String::as_str).collect();
+    if given.arch == held.arch && !changed.is_empty() {
+        refuse!(
+            "the given bundle has other binaries than the cluster runs ({}): give it to `saltern upgrade --bundle`, \
+             which drains each node. `apply --bundle` is for more images, or another architecture",
+            changed.join(", ")
+        );
+    }
+    Ok(())
+}
+
 /// With `rolls_out`, the change counts as unfinished from here until it has reached every node.
-pub async fn adopt(proposal: &Proposal, master: &Arc<Master>, rolls_out: bool) -> Result<()> {
-    let config = check(proposal, master)?;
+pub async fn adopt(services: &Services, proposal: &Proposal, rolls_out: bool) -> Result<()> {
+    let config = check(services, proposal)?;
     let mut imported = None;
     if let Some(path) = proposal.bundle.clone() {
-        let importer = master.clone();
-        let bundle = blocking(move || importer.bundles.import(&path)).await?;
+        let importer = services.bundles.clone();
+        let bundle = blocking(move || importer.import(&path)).await?;
         imported = Some((bundle.manifest().arch.clone(), bundle.id()));
     }
-    let mut ledger = master.ledger.write();
+    let mut ledger = services.ledger.write();
     ledger.update_meta(|meta| {
         meta.bundles.extend(imported);
         meta.is_rolling_out |= rolls_out;
@@ -105,9 +130,15 @@ fn check_versions<'a>(config: &Config, manifests: impl Iterator<Item = &'a Manif
 
 /// The first node's part in bootstrap: the config, the bundle, and a token like any other node's.
 /// Once that node has joined this changes nothing, and a changed config is for `apply` to roll out.
-pub async fn found(master: &Arc<Master>, proposal: Proposal, name: NodeName, facts: Facts) -> Result<Token> {
+pub async fn found(
+    services: &Services,
+    port: u16,
+    proposal: Proposal,
+    name: NodeName,
+    facts: Facts,
+) -> Result<Token> {
     let (first, has_joined) = {
-        let state = master.ledger.read();
+        let state = services.ledger.read();
         let first = state.meta.first_node.clone().filter(|first| state.records.contains_key(first));
         (first, state.records.get(&name).is_some_and(|record| record.stage == Stage::Joined))
     };
@@ -115,9 +146,12 @@ pub async fn found(master: &Arc<Master>, proposal: Proposal, name: NodeName, fac
         refuse!("this host was bootstrapped as {first}, not {name}: run bootstrap with --name {first}");
     }
     if !has_joined {
-        master.ledger.write().update_meta(|meta| meta.first_node = Some(name.clone()))?;
-        adopt(&proposal, master, false).await?;
-        let mut ledger = master.ledger.write();
+        services
+            .ledger
+            .write()
+            .update_meta(|meta| (meta.first_node, meta.proved) = (Some(name.clone()), None))?;
+        adopt(services, &proposal, false).await?;
+        let mut ledger = services.ledger.write();
         if ledger.records.is_empty() && ledger.config.networks.control_plane.is_empty() {
             match first_networks(&ledger.config, &name, &facts) {
                 Ok(networks) => ledger.update_meta(|meta| meta.control_plane = networks)?,
@@ -125,7 +159,7 @@ pub async fn found(master: &Arc<Master>, proposal: Proposal, name: NodeName, fac
             }
         }
     }
-    let is_enrolled = master.ledger.read().records.contains_key(&name);
+    let is_enrolled = services.ledger.read().records.contains_key(&name);
     let uses_left = u32::from(!is_enrolled);
     let terms = Terms {
         roles: Role::ALL.into(),
@@ -134,16 +168,22 @@ pub async fn found(master: &Arc<Master>, proposal: Proposal, name: NodeName, fac
         uses_left,
         replace: false,
     };
-    tokens::issue(
-        &master.ledger,
-        terms,
-        vec![SocketAddr::new(Ipv4Addr::LOCALHOST.into(), master.settings.listen.port())],
-    )
+    tokens::issue(&services.ledger, terms, vec![SocketAddr::new(Ipv4Addr::LOCALHOST.into(), port)])
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_an_upgrade_changes_a_binary() {
+        let held = saltern_pillar::node::placeholder::manifest(&Config::default());
+        let mut given = Manifest { images: Default::default(), ..held.clone() };
+        check_binaries(&given, &held).unwrap();
+        given.binaries.get_mut("runc").unwrap().digest = saltern_model::Digest::of("another");
+        assert!(check_binaries(&given, &held).unwrap_err().to_string().contains("(runc)"));
+        check_binaries(&Manifest { arch: "other".into(), ..given }, &held).unwrap();
+    }
 
     #[test]
     fn only_an_upgrade_changes_the_version_of_kubernetes_or_etcd() {

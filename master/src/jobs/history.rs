@@ -4,31 +4,34 @@ use saltern_api::Revision;
 use saltern_pillar::config;
 
 use crate::{
-    Master,
+    bundles::Bundles,
     error::{Result, refuse},
-    ledger::{State, revision_key},
+    ledger::{Ledger, revision_key},
 };
 
-/// Oldest first. The last is the one in force.
-pub fn list(master: &Master) -> Result<Vec<Revision>> {
-    master.ledger.store.read_all("config/")
+/// Oldest first.
+pub fn list(ledger: &Ledger) -> Result<Vec<Revision>> {
+    let (all, in_force) =
+        (ledger.store.read_all::<Revision>("config/")?, ledger.read().meta.config_in_force());
+    Ok(all.into_iter().map(|it| Revision { is_in_force: it.number == in_force, ..it }).collect())
 }
 
 /// An earlier config, ready to be applied again. It never takes the cluster back to an earlier Kubernetes.
-pub fn recall(master: &Master, number: u64) -> Result<String> {
-    let Some(revision) = master.ledger.store.read::<Revision>(&revision_key(number))? else {
+pub fn recall(ledger: &Ledger, bundles: &Bundles, number: u64) -> Result<String> {
+    let Some(revision) = ledger.store.read::<Revision>(&revision_key(number))? else {
         refuse!("there is no revision {number}: `saltern config list` lists them");
     };
-    let running = master.ledger.read().meta.bundles.values().next().copied();
+    let running = ledger.read().meta.bundles.values().next().copied();
     match running {
-        Some(id) => restated(&revision.text, master.bundles.get(id)?.manifest().kubernetes()),
+        Some(id) => restated(&revision.text, bundles.get(id)?.manifest().kubernetes()),
         None => Ok(revision.text),
     }
 }
 
 /// The text of the config in force.
-pub fn adopted(master: &Master, state: &State) -> Result<String> {
-    Ok(master.ledger.store.require::<Revision>(&revision_key(state.meta.revision))?.text)
+pub fn adopted(ledger: &Ledger) -> Result<String> {
+    let number = ledger.read().meta.config_in_force();
+    ledger.config_text(number)
 }
 
 /// `text`, with a `kubernetes.version` that fits `version`.

@@ -2,17 +2,19 @@
 
 use std::{sync::Arc, time::Duration};
 
-use saltern_api::Stage;
+use futures::{FutureExt, future::BoxFuture};
+use saltern_api::{JobKind, Stage};
 use saltern_model::{Cni, NodeName, Role};
-use saltern_wire::protocol::Scope;
+use saltern_planner::{Work, requests};
 
 use super::{
     cluster::Cluster,
-    converge::{Converge, Source},
-    membership,
+    converge::{Converger, Node, Source},
+    services::Services,
+    target,
 };
 use crate::{
-    Master, Renderer,
+    Error,
     clients::{
         agents::Agent,
         kube::{
@@ -22,7 +24,7 @@ use crate::{
         lookup,
     },
     error::{Result, fail},
-    executor::{Graph, Job, Step},
+    executor::{Asker, Inspection, Job, Performer, Spec, Task},
 };
 
 /// Generous, for slow machines. A unit that fails ends the wait at once.
@@ -30,211 +32,202 @@ const PATIENCE: Duration = Duration::from_secs(300);
 /// Of the agent, within one step. More would be a plan that keeps killing it.
 const MAX_RESTARTS: u32 = 5;
 
-pub fn start(master: &Arc<Master>, name: &NodeName) -> Result<Arc<Job>> {
-    let node = name.clone();
-    master.ensure_job(format!("join {name}"), name.as_str(), |master, job| async move {
-        join(&master, &job, &node).await
-    })
+/// Starts the join of the machine that has the name now, or finds it running.
+pub fn start(services: &Arc<Services>, name: &NodeName) -> Result<Arc<Job>> {
+    let (machine, asker) = (target::machine(&services.ledger, name)?, Asker::Node(name.clone()));
+    for job in
+        services.jobs.running().iter().filter(|job| job.spec.asker == asker && job.spec.machine != machine)
+    {
+        job.cancel(format!("Another machine has taken the name {name}."));
+    }
+    let name = name.clone();
+    let spec = Spec { kind: JobKind::Join, title: format!("join {name}"), asker, machine };
+    services.start(spec, |services, job| async move { join(&services, &job, &name).await })
 }
 
-async fn join(master: &Master, job: &Arc<Job>, name: &NodeName) -> Result<()> {
-    let is_own = master.name().as_ref() == Some(name);
-    let (config, roles, stage, is_first) = {
-        let state = master.ledger.read();
-        let (entry, record) = state.node(name)?;
-        (
-            state.config.clone(),
-            entry.roles.clone(),
-            record.stage,
-            is_own && state.meta.first_node.as_ref() == Some(name),
-        )
-    };
-    if stage == Stage::Leaving {
-        fail!("{name} is being removed: finish that with `saltern node remove {name}`");
-    }
-    let renderer = &Renderer::of(master)?;
-    let has = |role| roles.contains(&role);
-    let is_new = stage == Stage::Joining;
-    // A node that has joined can only ask for the plan that it was given.
-    let source = if is_new { Source::Fresh(renderer) } else { Source::Released(Scope::Everything) };
-    let founds_api = is_new && !objects::ever_applied(&*master.ledger.store)?;
-    let expects_api = {
-        let state = master.ledger.read();
-        [Role::ControlPlane, Role::Etcd].into_iter().all(|role| state.with_role(role).next().is_some())
-    };
-
-    let mut graph = Graph::halting();
-    let placed = graph
-        .step("Choose addresses and pod ranges", |step| async move {
-            let node = Converge { master, step: &step, name };
-            despite_restarts(node, |_| place(node, is_new)).await
-        })
-        .on(name)
-        .id;
-    let converged = graph
-        .step(format!("Converge {name}"), |step| async move {
-            let node = Converge { master, step: &step, name };
-            despite_restarts(node, |_| node.run(source)).await
-        })
-        .on(name)
-        .needs([placed])
-        .id;
-    let mut settled = converged;
-    if is_new && has(Role::Etcd) && !is_first {
-        let repoint = |step| async move { membership::repoint(master, &step, renderer).await };
-        let has_clients = !membership::remote_clients(master).is_empty();
-        // A rebuilt machine has the address of a voter, which API servers must drop while it learns.
-        if has_clients && master.ledger.read().node(name)?.0.etcd.id.is_some() {
-            settled = graph.step(membership::REPOINT, repoint).needs([settled]).id;
+async fn join(services: &Services, job: &Arc<Job>, name: &NodeName) -> Result<()> {
+    let ledger = &services.ledger;
+    let is_own = services.executor.leader().as_ref() == Some(name);
+    let has_objects = objects::ever_applied(&*ledger.store)?;
+    let (asked, founds_api, key) = {
+        let state = ledger.read();
+        let ((entry, record), config) = (state.node(name)?, &state.config);
+        if !target::is_staying(&state, name) {
+            fail!("{name} is being removed: finish that with `saltern node remove {name}`");
         }
-        let admit = |step| async move {
-            let node = Converge { master, step: &step, name };
-            despite_restarts(node, |is_again| admit(node, renderer, is_again)).await
+        let (has, exists) =
+            (|role| entry.roles.contains(&role), |role| state.with_role(role).next().is_some());
+        let (is_new, is_first) =
+            (record.stage == Stage::Joining, is_own && state.meta.first_node.as_ref() == Some(name));
+        let (has_api, founds_api) =
+            (exists(Role::ControlPlane) && exists(Role::Etcd), is_new && !has_objects);
+        let is_outdated = |other: &NodeName| state.records[other].refreshes > 0;
+        let outdated =
+            target::api_servers(&state, name).into_iter().filter(|other| is_new && is_outdated(other));
+        let clients = target::etcd_clients(&state);
+        let dropping =
+            clients.iter().filter(|other| is_new && entry.etcd.id.is_some() && !is_outdated(other));
+        let asked = requests::Join {
+            is_new,
+            joins_etcd: is_new && has(Role::Etcd) && !is_first,
+            to_tell: outdated.chain(dropping.cloned()).collect(),
+            etcd_clients: clients,
+            // Masters share their store through etcd, so one that joins before there is any stands by later.
+            stands_by: has(Role::Master) && !is_own && exists(Role::Etcd),
+            serves_api: has(Role::ControlPlane) && has_api,
+            publishes_name: has(Role::ControlPlane) && config.api.dns.is_some(),
+            has_api,
+            becomes_ready: config.networks.cni != Cni::None,
+            awaits_dns: (is_first || founds_api) && lookup::expects_dns(config),
         };
-        settled = graph.step(format!("Add {name} to etcd"), admit).on(name).needs([settled]).id;
-        if has_clients {
-            settled = graph.step(membership::REPOINT, repoint).needs([settled]).id;
-        }
-    }
-    // Masters share their store through etcd, so one that joins before there is any stands by later.
-    if has(Role::Master) && !is_own && master.ledger.read().with_role(Role::Etcd).next().is_some() {
-        graph
-            .step(format!("Wait for {name} to stand by"), |step| stand_by(master, step, name))
-            .needs([settled]);
-    }
-    if has(Role::ControlPlane) && expects_api {
-        let wait = |step| serve_api(master, step, name);
-        settled = graph.step(format!("Wait for the API server on {name}"), wait).needs([settled]).id;
-    }
-    if has(Role::ControlPlane) && config.api.dns.is_some() {
-        let publish = |step| async move { Cluster::new(master, &step).publish_name().await };
-        graph.step("Publish the API's name", publish).needs([settled]);
-    }
-    if expects_api {
-        // The Node and the objects need only the API, which is up before the rest of the node is.
-        let wait = |step: Step| async move {
-            step.patiently(PATIENCE, || Kube::connect(&master.ledger)).await.map(drop)
-        };
-        let api = graph.step("Reach the API", wait).needs([placed]).id;
-        let registered = graph
-            .step(format!("Register {name}"), |step| register(master, step, name, founds_api))
-            .needs([api])
-            .id;
-        let mut ready = vec![settled, registered];
-        if config.networks.cni != Cni::None {
-            ready = vec![
-                graph
-                    .step(format!("Wait for {name} to be Ready"), |step| wait_ready(master, step, name))
-                    .needs(ready)
-                    .id,
-            ];
-        }
-        // Later joins only keep CoreDNS in step with the cluster's size: the operator's objects wait for highstate.
-        let extent = if founds_api { Extent::Everything } else { Extent::BuiltIn };
-        let apply =
-            move |step| async move { Cluster::new(master, &step).apply_objects(renderer, extent).await };
-        let applied = graph.step("Apply the cluster's objects", apply).needs([api]).id;
-        if (is_first || founds_api) && lookup::expects_dns(&config) {
-            let ask = |step: Step| async move {
-                let config = master.ledger.read().config.clone();
-                step.patiently(PATIENCE, || lookup::cluster_dns(&master.agents, &config, name)).await
-            };
-            graph.step("Wait for cluster DNS to answer", ask).needs(ready).needs([applied]);
-        }
-    }
-    if !job.run(graph).await? {
+        (asked, founds_api, record.key)
+    };
+    let joining = Joining { converger: Converger::new(services), name, founds_api };
+    let revision = asked.is_new.then(|| joining.converger.proved()).transpose()?;
+    if !services.executor.execute(job, requests::join(name, &asked), &joining).await?.succeeded() {
         return Ok(());
     }
 
-    if !expects_api {
+    if !asked.has_api {
         job.note("There is no API yet: join nodes with the control-plane and etcd roles.");
-    } else if config.networks.cni == Cni::None {
+    } else if !asked.becomes_ready {
         job.note("With `cni: none`, nodes become Ready and DNS answers once you have installed a CNI.");
     }
-    master.ledger.write().update_node(name, |_, record| {
-        if record.stage == Stage::Joining {
-            record.stage = Stage::Joined;
+    let Some(revision) = revision else { return Ok(()) };
+    if services.revisions.on_disk().is_ok_and(|newest| newest.id.trees != revision.id.trees) {
+        job.note(format!("{name} has the states and pillar of the last highstate of all nodes. They have changed since: run highstate."));
+    }
+    ledger.write().update_node(name, |_, record| {
+        if record.stage == Stage::Joining && record.key == key {
+            (record.stage, record.revision) = (Stage::Joined, Some(revision.id));
         }
     })
+}
+
+struct Joining<'a> {
+    converger: Converger<'a>,
+    name: &'a NodeName,
+    /// The node that brings the API up registers those that joined before there was one.
+    founds_api: bool,
+}
+
+impl Performer for Joining<'_> {
+    fn inspect<'a>(&'a self, task: Task<'a>) -> BoxFuture<'a, Result<Inspection>> {
+        async move {
+            match task.work {
+                Work::Refresh | Work::Repair => {
+                    despite_restarts(self.converger.node(task)?, |_| self.converger.inspect(task)).await
+                }
+                _ => self.converger.inspect(task).await,
+            }
+        }
+        .boxed()
+    }
+
+    fn perform<'a>(&'a self, task: Task<'a>) -> BoxFuture<'a, Result<()>> {
+        async move {
+            let (converger, step, name) = (&self.converger, task.step, self.name);
+            let (services, node) = (converger.services, converger.node(Task { node: Some(name), ..task })?);
+            match task.work {
+                Work::PlaceNode => despite_restarts(node, |_| node.place(Source::Own).boxed()).await,
+                Work::Refresh | Work::Repair => despite_restarts(node, |_| converger.perform(task)).await,
+                Work::AddMember => {
+                    despite_restarts(node, |is_again| self.add_member(task, node, is_again).boxed()).await
+                }
+                Work::AwaitStandby => {
+                    let is_ready = || async {
+                        match (services.standby_problem)(name) {
+                            Some(problem) => fail!("the master on {name} is not ready: {problem}"),
+                            None => Ok(()),
+                        }
+                    };
+                    step.retry_for(PATIENCE, is_ready).await
+                }
+                Work::AwaitApiServer => step.retry_for(PATIENCE, || serves_api(node).boxed()).await,
+                Work::ReachApi => {
+                    step.retry_for(PATIENCE, || Kube::connect(node.ledger).boxed()).await.map(drop)
+                }
+                Work::RegisterNodes => self.register(node).boxed().await,
+                Work::AwaitReady => step.retry_for(PATIENCE, || is_ready(node).boxed()).await,
+                // Later joins only keep CoreDNS in step with the cluster's size.
+                Work::ApplyObjects if self.founds_api => {
+                    Cluster::new(services, step)
+                        .apply_objects(&*converger.proved()?, Extent::Everything)
+                        .boxed()
+                        .await
+                }
+                Work::AwaitDns => {
+                    let config = node.ledger.read().config.clone();
+                    step.retry_for(PATIENCE, || lookup::cluster_dns(node.agents, &config, name).boxed()).await
+                }
+                _ => converger.perform(task).await,
+            }
+        }
+        .boxed()
+    }
+}
+
+impl Joining<'_> {
+    /// A node that was cut off in its admission may have its vote, and not yet the plan that goes with that.
+    async fn add_member(&self, task: Task<'_>, node: Node<'_>, is_again: bool) -> Result<()> {
+        if is_again {
+            let _lock = node.lock().await?;
+            super::membership::settle(node).await?;
+            self.converger.force(node, Source::Own).await?;
+        }
+        self.converger.perform(task).await
+    }
+
+    async fn register(&self, Node { ledger, step, name, .. }: Node<'_>) -> Result<()> {
+        let (names, machine_id) = {
+            let state = ledger.read();
+            let names =
+                if self.founds_api { state.records.keys().cloned().collect() } else { vec![name.clone()] };
+            (names, state.node(name)?.1.facts.machine_id.clone())
+        };
+        // A Node left by the machine that had the name would pass for Ready, and keep its pods.
+        let kube = step.retry_for(PATIENCE, || Kube::connect(ledger)).await?;
+        if nodes::summary(&kube, name)
+            .await?
+            .is_some_and(|it| !it.machine_id.is_empty() && it.machine_id != machine_id)
+        {
+            nodes::delete(&kube, name).await?;
+        }
+        Cluster::new(self.converger.services, step).register(&names).await
+    }
 }
 
 /// Does the work again if it fails and the agent has since connected anew. That agent found this job
 /// running and started none, so a failure here would leave the node half joined.
-async fn despite_restarts<F>(node: Converge<'_>, work: impl Fn(bool) -> F) -> Result<()>
-where
-    F: Future<Output = Result<()>>,
-{
+async fn despite_restarts<'a, T>(
+    node: Node<'_>,
+    work: impl Fn(bool) -> BoxFuture<'a, Result<T>>,
+) -> Result<T> {
     let mut restarts = 0;
     loop {
         let before = node.agent().await?.connection;
-        let result = Box::pin(work(restarts > 0)).await;
+        let result = work(restarts > 0).await;
+        let is_final = matches!(result, Ok(_) | Err(Error::Replan(_))) || node.step.job.is_cancelled();
         let is_new = |agent: Agent| agent.connection.stable_id() != before.stable_id();
-        if result.is_ok() || restarts == MAX_RESTARTS || !node.agent().await.is_ok_and(is_new) {
+        if is_final || restarts == MAX_RESTARTS || !node.agent().await.is_ok_and(is_new) {
             return result;
         }
         restarts += 1;
     }
 }
 
-/// A node that was cut off in its admission may have its vote, and not yet the plan that goes with that.
-async fn admit(node: Converge<'_>, renderer: &Renderer, is_again: bool) -> Result<()> {
-    if is_again {
-        Box::pin(node.run(Source::Fresh(renderer))).await?;
+async fn serves_api(Node { ledger, name, .. }: Node<'_>) -> Result<()> {
+    let server = Servers::new(&ledger.read())?.only(name);
+    match server.health().await.first().and_then(|(_, probe)| probe.problem()) {
+        Some(problem) => fail!("the API server on {name} is not ready: {problem}"),
+        None => Ok(()),
     }
-    membership::admit(node, renderer).await
 }
 
-async fn place(node: Converge<'_>, is_new: bool) -> Result<()> {
-    let agent = node.agent().await?;
-    if is_new { node.place(&agent).await } else { Ok(()) }
-}
-
-/// The node that brings the API up registers those that joined before there was one.
-async fn register(master: &Master, step: Step, name: &NodeName, everyone: bool) -> Result<()> {
-    let (names, machine_id) = {
-        let state = master.ledger.read();
-        let names: Vec<_> =
-            state.records.keys().filter(|other| everyone || *other == name).cloned().collect();
-        (names, state.node(name)?.1.facts.machine_id.clone())
-    };
-    // A Node left by the machine that had the name would pass for Ready, and keep its pods.
-    let kube = step.patiently(PATIENCE, || Kube::connect(&master.ledger)).await?;
-    let held = nodes::summary(&kube, name).await?.unwrap_or_default().machine_id;
-    if !held.is_empty() && held != machine_id {
-        nodes::delete(&kube, name).await?;
+async fn is_ready(Node { ledger, name, .. }: Node<'_>) -> Result<()> {
+    match nodes::summary(&Kube::connect(ledger).await?, name).await?.map(|node| node.unready) {
+        Some(None) => Ok(()),
+        Some(Some(reason)) => fail!("{name} is not Ready: {reason}"),
+        None => fail!("{name} has no Node yet"),
     }
-    Cluster::new(master, &step).register(&names).await
-}
-
-async fn stand_by(master: &Master, step: Step, name: &NodeName) -> Result<()> {
-    let is_ready = || async {
-        match master.standbys.problem(name) {
-            Some(problem) => fail!("the master on {name} is not ready: {problem}"),
-            None => Ok(()),
-        }
-    };
-    step.patiently(PATIENCE, is_ready).await
-}
-
-async fn serve_api(master: &Master, step: Step, name: &NodeName) -> Result<()> {
-    let is_ready = || async {
-        let servers = Servers::new(&master.ledger.read())?;
-        let health = servers.health().await;
-        match health.iter().find(|(server, _)| server == name).and_then(|(_, probe)| probe.problem()) {
-            Some(problem) => fail!("the API server on {name} is not ready: {problem}"),
-            _ => Ok(()),
-        }
-    };
-    step.patiently(PATIENCE, is_ready).await
-}
-
-async fn wait_ready(master: &Master, step: Step, name: &NodeName) -> Result<()> {
-    let is_ready = || async {
-        let node = nodes::summary(&Kube::connect(&master.ledger).await?, name).await?.unwrap_or_default();
-        match node.unready {
-            Some(reason) => fail!("{name} is not Ready: {reason}"),
-            None => Ok(()),
-        }
-    };
-    step.patiently(PATIENCE, is_ready).await
 }

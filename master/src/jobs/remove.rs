@@ -1,183 +1,169 @@
-//! Taking a node out of the cluster, or out of etcd and back in. Each is finished by running it again.
+//! `saltern node remove`. It waits for no other job, and asks nothing of the node that it could not do without.
 
 use std::{sync::Arc, time::Duration};
 
-use saltern_api::{Removal, Stage};
+use futures::{FutureExt, future::BoxFuture};
+use saltern_api::{JobKind, Removal, Stage};
 use saltern_model::{NodeName, Role};
-use saltern_pillar::node;
+use saltern_planner::{Effect, Request, Work, requests};
+use saltern_wire::protocol::Order;
 
 use super::{
-    cluster::Cluster,
-    converge::{Converge, Source},
-    gate::Health,
-    membership::{self, REPOINT},
-    take_turn,
+    converge::{Converger, Node, Source},
+    pods::Draining,
+    roles,
+    services::Services,
+    target,
 };
 use crate::{
-    Error, Master, Renderer,
-    clients::kube::{API_PATIENCE, Kube, nodes, objects::Extent},
+    clients::kube::{API_PATIENCE, Kube, nodes},
     error::{Result, fail, refuse},
-    executor::{Graph, Job, Step},
+    executor::{Inspection, Job, Performer, Spec, Task},
 };
 
 /// Each API server takes up a changed admission policy within a second, and does not say when it has.
 const POLICY_DELAY: Duration = Duration::from_secs(2);
+/// How long the node gets to take shared keys off its disk.
+const STRIPPING: Duration = Duration::from_secs(60);
 
-pub fn start(master: &Arc<Master>, user: &str, removal: Removal) -> Result<Arc<Job>> {
-    let name = &removal.name;
-    master.ledger.read().node(name)?;
-    if master.name().as_ref() == Some(name) {
+pub fn start(services: &Arc<Services>, user: &str, asked: Removal) -> Result<Arc<Job>> {
+    let name = &asked.name;
+    services.ledger.read().node(name)?;
+    if services.executor.leader().as_ref() == Some(name) {
         refuse!(
             "{name} runs the master, which cannot remove itself: run `saltern takeover` on another master first"
         );
     }
-    master.start_job(format!("remove {name}"), user, |master, job| async move {
-        remove(&master, &job, &removal).await
-    })
+    let spec = Spec::command(JobKind::Remove, format!("remove {name}"), user, asked.preview);
+    services.start(spec, |services, job| async move { remove(&services, &job, &asked).await })
 }
 
-async fn remove(master: &Master, job: &Arc<Job>, removal: &Removal) -> Result<()> {
-    let Some(_turn) = take_turn(master, job).await else { return Ok(()) };
-    let name = &removal.name;
-    let renderer = &Renderer::of(master)?;
-    let (is_member, is_worker, publishes) = {
-        let state = master.ledger.read();
-        let entry = state.node(name)?.0;
-        (
-            entry.etcd != Default::default(),
-            entry.roles == [Role::Worker].into(),
-            state.config.api.dns.is_some(),
-        )
-    };
-
-    let mut graph = Graph::halting();
-    let mut last = graph.step("Check that the cluster can spare it", |_| check(master, name)).id;
-    if let Some(seconds) = removal.drain_seconds {
-        last = graph
-            .step(format!("Drain {name}"), move |step| drain(master, step, name, seconds))
-            .needs([last])
-            .id;
-    }
-    if is_member {
-        let dismiss = |step| async move { membership::dismiss(master, &step, name).await };
-        last = graph.step(format!("Take {name} out of etcd"), dismiss).needs([last]).id;
-    }
-    last = graph
-        .step("Take its roles and shared keys away", |step| strip(master, step, renderer, name))
-        .needs([last])
-        .id;
-    last = graph.step("Revoke its identity", |step| revoke(master, step, renderer, name)).needs([last]).id;
-    if !is_worker && !membership::remote_clients(master).is_empty() {
-        let repoint = |step| async move { membership::repoint(master, &step, renderer).await };
-        last = graph.step(REPOINT, repoint).needs([last]).id;
-    }
-    if !is_worker && publishes {
-        let publish = |step| async move { Cluster::new(master, &step).publish_name().await };
-        last = graph.step("Publish the API's name", publish).needs([last]).id;
-    }
-    // Last, since a node that is forgotten cannot be named to finish the job.
-    graph.step("Delete its Node and free its ranges", |step| forget(master, step, name)).needs([last]);
-    if job.run(graph).await? {
-        job.note(format!("{name} is out of the cluster. Run `saltern reset` on the machine to clear it."));
-    }
-    Ok(())
-}
-
-async fn check(master: &Master, name: &NodeName) -> Result<()> {
-    let health = Health::probe(master).await?;
-    if let Some(reason) = health.blocks_departure(name) {
-        fail!("{reason}");
-    }
-    health.blocks_api_loss(name).map_or(Ok(()), |reason| Err(Error::Failed(reason)))
-}
-
-async fn drain(master: &Master, step: Step, name: &NodeName, seconds: u64) -> Result<()> {
-    if !node::api_exists(&master.ledger.read().inventory) {
-        return Ok(());
-    }
-    let drain = super::maintain::pods::begin_drain(master, &step, name).await?;
-    let attempt = || async { drain.attempt(&Kube::connect(&master.ledger).await?).await };
-    step.patiently(Duration::from_secs(seconds), attempt).await.map_err(|error| {
-        Error::Failed(format!(
-            "{error}\n{name} is cordoned and still in the cluster. Run this again with a longer --drain-timeout or \
-             with --skip-drain, or keep the node with `kubectl uncordon {name}`"
-        ))
-    })
-}
-
-async fn strip(master: &Master, step: Step, renderer: &Renderer, name: &NodeName) -> Result<()> {
-    let had_keys = {
-        let _node = master.locks.node(name).take(&step).await;
-        let mut ledger = master.ledger.write();
-        let (entry, record) = ledger.node(name)?;
-        if record.stage == Stage::Revoked {
-            return Ok(());
-        }
-        if entry.etcd != Default::default() {
-            fail!("{name} has joined etcd in the meantime: run this again");
-        }
-        let had_keys = record.stage == Stage::Leaving || entry.roles.iter().any(|role| *role != Role::Worker);
-        ledger.update_node(name, |entry, record| {
-            (entry.roles, record.stage) = (Default::default(), Stage::Leaving)
-        })?;
-        had_keys
-    };
-    if had_keys
-        && let Err(error) = (Converge { master, step: &step, name }).run(Source::Fresh(renderer)).await
-    {
-        step.job.note(format!(
-            "Shared keys may still be on {name}'s disk, so reset or wipe it. The reason: {error}"
-        ));
-    }
-    Ok(())
-}
-
-async fn revoke(master: &Master, step: Step, renderer: &Renderer, name: &NodeName) -> Result<()> {
-    {
-        let mut ledger = master.ledger.write();
-        ledger.update_node(name, |_, record| record.stage = Stage::Revoked)?;
-        ledger.bar(name)?;
-    }
-    master.agents.shut_out(name, "this node has been removed from the cluster");
-    Cluster::new(master, &step).apply_objects(renderer, Extent::BuiltIn).await?;
-    tokio::time::sleep(POLICY_DELAY).await;
-    Ok(())
-}
-
-async fn forget(master: &Master, step: Step, name: &NodeName) -> Result<()> {
-    if node::api_exists(&master.ledger.read().inventory) {
-        step.patiently(API_PATIENCE, || async {
-            nodes::delete(&Kube::connect(&master.ledger).await?, name).await
-        })
-        .await?;
-    }
-    master.ledger.write().forget_node(name)
-}
-
-/// For a member whose data is lost or damaged: it leaves etcd, and comes back with a fresh copy.
-pub fn rejoin_etcd(master: &Arc<Master>, user: &str, name: NodeName) -> Result<Arc<Job>> {
-    if !master.ledger.read().node(&name)?.0.roles.contains(&Role::Etcd) {
-        refuse!("{name} does not have the etcd role");
-    }
-    master.start_job(format!("rejoin {name}"), user, |master, job| async move {
-        let (master, name) = (&*master, &name);
-        let Some(_turn) = take_turn(master, &job).await else { return Ok(()) };
-        let renderer = &Renderer::of(master)?;
-        let mut graph = Graph::halting();
-        let dismiss = |step| async move {
-            Converge { master, step: &step, name }.agent().await?;
-            membership::dismiss(master, &step, name).await
+async fn remove(services: &Services, job: &Arc<Job>, asked: &Removal) -> Result<()> {
+    let (Services { ledger, executor, .. }, name) = (services, &asked.name);
+    let (request, held) = {
+        let state = ledger.read();
+        let (entry, record) = state.node(name)?;
+        let is_worker = entry.roles == [Role::Worker].into();
+        let removal = requests::Removal {
+            drains: asked.drain_seconds.is_some() && record.stage != Stage::Revoked,
+            is_in_etcd: entry.etcd != Default::default(),
+            api_servers: target::api_servers(&state, name),
+            publishes_name: !is_worker && state.config.api.dns.is_some(),
         };
-        let out = graph.step(format!("Take {name} out of etcd"), dismiss).id;
-        let repoint = |step| async move { membership::repoint(master, &step, renderer).await };
-        let avoided = graph.step(REPOINT, repoint).needs([out]).id;
-        let stop =
-            |step| async move { Converge { master, step: &step, name }.run(Source::Fresh(renderer)).await };
-        let stopped = graph.step(format!("Stop etcd on {name}"), stop).on(name).needs([avoided]).id;
-        let admit =
-            |step| async move { membership::admit(Converge { master, step: &step, name }, renderer).await };
-        let back = graph.step(format!("Add {name} to etcd"), admit).on(name).needs([stopped]).id;
-        graph.step(REPOINT, repoint).needs([back]);
-        job.run(graph).await.map(drop)
-    })
+        (requests::remove(name, &removal), entry.granted.clone())
+    };
+    // A removal that is going to be refused disturbs no other job.
+    let check = Request { stages: request.stages[..1].to_vec(), ..request.clone() };
+    if !asked.preview && executor.would_allow(check).await? {
+        executor.locks.evict(name, job);
+    }
+    let draining = Draining { seconds: asked.drain_seconds, eviction: asked.eviction };
+    let plan =
+        executor.execute(job, request, &Removing { converger: Converger::new(services), draining }).await?;
+    if plan.succeeded() {
+        if !asked.preview {
+            job.note(format!(
+                "{name} is out of the cluster. Run `saltern reset` on the machine to clear it."
+            ));
+        }
+        roles::exposure(name, &held).into_iter().for_each(|note| job.note(note));
+    }
+    Ok(())
+}
+
+struct Removing<'a> {
+    converger: Converger<'a>,
+    draining: Draining,
+}
+
+impl Performer for Removing<'_> {
+    fn inspect<'a>(&'a self, task: Task<'a>) -> BoxFuture<'a, Result<Inspection>> {
+        match task.work {
+            Work::Drain => async move {
+                Ok(Effect { drains: self.draining.check(self.converger.node(task)?).await?, ..Effect::NONE }
+                    .into())
+            }
+            .boxed(),
+            _ => self.converger.inspect(task),
+        }
+    }
+
+    fn drain<'a>(&'a self, task: Task<'a>) -> BoxFuture<'a, Result<()>> {
+        async move { self.draining.drain(self.converger.node(task)?).await }.boxed()
+    }
+
+    fn perform<'a>(&'a self, task: Task<'a>) -> BoxFuture<'a, Result<()>> {
+        match task.work {
+            // The budget's consent and the drain were all there was to these.
+            Work::CheckRemoval | Work::Drain => async { Ok(()) }.boxed(),
+            Work::StripNode => async move { self.strip(self.converger.node(task)?).await }.boxed(),
+            Work::RevokeIdentity => self.revoke(task).boxed(),
+            Work::ForgetNode => async move { forget(self.converger.node(task)?).await }.boxed(),
+            _ => self.converger.perform(task),
+        }
+    }
+}
+
+impl Removing<'_> {
+    async fn strip(&self, node: Node<'_>) -> Result<()> {
+        let Node { ledger, step, name, .. } = node;
+        let had_keys = {
+            let mut ledger = ledger.write();
+            let (entry, record) = ledger.node(name)?;
+            if record.stage == Stage::Revoked {
+                return Ok(());
+            }
+            if entry.etcd != Default::default() {
+                fail!("{name} has joined etcd in the meantime: run this again");
+            }
+            let had_keys =
+                record.released.is_some() && entry.granted.iter().any(|role| *role != Role::Worker);
+            ledger.update_node(name, |entry, record| {
+                (entry.roles, record.stage) = (Default::default(), Stage::Leaving)
+            })?;
+            had_keys
+        };
+        self.converger.services.executor.locks.evict(name, &step.job);
+        let stripping = async {
+            // Whatever it is running would hold the new plan up. An older agent cannot be told.
+            let _ = node.agent().await?.ask::<()>(&Order::Cancel).await;
+            let _lock = node.lock().await?;
+            self.converger.force(node, Source::Own).await
+        };
+        if had_keys {
+            let stripped = tokio::time::timeout(STRIPPING, stripping).await;
+            if let Some(why) =
+                stripped.map_or(Some("it took too long".into()), |it| it.err().map(|it| it.to_string()))
+            {
+                step.job.note(format!(
+                    "Shared keys may still be on {name}'s disk, so reset or wipe it. The reason: {why}"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    async fn revoke(&self, task: Task<'_>) -> Result<()> {
+        let Node { ledger, agents, name, .. } = self.converger.node(task)?;
+        {
+            let mut ledger = ledger.write();
+            ledger.update_node(name, |_, record| record.stage = Stage::Revoked)?;
+            ledger.bar(name)?;
+        }
+        agents.shut_out(name, "this node has been removed from the cluster");
+        self.converger.perform(Task { work: Work::ApplyObjects, node: None, ..task }).await?;
+        tokio::time::sleep(POLICY_DELAY).await;
+        Ok(())
+    }
+}
+
+async fn forget(Node { ledger, step, name, .. }: Node<'_>) -> Result<()> {
+    if saltern_pillar::node::api_exists(&ledger.read().core) {
+        step.retry_for(API_PATIENCE, || async { delete(&Kube::connect(ledger).await?, name).await }).await?;
+    }
+    ledger.write().forget_node(name)
+}
+
+async fn delete(kube: &Kube, name: &NodeName) -> Result<()> {
+    nodes::delete(kube, name).await.map(drop)
 }

@@ -1,290 +1,285 @@
-//! `highstate` and `apply`: converge many nodes in a safe order, or preview that.
+//! `highstate` and `apply`: the only jobs that release a revision that has not been proved.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
-use futures::{
-    StreamExt,
-    channel::mpsc,
-    stream::{self, BoxStream},
-};
-use saltern_api::{Batch, Rollout, Stage};
-use saltern_model::{NodeName, Role, action::cluster::EtcdPhase};
+use futures::{FutureExt, future::BoxFuture};
+use saltern_api::{JobKind, Rollout, Stage};
+use saltern_model::{Digest, NodeName, Role, Roles, action::cluster::EtcdPhase};
 use saltern_pillar::config::Config;
+use saltern_planner::{self as planner, Change, Disruption, Effect, Outcome, Work, requests};
 
 use super::{
     cluster::Cluster,
     config,
-    converge::{Converge, Source},
-    gate::Health,
-    membership, select,
+    converge::{Converger, Source, is_leaving_address},
+    roles,
+    services::Services,
+    target,
 };
 use crate::{
-    Master, Renderer,
     clients::kube::objects::Extent,
-    error::{Result, fail},
-    executor::{Graph, Halt, Job, locks::Turn},
+    error::Result,
+    executor::{Inspection, Job, Performer, Spec, Task, locks::ClusterLock},
+    ledger::State,
+    mirror::record_trees,
+    revisions::Revision,
 };
 
-/// How long the last workers of a highstate may keep the next highstate from all the others.
-const STRAGGLING: Duration = Duration::from_secs(5);
-
-pub fn start(master: &Arc<Master>, user: &str, rollout: Rollout) -> Result<Arc<Job>> {
+pub fn start(services: &Arc<Services>, user: &str, asked: Rollout) -> Result<Arc<Job>> {
     // What is refused is refused here, before there is a job.
-    let proposed = rollout.proposal.as_ref().map(|proposal| config::check(proposal, master)).transpose()?;
-    let renderer = Renderer::of(master)?;
-    let names = select(master, &renderer, &rollout.target)?;
-    let verb = if proposed.is_some() { "apply".to_owned() } else { format!("highstate {}", rollout.target) };
-    let title = if rollout.preview { format!("{verb} --test") } else { verb };
-    master.start_job(title, user, |master, job| async move {
-        if rollout.preview {
-            let config = proposed.unwrap_or_else(|| master.ledger.read().config.clone());
-            return preview(&master, &job, &renderer, &names, &config).await;
+    check(services, &asked)?;
+    let given = services.revisions.on_disk()?;
+    services.revisions.check_complete(given.trees())?;
+    target::select(&services.ledger, &services.revisions, &asked.target)?;
+    let spec = match asked.proposal {
+        Some(_) => Spec::command(JobKind::Apply, "apply", user, asked.preview),
+        None => Spec::command(JobKind::Highstate, format!("highstate {}", asked.target), user, asked.preview),
+    };
+    services.start(spec, |services, job| async move {
+        let locks = &services.executor.locks;
+        let lock =
+            if asked.proposal.is_some() { locks.cluster(&job).await } else { locks.highstate(&job).await };
+        match lock {
+            Some(lock) => roll_out(&services, &job, &asked, given, &lock).await,
+            None => Ok(()),
         }
-        let Some((mut turn, has_waited)) = take_turn(&master, &job, &rollout).await else { return Ok(()) };
-        // The job that went before may have had newer trees, which older ones must not undo.
-        let renderer = if has_waited { Renderer::of(&master)? } else { renderer };
-        if let Some(proposal) = &rollout.proposal {
-            config::adopt(proposal, &master, true).await?;
-        }
-        // Nodes may have joined or left while this job waited for its turn.
-        let names = select(&master, &renderer, &rollout.target)?;
-        roll_out(&master, &job, &renderer, &names, &rollout, &mut turn).await
     })
 }
 
-/// Says too whether the job had to wait.
-async fn take_turn(master: &Master, job: &Arc<Job>, rollout: &Rollout) -> Option<(Turn, bool)> {
-    let (locks, is_change) = (&master.locks, rollout.proposal.is_some());
-    if let Some(turn) =
-        if is_change { locks.rollout.try_take(job).map(Turn::from) } else { locks.try_highstate(job) }
-    {
-        return Some((turn, false));
+fn check(services: &Services, asked: &Rollout) -> Result<Option<Arc<Config>>> {
+    let Some(proposal) = &asked.proposal else { return Ok(None) };
+    let config = config::check(services, proposal)?;
+    if !asked.preview {
+        roles::require_confirmed(&services.ledger.read(), &config, &asked.confirmed)?;
     }
-    let wait = |step| async move {
-        Ok(if is_change { locks.rollout.take(&step).await.into() } else { locks.highstate(&step).await })
-    };
-    job.alone("Wait for an earlier job", wait).await.map(|turn| (turn, true))
+    Ok(Some(config))
 }
 
-/// The nodes by the part that they play in a rollout, each list in the order that it is taken in.
-#[derive(Default)]
-struct Order<'a> {
-    /// Members that are down or new. They go first, all at once: a quorum may need several of them.
-    ailing: Vec<&'a NodeName>,
-    /// One at a time.
-    sound: Vec<&'a NodeName>,
-    /// Also to be made etcd voters.
-    entering: Vec<&'a NodeName>,
-    /// Giving up a control-plane role, once the others have taken theirs.
-    retiring: Vec<&'a NodeName>,
-    workers: Vec<&'a NodeName>,
-}
-
-impl<'a> Order<'a> {
-    async fn of(master: &Master, names: &'a [NodeName], config: &Config) -> Result<Self> {
-        let core = [Role::ControlPlane, Role::Etcd];
-        let is_core = |name| {
-            let state = master.ledger.read();
-            state.node(name).is_ok_and(|(entry, _)| core.iter().any(|role| entry.roles.contains(role)))
-        };
-        // Workers' order owes nothing to the control plane's health.
-        let health = if names.iter().any(is_core) { Health::probe(master).await? } else { Health::default() };
-        let state = master.ledger.read();
-        let mut order = Self::default();
-        for name in names {
-            let Ok((entry, record)) = state.node(name) else { continue };
-            if matches!(record.stage, Stage::Leaving | Stage::Revoked) {
-                continue;
-            }
-            let wanted = config.roles(name, &entry.granted);
-            if wanted.contains(&Role::Etcd) && entry.etcd.phase != EtcdPhase::Voter {
-                order.entering.push(name);
-            }
-            let list = if core.iter().any(|role| entry.roles.contains(role) && !wanted.contains(role)) {
-                &mut order.retiring
-            } else if !core.iter().any(|role| wanted.contains(role)) {
-                &mut order.workers
-            } else if health.is_sound(name) {
-                &mut order.sound
-            } else {
-                &mut order.ailing
-            };
-            list.push(name);
-        }
-        Ok(order)
-    }
-}
-
+/// `given` has the trees as they were when the command was given. Jobs wait in that order too.
 async fn roll_out(
-    master: &Master,
+    services: &Services,
     job: &Arc<Job>,
-    renderer: &Renderer,
-    names: &[NodeName],
-    rollout: &Rollout,
-    turn: &mut Turn,
+    asked: &Rollout,
+    given: Revision,
+    lock: &ClusterLock,
 ) -> Result<()> {
-    let config = master.ledger.read().config.clone();
-    let order = Order::of(master, names, &config).await?;
-    let mut graph = Graph::default();
-    let is_change = rollout.proposal.is_some();
-    graph.halt = if is_change { Halt::Failure } else { Halt::Harm };
-
-    // Each step of the control plane follows those in `last`.
-    let mut last: Vec<_> =
-        order.ailing.iter().map(|name| add_converge(&mut graph, master, renderer, name, &[])).collect();
-    let mut converged: Vec<_> = order.ailing.iter().copied().zip(last.clone()).collect();
-    for &name in &order.sound {
-        last = vec![add_converge(&mut graph, master, renderer, name, &last)];
-        converged.push((name, last[0]));
-    }
-    for &name in &order.entering {
-        let admit = move |step| async move {
-            membership::admit(Converge { master, step: &step, name }, renderer).await
-        };
-        let own = converged.iter().filter(|(other, _)| *other == name).map(|(_, step)| *step);
-        last = vec![graph.step(format!("Add {name} to etcd"), admit).on(name).needs(own).after(last).id];
-    }
-    let repoint = move |step| async move { membership::repoint(master, &step, renderer).await };
-    if !order.entering.is_empty() || membership::expects_move(master) {
-        last = vec![graph.step(membership::REPOINT, repoint).after(last).id];
-    }
-    for &name in &order.retiring {
-        let wanted = config.roles(name, &master.ledger.read().node(name)?.0.granted).clone();
-        let retire = move |step| async move {
-            if !wanted.contains(&Role::ControlPlane)
-                && let Some(reason) = Health::probe(master).await?.blocks_api_loss(name)
-            {
-                fail!("{reason}");
-            }
-            if !wanted.contains(&Role::Etcd) {
-                membership::dismiss(master, &step, name).await?;
-            }
-            Converge { master, step: &step, name }.run(Source::Fresh(renderer)).await
-        };
-        last = vec![graph.step(format!("Take roles from {name}"), retire).on(name).needs(last).id];
-    }
-    if !order.retiring.is_empty() {
-        last = vec![graph.step(membership::REPOINT, repoint).after(last).id];
-    }
-
-    // Workers need nothing of the control plane, but a new config is proved there first.
-    let proved: &[usize] = if is_change { &last } else { &[] };
-    let default = Batch::Percent(if is_change { 10 } else { 100 });
-    graph.batch = Some(rollout.batch.unwrap_or(default).size(order.workers.len()));
-    // Labels follow roles, which a node's own step settles. So each Node is seen to once that step is over.
-    let (placing, placed) = mpsc::unbounded();
-    for &name in [&order.ailing, &order.sound, &order.retiring].into_iter().flatten() {
-        let _ = placing.unbounded_send(name.clone());
-    }
-    for &name in &order.workers {
-        let placing = placing.clone();
-        let converge = move |step| async move {
-            let converged = Converge { master, step: &step, name }.run(Source::Fresh(renderer)).await;
-            let _ = placing.unbounded_send(name.clone());
-            converged
-        };
-        graph
-            .step(format!("Converge {name}"), converge)
-            .on(name)
-            .after(proved.iter().copied())
-            .batched()
-            .may_straggle();
-    }
-    drop(placing);
-    add_cluster_steps(&mut graph, master, renderer, names, None, &last, placed.boxed());
-    graph.on_stragglers = Some((STRAGGLING, Box::new(|| turn.lead = None)));
-
-    if job.run(graph).await? {
-        let mut ledger = master.ledger.write();
-        if is_change {
-            ledger.update_meta(|meta| meta.is_rolling_out = false)?;
+    let Services { ledger, revisions, .. } = services;
+    let (proposed, before) = (check(services, asked)?, Before::of(&ledger.read()));
+    if !asked.preview {
+        if revisions.has_standbys() {
+            record_trees(&services.store, given.trees())?;
         }
-        let joining: Vec<_> = names
-            .iter()
-            .filter(|name| ledger.node(name).is_ok_and(|(_, record)| record.stage == Stage::Joining))
-            .collect();
-        for name in joining {
-            ledger.update_node(name, |_, record| record.stage = Stage::Joined)?;
+        revisions.keep(&given)?;
+        if let Some(proposal) = &asked.proposal {
+            config::adopt(services, proposal, true).await?;
         }
     }
-    Ok(())
-}
-
-async fn preview(
-    master: &Master,
-    job: &Arc<Job>,
-    renderer: &Renderer,
-    names: &[NodeName],
-    config: &Arc<Config>,
-) -> Result<()> {
-    let order = Order::of(master, names, config).await?;
-    let mut graph = Graph::default();
-    // Steps are listed in the order in which the real job would take the nodes.
-    for name in [order.ailing, order.sound, order.retiring.clone(), order.workers].concat() {
-        let look =
-            move |step| async move { Converge { master, step: &step, name }.preview(renderer, config).await };
-        graph.step(format!("Preview {name}"), look).on(name);
+    let mut revision = revisions.with_trees(given.trees().clone())?;
+    if let Some((proposal, config)) = asked.proposal.as_ref().zip(proposed).filter(|_| asked.preview) {
+        revision.id = revisions.identify_text(revision.id.config, &proposal.text, revision.id.trees);
+        (revision.config, revision.bundle) = (config, config::manifest(proposal)?);
     }
-    add_cluster_steps(
-        &mut graph,
-        master,
-        renderer,
-        names,
-        Some(config),
-        &[],
-        stream::iter(names.to_vec()).boxed(),
-    );
-    job.run(graph).await?;
-    if !order.entering.is_empty() || !order.retiring.is_empty() {
-        for name in membership::remote_clients(master) {
-            job.note(format!("kube-apiserver on {name} would restart each time that etcd's members change."));
-        }
-    }
-    order.entering.iter().for_each(|name| job.note(format!("{name} would join etcd, first as a learner.")));
-    order
-        .retiring
-        .iter()
-        .for_each(|name| job.note(format!("{name} would give up roles, once the others have theirs.")));
-    Ok(())
+    // Nodes may have joined or left while this job waited for its turn.
+    let names = target::select(ledger, revisions, &asked.target)?;
+    let request = requests::rollout(&describe(&ledger.read(), &revision, &names, asked));
+    let rolling = Rolling { converger: Converger::new(services), revision: Arc::new(revision), names, lock };
+    let plan = services.executor.execute(job, request, &rolling).await?;
+    if asked.preview { Ok(()) } else { rolling.conclude(job, &plan, &before).await }
 }
 
-fn add_converge<'a>(
-    graph: &mut Graph<'a>,
-    master: &'a Master,
-    renderer: &'a Renderer,
-    name: &'a NodeName,
-    after: &[usize],
-) -> usize {
-    let converge =
-        move |step| async move { Converge { master, step: &step, name }.run(Source::Fresh(renderer)).await };
-    graph.step(format!("Converge {name}"), converge).on(name).after(after.iter().copied()).id
-}
-
-/// The cluster's own objects belong to no node, so they go with a target that takes in a master's.
-fn add_cluster_steps<'a>(
-    graph: &mut Graph<'a>,
-    master: &'a Master,
-    renderer: &'a Renderer,
-    names: &'a [NodeName],
-    previewing: Option<&'a Config>,
-    control_plane: &[usize],
-    placed: BoxStream<'static, NodeName>,
-) {
-    let register = move |step| async move {
-        Cluster { master, step: &step, previewing }.register_each(names, placed).await
+/// The part that each of the nodes plays.
+fn describe(state: &State, revision: &Revision, names: &[NodeName], asked: &Rollout) -> requests::Rollout {
+    let config = &revision.config;
+    let mut rollout = requests::Rollout {
+        revision: revision.id.digest,
+        is_strict: asked.proposal.is_some(),
+        batch: asked.batch,
+        etcd_clients: target::etcd_clients(state),
+        // The cluster's own objects belong to no node, so they go with a target that includes a master's.
+        has_objects: state.with_role(Role::Master).any(|(name, _)| names.contains(name)),
+        publishes_name: config.api.dns.is_some(),
+        ..Default::default()
     };
-    graph.step("Check the Node objects", register).after(control_plane.iter().copied()).may_straggle();
-    let state = master.ledger.read();
-    if !state.with_role(Role::Master).any(|(name, _)| names.contains(name)) {
-        return;
+    for name in names.iter().filter(|name| target::is_staying(state, name)) {
+        let Ok((entry, _)) = state.node(name) else { continue };
+        let wanted = config.roles(name, &entry.granted);
+        let is_founded = state.meta.etcd_cluster_id.is_some() || !rollout.nodes.members.is_empty();
+        if wanted.contains(&Role::Etcd) && entry.etcd.phase != EtcdPhase::Voter && is_founded {
+            rollout.entering.push(name.clone());
+        }
+        if !wanted.contains(&Role::Etcd) && entry.etcd != Default::default() {
+            rollout.leaving.push(name.clone());
+        }
+        rollout.moves_voter |=
+            entry.roles.contains(&Role::Etcd) && is_leaving_address(state, config, name, entry);
+        let list = match wanted.iter().any(|role| *role != Role::Worker) {
+            _ if !roles::lost(&entry.roles, wanted).is_empty() => &mut rollout.demoted,
+            true => &mut rollout.nodes.members,
+            false => &mut rollout.nodes.workers,
+        };
+        list.push(name.clone());
     }
-    let apply = move |step| async move {
-        Cluster { master, step: &step, previewing }.apply_objects(renderer, Extent::Everything).await
-    };
-    graph.step("Check the cluster's objects", apply).after(control_plane.iter().copied());
-    if previewing.unwrap_or(&state.config).api.dns.is_some() {
-        let publish =
-            move |step| async move { Cluster { master, step: &step, previewing }.publish_name().await };
-        graph.step("Check the API's DNS records", publish).after(control_plane.iter().copied());
+    rollout
+}
+
+/// What tells afterwards whether an `apply` has left any trace on a node.
+struct Before {
+    config: u64,
+    bundles: BTreeMap<String, Digest>,
+    is_rolling_out: bool,
+    nodes: BTreeMap<NodeName, (Option<Digest>, Roles)>,
+}
+
+impl Before {
+    fn of(state: &State) -> Self {
+        let all = state.inventory.nodes.iter().zip(state.records.values());
+        let nodes =
+            all.map(|((name, entry), it)| (name.clone(), (it.released.map(|it| it.1), entry.roles.clone())));
+        let meta = &state.meta;
+        Self {
+            config: meta.config_in_force(),
+            bundles: meta.bundles.clone(),
+            is_rolling_out: meta.is_rolling_out,
+            nodes: nodes.collect(),
+        }
+    }
+}
+
+struct Rolling<'a> {
+    converger: Converger<'a>,
+    revision: Arc<Revision>,
+    names: Vec<NodeName>,
+    lock: &'a ClusterLock,
+}
+
+impl Performer for Rolling<'_> {
+    fn inspect<'a>(&'a self, task: Task<'a>) -> BoxFuture<'a, Result<Inspection>> {
+        match task.work {
+            Work::Converge => self.converger.examine(task, Source::Rollout(&self.revision)),
+            Work::RevokeRoles => async move {
+                let state = self.converger.services.ledger.read();
+                let (entry, name) = (state.node(task.name()?)?.0, task.name()?);
+                let stays = self.revision.config.roles(name, &entry.granted).contains(&Role::ControlPlane);
+                Ok(Effect::disrupting(if stays { Disruption::empty() } else { Disruption::LEAVES_API })
+                    .into())
+            }
+            .boxed(),
+            Work::RegisterNodes | Work::ApplyObjects | Work::PublishName if task.is_preview => {
+                self.perform(task).map(|shown| shown.map(|()| Inspection::default())).boxed()
+            }
+            _ => self.converger.inspect(task),
+        }
+    }
+
+    fn perform<'a>(&'a self, task: Task<'a>) -> BoxFuture<'a, Result<()>> {
+        let (services, revision) = (self.converger.services, &self.revision);
+        let previewing = task.is_preview.then_some(&*revision.config);
+        let cluster = Cluster { previewing, ..Cluster::new(services, task.step) };
+        match task.work {
+            Work::Converge => async move {
+                self.converger.apply(task, Source::Rollout(revision)).await?;
+                match task.allowed.change {
+                    Change::None => Ok(()),
+                    _ => services.ledger.note_revisions(vec![(task.name()?, revision.id)]).await,
+                }
+            }
+            .boxed(),
+            Work::AddMember => self.converger.add_member(task, Source::Rollout(revision)),
+            Work::RevokeRoles => roles::revoke(&self.converger, task, revision).boxed(),
+            Work::RegisterNodes => cluster.register(&self.names).boxed(),
+            Work::ApplyObjects => cluster.apply_objects(revision, Extent::Everything).boxed(),
+            Work::PublishName => cluster.publish_name().boxed(),
+            _ => self.converger.perform(task),
+        }
+    }
+
+    fn stalled(&self, plan: &planner::Job) {
+        let is_straggler = |(id, task): (usize, &planner::Task)| match plan.stage_of(id) {
+            stage if stage.work == Work::Converge && !stage.is_serial => {
+                task.is_running() && task.effect.is_some()
+            }
+            stage => stage.work == Work::RegisterNodes,
+        };
+        if plan.tasks.iter().enumerate().filter(|(_, task)| !task.is_over()).all(is_straggler) {
+            self.lock.let_next_highstate_begin();
+        }
+    }
+}
+
+impl Rolling<'_> {
+    /// Records which nodes have the revision, and whether it is proved or withdrawn.
+    async fn conclude(&self, job: &Job, plan: &planner::Job, before: &Before) -> Result<()> {
+        let (ledger, id) = (&self.converger.services.ledger, self.revision.id);
+        let converges = |(task, _): &(usize, &planner::Task)| plan.stage_of(*task).work == Work::Converge;
+        let tasks: Vec<_> = plan.tasks.iter().enumerate().filter(converges).map(|(_, task)| task).collect();
+        let is_repair =
+            |task: &planner::Task| task.effect.is_some_and(|effect| effect.change == Change::None);
+        if plan.is_halted() && !tasks.iter().all(|task| is_repair(task)) && self.withdraw(job, before)? {
+            return Ok(());
+        }
+        // A highstate that overtook this one knows better.
+        if ledger.read().meta.trees.last() != Some(&id.trees) {
+            return Ok(());
+        }
+        let named = |is_meant: &dyn Fn(&planner::Task) -> bool| -> Vec<&NodeName> {
+            let state = ledger.read();
+            let meant = tasks.iter().filter(|task| is_meant(task)).filter_map(|task| task.node.as_ref());
+            meant.filter(|name| target::is_staying(&state, name)).collect()
+        };
+        ledger.note_revisions(named(&is_repair).into_iter().map(|name| (name, id)).collect()).await?;
+        let is_missed = |task: &planner::Task| !is_repair(task) && task.outcome() != Some(Outcome::Done);
+        ledger.note_missed(named(&is_missed), id).await?;
+        let done = named(&|task| task.outcome() == Some(Outcome::Done));
+
+        let mut ledger = ledger.write();
+        for name in done {
+            let record = ledger.node(name)?.1;
+            let is_pending =
+                record.trial.is_some_and(|it| it.outcome == saltern_model::job::TrialOutcome::Pending);
+            let has_joined = record.stage == Stage::Joining && plan.succeeded();
+            if is_pending || has_joined {
+                ledger.update_node(name, |_, record| {
+                    record.trial.take_if(|_| is_pending);
+                    record.stage = if has_joined { Stage::Joined } else { record.stage };
+                })?;
+            }
+        }
+        let has_failed = |task: &planner::Task| {
+            task.outcome() == Some(Outcome::Failed) && !(task.node.is_some() && is_repair(task))
+        };
+        let is_proved = !plan.is_halted()
+            && !plan.tasks.iter().any(has_failed)
+            && target::staying(&ledger)
+                .all(|name| self.names.binary_search(name).is_ok() || !before.nodes.contains_key(name))
+            && !ledger.trials.values().any(|trial| trial.revision == id.digest);
+        let has_config = |name| ledger.records[name].revision.is_some_and(|it| it.config == id.config);
+        let is_everywhere = target::staying(&ledger).all(has_config);
+        ledger.update_meta(|meta| {
+            meta.proved = if is_proved { Some(id) } else { meta.proved };
+            meta.is_rolling_out &= !is_everywhere;
+        })
+    }
+
+    /// Puts the former config back in force, if this one has stayed on no node.
+    fn withdraw(&self, job: &Job, before: &Before) -> Result<bool> {
+        let ledger = &self.converger.services.ledger;
+        let (former, mut ledger) = (ledger.config(before.config)?, ledger.write());
+        let now = Before::of(&ledger);
+        let is_untouched =
+            before.nodes.iter().all(|(name, had)| now.nodes.get(name).is_none_or(|has| has == had));
+        if !is_untouched {
+            return Ok(false);
+        }
+        if (now.config, &now.bundles) != (before.config, &before.bundles) {
+            ledger.withdraw(before.config, former)?;
+            ledger.update_meta(|meta| {
+                (meta.bundles, meta.is_rolling_out) = (before.bundles.clone(), before.is_rolling_out)
+            })?;
+            job.note(format!(
+                "No node has kept this change, so config revision {} stays in force. Mend the cause, and apply again.",
+                before.config
+            ));
+        }
+        Ok(true)
     }
 }

@@ -3,12 +3,13 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use futures::future::try_join_all;
 use saltern_api::Condition;
-use saltern_model::{Digest, Facts, Generation, NodeName};
+use saltern_model::{Digest, Facts, Generation, NodeName, job::Trial};
 use saltern_pillar::inventory::Entry;
 use tokio::sync::oneshot;
 
-use super::{Draft, Ledger, Record, StoredNode, Writer, node_key};
+use super::{Draft, Ledger, Record, RevisionId, StoredNode, Writer, node_key};
 use crate::{
     error::{Context, Result, fail},
     lock,
@@ -37,6 +38,10 @@ enum Change {
     Release(Draft),
     Condition(Condition),
     Facts(Box<Facts>),
+    Trial(Option<Trial>),
+    Revision(RevisionId),
+    /// The node was to get this revision, and did not.
+    Missed(RevisionId),
 }
 
 impl Change {
@@ -45,6 +50,11 @@ impl Change {
             Self::Release(draft) => draft.held(record, epoch).is_some(),
             Self::Condition(condition) => record.condition == *condition,
             Self::Facts(facts) => record.facts == **facts,
+            Self::Trial(trial) => record.trial == *trial,
+            Self::Revision(id) => record.revision == Some(*id) && !record.is_behind,
+            Self::Missed(id) => {
+                record.is_behind || record.revision.is_some_and(|has| has.digest == id.digest)
+            }
         }
     }
 
@@ -53,6 +63,9 @@ impl Change {
             Self::Release(draft) => _ = draft.enter(record, epoch),
             Self::Condition(condition) => record.condition = condition.clone(),
             Self::Facts(facts) => record.facts = (**facts).clone(),
+            Self::Trial(trial) => record.trial = *trial,
+            Self::Revision(id) => (record.revision, record.is_behind) = (Some(*id), false),
+            Self::Missed(_) => record.is_behind = true,
         }
     }
 }
@@ -69,6 +82,21 @@ impl Ledger {
 
     pub async fn note_facts(self: &Arc<Self>, name: &NodeName, facts: Facts) -> Result<()> {
         self.queue(name, Change::Facts(facts.into())).await.map(drop)
+    }
+
+    pub async fn note_trial(self: &Arc<Self>, name: &NodeName, trial: Option<Trial>) -> Result<()> {
+        self.queue(name, Change::Trial(trial)).await.map(drop)
+    }
+
+    pub async fn note_revisions(self: &Arc<Self>, revisions: Vec<(&NodeName, RevisionId)>) -> Result<()> {
+        let noting: Vec<_> =
+            revisions.into_iter().map(|(name, id)| self.queue(name, Change::Revision(id))).collect();
+        try_join_all(noting).await.map(drop)
+    }
+
+    pub async fn note_missed(self: &Arc<Self>, names: Vec<&NodeName>, id: RevisionId) -> Result<()> {
+        let noting: Vec<_> = names.into_iter().map(|name| self.queue(name, Change::Missed(id))).collect();
+        try_join_all(noting).await.map(drop)
     }
 
     async fn queue(self: &Arc<Self>, name: &NodeName, change: Change) -> Result<Generation> {
@@ -144,7 +172,7 @@ impl Writer<'_> {
         }
         writes.extend(nodes.iter().map(|(name, stored)| Write::put(node_key(name), stored)));
         self.ledger.store.commit(&writes)?;
-        self.change(|state| state.records.extend(nodes.into_values().map(|it| (it.name, it.record))));
+        self.change(|state| nodes.into_values().for_each(|it| state.put_record(it.name, it.record)));
         Ok(generations)
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ipnet::IpNet;
 use saltern_api::{Condition, Stage};
-use saltern_model::{Digest, Facts, Generation, NodeName};
+use saltern_model::{Digest, Facts, Generation, NodeName, job::Trial};
 use saltern_pillar::inventory::Entry;
 use serde::{Deserialize, Serialize};
 
@@ -17,8 +17,14 @@ pub const KEYS: &str = "keys";
 #[serde(default)]
 pub struct Meta {
     pub epoch: u64,
-    /// The number of the adopted config; 0 before there is one.
+    /// The number of the latest config; 0 before there is one.
     pub revision: u64,
+    /// The config that is in force instead, since the latest was withdrawn.
+    pub fallback: Option<u64>,
+    /// What a node that joins is given.
+    pub proved: Option<RevisionId>,
+    /// The trees that the store has, the latest to be rolled out last.
+    pub trees: Vec<Digest>,
     /// An `apply` has begun, and none has reached every node since.
     pub is_rolling_out: bool,
     /// The host that ran bootstrap.
@@ -36,6 +42,21 @@ pub struct Meta {
     pub published_name: Option<String>,
 }
 
+impl Meta {
+    pub fn config_in_force(&self) -> u64 {
+        self.fallback.unwrap_or(self.revision)
+    }
+}
+
+/// Names a config and trees in the store.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RevisionId {
+    pub config: u64,
+    pub trees: Digest,
+    /// Of their contents, the bundles and saltern's version.
+    pub digest: Digest,
+}
+
 /// What the master knows of a node besides its inventory entry.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -46,6 +67,13 @@ pub struct Record {
     pub stage: Stage,
     /// The plan last released to it, and a digest of that.
     pub released: Option<(Generation, Digest)>,
+    /// What it has worked under.
+    pub revision: Option<RevisionId>,
+    pub trial: Option<Trial>,
+    /// A rollout was meant for it, and did not reach it.
+    pub is_behind: bool,
+    /// How often its plan has gone out of date in a way that cannot wait for a highstate.
+    pub refreshes: u32,
     pub condition: Condition,
     /// It has a new address, of which etcd has yet to be told.
     pub has_moved: bool,

@@ -18,12 +18,12 @@ use std::{
 };
 
 use documents::node_key;
-pub use documents::{Issued, KEYS, Meta, Record, StoredNode, revision_key};
+pub use documents::{Issued, KEYS, Meta, Record, RevisionId, StoredNode, revision_key};
 use peers::{Feed, peer};
 use release::release_key;
 pub use release::{Draft, Release};
 use saltern_api::{Revision, Stage};
-use saltern_model::{Digest, NodeName, Role};
+use saltern_model::{Digest, NodeName, Role, job::Trial};
 use saltern_pillar::{
     config::{self, Config},
     inventory::{Entry, Inventory, Membership},
@@ -47,6 +47,8 @@ pub struct State {
     /// The inventory without its plain workers: all that one node's pillar needs to know of others.
     pub core: Inventory,
     pub records: BTreeMap<NodeName, Record>,
+    /// Those of the records, which every decision of the planner reads.
+    pub trials: BTreeMap<NodeName, Trial>,
     by_key: BTreeMap<Digest, NodeName>,
     /// Made when first needed, since reading an RSA key is slow.
     pillar_keys: OnceLock<node::Keys>,
@@ -69,23 +71,22 @@ pub struct Ledger {
 impl Ledger {
     pub fn load(store: Arc<dyn Store>) -> Result<Self> {
         let meta: Meta = store.require(META)?;
-        let text = match meta.revision {
-            0 => String::new(),
-            number => store.require::<Revision>(&revision_key(number))?.text,
-        };
-        let config = config::parse("the adopted cluster.yaml", &text)
-            .map_err(|e| Error::Failed(e.to_string()))?
-            .config;
+        let config = read_config(&*store, meta.config_in_force())?;
         let (control_plane, etcd_cluster_id) = (meta.control_plane.clone(), meta.etcd_cluster_id);
         let inventory = Inventory { control_plane, etcd_cluster_id, nodes: BTreeMap::new() };
-        let nodes: Vec<StoredNode> = store.read_all("node/")?;
+        let mut nodes: Vec<StoredNode> = store.read_all("node/")?;
+        // 0.1.0 kept the roles of a node's token, which would come back if its entry left the config.
+        for entry in nodes.iter_mut().map(|node| &mut node.entry).filter(|entry| !entry.roles.is_empty()) {
+            entry.granted.clone_from(&entry.roles);
+        }
         let mut state = State {
             meta,
             keys: store.require(KEYS)?,
-            config: Arc::new(config),
+            config,
             core: inventory.clone(),
             inventory,
             records: BTreeMap::new(),
+            trials: BTreeMap::new(),
             by_key: BTreeMap::new(),
             pillar_keys: OnceLock::new(),
             peers: Feed::new(nodes.iter().map(|node| (node.name.clone(), peer(&node.entry))).collect()),
@@ -110,6 +111,16 @@ impl Ledger {
         Writer { ledger: self, _pen: lock(&self.pen), state: Some(self.read()) }
     }
 
+    pub fn config_text(&self, number: u64) -> Result<String> {
+        config_text(&*self.store, number)
+    }
+
+    pub fn config(&self, number: u64) -> Result<Arc<Config>> {
+        let in_force =
+            Some(self.read()).filter(|it| it.meta.config_in_force() == number).map(|it| it.config.clone());
+        in_force.map_or_else(|| read_config(&*self.store, number), Ok)
+    }
+
     /// Tells of each change to the table of peers from now on.
     pub fn watch_peers(&self) -> watch::Receiver<()> {
         self.peers_changed.subscribe()
@@ -128,6 +139,18 @@ impl Ledger {
         }
         Ok(())
     }
+}
+
+fn config_text(store: &(dyn Store + 'static), number: u64) -> Result<String> {
+    match number {
+        0 => Ok(String::new()),
+        _ => Ok(store.require::<Revision>(&revision_key(number))?.text),
+    }
+}
+
+fn read_config(store: &(dyn Store + 'static), number: u64) -> Result<Arc<Config>> {
+    let parsed = config::parse("the adopted cluster.yaml", &config_text(store, number)?);
+    Ok(Arc::new(parsed.map_err(|error| Error::Failed(error.to_string()))?.config))
 }
 
 impl State {
@@ -174,6 +197,14 @@ impl State {
             self.by_key.insert(record.key, name.clone());
         }
         self.inventory.nodes.insert(name.clone(), entry);
+        self.put_record(name, record);
+    }
+
+    fn put_record(&mut self, name: NodeName, record: Record) {
+        match record.trial {
+            Some(trial) => self.trials.insert(name.clone(), trial),
+            None => self.trials.remove(&name),
+        };
         self.records.insert(name, record);
     }
 
@@ -182,6 +213,7 @@ impl State {
         if let Some(record) = self.records.remove(name).filter(|it| self.by_key.get(&it.key) == Some(name)) {
             self.by_key.remove(&record.key);
         }
+        self.trials.remove(name);
         self.inventory.nodes.remove(name);
         self.core.nodes.remove(name);
     }
@@ -209,7 +241,8 @@ impl Writer<'_> {
         self.update_meta_with(Vec::new(), change)
     }
 
-    fn update_meta_with(&mut self, mut writes: Vec<Write>, change: impl FnOnce(&mut Meta)) -> Result<()> {
+    /// In one commit with `writes`, if it changes anything.
+    pub fn update_meta_with(&mut self, mut writes: Vec<Write>, change: impl FnOnce(&mut Meta)) -> Result<()> {
         let mut meta = self.meta.clone();
         change(&mut meta);
         if meta != self.meta {
@@ -226,17 +259,25 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// Makes `config`, read from `text`, the one that all plans come from.
+    /// Makes `config`, read from `text`, the one in force.
     pub fn adopt(&mut self, text: &str, config: Arc<Config>) -> Result<()> {
-        let current = self.ledger.store.read::<Revision>(&revision_key(self.meta.revision))?;
-        if current.is_some_and(|current| current.text == text) {
-            return Ok(());
+        let latest = self.ledger.store.read::<Revision>(&revision_key(self.meta.revision))?;
+        if latest.is_some_and(|latest| latest.text == text) {
+            self.update_meta(|meta| meta.fallback = None)?;
+        } else {
+            let number = self.meta.revision + 1;
+            let revision =
+                Revision { number, text: text.into(), adopted_at: saltern_wire::now(), is_in_force: false };
+            let write = Write::put(revision_key(number), &revision);
+            self.update_meta_with(vec![write], |meta| (meta.revision, meta.fallback) = (number, None))?;
         }
-        let number = self.meta.revision + 1;
-        let revision = Revision { number, text: text.into(), adopted_at: saltern_wire::now() };
-        self.update_meta_with(vec![Write::put(revision_key(number), &revision)], |meta| {
-            meta.revision = number
-        })?;
+        self.change(|state| state.config = config);
+        Ok(())
+    }
+
+    /// Puts an earlier config back in force. The latest stays in the history.
+    pub fn withdraw(&mut self, number: u64, config: Arc<Config>) -> Result<()> {
+        self.update_meta(|meta| meta.fallback = Some(number).filter(|number| *number != meta.revision))?;
         self.change(|state| state.config = config);
         Ok(())
     }
@@ -259,13 +300,13 @@ impl Writer<'_> {
         if (&entry, &record) == (old_entry, old_record) {
             return Ok(());
         }
-        let Record { facts, condition, issued, .. } = record.clone();
+        let Record { facts, condition, issued, trial, .. } = record.clone();
         let is_note =
-            entry == *old_entry && record == Record { facts, condition, issued, ..old_record.clone() };
+            entry == *old_entry && record == Record { facts, condition, issued, trial, ..old_record.clone() };
         match self.put_node(name, entry, record.clone(), Vec::new()) {
             Err(Error::ReadOnly(_)) if is_note => {
                 self.change(|state| {
-                    state.records.insert(name.clone(), record);
+                    state.put_record(name.clone(), record);
                     state.unsaved.insert(name.clone());
                 });
                 Ok(())
@@ -313,7 +354,13 @@ impl Writer<'_> {
             let kubelet = issued.iter().filter(|issued| issued.profile == "kubelet");
             meta.barred.extend(kubelet.map(|issued| (issued.fingerprint, issued.not_after)));
             meta.barred.retain(|_, not_after| *not_after > saltern_wire::now());
-        })
+        })?;
+        let servers =
+            self.with_role(Role::ControlPlane).map(|(server, _)| server).filter(|server| *server != name);
+        for server in servers.cloned().collect::<Vec<_>>() {
+            self.update_node(&server, |_, record| record.refreshes += u32::from(record.released.is_some()))?;
+        }
+        Ok(())
     }
 
     /// Changes what is in memory. Only for this long are readers kept out.

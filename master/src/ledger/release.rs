@@ -40,6 +40,10 @@ impl Release {
 }
 
 impl Draft {
+    pub fn packed(&self) -> Vec<u8> {
+        store::pack(&self.document).as_slice().into()
+    }
+
     /// Its number, if it is the plan that the node has been given in this epoch.
     pub(super) fn held(&self, record: &Record, epoch: u64) -> Option<Generation> {
         let (generation, digest) = record.released?;

@@ -9,7 +9,7 @@ use std::{
 };
 
 use futures::StreamExt;
-use saltern_api::{About, Call, Request, Revision, Stage};
+use saltern_api::{About, Call, JobKind, Request, Stage};
 use saltern_model::Role;
 use saltern_pillar::records::api_addresses;
 use saltern_wire::{frame, protocol::Reply};
@@ -20,12 +20,16 @@ use tokio::{
 
 use super::{standby::takeover, status, support, validate};
 use crate::{
-    Master, Renderer, blocking,
+    Master, blocking,
     error::{Context, Result, fail},
-    jobs::{certs, command, config, history, maintain, mend, reboot, remove, rollout, rotate, upgrade},
-    ledger::revision_key,
+    executor::Spec,
+    jobs::{
+        backup, certs, command, config, defragment, history, reboot, rejoin, remove, repair, restore, roles,
+        rollout, rotate, upgrade,
+    },
     pki::{self, tokens},
     reply, rollback,
+    store::decide::Duty,
 };
 
 pub fn listen(path: &Path) -> Result<UnixListener> {
@@ -73,13 +77,16 @@ pub async fn dispatch(
     call: Call,
     stream: &mut (impl AsyncWrite + Unpin),
 ) -> Result<()> {
-    let Call { user, request } = call;
+    let (Call { user, request }, services) = (call, &master.services);
+    let revisions = &services.revisions;
     if request.spreads_the_store() {
         rollback::require_no_lost_commits(&master.ledger)?;
     }
     let mut events = match request {
         Request::Found { proposal, name, facts } => {
-            return reply(stream, config::found(master, proposal, name, *facts).await?.to_string()).await;
+            let token =
+                config::found(services, master.settings.listen.port(), proposal, name, *facts).await?;
+            return reply(stream, token.to_string()).await;
         }
         Request::About => return reply(stream, about(master)?).await,
         Request::CreateToken(terms) => {
@@ -99,22 +106,28 @@ pub async fn dispatch(
             master.audit.done(&user, &format!("node accept {name}"));
             return reply(stream, applicant).await;
         }
-        Request::Revisions => return reply(stream, history::list(master)?).await,
-        Request::Recall(number) => return reply(stream, history::recall(master, number)?).await,
-        Request::Program => return reply(stream, upgrade::program::running().await?).await,
+        Request::Revisions => return reply(stream, history::list(&master.ledger)?).await,
+        Request::Recall(number) => {
+            return reply(stream, history::recall(&master.ledger, &master.bundles, number)?).await;
+        }
+        Request::RoleChanges(proposal) => {
+            let config = config::check(services, &proposal)?;
+            let changes = roles::changes(&master.ledger.read(), &config);
+            return reply(stream, changes).await;
+        }
+        Request::Program => return reply(stream, upgrade::binary::running().await?).await,
         Request::Status => return reply(stream, status::status(master).await?).await,
         Request::Validate => return reply(stream, validate::validate(master).await?).await,
         Request::Pillar(name) => {
-            let rendering = Renderer::of(master)?.current(master, &name)?;
+            let rendering = revisions.current(&revisions.on_disk()?, &name)?;
             return reply(stream, blocking(move || rendering.masked_pillar()).await?).await;
         }
         Request::Render(name) => {
-            let rendering = Renderer::of(master)?.current(master, &name)?;
+            let rendering = revisions.current(&revisions.on_disk()?, &name)?;
             return reply(stream, blocking(move || rendering.masked_plan()).await?).await;
         }
         Request::RenderCluster => {
-            let renderer = Renderer::of(master)?;
-            return reply(stream, renderer.cluster(master, None).await?.masked()).await;
+            return reply(stream, revisions.cluster_plan(&revisions.on_disk()?).await?.masked()).await;
         }
         Request::Certificates => {
             let expiries = pki::expiries::list(&master.ledger.read())?;
@@ -122,7 +135,13 @@ pub async fn dispatch(
         }
         Request::Kubeconfig(asked) => {
             let credential = pki::visitor::issue(&master.ledger.read(), &asked)?;
-            master.start_job(pki::visitor::describe(&asked, &credential)?, &user, |_, _| async { Ok(()) })?;
+            let spec = Spec::command(
+                JobKind::Kubeconfig,
+                pki::visitor::describe(&asked, &credential)?,
+                &user,
+                false,
+            );
+            services.jobs.start(spec, |_| async { Ok(()) })?;
             return reply(stream, credential).await;
         }
         Request::Takeover { preview } => {
@@ -138,23 +157,24 @@ pub async fn dispatch(
             }
             return Ok(());
         }
-        Request::Jobs => return reply(stream, master.jobs.list()?).await,
-        Request::Follow(id) => master.jobs.follow(id)?,
-        Request::Rollout(asked) if mend::is_called_for(master, &asked).await => {
-            mend::start(master, &user, asked)?.follow()
+        Request::Jobs => return reply(stream, services.jobs.list()?).await,
+        Request::Follow(id) => services.jobs.follow(id)?,
+        Request::Cancel(id) => services.jobs.cancel(id, &user)?,
+        Request::Rollout(asked) if !asked.preview && master.store.settled_duty().await == Duty::ReadOnly => {
+            repair::without_etcd(services, &user, asked)?.follow()
         }
-        Request::Rollout(asked) => rollout::start(master, &user, asked)?.follow(),
-        Request::Upgrade(asked) => upgrade::start(master, &user, asked)?.follow(),
-        Request::Replace(asked) => upgrade::program::start(master, &user, asked).await?.follow(),
-        Request::Reboot(asked) => reboot::start(master, &user, asked)?.follow(),
-        Request::Defragment(asked) => maintain::etcd::start(master, &user, asked)?.follow(),
-        Request::Renew(asked) => certs::start(master, &user, asked)?.follow(),
-        Request::Rotate(asked) => rotate::start(master, &user, asked)?.follow(),
-        Request::Run(asked) => command::start(master, &user, asked)?.follow(),
-        Request::Backup(asked) => crate::jobs::backup::start(master, &user, asked)?.follow(),
-        Request::Restore(asked) => crate::jobs::restore::start(master, &user, asked)?.follow(),
-        Request::Remove(asked) => remove::start(master, &user, asked)?.follow(),
-        Request::RejoinEtcd(name) => remove::rejoin_etcd(master, &user, name)?.follow(),
+        Request::Rollout(asked) => rollout::start(services, &user, asked)?.follow(),
+        Request::Upgrade(asked) => upgrade::start(services, &user, asked)?.follow(),
+        Request::Replace(asked) => upgrade::binary::start(services, &user, asked).await?.follow(),
+        Request::Reboot(asked) => reboot::start(services, &user, asked)?.follow(),
+        Request::Defragment(asked) => defragment::start(services, &user, asked)?.follow(),
+        Request::Renew(asked) => certs::start(services, &user, asked)?.follow(),
+        Request::Rotate(asked) => rotate::start(services, &user, asked)?.follow(),
+        Request::Run(asked) => command::start(services, &user, asked)?.follow(),
+        Request::Backup(asked) => backup::start(services, &user, asked)?.follow(),
+        Request::Restore(asked) => restore::start(services, &user, asked)?.follow(),
+        Request::Remove(asked) => remove::start(services, &user, asked)?.follow(),
+        Request::Rejoin(asked) => rejoin::start(services, &user, asked)?.follow(),
     };
     while let Some(event) = events.next().await {
         reply(stream, event).await?;
@@ -171,11 +191,9 @@ fn about(master: &Master) -> Result<About> {
         addresses: addresses
             .map(|address| SocketAddr::new(*address, master.settings.listen.port()))
             .collect(),
-        config: master
-            .ledger
-            .store
-            .read::<Revision>(&revision_key(state.meta.revision))?
-            .map(|revision| revision.text),
+        config: (state.meta.revision > 0)
+            .then(|| master.ledger.config_text(state.meta.config_in_force()))
+            .transpose()?,
         is_rolling_out: state.meta.is_rolling_out,
         bootstrapped: first.is_some_and(|(_, record)| record.stage == Stage::Joined),
         first_node: first.map(|(name, _)| name.clone()),

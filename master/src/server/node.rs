@@ -22,7 +22,7 @@ use super::{enroll, standby::answer};
 use crate::{
     Error, Master,
     clients::{agents::Agent, connections::Registration},
-    controllers::upkeep,
+    controllers::drift,
     error::{Context, Result, fail},
     jobs,
     pki::leaves,
@@ -97,7 +97,9 @@ impl Caller {
                 let serial = Box::pin(self.hello(facts, version, kept, peers, send)).await?;
                 self.tell_of_peers(serial, send).await
             }
-            Request::EtcdMembership => reply(send, &jobs::restore::standing(&self.master, &self.name)?).await,
+            Request::EtcdMembership => {
+                reply(send, &jobs::restore::standing(&self.master.ledger, &self.name)?).await
+            }
             Request::Join => self.follow_join(send).await,
             Request::Sign { profile, public_key } => {
                 reply(send, &leaves::sign(&self.master.ledger, &self.name, &profile, &public_key)?).await
@@ -107,7 +109,9 @@ impl Caller {
             }
             Request::Blob { packed, offset } => self.send_blob(packed, offset, send).await,
             Request::Master(request) => answer::answer(&self.master, &self.name, request, send).await,
-            Request::Tell(run) => reply(send, &upkeep::hear(&self.master, &self.name, run).await?).await,
+            Request::Tell(run) => {
+                reply(send, &drift::hear(&self.master.services, &self.name, run).await?).await
+            }
         }
     }
 
@@ -146,7 +150,7 @@ impl Caller {
         master.agents.arrive(agent);
         tracing::info!(node = %self.name, "connected");
         if stage == Stage::Joining {
-            jobs::join::start(master, &self.name)?;
+            jobs::join::start(&master.services, &self.name)?;
         }
         Ok(news.serial)
     }
@@ -171,7 +175,7 @@ impl Caller {
     }
 
     async fn follow_join(&self, send: &mut SendStream) -> Result<()> {
-        let mut events = jobs::join::start(&self.master, &self.name)?.follow();
+        let mut events = jobs::join::start(&self.master.services, &self.name)?.follow();
         while let Some(event) = events.next().await {
             let is_anothers = match &event {
                 Event::State { node, .. } | Event::Output { node, .. } => *node != self.name,

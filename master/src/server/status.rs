@@ -1,20 +1,21 @@
 //! How the cluster stands now. It answers whether or not etcd and the API do.
 
-use saltern_api::{Member, Node, Status};
+use saltern_api::{Condition, Member, Node, Status};
 use saltern_model::{NodeName, Role};
+use saltern_planner::Health;
 
 use crate::{
     Master,
     clients::kube::{Kube, nodes},
     error::Result,
-    jobs::gate::Health,
+    executor::health,
     rollback,
     store::decide::Duty,
 };
 
 pub async fn status(master: &Master) -> Result<Status> {
     let listed = async { nodes::summaries(&Kube::connect(&master.ledger).await?).await };
-    let (health, listed) = tokio::join!(Health::diagnose(master), listed);
+    let (health, listed) = tokio::join!(health::diagnose(&master.ledger, &master.agents), listed);
     let health = health?;
     let (leader, masters) = (master.name(), masters(master));
     let rollback = rollback::evidence(&master.ledger)?;
@@ -40,15 +41,29 @@ pub async fn status(master: &Master) -> Result<Status> {
             connected: agent.is_some(),
             agent_version: agent.map(|agent| agent.version),
             stage: record.stage,
-            condition: record.condition.clone(),
+            condition: match &record.condition {
+                Condition::Converged if record.is_behind => {
+                    Condition::Drifted(vec!["it has missed a rollout".into()])
+                }
+                condition => condition.clone(),
+            },
             ready: object.is_ok().then_some(not_ready_reason.is_none()),
             not_ready_reason,
         }
     };
-    let members = |probed: Vec<_>| {
-        probed.into_iter().map(|(name, problem)| Member { name, problem }).collect::<Vec<_>>()
+    let members = |part: fn(&saltern_planner::Member) -> &Option<Health>| -> Vec<_> {
+        let problem = |health: &Health| match health {
+            Health::Healthy => None,
+            Health::Down(why) | Health::Unknown(why) => Some(why.clone()),
+        };
+        health
+            .iter()
+            .filter_map(|(name, it)| {
+                Some(Member { name: name.clone(), problem: problem(part(it).as_ref()?) })
+            })
+            .collect()
     };
-    let mut etcd = members(health.etcd);
+    let mut etcd = members(|member| &member.etcd);
     let probed: Vec<_> = etcd.iter().map(|member| member.name.clone()).collect();
     etcd.extend(state.with_role(Role::Etcd).filter(|(name, _)| !probed.contains(name)).map(
         |(name, entry)| {
@@ -63,7 +78,7 @@ pub async fn status(master: &Master) -> Result<Status> {
         masters,
         nodes,
         etcd,
-        api: members(health.api),
+        api: members(|member| &member.api),
         rollback,
     })
 }

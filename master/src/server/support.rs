@@ -12,10 +12,10 @@ use serde_json::json;
 
 use super::{status, validate};
 use crate::{
-    Error, Master, Renderer, audit,
+    Error, Master, audit,
     clients::kube::{Kube, diagnostics},
     error::Result,
-    jobs::select,
+    jobs::target::select,
     pki,
 };
 
@@ -24,12 +24,9 @@ const COLLECTING: Duration = Duration::from_secs(360);
 const AT_ONCE: usize = 16;
 
 pub async fn collect(master: &Arc<Master>, inquiry: Inquiry) -> Result<impl Stream<Item = Finding> + use<>> {
-    // The operator's trees may be what is broken.
-    let renderer =
-        Renderer::of(master).or_else(|_| Renderer::load("/nonexistent".as_ref(), std::iter::empty()))?;
-    let names = select(master, &renderer, &inquiry.target)?;
+    let names = select(&master.ledger, &master.services.revisions, &inquiry.target)?;
     let redactor = redactor(master);
-    let (own, master) = (of_cluster(master, &renderer).await, master.clone());
+    let (own, master) = (of_cluster(master).await, master.clone());
     let nodes = stream::iter(names).map(move |name| of_node(master.clone(), name, inquiry.since_seconds));
     let all = stream::iter(own).chain(nodes.buffered(AT_ONCE).flat_map(stream::iter));
     let mask = move |mut finding: Finding| {
@@ -50,9 +47,11 @@ fn redactor(master: &Master) -> Redactor {
     Redactor::new(&secrets)
 }
 
-async fn of_cluster(master: &Master, renderer: &Renderer) -> Vec<Finding> {
+async fn of_cluster(master: &Master) -> Vec<Finding> {
     let config = master.ledger.read().config.resolved();
     let (status, checks) = tokio::join!(status::status(master), validate::validate(master));
+    let revisions = &master.services.revisions;
+    let cluster_plan = async { revisions.cluster_plan(&revisions.on_disk()?).await };
     let connect = || Kube::connect(&master.ledger);
     vec![
         file("cluster", Ok(config)),
@@ -63,7 +62,7 @@ async fn of_cluster(master: &Master, renderer: &Renderer) -> Vec<Finding> {
             "audit",
             audit::read(&master.settings.state_dir).map(|all| all[all.len().saturating_sub(2000)..].to_vec()),
         ),
-        file("cluster-plan", renderer.cluster(master, None).await.map(|plan| plan.for_strangers())),
+        file("cluster-plan", cluster_plan.await.map(|plan| plan.for_strangers())),
         file("kubernetes/pods", async { diagnostics::system_pods(&connect().await?).await }.await),
         file("kubernetes/nodes", async { diagnostics::nodes(&connect().await?).await }.await),
         file("kubernetes/warnings", async { diagnostics::warnings(&connect().await?).await }.await),
@@ -75,7 +74,7 @@ async fn of_cluster(master: &Master, renderer: &Renderer) -> Vec<Finding> {
 
 /// Each with what it changed and what failed. The output of `saltern run` could be anything, and is left out.
 async fn jobs(master: &Master) -> Vec<Finding> {
-    let summaries = match master.jobs.list() {
+    let summaries = match master.services.jobs.list() {
         Ok(summaries) => summaries,
         Err(error) => return vec![file::<()>("jobs", Err(error))],
     };
@@ -83,7 +82,7 @@ async fn jobs(master: &Master) -> Vec<Finding> {
     for summary in summaries {
         let mut results = Vec::new();
         if let Some(mut events) =
-            summary.status.is_over().then(|| master.jobs.follow(summary.id).ok()).flatten()
+            summary.status.is_over().then(|| master.services.jobs.follow(summary.id).ok()).flatten()
         {
             while let Some(event) = events.next().await {
                 match event {

@@ -311,7 +311,14 @@ async fn a_removed_node_is_shut_out_and_its_range_is_free() {
     let open = connections(&cluster, &machine, &identity).await;
     let ranges = cluster.node("w1").await.unwrap().pod_cidrs;
 
-    cluster.run_job(api::Request::Remove(Removal { name: name("w1"), drain_seconds: Some(1) })).await;
+    cluster
+        .run_job(api::Request::Remove(Removal {
+            name: name("w1"),
+            drain_seconds: Some(1),
+            eviction: Default::default(),
+            preview: false,
+        }))
+        .await;
     assert!(cluster.node("w1").await.is_none());
     is_shut_out(&cluster, &machine, &identity, open).await;
     assert!(matches!(apply(&cluster, machine.application(None)).await, Ok(Admission::Waiting { .. })));

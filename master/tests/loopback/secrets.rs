@@ -32,8 +32,13 @@ async fn no_secret_is_in_the_log_or_the_job_history() {
     Machine::new("w2", 22).enroll(&cluster, &mistyped).await.unwrap_err();
     let _connected = machine.join(&cluster, &identity).await;
 
-    let command =
-        Command { target: "w1".into(), command: format!("echo {PASSWORD}"), batch: None, timeout_seconds: 9 };
+    let command = Command {
+        target: "w1".into(),
+        command: format!("echo {PASSWORD}"),
+        batch: None,
+        timeout_seconds: 9,
+        preview: false,
+    };
     cluster.run_job(api::Request::Run(command)).await;
     for broken in ["{{ raise('raised ' ~ pillar.password) }}", "a: {{ pillar.password }}.nop"] {
         cluster.write(&[("states/own.sls", broken)]);

@@ -37,8 +37,8 @@ pub fn place(
         return Err(Unplaced::Refused(format!("{name} is the API's name: join under another")));
     }
     let mut entry = inventory.nodes.get(name).cloned().unwrap_or_default();
-    entry.granted = granted.clone();
     entry.roles = config.roles(name, granted).clone();
+    entry.granted = entry.roles.clone();
     entry.pod_cidrs = pods::choose(config, inventory, name).map_err(Unplaced::Refused)?;
     let chooser = addresses::Chooser { config, inventory, name, facts };
     entry.addresses = chooser.control_plane(&entry)?;

@@ -43,7 +43,7 @@ async fn main() -> Result<()> {
         _ => bail!("this is run by `cargo test -p saltern-interruption`"),
     };
     if was_given("checked") {
-        let highstate = Rollout { target: host.name.into(), batch: None, preview: false, proposal: None };
+        let highstate = Rollout { target: host.name.into(), ..Rollout::default() };
         let reports = master::run_job(Request::Rollout(highstate)).await?;
         ensure!(reports.iter().any(|report| !report.results.is_empty()), "the next highstate ran nothing");
         let changed: Vec<_> = reports.iter().flat_map(|report| report.changed()).map(|it| &it.id).collect();

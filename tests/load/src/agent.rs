@@ -195,6 +195,7 @@ impl Agent {
             let order = Order::decode(&frame::read_body(&mut receive, frame::LIMIT).await?)?;
             match order {
                 Order::Facts => reply(&mut send, &self.facts).await,
+                Order::Probe => reply(&mut send, saltern_model::Probes::new()).await,
                 Order::Keep { .. } => reply(&mut send, ()).await,
                 Order::Run { plan, mode: Mode::Apply(_, generation), peers } => {
                     self.peers_serial.subscribe().wait_for(|serial| *serial >= Some(peers)).await?;

@@ -64,14 +64,14 @@ impl Admin {
     }
 
     pub async fn highstate(&self, target: &str) -> Result<Job> {
-        let rollout = Rollout { target: target.into(), batch: None, preview: false, proposal: None };
+        let rollout = Rollout { target: target.into(), ..Rollout::default() };
         self.call(Request::Rollout(rollout)).await.map(Job::new)
     }
 
     pub async fn apply(&self, text: String) -> Result<Job> {
         let proposal = Some(Proposal { file: "cluster.yaml".into(), text, bundle: None });
         let rollout =
-            Rollout { target: "*".into(), batch: Some(Batch::Percent(100)), preview: false, proposal };
+            Rollout { target: "*".into(), batch: Some(Batch::Percent(100)), proposal, ..Rollout::default() };
         self.call(Request::Rollout(rollout)).await.map(Job::new)
     }
 }

@@ -59,6 +59,11 @@ impl Servers {
         Ok(Self { config, urls })
     }
 
+    pub fn only(mut self, name: &NodeName) -> Self {
+        self.urls.retain(|(server, _)| server == name);
+        self
+    }
+
     pub async fn health(&self) -> Vec<(NodeName, Probe)> {
         join_all(self.urls.iter().map(|(name, url)| async move { (name.clone(), self.probe(url).await) }))
             .await

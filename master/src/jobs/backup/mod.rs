@@ -2,34 +2,85 @@
 
 mod save;
 
-use std::sync::Arc;
+use std::{
+    path::Path,
+    sync::{Arc, Mutex, OnceLock},
+};
 
-use saltern_api::Backup;
+use futures::{FutureExt, future::BoxFuture};
+use saltern_api::{Backup, JobKind};
 use saltern_model::Digest;
-pub use save::{Destination, preview, take_snapshot, write};
+use saltern_planner::{Work, requests};
+pub use save::Destination;
+use save::Snapshot;
 
-use crate::{Master, error::Result, executor::Job};
+use super::services::Services;
+use crate::{
+    error::Result,
+    executor::{Inspection, Job, Performer, Spec, Task},
+    lock,
+};
 
-pub fn start(master: &Arc<Master>, user: &str, backup: Backup) -> Result<Arc<Job>> {
-    let to = Destination::chosen(&master.ledger, backup.file, &backup.recipients)?;
-    let title = format!("backup {}{}", to.file.display(), if backup.preview { " --test" } else { "" });
-    master.start_job(title, user, move |master, job| async move {
-        if job.alone("Check the destination", |_| to.check(&master.ledger)).await.is_none() {
-            return Ok(());
-        }
-        if !backup.preview {
-            save(&master, &job, to).await;
-        } else if let Some(note) = job.alone("Check what would be saved", |_| preview(&master, &to)).await {
-            job.note(note);
-        }
-        Ok(())
+pub fn start(services: &Arc<Services>, user: &str, backup: Backup) -> Result<Arc<Job>> {
+    let to = Destination::chosen(&services.ledger, backup.file, &backup.recipients)?;
+    let spec = Spec::command(JobKind::Backup, format!("backup {}", to.file.display()), user, backup.preview);
+    services.start(spec, move |services, job| async move {
+        services
+            .executor
+            .execute(&job, requests::backup(false), &BackingUp::new(&services, to))
+            .await
+            .map(drop)
     })
 }
 
-/// Returns the digest of a file that has been written and read back. Otherwise a step says why not.
-pub async fn save(master: &Master, job: &Arc<Job>, to: Destination) -> Option<Digest> {
-    let snapshot = job.alone("Take a snapshot of etcd", |_| take_snapshot(master)).await?;
-    let written = job.alone("Write the backup and read it back", |_| write(master, snapshot, to)).await?;
-    job.note(written.note);
-    Some(written.digest)
+pub struct BackingUp<'a> {
+    services: &'a Services,
+    to: Destination,
+    snapshot: Mutex<Option<Snapshot>>,
+    /// Of the file, once it has been written and read back.
+    pub digest: OnceLock<Digest>,
+}
+
+impl<'a> BackingUp<'a> {
+    pub fn new(services: &'a Services, to: Destination) -> Self {
+        Self { services, to, snapshot: Mutex::default(), digest: OnceLock::new() }
+    }
+
+    pub fn file(&self) -> &Path {
+        &self.to.file
+    }
+}
+
+impl Performer for BackingUp<'_> {
+    fn inspect<'a>(&'a self, task: Task<'a>) -> BoxFuture<'a, Result<Inspection>> {
+        async move {
+            if task.work == Work::TakeSnapshot {
+                self.to.check(&self.services.ledger).await?;
+                task.step.job.note(save::preview(self.services, &self.to).await?);
+            }
+            task.as_declared()
+        }
+        .boxed()
+    }
+
+    fn perform<'a>(&'a self, task: Task<'a>) -> BoxFuture<'a, Result<()>> {
+        async move {
+            let taken = lock(&self.snapshot).take();
+            match (task.work, taken) {
+                (Work::TakeSnapshot, _) => {
+                    self.to.check(&self.services.ledger).await?;
+                    let snapshot = task.step.unless_cancelled(save::take_snapshot(self.services)).await?;
+                    *lock(&self.snapshot) = Some(snapshot);
+                }
+                (Work::WriteBackup, Some(snapshot)) => {
+                    let written = save::write(self.services, snapshot, self.to.clone()).await?;
+                    task.step.job.note(written.note);
+                    self.digest.get_or_init(|| written.digest);
+                }
+                _ => return task.unknown(),
+            }
+            Ok(())
+        }
+        .boxed()
+    }
 }

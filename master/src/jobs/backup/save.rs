@@ -7,22 +7,23 @@ use std::{
     sync::Arc,
 };
 
-use saltern_api::Revision;
 use saltern_model::Digest;
 use tempfile::{NamedTempFile, TempPath};
 
 use crate::{
-    Master, STORE_FORMAT,
+    STORE_FORMAT,
     archive::{self, About, BackupKey, BundleInUse, Contents, KEY_FILE, Recipients, trees::Trees},
     blocking,
     error::{Context, Result, fail},
-    ledger::{Ledger, revision_key},
+    jobs::{membership, services::Services},
+    ledger::Ledger,
 };
 
 /// A rotation changes the keys four times.
 const TRIES: usize = 5;
 
 /// Where a backup goes, and who can read it.
+#[derive(Clone)]
 pub struct Destination {
     pub file: PathBuf,
     readers: Readers,
@@ -30,6 +31,7 @@ pub struct Destination {
     is_private: bool,
 }
 
+#[derive(Clone)]
 enum Readers {
     Given(Recipients),
     /// Whoever has the cluster's backup key.
@@ -99,13 +101,13 @@ impl Destination {
     }
 }
 
-pub async fn take_snapshot(master: &Master) -> Result<Snapshot> {
-    let state_dir = &master.settings.state_dir;
+pub async fn take_snapshot(services: &Services) -> Result<Snapshot> {
+    let state_dir = &services.state_dir;
     let etcd = NamedTempFile::new_in(state_dir).context(format_args!("write in {}", state_dir.display()))?;
     let etcd = etcd.into_temp_path();
-    let contents = with_steady_keys(&master.ledger, || async {
-        master.etcd()?.snapshot(&etcd).await?;
-        gather(master).await
+    let contents = with_steady_keys(&services.ledger, || async {
+        membership::etcd(&services.ledger)?.snapshot(&etcd).await?;
+        gather(services).await
     })
     .await?;
     Ok(Snapshot { etcd, contents })
@@ -130,8 +132,8 @@ async fn with_steady_keys<T, F: Future<Output = Result<T>>>(
 }
 
 /// Writes the file, and reads it back.
-pub async fn write(master: &Master, snapshot: Snapshot, to: Destination) -> Result<Written> {
-    let (keys, config_dir) = (master.ledger.read().keys.clone(), master.settings.config_dir.clone());
+pub async fn write(services: &Services, snapshot: Snapshot, to: Destination) -> Result<Written> {
+    let (keys, config_dir) = (services.ledger.read().keys.clone(), services.config_dir.clone());
     let note = format!(
         "{} is written, {}. Keep a copy of the backup off this host, with {}.",
         to.file.display(),
@@ -155,29 +157,29 @@ pub async fn write(master: &Master, snapshot: Snapshot, to: Destination) -> Resu
 }
 
 /// Says what a backup would hold, once it has tried all but the writing.
-pub async fn preview(master: &Master, to: &Destination) -> Result<String> {
-    master.etcd()?.members().await?;
-    let Contents { store, trees, .. } = gather(master).await?;
+pub async fn preview(services: &Services, to: &Destination) -> Result<String> {
+    membership::etcd(&services.ledger)?.members().await?;
+    let Contents { store, trees, .. } = gather(services).await?;
     Ok(format!(
         "{} would hold the config, {} files of the trees, {} records of the store and a snapshot of etcd, {}.",
         to.file.display(),
         trees.files(),
         store.len(),
-        to.protection(&master.settings.config_dir)
+        to.protection(&services.config_dir)
     ))
 }
 
-async fn gather(master: &Master) -> Result<Contents> {
-    let config_dir = master.settings.config_dir.clone();
+async fn gather(services: &Services) -> Result<Contents> {
+    let config_dir = services.config_dir.clone();
     let trees = blocking(move || Trees::load(&config_dir)).await?;
     // Holding the ledger keeps the store from being read between two writes of one decision.
-    let state = master.ledger.write();
+    let state = services.ledger.write();
     let Some(first) = state.senior_master() else { fail!("bootstrap has not begun") };
-    let bundle = master.bundles.current(&state.meta, &state.node(first)?.1.facts.arch)?;
+    let bundle = services.bundles.current(&state.meta, &state.node(first)?.1.facts.arch)?;
     let mut upgrade: Vec<BundleInUse> = Vec::new();
     for id in state.meta.upgrade.iter().flat_map(|it| it.former.values().copied().chain(it.bundles())) {
         if upgrade.iter().all(|listed| listed.id != id) {
-            let manifest = master.bundles.get(id)?.manifest().clone();
+            let manifest = services.bundles.get(id)?.manifest().clone();
             upgrade.push(BundleInUse { id, arch: manifest.arch, versions: manifest.versions });
         }
     }
@@ -190,8 +192,8 @@ async fn gather(master: &Master) -> Result<Contents> {
             versions: bundle.manifest().versions.clone(),
             upgrade,
         },
-        config: master.ledger.store.require::<Revision>(&revision_key(state.meta.revision))?.text,
-        store: BTreeMap::from_iter(master.ledger.store.list("")?),
+        config: services.ledger.config_text(state.meta.config_in_force())?,
+        store: BTreeMap::from_iter(services.ledger.store.list("")?),
         trees,
     })
 }

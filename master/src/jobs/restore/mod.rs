@@ -5,35 +5,44 @@ pub mod restoration;
 
 use std::{sync::Arc, time::Duration};
 
+use futures::{FutureExt, future::BoxFuture};
 pub use rebuild::Rebuild;
 use restoration::{Restoration, has_quorum};
 pub use restoration::{is_unfinished, standing};
-use saltern_api::{Origin, Recovery, Stage};
+use saltern_api::{JobKind, Origin, Recovery, Stage};
 use saltern_model::{NodeName, Role, action::cluster::EtcdPhase};
 use saltern_pillar::inventory::{Entry, Membership};
-use saltern_wire::protocol::{Mode, Order, Scope};
+use saltern_planner::{self as planner, Outcome, Work, requests};
+use saltern_wire::protocol::Scope;
 
 use super::{
     cluster::Cluster,
-    converge::{Converge, Source},
-    membership, take_turn,
+    converge::{Converger, Node, Source},
+    membership,
+    services::Services,
+    target,
 };
 use crate::{
-    Error, Master, Renderer,
     clients::kube::{Kube, objects::Extent},
     error::{Result, fail, refuse},
-    executor::{Graph, Job, Step},
-    lock,
+    etcd::Etcd,
+    executor::{Inspection, Job, Performer, Spec, Task},
+    ledger::{Ledger, State},
+    revisions::Revision,
 };
 
 /// Longer than an agent pauses between two tries to reach the master.
 const RECONNECTING: Duration = Duration::from_secs(10);
 const API_PATIENCE: Duration = Duration::from_secs(120);
 
-pub fn start(master: &Arc<Master>, user: &str, Recovery { origin, preview }: Recovery) -> Result<Arc<Job>> {
+pub fn start(
+    services: &Arc<Services>,
+    user: &str,
+    Recovery { origin, preview }: Recovery,
+) -> Result<Arc<Job>> {
     let (title, first) = match &origin {
         Origin::Backup(id) => {
-            match Restoration::read(&master.ledger)?.filter(|begun| begun.backup == Some(*id)) {
+            match Restoration::read(&services.ledger)?.filter(|begun| begun.backup == Some(*id)) {
                 Some(begun) if begun.finished => refuse!(
                     "this backup was restored here already, and the cluster has gone on since: to go back to it \
                  again, run `saltern reset` on every control-plane node first"
@@ -43,163 +52,204 @@ pub fn start(master: &Arc<Master>, user: &str, Recovery { origin, preview }: Rec
             }
         }
         Origin::Member(name) => {
-            master.ledger.read().node(name)?;
-            (format!("restore --from-member {name}{}", if preview { " --test" } else { "" }), name.clone())
+            services.ledger.read().node(name)?;
+            (format!("restore --from-member {name}"), name.clone())
         }
     };
-    master.start_job(title, user, move |master, job| async move {
-        let (master, first) = (&*master, &first);
-        let Some(_turn) = take_turn(master, &job).await else { return Ok(()) };
-        let renderer = &Renderer::of(master)?;
-        if matches!(origin, Origin::Member(_)) {
-            let choose = |step| choose(master, step, renderer, first, preview);
-            if job.alone(&format!("Check that etcd needs {first}'s data"), choose).await.is_none() {
-                return Ok(());
-            }
-        }
-        if preview { Ok(()) } else { gather(master, &job, renderer, first).await }
+    services.start(Spec::command(JobKind::Restore, title, user, preview), move |services, job| async move {
+        restore(&services, &job, &first, matches!(origin, Origin::Member(_))).await
     })
 }
 
-/// Makes `name` the member that etcd begins again from, unless an earlier run has.
-async fn choose(
-    master: &Master,
-    step: Step,
-    renderer: &Renderer,
-    name: &NodeName,
-    preview: bool,
-) -> Result<()> {
-    let unfinished = Restoration::read(&master.ledger)?.filter(|begun| !begun.finished);
-    let entry = master.ledger.read().node(name)?.0.clone();
-    if !entry.etcd.phase.restores() {
-        if has_quorum(&master.etcd()?).await {
-            if unfinished.is_some_and(|begun| begun.first == *name) {
-                return Ok(());
-            }
-            fail!(
-                "etcd has a quorum, so nothing was changed. For a member that is lost or damaged, run \
-                 `saltern node remove` or `saltern node rejoin`"
-            );
+async fn restore(services: &Services, job: &Arc<Job>, first: &NodeName, is_from_member: bool) -> Result<()> {
+    let Services { ledger, executor, revisions, .. } = services;
+    let Some(_lock) = executor.locks.cluster(job).await else { return Ok(()) };
+    let converger = Converger::new(services);
+    // A backup may be restored with a changed config, for a machine with another address.
+    let revision = match is_from_member {
+        true => None,
+        false => {
+            let (proved, config) = {
+                let meta = &ledger.read().meta;
+                (meta.proved, meta.config_in_force())
+            };
+            let revision = match proved {
+                Some(proved) => revisions.load(revisions.identify(config, proved.trees)?)?,
+                None => revisions.on_disk()?,
+            };
+            revisions.keep(&revision)?;
+            Some(Arc::new(revision))
         }
-        // A restore that failed has put the others out, and one of them may be tried in its stead.
-        let was_voter =
-            unfinished.is_some_and(|begun| begun.ousted.contains(name)) && entry.etcd.tag.is_empty();
-        if entry.etcd.phase != EtcdPhase::Voter && !was_voter {
-            fail!("{name} is not a voting member of etcd: choose one that `saltern status` shows as such");
-        }
-        check_data(Converge { master, step: &step, name }, renderer, entry).await?;
-    }
-    if preview {
-        step.job.note(format!(
-            "etcd would begin again from {name}'s data, of which a copy is kept. Writes that only the other \
-             members had would be lost. Those members would join afresh, each once it answers."
-        ));
+    };
+    let request = requests::restore(first, &describe(&ledger.read(), first, is_from_member));
+    let plan = executor.execute(job, request, &Restoring { converger, revision: revision.clone() }).await?;
+    if job.is_preview() {
         return Ok(());
     }
-    Restoration::begin(&master.ledger, name, None)
+    if !plan.succeeded() {
+        if Restoration::read(ledger)?.is_some_and(|begun| !begun.finished) {
+            job.note("Mend the cause above, then run the same command again: it goes on from here.");
+        }
+        return Ok(());
+    }
+    let away = away(&plan);
+    if let Some(revision) = revision {
+        let present: Vec<_> =
+            target::staying(&ledger.read()).filter(|name| !away.contains(name)).cloned().collect();
+        ledger.note_revisions(present.iter().map(|name| (name, revision.id)).collect()).await?;
+        ledger.write().update_meta(|meta| meta.proved = Some(revision.id))?;
+    }
+    farewell(ledger, job, &Restoration::finish(ledger, &services.state_dir)?, &away)
 }
 
-/// Has the node preview its part, so that nobody is put out for a member that has no data either.
-async fn check_data(node: Converge<'_>, renderer: &Renderer, entry: Entry) -> Result<()> {
-    let Converge { master, name, .. } = node;
-    let agent = node.agent().await?;
-    let etcd = Membership { phase: EtcdPhase::Survivor, tag: membership::new_tag(), ..Default::default() };
-    let (rendering, peers) = {
-        let state = master.ledger.read();
-        let (entry, facts) = (Entry { etcd, ..entry }, &state.node(name)?.1.facts);
-        (renderer.supposing(master, &state, &state.config, name, &entry, facts)?, state.peers_serial)
+fn describe(state: &State, first: &NodeName, is_from_member: bool) -> requests::Restore {
+    let mut restore = requests::Restore {
+        is_from_member,
+        publishes_name: state.config.api.dns.is_some(),
+        ..Default::default()
     };
-    let plan = crate::blocking(move || rendering.plan()).await?;
-    let report = agent.run(Order::Run { plan, mode: Mode::Preview(Scope::Everything), peers }, drop).await?;
-    match report.failures().find(|result| result.sls == "saltern.etcd") {
-        Some(failure) => fail!("on {name}, {}. Nothing was changed", failure.comment.trim_end()),
-        None => Ok(()),
+    for ((name, entry), record) in state.inventory.nodes.iter().zip(state.records.values()) {
+        let list = match &entry.roles {
+            _ if name == first || record.stage != Stage::Joined => continue,
+            roles if roles.contains(&Role::Etcd) => &mut restore.former_voters,
+            roles if roles.contains(&Role::ControlPlane) => &mut restore.api_servers,
+            _ => &mut restore.rest,
+        };
+        list.push(name.clone());
+    }
+    restore
+}
+
+/// A node that is away is no failure: it is why there is a restore.
+fn away(plan: &planner::Job) -> Vec<NodeName> {
+    let absent = plan.tasks.iter().filter(|task| task.outcome() == Some(Outcome::Absent));
+    let mut names: Vec<_> = absent.filter_map(|task| task.node.clone()).collect();
+    names.sort();
+    names
+}
+
+struct Restoring<'a> {
+    converger: Converger<'a>,
+    /// `None`: each node keeps the one that it has.
+    revision: Option<Arc<Revision>>,
+}
+
+impl Performer for Restoring<'_> {
+    fn inspect<'a>(&'a self, task: Task<'a>) -> BoxFuture<'a, Result<Inspection>> {
+        async move {
+            match task.work {
+                Work::ChooseSurvivor => self.choose(task).await?,
+                Work::Reconnect => {
+                    drop(self.converger.services.agents.wait_for(task.name()?, RECONNECTING).await?)
+                }
+                _ => {}
+            }
+            task.as_declared()
+        }
+        .boxed()
+    }
+
+    fn perform<'a>(&'a self, task: Task<'a>) -> BoxFuture<'a, Result<()>> {
+        let source = self.revision.as_ref().map_or(Source::Own, Source::Rollout);
+        async move {
+            let (services, step) = (self.converger.services, task.step);
+            match task.work {
+                Work::ChooseSurvivor => self.choose(task).boxed().await,
+                // Without etcd, or cut off from it, these nodes have nothing left that a gate could protect.
+                Work::RestoreEtcd | Work::Reconnect => {
+                    let node = self.converger.node(task)?;
+                    let _lock = node.lock().await?;
+                    membership::settle(node).boxed().await?;
+                    self.converger.force(node, source).await?;
+                    if task.work == Work::RestoreEtcd
+                        && node.ledger.read().node(node.name)?.0.etcd.phase != EtcdPhase::Voter
+                    {
+                        fail!("etcd on {} does not answer: look at `journalctl -u etcd` there", node.name);
+                    }
+                    Ok(())
+                }
+                Work::AddMember => self.converger.add_member(task, source).await,
+                Work::ReachApi => {
+                    step.retry_for(API_PATIENCE, || Kube::connect(&services.ledger).boxed()).await.map(drop)
+                }
+                Work::RegisterNodes => {
+                    let names: Vec<_> = target::staying(&services.ledger.read()).cloned().collect();
+                    Cluster::new(services, step).register(&names).boxed().await
+                }
+                Work::ApplyObjects => match &self.revision {
+                    Some(revision) => {
+                        Cluster::new(services, step).apply_objects(revision, Extent::BuiltIn).boxed().await
+                    }
+                    None => self.converger.perform(task).await,
+                },
+                _ => self.converger.perform(task).await,
+            }
+        }
+        .boxed()
     }
 }
 
-async fn gather(master: &Master, job: &Arc<Job>, renderer: &Renderer, first: &NodeName) -> Result<()> {
-    let (others, publishes) = {
-        let state = master.ledger.read();
-        let is_joined = |name| state.records.get(name).is_some_and(|record| record.stage == Stage::Joined);
-        let others = state.inventory.nodes.iter().filter(|(name, _)| *name != first && is_joined(*name));
-        let others: Vec<_> = others.map(|(name, entry)| (name.clone(), entry.roles.clone())).collect();
-        (others, state.config.api.dns.is_some())
-    };
-    let names: &Vec<_> = &others.iter().map(|(name, _)| name).chain([first]).cloned().collect();
-    let away = &std::sync::Mutex::new(Vec::new());
-    // A node that is away is no failure: it is why there is a restore.
-    let converge = move |step: Step, name| async move {
-        let converged = async {
-            master.agents.wait_for(name, RECONNECTING).await?;
-            Converge { master, step: &step, name }.run(Source::Fresh(renderer)).await
+impl Restoring<'_> {
+    /// Makes the node the member that etcd begins again from, unless an earlier run has.
+    async fn choose(&self, task: Task<'_>) -> Result<()> {
+        let node = self.converger.node(task)?;
+        let Node { ledger, name, .. } = node;
+        let unfinished = Restoration::read(ledger)?.filter(|begun| !begun.finished);
+        let (entry, etcd) = {
+            let state = ledger.read();
+            (state.node(name)?.0.clone(), Etcd::new(&state)?)
         };
-        match converged.await {
-            Err(Error::Unanswered(_)) => lock(away).push(name.clone()),
-            other => other?,
-        }
-        Ok(())
-    };
-
-    let mut graph = Graph::default();
-    let restore = |step| restore_etcd(master, step, renderer, first);
-    let restored = graph.step(format!("Restore etcd on {first}"), restore).on(first).id;
-    let mut control_plane = Vec::new();
-    for (name, roles) in &others {
-        if roles.contains(&Role::Etcd) {
-            // At once, since until then its API server may answer from the former cluster.
-            let stop = move |step| converge(step, name);
-            let stopped =
-                graph.step(format!("Stop the former etcd on {name}, if it answers"), stop).on(name).id;
-            let admit = move |step| async move {
-                if lock(away).contains(name) {
+        if !entry.etcd.phase.restores() {
+            if has_quorum(&etcd).await {
+                if unfinished.is_some_and(|begun| begun.first == *name) {
                     return Ok(());
                 }
-                membership::admit(Converge { master, step: &step, name }, renderer).await
-            };
-            let title = format!("Add {name} to etcd, if it answers");
-            control_plane.push(graph.step(title, admit).on(name).needs([restored, stopped]).id);
+                fail!(
+                    "etcd has a quorum, so nothing was changed. For a member that is lost or damaged, run \
+                     `saltern node remove` or `saltern node rejoin`"
+                );
+            }
+            // A restore that failed has put the others out, and one of them may be tried in its stead.
+            let was_voter =
+                unfinished.is_some_and(|begun| begun.ousted.contains(name)) && entry.etcd.tag.is_empty();
+            if entry.etcd.phase != EtcdPhase::Voter && !was_voter {
+                fail!(
+                    "{name} is not a voting member of etcd: choose one that `saltern status` shows as such"
+                );
+            }
+            self.check_data(node, entry).await?;
+        }
+        if task.is_preview {
+            task.step.job.note(format!(
+                "etcd would begin again from {name}'s data, of which a copy is kept. Writes that only the other \
+                 members had would be lost. Those members would join afresh, each once it answers."
+            ));
+            return Ok(());
+        }
+        Restoration::begin(ledger, name, None)
+    }
+
+    /// Has the node preview its part, so that nobody is put out for a member that has no data either.
+    async fn check_data(&self, node: Node<'_>, entry: Entry) -> Result<()> {
+        let (revisions, name) = (&self.converger.services.revisions, node.name);
+        let etcd =
+            Membership { phase: EtcdPhase::Survivor, tag: membership::new_tag(), ..Default::default() };
+        let (revision, facts) =
+            (self.converger.revision(revisions.of(name)?)?, node.ledger.read().node(name)?.1.facts.clone());
+        let rendering = revisions.supposing(&revision, name, &Entry { etcd, ..entry }, &facts)?;
+        let plan = crate::blocking(move || rendering.plan()).await?;
+        let data: Vec<_> =
+            plan.states.iter().filter(|state| state.module == "etcd").map(|state| state.key()).collect();
+        let report = node.preview(plan, Scope::Everything, false).await?;
+        match report.failures().find(|result| data.contains(&result.key)) {
+            Some(failure) => fail!("on {name}, {}. Nothing was changed", failure.comment.trim_end()),
+            None => Ok(()),
         }
     }
-    let members = control_plane.clone();
-    for (name, roles) in others.iter().filter(|(_, roles)| !roles.contains(&Role::Etcd)) {
-        let step = graph.step(format!("Converge {name}, if it answers"), move |step| converge(step, name));
-        step.on(name).needs([restored]);
-        if roles.contains(&Role::ControlPlane) {
-            control_plane.push(step.after(members.iter().copied()).id);
-        }
-    }
-    let check = |step: Step| async move {
-        step.patiently(API_PATIENCE, || Kube::connect(&master.ledger)).await?;
-        let cluster = Cluster::new(master, &step);
-        cluster.register(names).await?;
-        cluster.apply_objects(renderer, Extent::Everything).await
-    };
-    graph.step("Check the Nodes and the cluster's objects", check).needs([restored]).after(control_plane);
-    if publishes {
-        let publish = |step| async move { Cluster::new(master, &step).publish_name().await };
-        graph.step("Publish the API's name", publish).needs([restored]);
-    }
-
-    if !job.run(graph).await? {
-        job.note("Mend the cause above, then run the same command again: it goes on from here.");
-        return Ok(());
-    }
-    let restoration = Restoration::finish(master)?;
-    let mut away = lock(away).clone();
-    away.sort();
-    farewell(master, job, &restoration, &away)
 }
 
-async fn restore_etcd(master: &Master, step: Step, renderer: &Renderer, name: &NodeName) -> Result<()> {
-    Converge { master, step: &step, name }.run(Source::Fresh(renderer)).await?;
-    if master.ledger.read().node(name)?.0.etcd.phase != EtcdPhase::Voter {
-        fail!("etcd on {name} does not answer: look at `journalctl -u etcd` there");
-    }
-    Ok(())
-}
-
-fn farewell(master: &Master, job: &Job, restoration: &Restoration, away: &[NodeName]) -> Result<()> {
-    let state = master.ledger.read();
+fn farewell(ledger: &Ledger, job: &Job, restoration: &Restoration, away: &[NodeName]) -> Result<()> {
+    let state = ledger.read();
     job.note("The cluster is restored.");
     for name in away {
         let on_return = match restoration.ousted.contains(name) {

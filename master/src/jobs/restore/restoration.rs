@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 
 use super::rebuild::SNAPSHOT;
 use crate::{
-    Master,
     clients::{Probe, etcd::Etcd},
     error::Result,
     jobs::membership,
@@ -58,9 +57,9 @@ impl Restoration {
         ousted.iter().try_for_each(|name| writer.update_node(name, oust))
     }
 
-    pub fn finish(master: &Master) -> Result<Self> {
-        let _ = std::fs::remove_file(master.settings.state_dir.join(SNAPSHOT));
-        Self::update(&master.ledger, |restoration| restoration.finished = true)
+    pub fn finish(ledger: &Ledger, state_dir: &std::path::Path) -> Result<Self> {
+        let _ = std::fs::remove_file(state_dir.join(SNAPSHOT));
+        Self::update(ledger, |restoration| restoration.finished = true)
     }
 
     pub fn update(ledger: &Ledger, change: impl FnOnce(&mut Self)) -> Result<Self> {
@@ -72,13 +71,13 @@ impl Restoration {
 }
 
 /// Whether a restore has yet to get etcd running.
-pub fn is_unfinished(master: &Master) -> bool {
-    master.ledger.read().inventory.nodes.values().any(|entry| entry.etcd.phase.restores())
+pub fn is_unfinished(ledger: &Ledger) -> bool {
+    ledger.read().core.nodes.values().any(|entry| entry.etcd.phase.restores())
 }
 
 /// What a node asks before its etcd starts.
-pub fn standing(master: &Master, name: &NodeName) -> Result<EtcdMembership> {
-    let state = master.ledger.read();
+pub fn standing(ledger: &Ledger, name: &NodeName) -> Result<EtcdMembership> {
+    let state = ledger.read();
     Ok(EtcdMembership { epoch: state.meta.epoch, membership: state.node(name)?.0.etcd.tag.clone() })
 }
 

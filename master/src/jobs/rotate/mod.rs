@@ -1,195 +1,197 @@
-//! `certs rotate`: replace a key in three stages, none of which is left before every node has it.
+//! `certs rotate`: replace a key in three phases, none of which is left before every node has it.
 
 mod secrets;
 mod tokens;
 
 use std::{sync::Arc, time::Duration};
 
-use saltern_api::{Phase, Rotate, Rotated, Stage};
+use futures::{FutureExt, future::BoxFuture};
+use saltern_api::{JobKind, Phase, Rotate, Rotated};
 use saltern_model::{NodeName, Role};
+use saltern_planner::{
+    Change, Disruption, Effect, Tolerance, Work,
+    requests::{self, Nodes},
+};
 
 use super::{
-    converge::{Converge, Source},
-    gate::Health,
-    kubelets::Turn,
-    take_turn,
+    cluster,
+    converge::{Converger, Source},
+    pods,
+    services::Services,
+    target,
 };
 use crate::{
-    Master, Renderer, blocking,
+    blocking,
     clients::kube,
     error::{Result, fail, refuse},
-    executor::{Graph, Job, Step},
+    executor::{Inspection, Job, Performer, Spec, Step, Task},
     ledger::State,
 };
 
-pub fn start(master: &Arc<Master>, user: &str, asked: Rotate) -> Result<Arc<Job>> {
+pub fn start(services: &Arc<Services>, user: &str, asked: Rotate) -> Result<Arc<Job>> {
     if asked.what != Rotated::ServiceAccountKey
         && (asked.grace_seconds.is_some() || asked.reissue_token_secrets)
     {
         refuse!("--grace and --reissue-token-secrets are for service-account-key: leave them out");
     }
-    master.ledger.read().keys.phase_of(asked.what)?;
-    let title = format!("certs rotate {}{}", asked.what, if asked.preview { " --test" } else { "" });
-    master.start_job(title, user, |master, job| async move {
-        if asked.preview {
-            return preview(&master, &job, &asked).await;
-        }
-        let Some(_turn) = take_turn(&master, &job).await else { return Ok(()) };
-        rotate(&master, &job, &Renderer::of(&master)?, &asked).await
-    })
+    services.ledger.read().keys.phase_of(asked.what)?;
+    let spec = Spec::command(JobKind::Certs, format!("certs rotate {}", asked.what), user, asked.preview);
+    services.start(spec, |services, job| async move { rotate(&services, &job, asked).await })
 }
 
-async fn rotate(master: &Master, job: &Arc<Job>, renderer: &Renderer, asked: &Rotate) -> Result<()> {
-    let what = asked.what;
-    let keys = || master.ledger.read().keys.clone();
-    if keys().phase_of(what)?.is_none() {
-        let begin = |step| async move {
-            check(master, &step, asked).await?;
-            let keys = keys();
-            let begun = blocking(move || keys.begin(what)).await?;
-            master.ledger.write().put_keys(begun)
-        };
-        let Some(()) = job.alone("Make the new key", begin).await else { return Ok(()) };
-    }
-    while let Some(phase) = keys().phase_of(what)? {
-        if !job.run(stage(master, renderer, asked, phase).await?).await? {
-            job.note(format!(
-                "The rotation stays at \"{phase}\", where the cluster works. \
-                 Mend or remove the node that failed, then run `saltern certs rotate {what}` again."
-            ));
-            return Ok(());
-        }
-        let next = keys().advance()?;
-        master.ledger.write().put_keys(next)?;
-    }
-    job.note(consequences(what));
-    Ok(())
-}
-
-/// All that must be done before `phase` is left. The nodes are listed after the keys have entered it,
-/// so one that enrolls later gets no earlier stage.
-async fn stage<'a>(
-    master: &'a Master,
-    renderer: &'a Renderer,
-    asked: &'a Rotate,
-    phase: Phase,
-) -> Result<Graph<'a>> {
-    let health = Health::probe(master).await?;
-    let (members, workers) = concerned(&master.ledger.read(), asked.what);
-    let (sound, ailing): (Vec<_>, Vec<_>) = members.into_iter().partition(|name| health.is_sound(name));
-    let mut graph = Graph::halting();
-    let mut add = |name: NodeName, after: &[usize]| {
-        let (title, node) = (format!("{phase} on {name}"), name.clone());
-        let converge = move |step| async move {
-            let node = Converge { master, step: &step, name: &name };
-            let turn = if asked.what == Rotated::Ca { Turn::take(node).await } else { None };
-            node.run(Source::Fresh(renderer)).await?;
-            if let Some(turn) = turn {
-                turn.settle().await;
-            }
-            Ok(())
-        };
-        graph.step(title, converge).on(&node).after(after.iter().copied()).id
-    };
-
-    // Members that are down go first and at once, since a quorum may need several of them.
-    let mut last: Vec<_> = ailing.into_iter().map(|name| add(name, &[])).collect();
-    let mut all = last.clone();
-    for name in sound {
-        last = vec![add(name, &last)];
-        all.extend(&last);
-    }
-    for batch in workers.chunks(workers.len().div_ceil(10).max(1)) {
-        last = batch.iter().map(|name| add(name.clone(), &last)).collect();
-        all.extend(&last);
-    }
-    match (phase, asked.what) {
-        (Phase::Switch, Rotated::EncryptionKey) => {
-            let rewrite = move |step| async move { secrets::rewrite(master, &step).await };
-            graph.step("Encrypt every Secret with the new key", rewrite).needs(all);
-        }
-        (Phase::Switch, Rotated::ServiceAccountKey) => {
-            let grace = Duration::from_secs(asked.grace_seconds.unwrap_or(60));
-            let replace = move |step| async move {
-                tokens::replace(master, &step, asked.reissue_token_secrets, grace).await
-            };
-            graph.step("Give every pod a token of the new key", replace).needs(all);
-        }
-        (Phase::DropOld, Rotated::Ca) => {
-            let forget = move |step| async move {
-                kube::secrets::reset_aggregated_trust(
-                    &super::cluster::connect_patiently(master, &step).await?,
-                )
-                .await
-            };
-            graph.step("Withdraw the old CA from aggregated API servers", forget).needs(all);
-        }
-        _ => {}
-    }
-    Ok(graph)
-}
-
-/// The nodes that hold the key: those of the control plane, and the others.
-fn concerned(state: &State, what: Rotated) -> (Vec<NodeName>, Vec<NodeName>) {
-    let is_staying = |name: &&NodeName| {
-        state.records.get(*name).is_some_and(|record| matches!(record.stage, Stage::Joining | Stage::Joined))
-    };
-    let serves = |name: &NodeName| state.with_role(Role::ControlPlane).any(|(member, _)| member == name);
-    let (members, others) = state.inventory.nodes.keys().filter(is_staying).cloned().partition(serves);
-    (members, if what == Rotated::Ca { others } else { Vec::new() })
-}
-
-/// What would hold a rotation up halfway is found before it begins.
-async fn check(master: &Master, step: &Step, asked: &Rotate) -> Result<()> {
-    let (members, workers) = concerned(&master.ledger.read(), asked.what);
-    for name in members.iter().chain(&workers) {
-        if master.agents.wait_for(name, Duration::from_secs(3)).await.is_err() {
-            fail!(
-                "{name} is not connected, and must get the new key: start it, or run `saltern node remove {name}`"
-            );
-        }
-    }
-    if asked.what == Rotated::ServiceAccountKey {
-        tokens::check_secrets(master, step, asked.reissue_token_secrets).await?;
-    }
-    Ok(())
-}
-
-async fn preview(master: &Master, job: &Arc<Job>, asked: &Rotate) -> Result<()> {
-    let what = asked.what;
-    let reached = master.ledger.read().keys.phase_of(what)?;
-    job.alone("Check that nothing is in the way", |step| async move { check(master, &step, asked).await })
-        .await;
-    let (members, workers) = concerned(&master.ledger.read(), what);
-    let members = members.iter().map(NodeName::as_str).collect::<Vec<_>>().join(", ");
+async fn rotate(services: &Services, job: &Arc<Job>, asked: Rotate) -> Result<()> {
+    let (Services { ledger, executor, .. }, what) = (services, asked.what);
+    let Some(_lock) = executor.locks.cluster(job).await else { return Ok(()) };
+    let reached = ledger.read().keys.phase_of(what)?;
     if let Some(phase) = reached {
-        job.note(format!("This rotation is under way, and would go on at \"{phase}\"."));
+        job.note(format!("This rotation is under way, and goes on at \"{phase}\"."));
     }
-    for phase in Phase::ALL.into_iter().filter(|phase| Some(*phase) >= reached) {
-        job.note(format!(
-            "{phase}: would restart {} on {members}, one node at a time.",
-            restarts(what, phase)
-        ));
-        match what {
-            Rotated::Ca if !workers.is_empty() => {
-                job.note(format!("  Then kubelet and kube-proxy on the other nodes ({}), a tenth at a time.", workers.len()));
-            }
-            Rotated::EncryptionKey if phase == Phase::Switch => job.note("  Then every Secret would be written again."),
-            Rotated::ServiceAccountKey if phase == Phase::Switch => job.note(
-                "  Then the kubelet would restart wherever a pod has an old token, and pods would get time to read the new.",
-            ),
-            _ => {}
-        }
+    let (holders, everyone) = {
+        let state = ledger.read();
+        (holders(&state, what), target::staying(&state).cloned().collect::<Vec<_>>())
+    };
+    let request = requests::rotate(what, reached, &holders, &everyone);
+    let plan = executor
+        .execute(job, request, &Rotating { converger: Converger::new(services), asked, holders })
+        .await?;
+    let phase = ledger.read().keys.phase_of(what)?;
+    match phase {
+        _ if job.is_preview() => job.note("No pod would restart."),
+        Some(phase) => job.note(format!(
+            "The rotation stays at \"{phase}\", where the cluster works. \
+             Mend or remove the node that failed, then run `saltern certs rotate {what}` again."
+        )),
+        None if plan.succeeded() => job.note(consequences(what)),
+        None => {}
     }
-    job.note("No pod would restart.");
     Ok(())
 }
 
-fn restarts(what: Rotated, phase: Phase) -> &'static str {
-    match (what, phase) {
-        (Rotated::Ca, _) => "kube-apiserver, kube-controller-manager, kube-scheduler, kubelet and kube-proxy",
-        (Rotated::ServiceAccountKey, Phase::Switch) => "kube-apiserver and kube-controller-manager",
-        _ => "kube-apiserver",
+/// The nodes that hold the key.
+fn holders(state: &State, what: Rotated) -> Nodes {
+    let serves = |name: &NodeName| state.with_role(Role::ControlPlane).any(|(member, _)| member == name);
+    target::split(state, target::staying(state).filter(|name| what == Rotated::Ca || serves(name)))
+}
+
+struct Rotating<'a> {
+    converger: Converger<'a>,
+    asked: Rotate,
+    /// As they were when the job began.
+    holders: Nodes,
+}
+
+impl Performer for Rotating<'_> {
+    fn inspect<'a>(&'a self, task: Task<'a>) -> BoxFuture<'a, Result<Inspection>> {
+        async move {
+            match task.work {
+                Work::MakeKey => self.check(task.step).await.map(|()| Inspection::default()),
+                Work::Rotate(phase) => {
+                    let node = self.converger.node(task)?;
+                    let effect = match task.is_preview {
+                        true => {
+                            node.agent().await.map(|_| self.foresee(&node.ledger.read(), node.name, phase))?
+                        }
+                        false => self.converger.examine(task, Source::Own).await?.effect,
+                    };
+                    let restarts_kubelet = self.asked.what == Rotated::Ca && effect.change != Change::None;
+                    Ok(if restarts_kubelet {
+                        pods::with_kubelet_restart(node, effect).await
+                    } else {
+                        effect.into()
+                    })
+                }
+                Work::ReplaceTokens => tokens::inspect(self.converger.node(task)?).await,
+                _ => task.as_declared(),
+            }
+        }
+        .boxed()
+    }
+
+    fn perform<'a>(&'a self, task: Task<'a>) -> BoxFuture<'a, Result<()>> {
+        async move {
+            let (services, step, what) = (self.converger.services, task.step, self.asked.what);
+            let ledger = &services.ledger;
+            match task.work {
+                Work::MakeKey => {
+                    self.check(step).await?;
+                    let keys = ledger.read().keys.clone();
+                    let begun = blocking(move || keys.begin(what)).await?;
+                    ledger.write().put_keys(begun)
+                }
+                Work::Rotate(_) if what == Rotated::Ca && task.allowed.change != Change::None => {
+                    let converge =
+                        self.converger.apply(task, Source::Own).map(|applied| applied.map(|()| true));
+                    pods::sparing(self.converger.node(task)?, converge).boxed().await
+                }
+                Work::Rotate(_) => self.converger.apply(task, Source::Own).await,
+                Work::RewriteSecrets => secrets::rewrite(ledger, step).boxed().await,
+                Work::ReissueTokenSecrets => {
+                    tokens::reissue(ledger, step, self.asked.reissue_token_secrets).boxed().await
+                }
+                Work::ReplaceTokens => tokens::replace(self.converger.node(task)?).boxed().await,
+                Work::AwaitTokens => {
+                    let grace = Duration::from_secs(self.asked.grace_seconds.unwrap_or(60));
+                    step.waiting(humantime::format_duration(grace).to_string());
+                    step.sleep(grace).await
+                }
+                Work::WithdrawOldCa => {
+                    let kube = cluster::connect(ledger, step).boxed().await?;
+                    kube::secrets::reset_aggregated_trust(&kube).boxed().await
+                }
+                Work::FinishPhase(phase) => self.finish(step, phase).boxed().await,
+                _ => task.unknown(),
+            }
+        }
+        .boxed()
+    }
+}
+
+impl Rotating<'_> {
+    /// What would hold a rotation up halfway is found before it begins.
+    async fn check(&self, step: &Step) -> Result<()> {
+        let Services { ledger, agents, .. } = self.converger.services;
+        for name in self.holders.all() {
+            if agents.wait_for(name, Duration::from_secs(3)).await.is_err() {
+                fail!(
+                    "{name} is not connected, and must get the new key: start it, or run `saltern node remove {name}`"
+                );
+            }
+        }
+        if self.asked.what == Rotated::ServiceAccountKey {
+            tokens::check_secrets(ledger, step, self.asked.reissue_token_secrets).await?;
+        }
+        Ok(())
+    }
+
+    /// What a phase does to a node that has not drifted.
+    fn foresee(&self, state: &State, name: &NodeName, phase: Phase) -> Effect {
+        let disrupts = match (self.asked.what, phase) {
+            _ if !state.with_role(Role::ControlPlane).any(|(member, _)| member == name) => {
+                Disruption::empty()
+            }
+            (Rotated::Ca, _) | (Rotated::ServiceAccountKey, Phase::Switch) => {
+                Disruption::API | Disruption::CONTROLLERS
+            }
+            _ => Disruption::API,
+        };
+        Effect { change: Change::Plan, disrupts, drains: false }
+    }
+
+    /// A node that has joined since the job began may have an earlier phase, and is brought along first.
+    async fn finish(&self, step: &Step, phase: Phase) -> Result<()> {
+        let Services { ledger, executor, .. } = self.converger.services;
+        let mut newcomers = holders(&ledger.read(), self.asked.what);
+        for (now, known) in
+            [(&mut newcomers.members, &self.holders.members), (&mut newcomers.workers, &self.holders.workers)]
+        {
+            now.retain(|name| known.binary_search(name).is_err());
+        }
+        let request = requests::rolling(Work::Rotate(phase), &newcomers, None, Tolerance::Nothing, None);
+        if !executor.execute(&step.job, request, self).await?.succeeded() {
+            fail!("a node that has joined meanwhile did not get this far");
+        }
+        let next = ledger.read().keys.advance()?;
+        ledger.write().put_keys(next)
     }
 }
 

@@ -6,10 +6,11 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::{
-    Error, Master,
+    Error,
     clients::kube::{API_PATIENCE, Kube, secrets},
     error::{Context, Result, fail},
     executor::Step,
+    ledger::Ledger,
 };
 
 const FIRST: &str = "/registry/secrets/";
@@ -34,19 +35,19 @@ struct Stored {
     value: String,
 }
 
-pub async fn rewrite(master: &Master, step: &Step) -> Result<()> {
+pub async fn rewrite(ledger: &Ledger, step: &Step) -> Result<()> {
     let attempt = || async {
-        let kube = &Kube::connect(&master.ledger).await?;
-        let writes = stream::iter(stale(master).await?).map(|name| touch(kube, name));
+        let kube = &Kube::connect(ledger).await?;
+        let writes = stream::iter(stale(ledger).await?).map(|name| touch(kube, name));
         // One that is refused must not keep the others from being written.
         let outcomes: Vec<_> = writes.buffer_unordered(AT_ONCE).collect().await;
         outcomes.into_iter().collect::<Result<()>>()?;
-        match stale(master).await?.first() {
+        match stale(ledger).await?.first() {
             Some(name) => fail!("the Secret {name} is still stored under the old key"),
             None => Ok(()),
         }
     };
-    step.patiently(API_PATIENCE * 3, attempt).await
+    step.retry_for(API_PATIENCE * 3, attempt).await
 }
 
 async fn touch(kube: &Kube, name: String) -> Result<()> {
@@ -55,11 +56,11 @@ async fn touch(kube: &Kube, name: String) -> Result<()> {
 }
 
 /// The Secrets, as `namespace/name`, that are not under the key in use.
-async fn stale(master: &Master) -> Result<Vec<String>> {
-    let Some(key) = master.ledger.read().keys.encryption.first().map(|key| key.name.clone()) else {
+async fn stale(ledger: &Ledger) -> Result<Vec<String>> {
+    let Some(key) = ledger.read().keys.encryption.first().map(|key| key.name.clone()) else {
         fail!("the store has no encryption key: put back a good copy of it");
     };
-    let (etcd, mark) = (master.etcd()?, format!("k8s:enc:secretbox:v1:{key}:"));
+    let (etcd, mark) = (crate::jobs::membership::etcd(ledger)?, format!("k8s:enc:secretbox:v1:{key}:"));
     let (mut from, mut names) = (FIRST.as_bytes().to_vec(), Vec::new());
     loop {
         let range = json!({"key": BASE64_STANDARD.encode(&from), "range_end": BASE64_STANDARD.encode(END), "limit": PAGE});

@@ -4,7 +4,10 @@ use saltern_model::{
 };
 use saltern_pillar::node::placeholder;
 
-use super::*;
+use std::path::PathBuf;
+
+use super::{check::check_skew, *};
+use crate::ledger::upgrade::Set;
 
 const RELEASES: [&str; 5] = ["1.33.4", "1.33.9", "1.34.3", "1.35.0", "1.33.1"];
 

@@ -2,86 +2,39 @@
 
 mod server;
 
-use std::{collections::BTreeMap, fmt::Display, sync::Mutex};
+use std::fmt::Display;
 
-use saltern_api::{Condition, Summary};
-use saltern_wire::job::Status;
+use saltern_api::Condition;
 pub use server::serve;
 
-use crate::{Master, error::Result, lock, pki, rollback, store::decide::Duty};
+use crate::{
+    Master,
+    error::Result,
+    executor::{BUCKETS, Tally},
+    pki, rollback,
+    store::decide::Duty,
+};
 
-/// In seconds: from an empty highstate to the upgrade of a large cluster.
-const BUCKETS: [f64; 8] = [0.25, 1.0, 5.0, 15.0, 60.0, 300.0, 1800.0, 7200.0];
-
-/// The jobs that have ended since the master started, by kind.
-pub struct Tally(Mutex<BTreeMap<String, Counts>>);
-
-/// The usual kinds start at zero, or `increase` would miss their first failure.
-impl Default for Tally {
-    fn default() -> Self {
-        let kinds = ["apply", "backup", "highstate", "join", "renew", "upgrade"];
-        Self(Mutex::new(kinds.map(|kind| (kind.into(), Counts::default())).into()))
+fn write_jobs(tally: &Tally, page: &mut Page) {
+    let kinds = tally.counts();
+    page.family("jobs_total", "counter", "Jobs that have ended.");
+    for (kind, counts) in &kinds {
+        page.sample("", &[("kind", kind), ("status", &"done")], counts.done);
+        page.sample("", &[("kind", kind), ("status", &"failed")], counts.failed);
     }
-}
-
-#[derive(Default)]
-struct Counts {
-    done: u64,
-    failed: u64,
-    seconds: f64,
-    within: [u64; BUCKETS.len()],
-    last_success: Option<i64>,
-}
-
-impl Tally {
-    pub fn count(&self, job: &Summary) {
-        let mut kinds = lock(&self.0);
-        let counts = kinds.entry(kind(&job.title).into()).or_default();
-        let seconds = std::time::Duration::from_millis(job.took_ms).as_secs_f64();
-        if job.status == Status::Done {
-            (counts.done, counts.last_success) = (counts.done + 1, Some(saltern_wire::now()));
-        } else {
-            counts.failed += 1;
+    page.family("job_duration_seconds", "histogram", "How long they took.");
+    for (kind, counts) in &kinds {
+        let all = counts.done + counts.failed;
+        for (bound, count) in BUCKETS.iter().zip(counts.within) {
+            page.sample("_bucket", &[("kind", kind), ("le", bound)], count);
         }
-        counts.seconds += seconds;
-        counts
-            .within
-            .iter_mut()
-            .zip(BUCKETS)
-            .for_each(|(count, bound)| *count += u64::from(seconds <= bound));
+        page.sample("_bucket", &[("kind", kind), ("le", &"+Inf")], all);
+        page.sample("_sum", &[("kind", kind)], counts.seconds);
+        page.sample("_count", &[("kind", kind)], all);
     }
-
-    fn write(&self, page: &mut Page) {
-        let kinds = lock(&self.0);
-        page.family("jobs_total", "counter", "Jobs that have ended.");
-        for (kind, counts) in &*kinds {
-            page.sample("", &[("kind", kind), ("status", &"done")], counts.done);
-            page.sample("", &[("kind", kind), ("status", &"failed")], counts.failed);
-        }
-        page.family("job_duration_seconds", "histogram", "How long they took.");
-        for (kind, counts) in &*kinds {
-            let all = counts.done + counts.failed;
-            for (bound, count) in BUCKETS.iter().zip(counts.within) {
-                page.sample("_bucket", &[("kind", kind), ("le", bound)], count);
-            }
-            page.sample("_bucket", &[("kind", kind), ("le", &"+Inf")], all);
-            page.sample("_sum", &[("kind", kind)], counts.seconds);
-            page.sample("_count", &[("kind", kind)], all);
-        }
-        page.family("job_last_success_timestamp_seconds", "gauge", "When a job of this kind last succeeded.");
-        for (kind, counts) in &*kinds {
-            counts.last_success.into_iter().for_each(|at| page.sample("", &[("kind", kind)], at));
-        }
-    }
-}
-
-/// A title's first word is saltern's own, so there are few kinds, and none holds an operator's text.
-fn kind(title: &str) -> &str {
-    match title.split(' ').next().unwrap_or_default() {
-        "run" => "run",
-        _ if title.ends_with(" --test") => "preview",
-        "scheduled" => "backup",
-        word => word,
+    page.family("job_last_success_timestamp_seconds", "gauge", "When a job of this kind last succeeded.");
+    for (kind, counts) in &kinds {
+        counts.last_success.into_iter().for_each(|at| page.sample("", &[("kind", kind)], at));
     }
 }
 
@@ -118,7 +71,7 @@ fn render(master: &Master) -> Result<String> {
         let node = certificate.node.map(|node| node.to_string()).unwrap_or_default();
         page.sample("", &[("node", &node), ("name", &certificate.name)], certificate.not_after);
     }
-    master.jobs.tally.write(&mut page);
+    write_jobs(&master.services.jobs.tally, &mut page);
     Ok(page.text)
 }
 
@@ -144,24 +97,25 @@ impl Page {
 
 #[cfg(test)]
 mod tests {
+    use saltern_api::JobKind;
     use serde_json::json;
 
     use super::*;
 
     #[test]
-    fn jobs_are_counted_by_kind_and_none_of_an_operators_text_is_a_label() {
+    fn jobs_are_counted_by_kind() {
         let (tally, mut page) = (Tally::default(), Page::default());
-        for (title, status, took_ms) in [
-            ("highstate *", "done", 200),
-            ("highstate w1", "failed", 3000),
-            ("highstate * --test", "done", 100),
-            ("run * echo \"hush\" --test", "done", 100),
+        for (kind, status, took_ms) in [
+            (JobKind::Highstate, "done", 200),
+            (JobKind::Highstate, "failed", 3000),
+            (JobKind::Preview, "done", 100),
+            (JobKind::Run, "done", 100),
         ] {
-            let job = json!({"id": 1, "title": title, "user": "", "began_at": 0, "took_ms": took_ms,
+            let job = json!({"id": 1, "title": "hush", "user": "", "began_at": 0, "took_ms": took_ms,
                 "status": status, "steps": [], "critical_path": []});
-            tally.count(&serde_json::from_value(job).unwrap());
+            tally.count(kind, &serde_json::from_value(job).unwrap());
         }
-        tally.write(&mut page);
+        write_jobs(&tally, &mut page);
         for line in [
             r#"saltern_jobs_total{kind="highstate",status="failed"} 1"#,
             r#"saltern_jobs_total{kind="preview",status="done"} 1"#,

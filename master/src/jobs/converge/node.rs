@@ -1,0 +1,167 @@
+//! One step's dealings with one node's agent.
+
+use std::time::Duration;
+
+use saltern_api::{Condition, Stage};
+use saltern_model::{Facts, NodeName, Plan, Report, report::Progress};
+use saltern_wire::{
+    job::Event,
+    protocol::{Mode, Order, Scope},
+};
+
+use crate::{
+    Error,
+    clients::agents::{Agent, Agents},
+    error::{Result, fail},
+    executor::{
+        Step, Task,
+        health::Vitals,
+        locks::{Held, Locks},
+    },
+    jobs::services::Services,
+    ledger::{Ledger, Release},
+};
+
+/// How long a node that is not connected is waited for.
+const ARRIVAL: Duration = Duration::from_secs(3);
+/// How long a cancelled run may take to reach a safe point, before the job ends without its report.
+const STOPPING: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Copy)]
+pub struct Node<'a> {
+    pub ledger: &'a std::sync::Arc<Ledger>,
+    pub agents: &'a Agents,
+    locks: &'a Locks,
+    pub step: &'a Step,
+    pub name: &'a NodeName,
+}
+
+impl<'a> Node<'a> {
+    pub fn of(services: &'a Services, task: Task<'a>) -> Result<Self> {
+        let Services { ledger, agents, executor, .. } = services;
+        Ok(Self { ledger, agents, locks: &executor.locks, step: task.step, name: task.name()? })
+    }
+
+    pub fn with_step(self, step: &'a Step) -> Self {
+        Self { step, ..self }
+    }
+
+    pub async fn lock(self) -> Result<Held> {
+        self.locks.node(self.name).take(self.step).await
+    }
+
+    pub async fn agent(self) -> Result<Agent> {
+        let is_joining = self.ledger.read().node(self.name)?.1.stage == Stage::Joining;
+        self.agents.wait_for(self.name, if is_joining { ARRIVAL * 5 } else { ARRIVAL }).await
+    }
+
+    pub async fn facts(self) -> Result<Facts> {
+        let facts: Facts = self.agent().await?.ask(&Order::Facts).await?;
+        facts.check().map_err(|error| Error::Failed(error.0))?;
+        Ok(facts)
+    }
+
+    pub async fn vitals(self) -> Result<Vitals> {
+        Vitals::of(self.ledger, self.agents, self.name).await
+    }
+
+    /// Waits until all that was healthy on the node is so again.
+    pub async fn recover(self, before: &Vitals, patience: Duration) -> Result<()> {
+        let is_back = || async {
+            match self.vitals().await?.loss_since(before, self.name) {
+                Some(loss) => Err(Error::Failed(loss)),
+                None => Ok(()),
+            }
+        };
+        self.step.committed().retry_for(patience, is_back).await
+    }
+
+    pub fn released(self) -> Result<Release> {
+        match self.ledger.release(self.name)? {
+            Some(release) => Ok(release),
+            None => fail!("{} has never been given a plan: run highstate", self.name),
+        }
+    }
+
+    /// Writes nothing, here or on the node. What `is_shown` also fails if a state would.
+    pub async fn preview(self, plan: Plan, scope: Scope, is_shown: bool) -> Result<Report> {
+        let (agent, peers) = (self.agent().await?, self.ledger.read().peers_serial);
+        let order = Order::Run { plan, mode: Mode::Preview(scope), peers };
+        let report = self.step.unless_cancelled(agent.run(order, self.progress(false))).await?;
+        if is_shown {
+            self.show(&report);
+            verdict(&report)?;
+        }
+        Ok(report)
+    }
+
+    /// Has a released plan applied. If the job is cancelled, the agent stops at a safe point and reports.
+    pub async fn apply(self, agent: &Agent, plan: Plan, mode: Mode) -> Result<Report> {
+        let order = Order::Run { plan, mode, peers: self.ledger.read().peers_serial };
+        let cancelling = async {
+            self.step.cancelled().await;
+            // An agent that cannot be told is left to finish.
+            let _ = agent.ask::<()>(&Order::Cancel).await;
+            tokio::time::sleep(STOPPING).await;
+        };
+        let report = tokio::select! {
+            report = agent.run(order, self.progress(true)) => report?,
+            () = Box::pin(cancelling) => {
+                return Err(Error::Harmed(format!("{} is still running its plan: see `journalctl -u saltern-agent` there", self.name)));
+            }
+        };
+        self.show(&report);
+        Ok(report)
+    }
+
+    pub fn show(self, report: &Report) {
+        self.step.job.emit(Event::Report { of: self.name.to_string(), report: report.clone() });
+    }
+
+    /// Shows what the run waits for, or else its oldest slow state.
+    fn progress(self, shows_changes: bool) -> impl FnMut(Progress) {
+        const REMEMBERED: usize = 64;
+        let mut slow = Vec::<(String, Option<String>)>::new();
+        move |progress| {
+            match &progress {
+                _ if slow.len() > REMEMBERED => slow.clear(),
+                Progress::Started { id } => slow.push((id.clone(), None)),
+                Progress::Waiting { id, reason } => slow.push((id.clone(), Some(reason.clone()))),
+                Progress::Finished(result) => slow.retain(|(id, _)| *id != result.id),
+            }
+            match (slow.iter().rev().find_map(|(_, reason)| reason.as_ref()), slow.first()) {
+                (Some(reason), _) => self.step.waiting(reason.clone()),
+                (None, Some((id, _))) => self.step.running(format!("the state \"{id}\"")),
+                (None, None) => self.step.resume(),
+            }
+            if shows_changes && matches!(&progress, Progress::Finished(result) if !result.changes.is_empty())
+            {
+                self.step.job.emit(Event::State { node: self.name.clone(), progress });
+            }
+        }
+    }
+
+    /// For `saltern status`.
+    pub async fn note_failure<T>(self, result: &Result<T>) -> Result<()> {
+        let summary = match result {
+            Ok(_)
+            | Err(Error::Unanswered(_) | Error::Replan(_) | Error::Cancelled | Error::UnknownNode(_)) => {
+                return Ok(());
+            }
+            Err(error) => error.to_string().lines().next().unwrap_or_default().into(),
+        };
+        self.ledger.note_condition(self.name, Condition::Failed(summary)).await
+    }
+}
+
+/// A report's failures as an error.
+pub fn verdict(report: &Report) -> Result<()> {
+    let failures: Vec<_> =
+        report.failures().map(|result| format!("{}: {}", result.id, result.comment.trim_end())).collect();
+    match report.succeeded() {
+        true => Ok(()),
+        // States are left out with no failure to blame only when a run is cancelled.
+        false if failures.is_empty() => Err(Error::Cancelled),
+        false => fail!("{}", failures.join("\n")),
+    }
+}

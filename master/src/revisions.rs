@@ -1,0 +1,307 @@
+//! A revision is a config with the operator's trees, taken once and kept in the store.
+//!
+//! Only a rollout reads the trees from the disk. Every other job renders each node from the revision that
+//! the node has, so none can spread a config that failed or a tree that is half edited.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    sync::{Arc, Mutex, Weak},
+};
+
+use saltern_api::Stage;
+use saltern_model::{Digest, Facts, NodeName, Plan, Role, bundle::Manifest};
+use saltern_pillar::{
+    config::Config,
+    inventory::Entry,
+    node::{Fleet, Inputs},
+};
+use saltern_states::Tree;
+use tokio::sync::Semaphore;
+
+use crate::{
+    blocking,
+    bundles::Bundles,
+    error::{Context, Result, fail, refuse},
+    ledger::{Draft, Ledger, Release, RevisionId, State, upgrade::Host},
+    lock,
+    render::{self, Compiled, Renderer, Rendering},
+    store::{self, Write},
+};
+
+/// How many plans are rendered at a time. One revision gets half, so that a join need not queue behind it.
+static RENDERING: Semaphore = Semaphore::const_new(2 * AT_ONCE);
+const AT_ONCE: usize = 4;
+/// Trees that no node has yet may be those of a rollout under way.
+const LATEST_KEPT: usize = 3;
+
+pub struct Revisions {
+    ledger: Arc<Ledger>,
+    bundles: Arc<Bundles>,
+    config_dir: PathBuf,
+    /// By the digest of their trees, while some job uses them. Jobs that overlap parse each template once.
+    compiled: Mutex<BTreeMap<Digest, Weak<Compiled>>>,
+    rendered: Mutex<BTreeMap<NodeName, Rendered>>,
+}
+
+pub struct Revision {
+    pub id: RevisionId,
+    pub config: Arc<Config>,
+    /// In a preview, stands in for the bundle of its architecture.
+    pub bundle: Option<Manifest>,
+    renderer: Renderer,
+    rendering: Semaphore,
+}
+
+/// What is known of a node's plan without holding it.
+#[derive(Clone, Copy)]
+pub struct Rendered {
+    pub inputs: Digest,
+    pub digest: Digest,
+    pub has_gated_units: bool,
+}
+
+impl Revision {
+    pub fn trees(&self) -> &[Tree; 2] {
+        self.renderer.trees()
+    }
+}
+
+impl Revisions {
+    pub fn new(ledger: Arc<Ledger>, bundles: Arc<Bundles>, config_dir: PathBuf) -> Self {
+        Self { ledger, bundles, config_dir, compiled: Mutex::default(), rendered: Mutex::default() }
+    }
+
+    /// The config in force with the trees as they are on the disk.
+    pub fn on_disk(&self) -> Result<Revision> {
+        self.with_trees(render::trees(&self.config_dir)?)
+    }
+
+    /// The config in force with these trees.
+    pub fn with_trees(&self, trees: [Tree; 2]) -> Result<Revision> {
+        let (number, config) = {
+            let state = self.ledger.read();
+            (state.meta.config_in_force(), state.config.clone())
+        };
+        let id = self.identify(number, Digest::of(store::encode(&trees)))?;
+        self.assemble(id, config, || Ok(trees))
+    }
+
+    /// A tree that has gone is no order to delete what it made.
+    pub fn check_complete(&self, trees: &[Tree; 2]) -> Result<()> {
+        let has_top = |tree: &Tree| tree.files().any(|(path, _)| path == "top.sls");
+        let Some(proved) = self.ledger.read().meta.proved.filter(|_| !trees.iter().all(has_top)) else {
+            return Ok(());
+        };
+        let former = self.stored(proved.trees)?;
+        for ((name, now), former) in ["states", "pillar"].iter().zip(trees).zip(&former) {
+            if has_top(former) && !has_top(now) {
+                refuse!(
+                    "{} is missing, and the cluster runs what it named: put it back. To do without all of \
+                     that, write a top.sls with only `base: {{}}` in it",
+                    self.config_dir.join(name).join("top.sls").display()
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Stores a revision's trees, before any node is given a plan from them.
+    pub fn keep(&self, revision: &Revision) -> Result<()> {
+        let (mut ledger, digest) = (self.ledger.write(), revision.id.trees);
+        if ledger.meta.trees.last() == Some(&digest) {
+            return Ok(());
+        }
+        let used = ledger.records.values().filter_map(|record| record.revision).chain(ledger.meta.proved);
+        let used: BTreeSet<_> = used.map(|id| id.trees).chain([digest]).collect();
+        let held = ledger.meta.trees.clone();
+        let older = &held[..held.len().saturating_sub(LATEST_KEPT)];
+        let unused: Vec<_> = older.iter().filter(|old| !used.contains(old)).collect();
+        let mut writes: Vec<_> = unused.iter().map(|old| Write::delete(key(**old))).collect();
+        if !held.contains(&digest) {
+            writes.push(Write::packed(key(digest), &store::encode(revision.trees())));
+        }
+        ledger.update_meta_with(writes, |meta| {
+            meta.trees.retain(|old| *old != digest && !unused.contains(&old));
+            meta.trees.push(digest);
+        })
+    }
+
+    /// The last revision whose rollout to the whole cluster failed nowhere. Until there is one, what the
+    /// cluster was made from counts: the config in force, and the trees on the disk.
+    pub fn proved(&self) -> Result<RevisionId> {
+        let (proved, is_rolling_out) = {
+            let meta = &self.ledger.read().meta;
+            (meta.proved, meta.is_rolling_out)
+        };
+        if let Some(proved) = proved {
+            return Ok(proved);
+        }
+        if is_rolling_out {
+            fail!("the last `saltern apply` did not finish, so no config is known to work: finish it first");
+        }
+        let revision = self.on_disk()?;
+        self.keep(&revision)?;
+        self.ledger.write().update_meta(|meta| meta.proved = Some(revision.id))?;
+        Ok(revision.id)
+    }
+
+    /// The revision that the node has, or would get by joining.
+    pub fn of(&self, name: &NodeName) -> Result<RevisionId> {
+        let own = self
+            .ledger
+            .read()
+            .node(name)
+            .map(|(_, it)| it.revision.filter(|_| it.stage != Stage::Joining))?;
+        own.map_or_else(|| self.proved(), Ok)
+    }
+
+    pub fn load(&self, id: RevisionId) -> Result<Revision> {
+        self.assemble(id, self.ledger.config(id.config)?, || self.stored(id.trees))
+    }
+
+    /// What is new to a node is told by content, since an earlier config may be applied again.
+    pub fn identify(&self, config: u64, trees: Digest) -> Result<RevisionId> {
+        Ok(self.identify_text(config, &self.ledger.config_text(config)?, trees))
+    }
+
+    pub fn identify_text(&self, config: u64, text: &str, trees: Digest) -> RevisionId {
+        let contents = (text, trees, &self.ledger.read().meta.bundles, env!("CARGO_PKG_VERSION"));
+        RevisionId { config, trees, digest: Digest::of(store::encode(&contents)) }
+    }
+
+    fn stored(&self, trees: Digest) -> Result<[Tree; 2]> {
+        self.ledger.store.require(&key(trees))
+    }
+
+    fn assemble(
+        &self,
+        id: RevisionId,
+        config: Arc<Config>,
+        trees: impl FnOnce() -> Result<[Tree; 2]>,
+    ) -> Result<Revision> {
+        let in_use = lock(&self.compiled).get(&id.trees).and_then(Weak::upgrade);
+        let compiled = in_use.map_or_else(|| trees().map(Compiled::new), Ok)?;
+        let mut all = lock(&self.compiled);
+        all.retain(|_, compiled| compiled.strong_count() > 0);
+        all.insert(id.trees, Arc::downgrade(&compiled));
+        drop(all);
+        let state = self.ledger.read();
+        let nodes = state.inventory.nodes.iter().zip(state.records.values());
+        let renderer = Renderer::with(
+            compiled,
+            id.trees,
+            nodes.map(|((name, entry), record)| (name, entry, &record.facts)),
+        );
+        Ok(Revision { id, config, bundle: None, renderer, rendering: Semaphore::new(AT_ONCE) })
+    }
+
+    /// A node as the ledger has it.
+    pub fn current(&self, revision: &Revision, name: &NodeName) -> Result<Rendering> {
+        let state = self.ledger.read();
+        let (entry, record) = state.node(name)?;
+        self.prepare(revision, &state, name, entry, &record.facts)
+    }
+
+    /// A node as it would be with this entry and these facts.
+    pub fn supposing(
+        &self,
+        revision: &Revision,
+        name: &NodeName,
+        entry: &Entry,
+        facts: &Facts,
+    ) -> Result<Rendering> {
+        self.prepare(revision, &self.ledger.read(), name, entry, facts)
+    }
+
+    fn prepare(
+        &self,
+        revision: &Revision,
+        state: &State,
+        name: &NodeName,
+        entry: &Entry,
+        facts: &Facts,
+    ) -> Result<Rendering> {
+        let manifest = &match revision.bundle.as_ref().filter(|given| given.arch == facts.arch) {
+            Some(given) => given.clone(),
+            None => {
+                self.bundles.manifest(&state.meta, Host { name, arch: &facts.arch, roles: &entry.roles })?
+            }
+        };
+        let (config, inventory, keys) = (&*revision.config, &state.core, state.pillar_keys()?);
+        Ok(revision.renderer.prepare(Inputs {
+            config,
+            inventory,
+            keys,
+            manifest,
+            name,
+            entry,
+            facts,
+            barred: &state.meta.barred,
+        }))
+    }
+
+    /// Renders in its turn. Only then is `prepare` called, so that a queue of nodes takes no memory.
+    /// Rendering is pure, so `recall` may give what the same inputs gave before, in place of a new render.
+    pub async fn render<T: Send + 'static>(
+        &self,
+        revision: &Revision,
+        prepare: impl FnOnce() -> Result<Rendering>,
+        recall: impl FnOnce(Rendered) -> Option<T> + Send + 'static,
+        take: impl FnOnce(Release, Draft) -> T + Send + 'static,
+    ) -> Result<(Rendered, T)> {
+        let _of_the_revision = revision.rendering.acquire().await.context("wait to render")?;
+        let _of_all = RENDERING.acquire().await.context("wait to render")?;
+        let rendering = prepare()?;
+        let (name, inputs) = (rendering.name().clone(), rendering.inputs());
+        let known = lock(&self.rendered).get(&name).copied().filter(|known| known.inputs == inputs);
+        let (rendered, taken) = blocking(move || {
+            if let Some(recalled) = known.and_then(|known| Some((known, recall(known)?))) {
+                return Ok(recalled);
+            }
+            let (release, draft) = rendering.into_release()?.drafted();
+            let has_gated_units = release.plan.has_gated_units();
+            Ok((Rendered { inputs, digest: draft.digest, has_gated_units }, take(release, draft)))
+        })
+        .await?;
+        lock(&self.rendered).insert(name, rendered);
+        Ok((rendered, taken))
+    }
+
+    /// The cluster-wide plan, which is rendered with the pillar of a master's node.
+    pub async fn cluster_plan(&self, revision: &Revision) -> Result<Plan> {
+        let (rendering, fleet) = {
+            let state = self.ledger.read();
+            let Some(name) = state.senior_master() else { fail!("bootstrap has not begun") };
+            let (entry, record) = state.node(name)?;
+            let fleet =
+                Fleet::new(&revision.config, &state.inventory, state.meta.barred.keys().copied().collect());
+            (self.prepare(revision, &state, name, entry, &record.facts)?, fleet)
+        };
+        blocking(move || rendering.cluster_plan(&fleet)).await
+    }
+
+    /// For a store from before revisions were kept: notes that each node has the one that counts as proved.
+    pub async fn assume_released(&self) -> Result<()> {
+        let names: Vec<_> = {
+            let state = self.ledger.read();
+            let unknown =
+                state.records.iter().filter(|(_, it)| it.revision.is_none() && it.stage == Stage::Joined);
+            unknown.map(|(name, _)| name.clone()).collect()
+        };
+        if names.is_empty() {
+            return Ok(());
+        }
+        // Their plans came from another saltern, so the next rollout is new to them.
+        let id = RevisionId { digest: Digest::default(), ..self.proved()? };
+        self.ledger.note_revisions(names.iter().map(|name| (name, id)).collect()).await
+    }
+
+    pub fn has_standbys(&self) -> bool {
+        self.ledger.read().with_role(Role::Master).count() > 1
+    }
+}
+
+fn key(trees: Digest) -> String {
+    format!("trees/{trees}")
+}
