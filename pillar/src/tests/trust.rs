@@ -1,7 +1,7 @@
 //! What a node says about itself must gain it nothing.
 
 use saltern_model::Digest;
-use saltern_states::trusted_part;
+use saltern_states::{Compiler, Node, Sources, grains, trusted_part};
 use serde_json::json;
 
 use super::*;
@@ -78,4 +78,22 @@ fn api_servers_block_removed_machines_unless_the_operator_chose_the_authorizers(
     {
         assert_eq!(with(args, Role::ControlPlane), (true, 0, true), "{args}");
     }
+}
+
+/// An API server does not start with an expression of more than 100,000 characters.
+#[test]
+fn a_long_list_of_removed_machines_is_spread_over_several_expressions() {
+    let facts = placeholder::facts();
+    let mut builtin = pillar(&Config::default(), "eth0 192.0.2.11/24", &facts, &Role::ALL);
+    builtin.api.barred = (0..2500).map(|number| Digest::of(number.to_string())).collect();
+    let (id, grains) = ("n1".to_owned(), grains("n1", &facts));
+    let node = Node { id, grains, builtin: Some(builtin.to_value()), ..Node::default() };
+    let compiler = Compiler::new(Sources { builtin: true, ..Sources::default() });
+    let plan = compiler.highstate(&node, &compiler.pillar(&node).unwrap()).unwrap();
+    let state = plan.states.iter().find(|state| state.name.ends_with("/authorization.yaml")).unwrap();
+    let file = serde_json::to_string(state).unwrap();
+    let expressions: Vec<_> = file.split("expression").skip(1).collect();
+    assert_eq!(expressions.len(), 3);
+    assert!(expressions.iter().all(|expression| expression.len() < 100_000));
+    assert!(builtin.api.barred.iter().all(|fingerprint| file.contains(&format!("X509SHA256={fingerprint}"))));
 }
