@@ -3,7 +3,7 @@
 //! ```text
 //! # run: ARGS     with {} for the file (default: check {})
 //! # exit: N       the exit status
-//! # shows: TEXT   must be in the output, in any letter case; hides: must not. Both may repeat.
+//! # shows: TEXT   must be in the output, in any letter case and spacing; hides: must not. Both may repeat.
 //! ```
 
 use std::{
@@ -43,7 +43,8 @@ fn every_case_does_what_its_header_says() {
     for (path, text) in cases() {
         let done = saltern(header(&text, "run").next().unwrap_or("check {}"), &text);
         let output = String::from_utf8([done.stdout, done.stderr].concat()).unwrap();
-        let shows = |words: &&str| output.to_lowercase().contains(&words.to_lowercase());
+        let plain = |text: &str| text.to_lowercase().split_whitespace().collect::<Vec<_>>().join(" ");
+        let shows = |words: &&str| plain(&output).contains(&plain(words));
         let exit = header(&text, "exit").next().expect("a case states its exit status");
         let mut unmet: Vec<_> = header(&text, "shows").filter(|words| !shows(words)).collect();
         unmet.extend(header(&text, "hides").filter(shows));

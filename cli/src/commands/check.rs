@@ -7,7 +7,6 @@ use serde_json::json;
 
 use crate::{
     config_file::ConfigFile,
-    display::yaml,
     output::{self, Out},
     paths,
 };
@@ -41,7 +40,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Ok(Parsed { config, notes }) => {
             match args.out {
                 Out::Json => output::json(&config.resolved())?,
-                Out::Text => output::say(yaml::document(&config.resolved())),
+                Out::Text => output::say(saltern_states::to_yaml(&config.resolved())),
             }
             notes.iter().for_each(|note| output::remark(format_args!("note: {note}")));
             Ok(ExitCode::SUCCESS)

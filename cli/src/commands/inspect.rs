@@ -18,7 +18,7 @@ use serde_json::Value;
 use crate::{
     admin,
     config_file::ConfigFile,
-    display::{plan, yaml},
+    display::plan,
     output::{self, Out, say, usage},
 };
 
@@ -86,7 +86,7 @@ pub fn pillar(PillarArgs { node, offline, out }: PillarArgs) -> Result<ExitCode>
     };
     match out {
         Out::Json => output::json(&pillar)?,
-        Out::Text => say(yaml::document(&pillar)),
+        Out::Text => say(saltern_states::to_yaml(&pillar)),
     }
     Ok(ExitCode::SUCCESS)
 }

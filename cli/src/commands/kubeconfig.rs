@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::{
     admin,
-    display::{table, yaml},
+    display::table,
     output::{self, Out, remark, say},
 };
 
@@ -59,7 +59,7 @@ pub fn run(Args { user, groups, ttl, server, out }: Args) -> Result<ExitCode> {
     });
     match out {
         Out::Json => output::json(&kubeconfig)?,
-        Out::Text => say(yaml::document(&kubeconfig).trim_end()),
+        Out::Text => say(saltern_states::to_yaml(&kubeconfig)),
     }
     remark(format_args!("This works for {user} until {}.", table::time(granted.not_after)));
     Ok(ExitCode::SUCCESS)

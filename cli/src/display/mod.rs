@@ -5,4 +5,3 @@ pub mod plan;
 pub mod progress;
 pub mod report;
 pub mod table;
-pub mod yaml;

@@ -7,7 +7,6 @@ use saltern_model::{
 };
 use serde_json::{Value, json};
 
-use super::yaml;
 use crate::output::say;
 
 pub fn show(plan: &Plan) {
@@ -41,9 +40,9 @@ fn show_fields(state: &State) {
     let guards = guards.as_object().into_iter().flatten().filter(|(_, commands)| **commands != json!([]));
     for (name, value) in state.args.iter().chain(guards) {
         if let Some(objects) = value.as_array().filter(|_| name == "objects") {
-            objects
-                .iter()
-                .for_each(|object| show_body(&Body(format!("---\n{}", yaml::document(object)).into())));
+            objects.iter().for_each(|object| {
+                show_body(&Body(format!("---\n{}", saltern_states::to_yaml(object)).into()))
+            });
             continue;
         }
         // A blob is told by its digest; its sizes say nothing to a reader.

@@ -1,6 +1,6 @@
 # Defaults are filled in, and a command stays as it was typed.
 # exit: 0
-# shows: timeout: "10m"
+# shows: timeout: 10m
 # shows: where: master
 # shows: ! grep -q recovery /proc/mdstat
 gates:

@@ -1,6 +1,6 @@
 # Settings with a counterpart carry over.
 # exit: 0
-# shows: feature-gates: "Example=true"
+# shows: feature-gates: Example=true
 # shows: oidc-client-id: cluster
 # shows: maxPods: 150
 # shows: coreDNS

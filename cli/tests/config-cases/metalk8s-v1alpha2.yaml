@@ -1,7 +1,7 @@
 # The older format, whose ranges have no cidr key.
 # exit: 0
 # shows: 198.51.100.0/24
-# shows: vip: [192.0.2.10]
+# shows: vip: - 192.0.2.10
 # shows: virtualRouterId
 # shows: .corp.example
 # hides: hush
