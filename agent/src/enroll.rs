@@ -12,6 +12,7 @@ use saltern_wire::{
 };
 
 use crate::{
+    departures,
     disk,
     error::{Context, Failure, Result},
     home::{Document, Enrollment, Home, Key},
@@ -113,6 +114,9 @@ fn all_masters(home: &Home, enrollment: &Enrollment) -> Vec<SocketAddr> {
 }
 
 pub fn identity(home: &Home) -> Result<(Enrollment, Key)> {
+    if departures::is_removed(home) {
+        return Err(Failure::Failed(departures::REMOVED.into()));
+    }
     let missing =
         || Failure::Failed("this machine is not enrolled: run `saltern join`, or bootstrap.sh".into());
     home.read()?.zip(home.read()?).ok_or_else(missing)

@@ -3,6 +3,7 @@
 pub mod blobs;
 pub mod cancel;
 pub mod daemon;
+mod departures;
 pub mod disk;
 pub mod enroll;
 pub mod error;

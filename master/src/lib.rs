@@ -168,6 +168,7 @@ impl Listening {
             () = controllers::refresh::run(services.clone()) => {}
             () = controllers::backups::run(services.clone()) => {}
             () = controllers::rejoin::run(services.clone()) => {}
+            () = controllers::witnesses::run(&services.ledger, &services.agents) => {}
             () = standby::serve::until_deposed(self.master.clone()) => {}
             () = controllers::checkpoints::run(self.master.store.clone()) => {}
             () = metrics::serve(self.master.clone()) => {}

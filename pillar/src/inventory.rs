@@ -14,6 +14,17 @@ pub struct Inventory {
     /// Set once etcd has started. From then on no node is a founder.
     pub etcd_cluster_id: Option<u64>,
     pub nodes: BTreeMap<NodeName, Entry>,
+    pub pod_ranges: PodRanges,
+}
+
+/// How pod ranges are given out after a restore. Nodes that joined after the backup still use theirs.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PodRanges {
+    /// Each restore changes ends, away from those nodes, whether or not anything knows of them.
+    pub highest_first: bool,
+    /// The ranges of those that are known, until a machine enrolls under that name.
+    pub reserved: BTreeMap<NodeName, Vec<IpNet>>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -144,6 +144,22 @@ impl Pool {
         Some(subnet)
     }
 
+    /// Takes the highest free subnet of this length.
+    pub fn take_highest(&mut self, len: u8) -> Option<IpNet> {
+        fits(self.parent, len).ok()?;
+        let host_bits = ones(self.parent.max_prefix_len() - len);
+        let mut end = bits(self.parent.broadcast());
+        for (&first, &last) in self.taken.iter().rev() {
+            if last < end & !host_bits {
+                break;
+            }
+            end = end.min((first & !host_bits).checked_sub(1)?);
+        }
+        let subnet = starting_at(self.parent, end & !host_bits, len).filter(|it| self.parent.contains(it))?;
+        self.take(subnet);
+        Some(subnet)
+    }
+
     fn take(&mut self, net: IpNet) {
         let (mut first, mut last) = (bits(net.network()), bits(net.broadcast()));
         while let Some((&start, &end)) = self.taken.range(..=last.saturating_add(1)).next_back()

@@ -67,9 +67,15 @@ if wanted quorum; then
   check "the Secret is readable" has_secret cp1 first
   must "the API takes writes" make_secret second
   returned=$(date +%s)
+  on cp1 systemctl stop saltern-master
   lab start cp2 &
   lab start cp3
   wait
+  for node in cp2 cp3; do
+    check "with no master, $node learns from cp1's etcd that it is out" \
+      eventually 30 says "does not list this one" on $node journalctl --boot --unit etcd
+  done
+  on cp1 systemctl start saltern-master
   must "the other two come back and join afresh" eventually 120 has_voters cp1 "cp1 cp2 cp3"
   for node in cp2 cp3; do
     check "$node never ran the former cluster" never_ran_the_former_etcd $node "$returned" "$former_id"
@@ -79,6 +85,11 @@ fi
 
 wanted disaster || wanted moved || exit 0
 
+join_as() { on "$1" saltern join "$(on cp1 saltern token create "${@:2}")"; }
+if wanted disaster; then
+  for node in w3 w4; do lab add $node; done
+  must "two more workers join, to be removed after the backup" eval 'join_as w3 & join_as w4; wait $!'
+fi
 on cp1 sh -c 'mkdir -p /etc/saltern/pillar && echo "a: b" >/etc/saltern/pillar/site.sls'
 must "an encrypted backup is made" on cp1 saltern backup /root/demo.backup --recipient "$recipient"
 on cp1 cat /root/demo.backup >"$scratch/demo.backup"
@@ -100,7 +111,6 @@ worker_is_back() {
 }
 
 if wanted disaster; then
-  join_as() { on "$1" saltern join "$(on cp1 saltern token create "${@:2}")"; }
   # shellcheck disable=SC2016 # The node's shell expands these.
   interrupt_restore() {
     on cp1 timeout 120 sh -c '
@@ -111,6 +121,10 @@ if wanted disaster; then
   lab add w2
   must "a second worker joins after the backup" join_as w2
   must "and a Secret is made after it" make_secret late
+  late_range=$(kubectl get node w2 -o 'jsonpath={.spec.podCIDR}')
+  lab stop w4
+  for node in w3 w4; do must "$node is removed" on cp1 saltern node remove $node --skip-drain; done
+  check "w3, which was connected, deletes its key" eventually 10 on w3 test ! -e /var/lib/saltern/agent/key.json
   give_backup cp1
   check "a node of the cluster refuses a restore" refuses "a node already" restore cp1
 
@@ -130,8 +144,10 @@ if wanted disaster; then
   check "and one without its key" refuses "--identity" on cp1 saltern restore demo.backup
   check "or with a bad one" refuses "not an age identity" on cp1 saltern restore demo.backup -i nonsense.txt
   check "a preview passes" says "reconnect by themselves" restore cp1 --test
+  check "and lists the nodes that would be admitted" says "cp2, cp3, w1, w3, w4. Any" restore cp1 --test
   check "none of that touched the host" is_blank cp1
 
+  lab start w4
   must "a restore is killed once etcd has its data" interrupt_restore
   must "run again, it finishes" says "The cluster is restored" restore cp1
   check "etcd is one member" has_voters cp1 cp1
@@ -141,7 +157,15 @@ if wanted disaster; then
   check "the operator's trees are back" says "a: b" on cp1 cat /etc/saltern/pillar/site.sls
   check "the worker is back, and its pod never stopped" worker_is_back cp1
   check "the later worker is told why it is not" says "joined after the backup" on w2 journalctl -u saltern-agent
-  lab stop w2
+  check "w4, which still has its key, is shut out on w1's word" eventually 20 refuses '' on cp1 saltern run w4 true
+  check "and deletes it" eventually 10 on w4 test ! -e /var/lib/saltern/agent/key.json
+  for node in w3 w4; do check "$node's removal is finished" on cp1 saltern node remove $node --skip-drain; done
+  on w3 saltern reset --yes &>/dev/null
+  check "a machine joins after the restore" join_as w3
+  check "with a range that is not the later worker's, $late_range" \
+    same 10.233.255.0/24 "$(kubectl get node w3 -o 'jsonpath={.spec.podCIDR}')"
+  check "and leaves again" on cp1 saltern node remove w3 --skip-drain
+  for node in w2 w3 w4; do lab stop $node; done
   check "a third run does not go back again" refuses "restored here already" restore cp1
   check "a lost member is removed" on cp1 saltern node remove cp3 --skip-drain
   check "the other is replaced" join_as cp2 --name cp2 --replace

@@ -18,6 +18,9 @@ pub const ALPN: &[u8] = b"saltern/1";
 /// The profile under which a node renews the certificate that it shows the master.
 pub const IDENTITY_PROFILE: &str = "identity";
 
+/// The code with which the master closes the connections of a node that it has shut out.
+pub const SHUT_OUT: u32 = 1;
+
 pub type Reply<T> = Result<T, Refusal>;
 
 /// Why something was not done, with the remedy.
@@ -205,6 +208,22 @@ pub enum Order {
     /// Stops, at a safe point, every run that is under way or waits for the run lock. Each still sends its
     /// report. An install, restart or reboot that waits for the lock is refused. Later orders are unaffected.
     Cancel,
+    /// Answered by the [`Departure`]s that the node remembers.
+    Departures,
+}
+
+/// A node has gone from the table of peers that another holds.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Departure {
+    pub name: NodeName,
+    pub pod_cidrs: Vec<IpNet>,
+    /// When the other node heard of it, in seconds since 1970.
+    pub at: i64,
+}
+
+impl Departure {
+    /// How many a node remembers.
+    pub const KEPT: usize = 256;
 }
 
 impl Order {

@@ -33,9 +33,11 @@ use tokio::sync::{Notify, watch};
 
 use crate::{
     cancel::Cancellation,
+    departures,
     enroll,
     error::{Context, Failure, Result},
     facts,
+    guard,
     home::{Home, Kept},
     sync::lock,
 };
@@ -62,7 +64,10 @@ pub struct Daemon {
 
 impl Daemon {
     pub fn new(home: Home, settings_file: PathBuf) -> Result<Arc<Self>> {
-        enroll::identity(&home)?;
+        // A removed machine's agent stays up and says so, where a failure would only restart it.
+        if !departures::is_removed(&home) {
+            enroll::identity(&home)?;
+        }
         let (connection, peers_serial) = (watch::Sender::new(None), watch::Sender::new(None));
         Ok(Arc::new(Self {
             home,
@@ -77,7 +82,13 @@ impl Daemon {
 
     /// Never returns.
     pub async fn run(self: Arc<Self>) {
-        tokio::join!(self.stay_connected(), self.follow_peers(), self.watch_for_drift());
+        let etcd_guard = guard::watch(&self.home, || self.connection.borrow().is_some());
+        tokio::select! {
+            biased;
+            () = self.stay_connected() => tracing::warn!("{}", departures::REMOVED),
+            _ = async { tokio::join!(self.follow_peers(), self.watch_for_drift(), etcd_guard) } => {}
+        }
+        std::future::pending().await
     }
 
     /// Tells the master that this agent is going, so that no job waits for it.
@@ -91,11 +102,18 @@ impl Daemon {
         lock(&self.cancellation).child()
     }
 
+    /// Returns once this machine has been removed.
     async fn stay_connected(self: &Arc<Self>) {
         let (mut backoff, mut last_complaint) = (Backoff::default(), None);
-        loop {
+        while !departures::is_removed(&self.home) {
             let began = Instant::now();
             let Err(failure) = self.session().await;
+            let ended = self.connection.borrow().clone();
+            if let Some(ended) = ended
+                && let Err(failure) = departures::forget_key_if_shut_out(&self.home, &ended).await
+            {
+                tracing::warn!("{failure}");
+            }
             self.hang_up();
             self.peers_serial.send_replace(None);
             if last_complaint.as_ref() != Some(&failure) {
@@ -120,6 +138,7 @@ impl Daemon {
         };
         let mut updates = quic::open(&connection, &hello).await?;
         let hear_of_peers = async {
+            let mut on_disk = table.clone();
             loop {
                 let serial = match frame::read_reply(&mut updates).await? {
                     PeerUpdate::Complete { serial } => serial,
@@ -128,7 +147,9 @@ impl Daemon {
                         continue;
                     }
                 };
+                departures::remember(&self.home, &on_disk, &table)?;
                 self.home.write(&table.peers())?;
+                on_disk = table.clone();
                 if self.peers_serial.send_replace(Some(serial)).is_none() {
                     tracing::info!("connected to the master at {}", connection.remote_address());
                 }

@@ -80,6 +80,11 @@ impl Daemon {
             Order::Support { since_seconds } => {
                 reply(send, blocking(move || Ok(crate::support::collect(&home, since_seconds))).await?).await
             }
+            Order::Departures => {
+                // The nodes that this master's table lacks are among them.
+                self.await_peers(0).await?;
+                reply(send, crate::departures::remembered(&home)).await
+            }
             Order::Boot => reply(send, program::boot_id()?).await,
             Order::Reboot => {
                 reply(send, blocking(move || program::reboot(&home, &cancellation)).await?).await

@@ -47,7 +47,7 @@ impl Connections {
     pub fn close_all(&self, name: &NodeName, reason: &str) {
         let Some(node) = lock(&self.0).remove(name) else { return };
         for connection in &lock(&node).connections {
-            connection.close(0u32.into(), reason.as_bytes());
+            connection.close(saltern_wire::protocol::SHUT_OUT.into(), reason.as_bytes());
         }
     }
 }

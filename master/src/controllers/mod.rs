@@ -8,3 +8,4 @@ pub mod rejoin;
 pub mod renewal;
 mod retention;
 mod retry;
+pub mod witnesses;

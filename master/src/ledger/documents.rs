@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ipnet::IpNet;
 use saltern_api::{Condition, Stage};
 use saltern_model::{Digest, Facts, Generation, NodeName, job::Trial};
-use saltern_pillar::inventory::Entry;
+use saltern_pillar::inventory::{Entry, PodRanges};
 use serde::{Deserialize, Serialize};
 
 use super::{reboot::Unfinished, upgrade::Progress};
@@ -36,6 +36,7 @@ pub struct Meta {
     pub reboot: Option<Unfinished>,
     pub control_plane: Vec<IpNet>,
     pub etcd_cluster_id: Option<u64>,
+    pub pod_ranges: PodRanges,
     /// The kubelet certificates of removed machines, each with its expiry.
     pub barred: BTreeMap<Digest, i64>,
     /// The name whose records the master last wrote to the site's DNS.

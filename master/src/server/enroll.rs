@@ -127,6 +127,7 @@ impl Enrollment<'_> {
             ledger.bar(name)?;
         }
         ledger.put_node(name, entry, Record { key, facts: facts.clone(), ..Default::default() }, writes)?;
+        ledger.update_meta(|meta| _ = meta.pod_ranges.reserved.remove(name))?;
         self.agents.shut_out(name, "another machine has taken over this node's name");
         tracing::info!(node = %name, "enrolled");
         Ok(())

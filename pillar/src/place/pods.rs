@@ -13,30 +13,33 @@ use crate::{
 pub struct Allocator<'a> {
     config: &'a Config,
     pools: Vec<(IpNet, Pool)>,
+    highest_first: bool,
 }
 
 impl<'a> Allocator<'a> {
     pub fn new(config: &'a Config, inventory: &Inventory) -> Self {
         let assigned = inventory.nodes.values().flat_map(|entry| entry.pod_cidrs.iter().copied());
+        let assigned = assigned.chain(inventory.pod_ranges.reserved.values().flatten().copied());
         let mut taken: Vec<_> =
             assigned.chain(config.nodes.values().flat_map(Node::fixed_pod_cidrs)).collect();
         // In order, neighbours join as they come, and a pool stays a few runs long.
         taken.sort_unstable();
         let pools =
             config.networks.pods.iter().map(|&range| (range, Pool::new(range, taken.iter().copied())));
-        Self { config, pools: pools.collect() }
+        Self { config, pools: pools.collect(), highest_first: inventory.pod_ranges.highest_first }
     }
 
     /// Ranges for a node that has none.
     pub fn assign(&mut self, name: &NodeName) -> Result<Vec<IpNet>, Fault> {
         let config = self.config;
+        let take = if self.highest_first { Pool::take_highest } else { Pool::take_lowest };
         let assign = |(range, pool): &mut (IpNet, Pool)| {
             let len = match wish(config, name, family(*range)) {
                 Some(PodCidr::Fixed(net)) => return Ok(net),
                 Some(PodCidr::Open(len)) => len,
                 None => config.networks.node_mask(family(*range)),
             };
-            pool.take_lowest(len).ok_or_else(|| {
+            take(pool, len).ok_or_else(|| {
                 Fault::new(
                     format!("the pod range {range} has no free /{len} left for {name}"),
                     "ask for less in its podCIDRs or networks.nodeMask, remove a node, or, before bootstrap, \
@@ -79,4 +82,27 @@ pub fn clash(inventory: &Inventory, name: &NodeName, node: &Node) -> Option<Stri
             ))
         })
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::inventory::{Entry, PodRanges};
+
+    #[test]
+    fn after_a_restore_ranges_come_from_the_other_end_and_none_that_is_reserved() {
+        let config = crate::config::parse("c.yaml", "networks: {pods: 10.0.0.0/21}").unwrap().config;
+        let (name, range) =
+            (|text: &str| text.parse::<NodeName>().unwrap(), |text: &str| text.parse().unwrap());
+        let reserved = [(name("late"), vec![range("10.0.6.128/25"), range("10.0.2.0/23")])].into();
+        let inventory = Inventory {
+            nodes: [(name("cp1"), Entry { pod_cidrs: vec![range("10.0.0.0/24")], ..Entry::default() })]
+                .into(),
+            pod_ranges: PodRanges { highest_first: true, reserved },
+            ..Inventory::default()
+        };
+        let mut allocator = Allocator::new(&config, &inventory);
+        let given: Vec<_> = std::iter::from_fn(|| allocator.assign(&name("new")).ok()).flatten().collect();
+        assert_eq!(given, ["10.0.7.0/24", "10.0.5.0/24", "10.0.4.0/24", "10.0.1.0/24"].map(range));
+    }
 }

@@ -2,6 +2,7 @@
 
 mod rebuild;
 pub mod restoration;
+pub mod witnesses;
 
 use std::{sync::Arc, time::Duration};
 
@@ -81,6 +82,11 @@ async fn restore(services: &Services, job: &Arc<Job>, first: &NodeName, is_from_
             Some(Arc::new(revision))
         }
     };
+    if !is_from_member && !job.is_preview() {
+        // First, so that a node that was removed is given no plan and no place in etcd.
+        job.note("Asking the surviving nodes what changed after the backup.");
+        witnesses::ask(ledger, &services.agents, RECONNECTING).await?.into_iter().for_each(|note| job.note(note));
+    }
     let request = requests::restore(first, &describe(&ledger.read(), first, is_from_member));
     let plan = executor.execute(job, request, &Restoring { converger, revision: revision.clone() }).await?;
     if job.is_preview() {
@@ -271,6 +277,7 @@ fn farewell(ledger: &Ledger, job: &Job, restoration: &Restoration, away: &[NodeN
             state.keys.fingerprint()?
         ));
     }
+    witnesses::warning(&state, &restoration.first).into_iter().for_each(|warning| job.note(warning));
     job.note("Nodes that joined after the backup are not known here: run `saltern reset` on each, and join it again.");
     Ok(())
 }

@@ -15,6 +15,7 @@ use std::{
     time::Duration,
 };
 
+use futures::future::join_all;
 use saltern_api::Stage;
 use saltern_bundle::Bundle;
 use saltern_model::{Digest, Facts, NodeName, Role, ports};
@@ -22,7 +23,10 @@ use saltern_pillar::{change, config::Config, inventory::Entry, place::place};
 use saltern_wire::quic;
 
 use self::bundles::Chosen;
-use super::restoration::{Restoration, has_quorum};
+use super::{
+    restoration::{Restoration, has_quorum},
+    witnesses,
+};
 use crate::{
     Error,
     archive::{self, Archive, Identities},
@@ -103,7 +107,31 @@ impl<'a> Rebuild<'a> {
                  to the backup, and lose all changes since, run `systemctl stop etcd` on its members first"
             );
         }
-        Ok(())
+        match self.running_members().await.join(", ") {
+            running if running.is_empty() => Ok(()),
+            running => fail!(
+                "etcd still runs on {running}, which cannot find a master at this host's address, and could form a \
+                 second cluster: run `systemctl disable --now etcd` there first"
+            ),
+        }
+    }
+
+    /// The former members that run, and that this master could not stop: they look for it elsewhere.
+    async fn running_members(&self) -> Vec<String> {
+        let members: Vec<_> = {
+            let state = self.ledger.read();
+            if self.has_former_address(&state) {
+                return Vec::new();
+            }
+            let members = state.with_role(Role::Etcd);
+            members.filter_map(|(name, entry)| Some((name.to_string(), *entry.addresses.first()?))).collect()
+        };
+        // A member that has started with no quorum answers no client, but does listen for its peers.
+        let listens = |(name, address)| async move {
+            let connecting = tokio::net::TcpStream::connect((address, ports::ETCD_PEER));
+            tokio::time::timeout(PROBE, connecting).await.ok()?.ok().map(|_| name)
+        };
+        join_all(members.into_iter().map(listens)).await.into_iter().flatten().collect()
     }
 
     pub fn choose_bundles(&self, given: Vec<Bundle>) -> Result<Chosen> {
@@ -114,8 +142,7 @@ impl<'a> Rebuild<'a> {
     pub fn outline(&self) -> Vec<String> {
         let (state, name) = (self.ledger.read(), &self.name);
         let mut lines = vec![format!("This host takes the place of {name}, as etcd's only member.")];
-        let is_kept = |former: &Entry| former.addresses.iter().any(|address| self.entry.holds(*address));
-        lines.push(match state.inventory.nodes.get(name).is_some_and(is_kept) {
+        lines.push(match self.has_former_address(&state) {
             true => "It has the former address, so the surviving nodes reconnect by themselves.".into(),
             false => {
                 "It has a new address, which each surviving node must be told: the command comes at the end."
@@ -134,7 +161,18 @@ impl<'a> Rebuild<'a> {
                     .into(),
             );
         }
+        if state.meta.reboot.is_some() {
+            lines.push(
+                "The reboot that was under way does not go on, and may have left a node cordoned.".into(),
+            );
+        }
+        lines.extend(witnesses::warning(&state, name));
         lines
+    }
+
+    fn has_former_address(&self, state: &State) -> bool {
+        let former = state.inventory.nodes.get(&self.name);
+        former.is_some_and(|former| former.addresses.iter().any(|address| self.entry.holds(*address)))
     }
 
     /// `key` is the digest of this machine's public key.
@@ -168,7 +206,8 @@ impl<'a> Rebuild<'a> {
 
     fn take_over(&self, bundles: &Chosen, key: Digest) -> Result<()> {
         let (mut writer, name) = (self.ledger.write(), &self.name);
-        let restored = bundles.put_in(&writer.meta)?;
+        let mut restored = bundles.put_in(&writer.meta)?;
+        restored.pod_ranges.highest_first ^= true;
         // A reboot that was under way must not go on by itself.
         writer
             .update_meta(|meta| *meta = Meta { first_node: Some(name.clone()), reboot: None, ..restored })?;
@@ -178,6 +217,7 @@ impl<'a> Rebuild<'a> {
         let record = Record { key, facts: self.facts.clone(), stage: Stage::Joined, ..Default::default() };
         writer.put_node(name, self.entry.clone(), record, Vec::new())?;
         drop(writer);
+        witnesses::begin(&self.ledger, name, self.archive.contents.about.made_at)?;
         Restoration::begin(&self.ledger, name, Some(self.archive.id))
     }
 }

@@ -1,0 +1,119 @@
+//! What a node remembers of removals, since a master that is restored from a backup has forgotten them.
+
+use std::fs;
+
+use quinn::{Connection, ConnectionError};
+use saltern_wire::{
+    Error, now,
+    peers::Table,
+    protocol::{Departure, PeerUpdate, Request, SHUT_OUT, EtcdMembership},
+    quic,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    disk, enroll,
+    home::{Document, Home, Key},
+    error::{Context, Result},
+};
+
+/// Oldest first.
+impl Document for Vec<Departure> {
+    const FILE: &str = "departures.json";
+    const REMEDY: &str = "delete it";
+}
+
+/// This machine itself was removed or replaced.
+#[derive(Serialize, Deserialize)]
+struct Removed {
+    at: i64,
+}
+
+impl Document for Removed {
+    const FILE: &str = "removed.json";
+    const REMEDY: &str = "run `saltern reset`";
+}
+
+pub const REMOVED: &str = "this machine was removed from the cluster, or replaced, and has deleted its key: \
+                           run `saltern reset` on it, then join it again";
+
+pub fn is_removed(home: &Home) -> bool {
+    home.0.join(Removed::FILE).exists()
+}
+
+pub fn remembered(home: &Home) -> Vec<Departure> {
+    home.read().ok().flatten().unwrap_or_default()
+}
+
+/// Adds the nodes that `before` has and `after` lacks, or has with other pod ranges.
+pub fn remember(home: &Home, before: &Table, after: &Table) -> Result<()> {
+    let mut gone = Vec::new();
+    for number in before.differing(&after.sums()) {
+        let (PeerUpdate::Part { peers: then, .. }, PeerUpdate::Part { peers: still, .. }) =
+            (before.part(number), after.part(number))
+        else {
+            continue;
+        };
+        for (name, peer) in then {
+            let stays =
+                |it: &saltern_model::Peer| peer.pod_cidrs.is_empty() || it.pod_cidrs == peer.pod_cidrs;
+            if !still.get(&name).is_some_and(stays) {
+                gone.push(Departure { name, pod_cidrs: peer.pod_cidrs, at: now() });
+            }
+        }
+    }
+    if gone.is_empty() {
+        return Ok(());
+    }
+    let mut all = [remembered(home), gone].concat();
+    all.drain(..all.len().saturating_sub(Departure::KEPT));
+    home.write(&all)
+}
+
+/// Deletes this machine's key if the master has shut it out, so that no restore can let it back in.
+/// Merely being unknown is not enough: the master may have gone back in time, and come forward again.
+pub async fn forget_key_if_shut_out(home: &Home, ended: &Connection) -> Result<()> {
+    match ended.close_reason() {
+        Some(ConnectionError::ApplicationClosed(close)) if close.error_code == SHUT_OUT.into() => {}
+        // The refusal of a request can overtake that, from the master that had just let this node in.
+        None => {}
+        Some(_) => return Ok(()),
+    }
+    let connection = enroll::connect(home).await?;
+    let answer = quic::ask::<EtcdMembership>(&connection, &Request::EtcdMembership).await;
+    connection.close(0u32.into(), b"");
+    if !matches!(answer, Err(Error::Refused(refusal)) if refusal.stranger) {
+        return Ok(());
+    }
+    home.write(&Removed { at: now() })?;
+    let key = home.0.join(Key::FILE);
+    fs::remove_file(&key).and_then(|()| disk::sync_above(&key)).context("delete this machine's key")
+}
+
+#[cfg(test)]
+mod tests {
+    use saltern_model::Peer;
+
+    use super::*;
+
+    fn table(nodes: &[(&str, &str)]) -> Table {
+        let peer = |range: &str| Peer { pod_cidrs: range.parse().into_iter().collect(), ..Peer::default() };
+        Table::new(nodes.iter().map(|(name, range)| (name.parse().unwrap(), peer(range))).collect())
+    }
+
+    #[test]
+    fn a_node_that_goes_or_comes_back_with_another_range_is_remembered() {
+        let folder = tempfile::tempdir().unwrap();
+        let home = Home(folder.path().into());
+        let first = table(&[("a", "10.0.0.0/24"), ("b", "10.0.1.0/24"), ("c", "10.0.2.0/24"), ("d", "")]);
+        let second = table(&[("a", "10.0.0.0/24"), ("c", "10.0.9.0/24"), ("d", "10.0.3.0/24"), ("e", "")]);
+        remember(&home, &table(&[]), &first).unwrap();
+        assert_eq!(remembered(&home), []);
+
+        remember(&home, &first, &second).unwrap();
+        let mut gone: Vec<_> =
+            remembered(&home).iter().map(|it| format!("{} {}", it.name, it.pod_cidrs[0])).collect();
+        gone.sort();
+        assert_eq!(gone, ["b 10.0.1.0/24", "c 10.0.2.0/24"]);
+    }
+}
