@@ -6,15 +6,15 @@ use quinn::{Connection, ConnectionError};
 use saltern_wire::{
     Error, now,
     peers::Table,
-    protocol::{Departure, PeerUpdate, Request, SHUT_OUT, EtcdMembership},
+    protocol::{Departure, EtcdMembership, PeerUpdate, Request, SHUT_OUT},
     quic,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::{
     disk, enroll,
-    home::{Document, Home, Key},
     error::{Context, Result},
+    home::{Document, Home, Key},
 };
 
 /// Oldest first.

@@ -12,8 +12,7 @@ use saltern_wire::{
 };
 
 use crate::{
-    departures,
-    disk,
+    departures, disk,
     error::{Context, Failure, Result},
     home::{Document, Enrollment, Home, Key},
 };

@@ -23,11 +23,11 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
-    departures, tool,
-    enroll,
+    departures, enroll,
     error::Result,
     home::{Enrollment, Home, Kept},
     resource::etcd::directory::membership_in,
+    tool,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(3);

@@ -46,11 +46,11 @@ fn assert_whole<T: Serialize + DeserializeOwned>(store: &dyn Store, prefix: &str
     }
 }
 
-fn fixture(name: &str) -> PathBuf {
+pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("src/releases").join(name)
 }
 
-fn open(packed: &Path) -> (TempDir, Arc<Sqlite>) {
+pub fn open(packed: &Path) -> (TempDir, Arc<Sqlite>) {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("store.db");
     fs::write(&path, zstd::decode_all(&fs::read(packed).unwrap()[..]).unwrap()).unwrap();

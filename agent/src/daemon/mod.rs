@@ -33,11 +33,9 @@ use tokio::sync::{Notify, watch};
 
 use crate::{
     cancel::Cancellation,
-    departures,
-    enroll,
+    departures, enroll,
     error::{Context, Failure, Result},
-    facts,
-    guard,
+    facts, guard,
     home::{Home, Kept},
     sync::lock,
 };

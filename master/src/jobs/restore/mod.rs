@@ -85,7 +85,10 @@ async fn restore(services: &Services, job: &Arc<Job>, first: &NodeName, is_from_
     if !is_from_member && !job.is_preview() {
         // First, so that a node that was removed is given no plan and no place in etcd.
         job.note("Asking the surviving nodes what changed after the backup.");
-        witnesses::ask(ledger, &services.agents, RECONNECTING).await?.into_iter().for_each(|note| job.note(note));
+        witnesses::ask(ledger, &services.agents, RECONNECTING)
+            .await?
+            .into_iter()
+            .for_each(|note| job.note(note));
     }
     let request = requests::restore(first, &describe(&ledger.read(), first, is_from_member));
     let plan = executor.execute(job, request, &Restoring { converger, revision: revision.clone() }).await?;

@@ -114,3 +114,19 @@ fn managers(object: &Value) -> impl Iterator<Item = &Value> {
 fn is_ours(entry: &Value) -> bool {
     entry["manager"] == FIELD_MANAGER && entry["operation"] == "Apply"
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::releases::{fixture, open};
+
+    #[test]
+    fn the_objects_that_0_1_applied_are_all_read() {
+        let (_folder, store) = open(&fixture("0.1-upgrade.db.zst"));
+        let store: &dyn Store = &*store;
+        let (record, stored) = (Record::load(store).unwrap(), store.require::<Value>(KEY).unwrap());
+        assert!(record.objects.keys().eq(stored.as_object().unwrap().keys()));
+        let coredns = &record.objects["apps Deployment kube-system/coredns"];
+        assert_eq!((coredns.place(), &coredns.origin), ((Some("kube-system"), "coredns"), &Origin::Unknown));
+    }
+}
