@@ -143,7 +143,7 @@ impl Follower<'_> {
             return Ok(false);
         }
         let vacant_for = self.vacant_since.get_or_insert_with(Instant::now).elapsed();
-        // The leader is the first to mend an etcd that went back in time, and a master that lacks
+        // The leader is the first to repair an etcd that went back in time, and a master that lacks
         // nothing is the first to succeed it.
         let is_first_choice = comparison == Comparison::Current && self.has_bundles()?;
         if !self.is_candidate() || (!is_first_choice && self.settled.elapsed() < LEASE) {

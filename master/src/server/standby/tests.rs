@@ -310,7 +310,7 @@ fn a_standby_mirrors_the_operators_files_and_moves_edits_aside() {
 }
 
 #[test]
-fn a_full_etcd_makes_the_leader_a_caretaker_until_there_is_room() {
+fn a_full_etcd_makes_the_leader_read_only_until_there_is_room() {
     let (etcd, a, _b) = pair();
     *lock(&etcd.is_full) = true;
     assert!(matches!(a.put("token", "x"), Err(Error::ReadOnly(_))));
@@ -333,7 +333,7 @@ fn a_standby_that_cannot_find_etcd_takes_the_leaders_copy_whole() {
 }
 
 #[test]
-fn a_caretaker_has_only_a_head_start_and_only_if_it_lacks_nothing() {
+fn a_read_only_master_has_only_a_head_start_and_only_if_it_lacks_nothing() {
     let standing = |duty, epoch, serial| MasterStatus { name: "a".parse().unwrap(), duty, epoch, serial };
     let standby = standing(Duty::ReadOnly, 1, 7);
     assert!(standing(Duty::ReadOnly, 1, 7).precedes(&standby, true));
