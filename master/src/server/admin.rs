@@ -86,6 +86,7 @@ pub async fn dispatch(
         Request::Found { proposal, name, facts } => {
             let token =
                 config::found(services, master.settings.listen.port(), proposal, name, *facts).await?;
+            master.audit.done(&user, "bootstrap");
             return reply(stream, token.to_string()).await;
         }
         Request::About => return reply(stream, about(master)?).await,
