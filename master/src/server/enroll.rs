@@ -88,8 +88,9 @@ impl Enrollment<'_> {
             return Ok(Admission::Waiting { name });
         };
         self.bundles.current(&ledger.meta, &facts.arch)?;
-        self.admit(&mut ledger, &name, entry, key, facts, vec![token.spent()])?;
+        // First, so that a crash cannot leave a node whose enrollment is not in the trail.
         self.audit.enrolled(&name, &token.id);
+        self.admit(&mut ledger, &name, entry, key, facts, vec![token.spent()])?;
         grant(&ledger, name, public_key)
     }
 
