@@ -15,6 +15,7 @@ use std::{
     time::Duration,
 };
 
+use self::bundles::Chosen;
 use futures::future::join_all;
 use saltern_api::Stage;
 use saltern_bundle::Bundle;
@@ -22,9 +23,8 @@ use saltern_model::{Digest, Facts, NodeName, Role, ports};
 use saltern_pillar::{change, config::Config, inventory::Entry, place::place};
 use saltern_wire::quic;
 
-use self::bundles::Chosen;
 use super::{
-    restoration::{Restoration, has_quorum},
+    restoration::{Restoration, SNAPSHOT, has_quorum},
     witnesses,
 };
 use crate::{
@@ -39,8 +39,6 @@ use crate::{
     store_path,
 };
 
-/// In the master's directory, where the built-in states look for it.
-pub const SNAPSHOT: &str = "restored-etcd.db";
 /// Holds the id of the backup that the store beside it began as.
 const ORIGIN: &str = "restored-from";
 const PROBE: Duration = Duration::from_secs(3);

@@ -7,7 +7,6 @@ use saltern_pillar::inventory::{Entry, Membership};
 use saltern_wire::protocol::EtcdMembership;
 use serde::{Deserialize, Serialize};
 
-use super::rebuild::SNAPSHOT;
 use crate::{
     clients::{Probe, etcd::Etcd},
     error::Result,
@@ -17,6 +16,8 @@ use crate::{
 };
 
 const KEY: &str = "restoration";
+/// In the master's directory, where the built-in states look for it.
+pub const SNAPSHOT: &str = "restored-etcd.db";
 
 /// The latest restore.
 #[derive(Debug, Clone, Serialize, Deserialize)]
