@@ -37,8 +37,8 @@ containers() {
 
 # Usage: runs_this_version NODE
 runs_this_version() {
-  local pid
-  for pid in $(on "$1" systemctl show --value --property MainPID 'saltern-*.service'); do
+  local pid=''
+  for pid in $(on "$1" systemctl show --value --property MainPID 'saltern-*.service' | grep -vx 0); do
     same "$(sha256sum <"$SALTERN_BIN")" "$(on "$1" sh -c "sha256sum </proc/$pid/exe")"
   done
   [[ -n $pid ]]
