@@ -56,7 +56,7 @@ previews_its_run() {
 
 kills_one_kubelet_only() {
   tree top.sls <<<"base: {'w*': [stop]}"
-  tree stop.sls <<<'breaks the kubelet: {cmd.run: [{name: touch /etc/tried; systemctl stop kubelet}, {order: last}]}'
+  tree stop.sls <<<'breaks the kubelet: {cmd.run: [{name: touch /etc/tried; systemctl stop kubelet}, {require: [{sls: saltern.kubelet}]}]}'
   refuses 'rolled back' saltern highstate
   refuses 'rolled back' saltern highstate
   refuses 'was tried on w1' saltern highstate 'w[23]' --test
