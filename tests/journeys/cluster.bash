@@ -28,7 +28,7 @@ configure() {
   sed -e "/^  $2: /d" -e "/^$1:/a\\  $2: $3" <<<"$config" | put cp1 /root/cluster.yaml
 }
 
-apply() { saltern apply /root/cluster.yaml; }
+apply() { saltern apply /root/cluster.yaml --yes; }
 
 # Usage: of_node NODE FILTER. Part of the node's entry in `saltern status`.
 of_node() { saltern status --out json | jq -r --arg name "$1" ".nodes[] | select(.name == \$name) | $2"; }

@@ -106,7 +106,8 @@ done
 
 budget_blocks_removal() {
   kubectl create poddisruptionbudget client --selector app=client --min-available 1
-  refuses "disruption budget" saltern node remove w2 --drain-timeout 2s
+  refuses --force saltern node remove w2
+  refuses "disruption budget" saltern node remove w2 --force --drain-timeout 2s
   prints joined of_node w2 .stage
   prints 'Running ' kubectl get pod client -o 'jsonpath={.status.phase} {.metadata.deletionTimestamp}'
 }
@@ -116,7 +117,7 @@ removal_finishes() {
   range=$(of_node w2 '.pod_cidrs[]')
   says "$range" on w1 ip route
   kubectl delete poddisruptionbudget client
-  says "w2 is out of the cluster" saltern node remove w2 --drain-timeout 2m
+  says "w2 is out of the cluster" saltern node remove w2 --force --drain-timeout 2m
   prints '' of_node w2 .name
   refuses NotFound kubectl get node w2
   refuses NotFound kubectl get pod client

@@ -181,7 +181,7 @@ api_servers_restart_one_at_a_time() {
   etcd_runs=$(runs_of etcd cp1 cp2 cp3)
   before=$(for node in cp1 cp2 cp3; do downtime $node; done | cut -f 2 | sort -n | tail -n 1)
   configure kubernetes apiServer '{extraArgs: {event-ttl: 2h}}'
-  says "3. cp3: kube-apiserver (alone, behind a health gate)" saltern apply /root/cluster.yaml --test
+  says "Converge cp3" saltern apply /root/cluster.yaml --test
   apply
   for node in cp1 cp2 cp3; do
     says --event-ttl=2h on $node systemctl cat kube-apiserver
@@ -193,12 +193,12 @@ api_servers_restart_one_at_a_time() {
 
 bad_flag_stops_at_the_first_node() {
   local node others
-  others=$(runs_of kube-apiserver cp2 cp3)
+  others=$(runs_of kube-apiserver cp1 cp3)
   configure kubernetes apiServer '{extraArgs: {event-ttl: 2h, no-such-flag: "1"}}'
   exits 1 apply &>"$scratch/applied" || { cat "$scratch/applied" && return 1; }
-  holds "cp1 was rolled back to its former plan, and is serving again" "$(<"$scratch/applied")"
+  holds "cp2 was rolled back to its former plan, and is serving again" "$(<"$scratch/applied")"
   holds "unknown flag: --no-such-flag" "$(<"$scratch/applied")"
-  prints "$others" runs_of kube-apiserver cp2 cp3
+  prints "$others" runs_of kube-apiserver cp1 cp3
   for node in cp1 cp2 cp3; do exits 1 on $node grep no-such-flag /etc/systemd/system/kube-apiserver.service; done
   saltern status --out json | jq -e '[.api[] | select(.problem == null)] | length == 3'
 }

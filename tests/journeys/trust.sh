@@ -72,7 +72,8 @@ check "a kubelet cannot have an operator's label or taint removed" only_its_own_
 check "facts choose no pillar, and labels do" facts_choose_no_pillar
 check "the mine leaves out an address that a node only claims" the_mine_holds_pinned_addresses
 
-on cp1 rm -r /etc/saltern/pillar
+put cp1 /etc/saltern/pillar/top.sls <<<'base: {}'
+saltern highstate >/dev/null
 before=$(api_run)
 lab wipe w1
 must "another machine replaces w1" on w1 saltern join "$(saltern token create --name w1 --replace)"

@@ -9,7 +9,8 @@ source "$(dirname "$0")/cluster.bash"
 source "$(dirname "$0")/traffic.bash"
 
 nodes=(cp1 cp2 cp3 w1)
-upgrade=(saltern upgrade --bundle /root/next.tar)
+# The operator has cordoned cp3, which takes one place in the budget.
+upgrade=(saltern upgrade --bundle /root/next.tar --batch 2 --force)
 
 # Usage: of_each COMMAND... What it prints on each node, on one line.
 of_each() { for node in "${nodes[@]}"; do on "$node" "$@"; done | xargs; }
@@ -22,7 +23,7 @@ runs_from() {
   basename "$(dirname "$(on "$1" readlink "/proc/$(on "$1" systemctl show --value --property MainPID "$2")/exe")")"
 }
 
-# Once cp2's new API server has been released to it, which is after cp1's and before cp3's.
+# Once cp2's new API server has been released to it, which is before cp3's and cp1's.
 upgrade_is_killed() {
   "${upgrade[@]}" &
   on cp2 timeout 120 sh -c 'until [ -d /opt/saltern/kubernetes-1.34.3 ]; do sleep 0.05; done'
@@ -30,9 +31,9 @@ upgrade_is_killed() {
   exits 1 wait $!
   eventually 30 says interrupted saltern jobs
   eventually 60 says '✓ Every API server is ready' eval 'saltern validate || true'
-  prints kubernetes-1.34.3 runs_from cp1 kube-apiserver
+  eventually 30 prints kubernetes-1.34.3 runs_from cp2 kube-apiserver
   prints kubernetes-1.33.4 runs_from cp3 kube-apiserver
-  prints kubernetes-1.33.4 runs_from cp1 kube-scheduler
+  prints kubernetes-1.33.4 runs_from cp2 kube-scheduler
 }
 
 everything_is_new() {
@@ -154,7 +155,7 @@ reboot_is_done() { saltern jobs --out json | jq -e '[.[] | select(.title | start
 budget_holds_the_reboot() {
   serve guarded w1
   kubectl create poddisruptionbudget guarded --selector app=guarded --min-available 1
-  refuses "default/guarded stays" saltern node reboot w1 --drain-timeout 2s
+  refuses "default/guarded stays" saltern node reboot w1 --force --drain-timeout 2s
   kubectl delete poddisruptionbudget guarded
 }
 
@@ -169,7 +170,7 @@ part_reboot() {
   touch "$scratch/powered"
   keep_powered &>"$scratch/firmware" &
   # The command goes down with cp1, which is last.
-  saltern node reboot 'L@cp1,cp2,w1' &>"$scratch/reboot" || true
+  saltern node reboot 'L@cp1,cp2,w1' --force &>"$scratch/reboot" || true
   check "the master finishes the job after its own reboot" eval "cat $scratch/reboot; eventually 120 reboot_is_done"
   rm "$scratch/powered"
   wait $!
