@@ -248,6 +248,8 @@ impl Job {
             let waiting = self.tasks_of(id).filter(|(_, task)| matches!(task.state, State::Waiting(_)));
             for effect in waiting.filter_map(|(_, task)| task.effect) {
                 needs.order |= stage.is_serial && self.stages[id].len() > 1;
+                // A node on trial is risked again, even if its inspection found nothing to change.
+                needs.health |= stage.is_serial && stage.revision.is_some();
                 needs.health |= effect.is_risky()
                     && (stage.is_serial || !Disruption::OF_WORKERS.contains(effect.disrupts));
                 needs.availability |= effect.takes_node_out();

@@ -62,6 +62,8 @@ pub struct Rollout {
     pub demoted: Vec<NodeName>,
     /// Those of the demoted that are to leave etcd.
     pub leaving: Vec<NodeName>,
+    /// Those of the leaving that lose their API server too, which stops serving as they leave.
+    pub leaving_with_api: Vec<NodeName>,
     /// The API servers that list etcd's voters.
     pub etcd_clients: Vec<NodeName>,
     /// Whether a voter is to get another address.
@@ -82,7 +84,9 @@ pub fn rollout(asked: &Rollout) -> Request {
     let has_grown = asked.moves_voter || !asked.entering.is_empty();
     let grown = request.each(Work::UpdateApiServer, clients(has_grown)).serial().after([added]).id;
     // Roles are given up only once the other nodes have theirs.
-    let left = request.each(Work::RemoveMember, &asked.leaving).serial().needs([added]).after([grown]).id;
+    let checked = request.each(Work::CheckRemoval, &asked.leaving_with_api).serial();
+    let checked = checked.needs([added]).after([grown]).id;
+    let left = request.each(Work::RemoveMember, &asked.leaving).serial().needs([checked]).id;
     let revoked = request.each(Work::RevokeRoles, &asked.demoted).serial().needs([left]).id;
     let demoted = request.each(Work::Converge, &asked.demoted).serial().after([revoked]).id;
     let has_changed = !asked.leaving.is_empty() || !late.is_empty();
@@ -289,6 +293,17 @@ pub fn rotate(what: Rotated, reached: Option<Phase>, holders: &Nodes, everyone: 
         last = vec![request.once(Work::FinishPhase(phase)).needs(last).needs(extra).id];
     }
     request
+}
+
+/// What every node must have had before this step of a rotation.
+pub fn presupposed_in_rotation(work: Work) -> Option<Work> {
+    match work {
+        Work::RewriteSecrets | Work::ReissueTokenSecrets => Some(Work::Rotate(Phase::Switch)),
+        Work::AwaitTokens => Some(Work::ReplaceTokens),
+        Work::WithdrawOldCa => Some(Work::Rotate(Phase::DropOld)),
+        Work::FinishPhase(phase) => Some(Work::Rotate(phase)),
+        _ => None,
+    }
 }
 
 #[derive(Debug, Clone, Default)]

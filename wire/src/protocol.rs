@@ -210,6 +210,8 @@ pub enum Order {
     Cancel,
     /// Answered by the [`Departure`]s that the node remembers.
     Departures,
+    /// Answered by whether a run is under way.
+    IsBusy,
 }
 
 /// A node has gone from the table of peers that another holds.

@@ -85,6 +85,7 @@ impl Daemon {
                 self.await_peers(0).await?;
                 reply(send, crate::departures::remembered(&home)).await
             }
+            Order::IsBusy => reply(send, home.try_lock()?.is_none()).await,
             Order::Boot => reply(send, program::boot_id()?).await,
             Order::Reboot => {
                 reply(send, blocking(move || program::reboot(&home, &cancellation)).await?).await

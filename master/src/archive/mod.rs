@@ -91,7 +91,7 @@ impl fmt::Display for About {
 #[derive(Clone, PartialEq)]
 pub struct Contents {
     pub about: About,
-    /// The adopted `cluster.yaml`.
+    /// The last `cluster.yaml` that is known to work.
     pub config: String,
     /// Every document of the master's store, the cluster's keys among them.
     pub store: BTreeMap<String, Vec<u8>>,

@@ -1,12 +1,13 @@
 //! What one job has seen of the cluster. Probes are slow, so it looks again only when that could matter.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     time::{Duration, Instant},
 };
 
 use saltern_model::{NodeName, job::TrialOutcome};
 use saltern_planner::{Claim, Health, Needs, Snapshot, Unavailable};
+use saltern_wire::protocol::Order;
 
 use super::{
     Executor,
@@ -17,6 +18,8 @@ use crate::error::Result;
 #[derive(Default)]
 pub struct Observation {
     members: Members,
+    /// The members with a pending trial whose agents said that no run is under way.
+    idle: BTreeSet<NodeName>,
     unavailable: Option<std::result::Result<BTreeMap<NodeName, Unavailable>, String>>,
     at: Option<Instant>,
 }
@@ -26,9 +29,11 @@ impl Observation {
         let Executor { ledger, agents, .. } = executor;
         let members = async {
             if needs.order || needs.health {
-                health::members(ledger, agents).await
+                // In this order, so that a run which ends in between is not taken for a harmless one.
+                let idle = idle_on_trial(executor).await;
+                health::members(ledger, agents).await.map(|members| (members, idle))
             } else {
-                Ok(Members::new())
+                Ok(Default::default())
             }
         };
         let unavailable = async {
@@ -38,7 +43,8 @@ impl Observation {
             }
         };
         let (members, unavailable) = tokio::join!(members, unavailable);
-        Ok(Self { members: members?, unavailable, at: Some(Instant::now()) })
+        let (members, idle) = members?;
+        Ok(Self { members, idle, unavailable, at: Some(Instant::now()) })
     }
 
     pub fn is_older_than(&self, age: Duration) -> bool {
@@ -53,11 +59,14 @@ impl Observation {
             let seen = self.members.get(name).cloned().unwrap_or_default();
             // Its agent may still be carrying out the orders of a master that has since been killed.
             let is_unsettled = !claims.contains_key(name)
+                && !self.idle.contains(name)
                 && state.trials.get(name).is_some_and(|trial| trial.outcome == TrialOutcome::Pending);
             for (health, seen) in [(&mut member.etcd, seen.etcd), (&mut member.api, seen.api)] {
                 match (health, seen) {
                     (Some(health), Some(Health::Healthy)) if is_unsettled => {
-                        *health = Health::Unknown("a job was cut short on it: run that command again".into());
+                        *health = Health::Unknown(
+                            "it may still be running the plan of a job that was cut short".into(),
+                        );
                     }
                     (Some(health), Some(seen)) => *health = seen,
                     _ => {}
@@ -75,4 +84,20 @@ impl Observation {
             has_gates: !state.config.gates.is_empty(),
         }
     }
+}
+
+async fn idle_on_trial(Executor { ledger, agents, .. }: &Executor) -> BTreeSet<NodeName> {
+    let on_trial: Vec<_> = {
+        let state = ledger.read();
+        let pending = state.trials.iter().filter(|(_, trial)| trial.outcome == TrialOutcome::Pending);
+        pending.map(|(name, _)| name).filter(|name| state.core.nodes.contains_key(*name)).cloned().collect()
+    };
+    let mut idle = BTreeSet::new();
+    for name in on_trial {
+        let Some(agent) = agents.get(&name) else { continue };
+        if let Ok(false) = agent.ask::<bool>(&Order::IsBusy).await {
+            idle.insert(name);
+        }
+    }
+    idle
 }

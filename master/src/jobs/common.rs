@@ -38,6 +38,8 @@ impl Performer for Converger<'_> {
         match task.work {
             Work::Repair => self.apply(task, Source::Released(Scope::Everything)),
             Work::Refresh | Work::UpdateApiServer | Work::StopEtcd => self.apply(task, Source::Own),
+            // The budget's consent was all there was to it.
+            Work::CheckRemoval => async { Ok(()) }.boxed(),
             Work::AddMember => self.add_member(task, Source::Own),
             Work::RemoveMember => {
                 async move { membership::remove_member(&services.ledger, task.step, task.name()?).await }

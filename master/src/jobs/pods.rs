@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use saltern_api::Eviction;
+use saltern_api::{Eviction, JobKind};
 use saltern_model::{Cni, NodeName};
 use saltern_planner::{Disruption, Effect};
 use saltern_wire::{now, protocol::IDENTITY_PROFILE};
@@ -55,13 +55,17 @@ impl Draining {
         let patience = if step.job.is_preview() { Duration::ZERO } else { CONNECTING };
         match step.retry_for(patience, || Kube::connect(ledger)).await {
             Ok(kube) => drain::check(&kube, name, self.flags()).await.map(|()| true),
-            Err(error) => fail!("{name} cannot be drained: {error}. Repair the API, or pass --skip-drain"),
+            // Only a removal does without the budget, which cannot be counted either.
+            Err(error) if step.job.spec.kind == JobKind::Remove => {
+                fail!("{name} cannot be drained: {error}. Repair the API, or pass --skip-drain")
+            }
+            Err(error) => fail!("{name} cannot be drained: {error}. Repair the API with `saltern highstate`"),
         }
     }
 
     /// As [`Draining::check`], for nodes whose turn is still far off.
     pub async fn check_all(self, ledger: &Ledger, names: Vec<&NodeName>) -> Result<()> {
-        if self.seconds.is_none() || names.len() < 2 {
+        if self.seconds.is_none() || ledger.read().records.len() < 2 {
             return Ok(());
         }
         // The job's own check of the control plane's health says more than this would.

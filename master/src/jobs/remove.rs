@@ -40,7 +40,7 @@ pub fn start(services: &Arc<Services>, user: &str, asked: Removal) -> Result<Arc
 
 async fn remove(services: &Services, job: &Arc<Job>, asked: &Removal) -> Result<()> {
     let (Services { ledger, executor, .. }, name) = (services, &asked.name);
-    let (request, held) = {
+    let (request, drains, held) = {
         let state = ledger.read();
         let (entry, record) = state.node(name)?;
         let is_worker = entry.roles == [Role::Worker].into();
@@ -50,14 +50,17 @@ async fn remove(services: &Services, job: &Arc<Job>, asked: &Removal) -> Result<
             api_servers: target::api_servers(&state, name),
             publishes_name: !is_worker && state.config.api.dns.is_some(),
         };
-        (requests::remove(name, &removal), entry.granted.clone())
+        (requests::remove(name, &removal), removal.drains, entry.granted.clone())
     };
     // A removal that is going to be refused disturbs no other job.
     let check = Request { stages: request.stages[..1].to_vec(), ..request.clone() };
-    if !asked.preview && executor.would_allow(check).await? {
+    let draining = Draining { seconds: asked.drain_seconds, eviction: asked.eviction };
+    if !asked.preview
+        && executor.would_allow(check).await?
+        && (!drains || draining.check_all(ledger, vec![name]).await.is_ok())
+    {
         executor.locks.evict(name, job);
     }
-    let draining = Draining { seconds: asked.drain_seconds, eviction: asked.eviction };
     let plan =
         executor.execute(job, request, &Removing { converger: Converger::new(services), draining }).await?;
     if plan.succeeded() {
@@ -94,8 +97,8 @@ impl Performer for Removing<'_> {
 
     fn perform<'a>(&'a self, task: Task<'a>) -> BoxFuture<'a, Result<()>> {
         match task.work {
-            // The budget's consent and the drain were all there was to these.
-            Work::CheckRemoval | Work::Drain => async { Ok(()) }.boxed(),
+            // The drain came before, as for any work that needs one.
+            Work::Drain => async { Ok(()) }.boxed(),
             Work::StripNode => async move { self.strip(self.converger.node(task)?).await }.boxed(),
             Work::RevokeIdentity => self.revoke(task).boxed(),
             Work::ForgetNode => async move { forget(self.converger.node(task)?).await }.boxed(),

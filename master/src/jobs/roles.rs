@@ -66,7 +66,8 @@ pub fn exposure(name: &NodeName, roles: &Roles) -> Option<String> {
         Some(format!(
             "{name} has seen every key of the cluster, and all of the pillar. If you no longer trust that \
              machine, run {ROTATE}, and change the secrets in your pillar. The CAs of etcd, of the front proxy and \
-             of enrollment cannot be rotated: only a new cluster replaces those."
+             of enrollment cannot be rotated: only a new cluster replaces those. It can also open backups that are \
+             made with the cluster's own key, so list keys of yours in `backup.recipients`."
         ))
     } else if has(Role::ControlPlane) {
         Some(format!(

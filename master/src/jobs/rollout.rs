@@ -81,7 +81,11 @@ async fn roll_out(
     }
     // Nodes may have joined or left while this job waited for its turn.
     let names = target::select(ledger, revisions, &asked.target)?;
-    let request = requests::rollout(&describe(&ledger.read(), &revision, &names, asked));
+    let described = describe(&ledger.read(), &revision, &names, asked);
+    if !asked.preview {
+        described.demoted.iter().for_each(|name| services.executor.locks.evict(name, job));
+    }
+    let request = requests::rollout(&described);
     let rolling = Rolling { converger: Converger::new(services), revision: Arc::new(revision), names, lock };
     let plan = services.executor.execute(job, request, &rolling).await?;
     if asked.preview { Ok(()) } else { rolling.conclude(job, &plan, &before).await }
@@ -109,6 +113,9 @@ fn describe(state: &State, revision: &Revision, names: &[NodeName], asked: &Roll
         }
         if !wanted.contains(&Role::Etcd) && entry.etcd != Default::default() {
             rollout.leaving.push(name.clone());
+            if roles::lost(&entry.roles, wanted).contains(&Role::ControlPlane) {
+                rollout.leaving_with_api.push(name.clone());
+            }
         }
         rollout.moves_voter |=
             entry.roles.contains(&Role::Etcd) && is_leaving_address(state, config, name, entry);

@@ -2,7 +2,7 @@
 
 use std::{fs, time::Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use saltern_api::{Request, Stage, Status, Summary};
 use serde::{Deserialize, Serialize};
 
@@ -88,13 +88,15 @@ impl<P: Process> Bench<P> {
         Ok(())
     }
 
-    /// Gives every agent a new state. The first in the job's order does not finish until the end.
+    /// Gives every agent a new state. The last in the job's order does not finish until the end.
     pub async fn change_with_one_stuck(&mut self) -> Result<()> {
         let states = self.admin.config_dir.join("states");
         fs::create_dir_all(&states)?;
         fs::write(states.join("top.sls"), "base: {'load*': [motd]}\n")?;
         fs::write(states.join("motd.sls"), "/etc/motd: {file.managed: [contents: '{{ grains.id }}']}\n")?;
-        let (agents, stuck) = (self.fleet.agents.len(), &self.fleet.agents[0]);
+        let agents = self.fleet.agents.len();
+        let stuck =
+            self.fleet.agents.iter().max_by_key(|agent| &agent.facts.hostname).context("no agents")?;
         stuck.is_stuck.send_replace(true);
 
         let began = Instant::now();

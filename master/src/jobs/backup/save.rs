@@ -183,6 +183,8 @@ async fn gather(services: &Services) -> Result<Contents> {
             upgrade.push(BundleInUse { id, arch: manifest.arch, versions: manifest.versions });
         }
     }
+    // A restore gives its config to all nodes at once, so it is not one whose rollout has stopped halfway.
+    let proved = state.meta.proved.filter(|_| state.meta.is_rolling_out).map(|revision| revision.config);
     Ok(Contents {
         about: About {
             cluster: state.config.name.clone(),
@@ -192,7 +194,7 @@ async fn gather(services: &Services) -> Result<Contents> {
             versions: bundle.manifest().versions.clone(),
             upgrade,
         },
-        config: services.ledger.config_text(state.meta.config_in_force())?,
+        config: services.ledger.config_text(proved.unwrap_or(state.meta.config_in_force()))?,
         store: BTreeMap::from_iter(services.ledger.store.list("")?),
         trees,
     })

@@ -106,7 +106,10 @@ async fn restore(services: &Services, job: &Arc<Job>, first: &NodeName, is_from_
         let present: Vec<_> =
             target::staying(&ledger.read()).filter(|name| !away.contains(name)).cloned().collect();
         ledger.note_revisions(present.iter().map(|name| (name, revision.id)).collect()).await?;
-        ledger.write().update_meta(|meta| meta.proved = Some(revision.id))?;
+        ledger.write().update_meta(|meta| {
+            meta.proved = Some(revision.id);
+            meta.is_rolling_out &= !away.is_empty();
+        })?;
     }
     farewell(ledger, job, &Restoration::finish(ledger, &services.state_dir)?, &away)
 }

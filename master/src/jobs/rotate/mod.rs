@@ -3,7 +3,7 @@
 mod secrets;
 mod tokens;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use saltern_api::{JobKind, Phase, Rotate, Rotated};
@@ -51,9 +51,8 @@ async fn rotate(services: &Services, job: &Arc<Job>, asked: Rotate) -> Result<()
         (holders(&state, what), target::staying(&state).cloned().collect::<Vec<_>>())
     };
     let request = requests::rotate(what, reached, &holders, &everyone);
-    let plan = executor
-        .execute(job, request, &Rotating { converger: Converger::new(services), asked, holders })
-        .await?;
+    let rotating = Rotating { converger: Converger::new(services), asked, holders, everyone };
+    let plan = executor.execute(job, request, &rotating).await?;
     let phase = ledger.read().keys.phase_of(what)?;
     match phase {
         _ if job.is_preview() => job.note("No pod would restart."),
@@ -76,8 +75,9 @@ fn holders(state: &State, what: Rotated) -> Nodes {
 struct Rotating<'a> {
     converger: Converger<'a>,
     asked: Rotate,
-    /// As they were when the job began.
+    /// These two are as they were when the job began.
     holders: Nodes,
+    everyone: Vec<NodeName>,
 }
 
 impl Performer for Rotating<'_> {
@@ -111,6 +111,7 @@ impl Performer for Rotating<'_> {
         async move {
             let (services, step, what) = (self.converger.services, task.step, self.asked.what);
             let ledger = &services.ledger;
+            self.bring_newcomers_along(task).boxed().await?;
             match task.work {
                 Work::MakeKey => {
                     self.check(step).await?;
@@ -138,7 +139,10 @@ impl Performer for Rotating<'_> {
                     let kube = cluster::connect(ledger, step).boxed().await?;
                     kube::secrets::reset_aggregated_trust(&kube).boxed().await
                 }
-                Work::FinishPhase(phase) => self.finish(step, phase).boxed().await,
+                Work::FinishPhase(_) => {
+                    let next = ledger.read().keys.advance()?;
+                    ledger.write().put_keys(next)
+                }
                 _ => task.unknown(),
             }
         }
@@ -177,21 +181,29 @@ impl Rotating<'_> {
         Effect { change: Change::Plan, disrupts, drains: false }
     }
 
-    /// A node that has joined since the job began may have an earlier phase, and is brought along first.
-    async fn finish(&self, step: &Step, phase: Phase) -> Result<()> {
+    /// Work that counts on every node having got so far must count those that have joined meanwhile too.
+    async fn bring_newcomers_along(&self, task: Task<'_>) -> Result<()> {
         let Services { ledger, executor, .. } = self.converger.services;
-        let mut newcomers = holders(&ledger.read(), self.asked.what);
-        for (now, known) in
-            [(&mut newcomers.members, &self.holders.members), (&mut newcomers.workers, &self.holders.workers)]
-        {
-            now.retain(|name| known.binary_search(name).is_err());
-        }
-        let request = requests::rolling(Work::Rotate(phase), &newcomers, None, Tolerance::Nothing, None);
-        if !executor.execute(&step.job, request, self).await?.succeeded() {
+        let Some(work) = requests::presupposed_in_rotation(task.work) else { return Ok(()) };
+        let newcomers = {
+            let state = ledger.read();
+            let new_among = |now: Vec<&NodeName>, known: BTreeSet<&NodeName>| {
+                target::split(&state, now.into_iter().filter(|name| !known.contains(name)))
+            };
+            match work {
+                Work::ReplaceTokens => {
+                    new_among(target::staying(&state).collect(), self.everyone.iter().collect())
+                }
+                _ => {
+                    new_among(holders(&state, self.asked.what).all().collect(), self.holders.all().collect())
+                }
+            }
+        };
+        let request = requests::rolling(work, &newcomers, None, Tolerance::Nothing, None);
+        if !executor.execute(&task.step.job, request, self).await?.succeeded() {
             fail!("a node that has joined meanwhile did not get this far");
         }
-        let next = ledger.read().keys.advance()?;
-        ledger.write().put_keys(next)
+        Ok(())
     }
 }
 

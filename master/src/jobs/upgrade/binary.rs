@@ -89,7 +89,10 @@ async fn replace(services: &Services, job: Arc<Job>, binaries: Binaries, asked: 
         requests::upgrade_binary(Digest::of(store::encode(&digests)), master.as_ref(), &nodes, asked.batch);
     let replacing = Replacing { services, binaries, digests, blobs: OnceLock::new() };
     let plan = executor.execute(&job, request, &replacing).await;
-    services.bundles.withdraw();
+    // A preview has offered nothing, and may run beside an upgrade that has.
+    if !job.is_preview() {
+        services.bundles.withdraw();
+    }
     let has_succeeded = plan?.succeeded() && !job.is_preview();
     let Some(name) = master.filter(|_| has_succeeded) else { return Ok(()) };
     let agent = services.agents.wait_for(&name, RESTARTING).await?;
