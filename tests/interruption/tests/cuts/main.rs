@@ -95,7 +95,7 @@ fn a_restart_that_is_not_recorded_as_owed_is_found() {
     }
     let is_telling = |cut: &Cut| {
         matches!((cut.victim, cut.loss), (Victim::Both, None))
-            && cut.moment.marks.ends_with("kubelet is configured\n")
+            && cut.moment.marks.contains("kubelet is configured\n")
     };
     let failure = careless.run_again(&careless.cuts(0).into_iter().find(is_telling).unwrap()).unwrap_err();
     assert!(failure.contains("was not restarted"), "{failure}");
