@@ -140,7 +140,7 @@ must "etcd has three voters" has_three_members
 lab stop cp3
 # If cp3 led, the other two are unwell until they have held an election.
 must "with cp3 dead, etcd still serves" eventually 30 etcdctl cp2 endpoint health
-check "removing cp2 is refused" refuses "etcd would have no quorum, since cp3 is down" saltern node remove cp2
+check "removing cp2 is refused" refuses "etcd would have no quorum, since cp3 may be down" saltern node remove cp2
 check "and it is not even cordoned" prints '' kubectl get node cp2 -o 'jsonpath={.spec.unschedulable}'
 must "the dead member is removed" says "cp3 is out of the cluster" saltern node remove cp3
 check "from etcd too" prints "cp1 cp2" etcd_members

@@ -263,7 +263,7 @@ data:
 EOF
   saltern highstate
   prints cluster.local kubectl get configmap addon -o 'jsonpath={.data.domain}'
-  on cp1 rm /etc/saltern/states/top.sls
+  tree states/top.sls <<<'base: {}'
   says addon saltern highstate cp1 --test
   kubectl get configmap addon
   saltern highstate cp1
@@ -287,7 +287,7 @@ targets_choose_nodes() {
 
 # The nodes share a clock, so times in order mean that the second began after the first had ended.
 batch_of_one_takes_turns() {
-  saltern run '*' --batch 1 --out json 'date +%s%N; sleep 0.5; date +%s%N' | jq -r '.cp1.stdout, .w1.stdout' |
+  saltern run '*' --batch 1 --out json 'date +%s%N; sleep 0.5; date +%s%N' | jq -r '[.cp1.stdout, .w1.stdout] | sort[]' |
     grep . >"$scratch/times"
   same 4 "$(wc -l <"$scratch/times")"
   sort -nc "$scratch/times"

@@ -194,7 +194,7 @@ harden:
   cmd.run:
     - name: nft 'table inet site { chain in { type filter hook input priority 0; iifname eth0 drop; }; }'
 SLS
-  refuses 'cp2 fell silent' saltern highstate
+  refuses 'Converge cp3 (skipped)' saltern highstate
   refuses 'was tried on cp2' saltern highstate --test
   exits 1 on cp3 nft list table inet site
   eventually 20 kubectl --request-timeout 5s create configmap alive
