@@ -246,16 +246,21 @@ impl Job {
         let open = self.open_stages();
         for (id, stage) in self.request.stages.iter().enumerate().filter(|(id, _)| open[*id] != Open::No) {
             let waiting = self.tasks_of(id).filter(|(_, task)| matches!(task.state, State::Waiting(_)));
-            for effect in waiting.filter_map(|(_, task)| task.effect) {
+            for (task, effect) in waiting.filter_map(|(id, task)| Some((id, task.effect?))) {
                 needs.order |= stage.is_serial && self.stages[id].len() > 1;
                 // A node on trial is risked again, even if its inspection found nothing to change.
                 needs.health |= stage.is_serial && stage.revision.is_some();
-                needs.health |= effect.is_risky()
-                    && (stage.is_serial || !Disruption::OF_WORKERS.contains(effect.disrupts));
+                needs.health |= effect.is_risky() && self.minds_health(task);
                 needs.availability |= effect.takes_node_out();
             }
         }
         needs
+    }
+
+    /// Whether the members' health bears on the task. What any worker could undergo is decided without it.
+    pub(crate) fn minds_health(&self, id: TaskId) -> bool {
+        let disrupts = self.tasks[id].effect.unwrap_or_default().disrupts;
+        self.stage_of(id).is_serial || !Disruption::OF_WORKERS.contains(disrupts)
     }
 
     /// How far each stage may go, by the stages that it follows. Those always come earlier.

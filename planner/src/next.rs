@@ -99,8 +99,8 @@ impl<'a> Round<'a> {
                 continue;
             };
             // Members that are down go together, since a quorum may need several of them.
-            let is_urgent = self.budget.is_free(name, &effect)
-                && (effect.change < Change::Revision || !self.budget.has_quorum());
+            let is_urgent =
+                self.is_free(id, name) && (effect.change < Change::Revision || !self.budget.has_quorum());
             if !effect.is_risky() {
                 if self.snapshot.is_member_down(name) || pace.has_room(&effect) {
                     pace.add(&effect);
@@ -141,11 +141,13 @@ impl<'a> Round<'a> {
         queue.sort_by_cached_key(|id| {
             let task = &self.job.tasks[*id];
             let name = task.node.as_ref()?;
-            let is_out = snapshot.is_member_down(name) || snapshot.unavailability(name).is_some();
+            // A run observes only what `Job::needs` asks for, so nothing else may set the order.
+            let is_out = (self.job.minds_health(*id) && snapshot.is_member_down(name))
+                || (self.effect(*id).takes_node_out() && snapshot.unavailability(name).is_some());
             let is_leader = snapshot.leader.as_ref() == Some(name);
             Some((
                 !self.is_trying(*id),
-                !self.budget.is_free(name, &self.effect(*id)),
+                !self.is_free(*id, name),
                 !is_out,
                 task.is_risky(),
                 !snapshot.trials.contains_key(name),
@@ -218,6 +220,10 @@ impl<'a> Round<'a> {
     fn effect(&self, id: TaskId) -> Effect {
         let effect = self.job.tasks[id].effect.unwrap_or_default();
         if self.is_trying(id) { Effect { change: Change::Revision, ..effect } } else { effect }
+    }
+
+    fn is_free(&self, id: TaskId, name: &NodeName) -> bool {
+        self.job.minds_health(id) && self.budget.is_free(name, &self.effect(id))
     }
 
     fn is_trying(&self, id: TaskId) -> bool {

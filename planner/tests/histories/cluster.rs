@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use saltern_model::{Digest, NodeName, job::Trial};
-use saltern_planner::{Claim, Disruption, Health, Member, Snapshot, Unavailable, requests::Nodes};
+use saltern_planner::{Claim, Disruption, Health, Member, Needs, Snapshot, Unavailable, requests::Nodes};
 
 #[derive(Debug, Clone, Default)]
 pub struct Node {
@@ -119,6 +119,19 @@ impl Cluster {
             trials: self.trials.clone(),
             has_gates: self.has_gates,
         }
+    }
+
+    /// A run looks only at what its job asks for.
+    pub fn observe(&self, needs: Needs) -> Snapshot {
+        let mut snapshot = self.snapshot();
+        if !needs.availability {
+            snapshot.unavailable = Err("they have not been listed".into());
+        }
+        if !needs.order && !needs.health {
+            let all = snapshot.members.values_mut().flat_map(|it| it.etcd.iter_mut().chain(&mut it.api));
+            all.for_each(|health| *health = Health::Unknown("it has not been probed".into()));
+        }
+        snapshot
     }
 
     pub fn damage(&mut self, rng: &mut Rng) {

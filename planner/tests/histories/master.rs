@@ -114,7 +114,7 @@ impl Master {
 
     /// Says whether the job has moved, or will by itself.
     fn decide(&mut self, run: usize) -> Verdict<bool> {
-        let mut snapshot = self.cluster.snapshot();
+        let mut snapshot = self.cluster.observe(self.runs[run].job.needs());
         (self.blind)(&mut snapshot);
         match next(&snapshot, &self.runs[run].job) {
             Decision::Done => self.runs[run].is_done = true,
