@@ -205,14 +205,20 @@ async fn run_and_verify(
     former: Option<Former>,
 ) -> Result<()> {
     let name = node.name;
-    let applied = run(node, new, scope).await.map_err(|error| match error {
-        Error::Unanswered(_) => Error::Harmed(format!(
-            "{name} fell silent while it took its plan, which may have cut it off: look at its console"
-        )),
-        other => other,
-    })?;
-    let Err(harm) = verify(node, &applied, before, task.allowed).await else {
-        return judge(task.work, &applied);
+    let cut_off = || {
+        Error::Harmed(format!(
+            "{name} fell silent while it took its plan, which may have cut it off. Undo that at its console, \
+             correct the change, and run `saltern highstate`"
+        ))
+    };
+    let applied = match run(node, new, scope).await {
+        Err(Error::Unanswered(_)) => return Err(cut_off()),
+        applied => applied?,
+    };
+    let harm = match verify(node, &applied, before, task.allowed).await {
+        Ok(()) => return judge(task.work, &applied),
+        Err(Error::Unanswered(_)) => return Err(cut_off()),
+        Err(harm) => harm,
     };
     let Some(former) = former else { return Err(Error::Harmed(harm.to_string())) };
 
