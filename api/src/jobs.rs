@@ -167,7 +167,7 @@ pub struct Eviction {
 pub struct Pace {
     /// How many nodes may be out of service at a time. `None`: a tenth of the workers.
     pub batch: Option<Batch>,
-    /// How long a node's pods get to leave. Absent: they are not asked to.
+    /// How long a node's pods get to leave. `None`: they are not asked to.
     pub drain_seconds: Option<u64>,
     #[serde(default)]
     pub eviction: Eviction,
@@ -190,7 +190,7 @@ pub struct Reboot {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Removal {
     pub name: NodeName,
-    /// How long pods get to leave. Absent: they are not asked to.
+    /// How long pods get to leave. `None`: they are not asked to.
     pub drain_seconds: Option<u64>,
     #[serde(default)]
     pub eviction: Eviction,
@@ -222,7 +222,7 @@ pub enum Origin {
 pub struct Rotate {
     pub what: Rotated,
     pub preview: bool,
-    /// How long pods get to read their new tokens. Absent: a minute, which is what client-go takes.
+    /// How long pods get to read their new tokens. `None`: a minute, which is what client-go takes.
     pub grace_seconds: Option<u64>,
     pub reissue_token_secrets: bool,
 }

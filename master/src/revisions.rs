@@ -237,7 +237,7 @@ impl Revisions {
             name,
             entry,
             facts,
-            barred: &state.meta.barred,
+            blocked: &state.meta.blocked,
         }))
     }
 
@@ -275,10 +275,19 @@ impl Revisions {
             let Some(name) = state.senior_master() else { fail!("bootstrap has not begun") };
             let (entry, record) = state.node(name)?;
             let fleet =
-                Fleet::new(&revision.config, &state.inventory, state.meta.barred.keys().copied().collect());
+                Fleet::new(&revision.config, &state.inventory, state.meta.blocked.keys().copied().collect());
             (self.prepare(revision, &state, name, entry, &record.facts)?, fleet)
         };
         blocking(move || rendering.cluster_plan(&fleet)).await
+    }
+
+    /// The plan that the node would have without the operator's trees.
+    pub async fn built_in_plan(&self, name: &NodeName) -> Result<Plan> {
+        let trees = <[Tree; 2]>::default();
+        let id = RevisionId { trees: Digest::of(store::encode(&trees)), ..self.of(name)? };
+        let revision = self.assemble(id, self.ledger.config(id.config)?, || Ok(trees))?;
+        let rendering = self.current(&revision, name)?;
+        blocking(move || rendering.plan()).await
     }
 
     /// For a store from before revisions were kept: notes that each node has the one that counts as proved.

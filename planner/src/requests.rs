@@ -168,7 +168,10 @@ pub fn remove(name: &NodeName, asked: &Removal) -> Request {
     let left = request.each(Work::RemoveMember, asked.is_in_etcd.then_some(name)).needs([drained]).id;
     let stripped = request.each(Work::StripNode, [name]).needs([left]).id;
     let revoked = request.each(Work::RevokeIdentity, [name]).needs([stripped]).id;
-    let mut last = vec![request.each(Work::UpdateApiServer, &asked.api_servers).serial().needs([revoked]).id];
+    // Either keeps its kubelet out, so neither waits for the other to succeed.
+    let denied = request.once(Work::ApplyObjects).needs([revoked]).id;
+    let told = request.each(Work::UpdateApiServer, &asked.api_servers).serial().needs([revoked]).id;
+    let mut last = vec![denied, told];
     if asked.publishes_name {
         last.push(request.once(Work::PublishName).needs([revoked]).id);
     }

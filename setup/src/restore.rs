@@ -70,7 +70,7 @@ async fn become_master(
     host.require_root()?;
     if host.has_store() || host.agent_home().read::<Enrollment>()?.is_some() {
         fail!(
-            "the backup is sound, but this host is a node already, and a restore needs a blank one. If etcd has \
+            "the backup is intact, but this host is a node already, and a restore needs a blank one. If etcd has \
              only lost its quorum, run `saltern restore --from-member NODE` on the master, which loses less. \
              Otherwise run `saltern reset` here first"
         );

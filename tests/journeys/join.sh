@@ -164,5 +164,5 @@ check "reset leaves nothing of saltern's, and spares an operator's file" reset_l
 must "the machine joins again" says "w2 has joined" join_w2
 must "a pod starts on it" serve client w2
 check "and reaches the other worker's" eventually 30 reaches client web
-check "the old certificate stays barred" refuses removed as_removed_kubelet annotate node w2 a=b
+check "the old certificate stays blocked" refuses removed as_removed_kubelet annotate node w2 a=b
 check "validate passes again" is_well

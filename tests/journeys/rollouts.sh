@@ -1,7 +1,7 @@
 #!/bin/bash
 # No command harms a running cluster: a bad change stops at one node, whichever command carries it.
 #
-#   rollouts.sh [PART...]     workers (one control plane, two workers) and quorum (three control planes)
+#   rollouts.sh [PART...]     workers, quorum (three control planes) and newcomers (nodes in mid-join)
 # shellcheck source=tests/journeys/lib.sh
 source "$(dirname "$0")/lib.sh"
 # shellcheck source=tests/journeys/cluster.bash
@@ -132,9 +132,17 @@ spends_the_budget() {
   saltern node reboot w1 --test --batch 2
 }
 
+backs_up_the_config_that_works() {
+  saltern backup /root/halfway.backup
+  on cp1 cat /root/halfway.backup | tar --zstd -xO --wildcards '*cluster.yaml' >"$scratch/config"
+  grep imageGCHigh "$scratch/config"
+  exits 1 grep maxPods "$scratch/config"
+}
+
 finishes_what_a_node_missed() {
   kubelet_setting 'maxPods: 120'
   exits 1 saltern apply
+  backs_up_the_config_that_works
   lab start w2
   eventually 60 prints true of_node w2 .connected
   refuses 'missed' saltern validate
@@ -194,7 +202,9 @@ harden:
   cmd.run:
     - name: nft 'table inet site { chain in { type filter hook input priority 0; iifname eth0 drop; }; }'
 SLS
-  refuses 'Converge cp3 (skipped)' saltern highstate
+  exits 1 saltern highstate &>"$scratch/cut"
+  holds 'cp2 fell silent while it took its plan' "$(<"$scratch/cut")"
+  holds 'Converge cp3 (skipped)' "$(<"$scratch/cut")"
   refuses 'was tried on cp2' saltern highstate --test
   exits 1 on cp3 nft list table inet site
   eventually 20 kubectl --request-timeout 5s create configmap alive
@@ -206,7 +216,7 @@ SLS
 
 demotes_only_when_confirmed() {
   append <<<'nodes: {cp3: {roles: [worker]}}'
-  says 'cp3 leaves etcd' saltern apply --test
+  says 'stops being a control-plane node; leaves etcd' saltern apply --test
   refuses '--yes' saltern apply
   same 'cp1 cp2 cp3' "$(etcd_members)"
   lab cut cp3
@@ -223,14 +233,71 @@ loses_its_keys_for_good() {
   holds_no_shared_key cp3
 }
 
+waits_for_a_run_that_outlived_its_job() {
+  tree top.sls <<<'base: {cp2: [slow]}'
+  tree slow.sls <<<"slow: {cmd.run: [{name: 'touch /run/begun; until test -e /run/go; do sleep 0.2; done'}]}"
+  saltern highstate cp2 &
+  eventually 30 on cp2 test -e /run/begun
+  on cp1 systemctl kill --signal KILL saltern-master
+  exits 1 wait $!
+  eventually 30 prints true of_node cp2 .connected
+  eventually 30 refuses 'a job that was cut short' saltern node reboot cp3 --test
+  on cp2 touch /run/go
+  eventually 30 saltern node reboot cp3 --test
+  no_states
+  saltern highstate
+}
+
 quorum() {
   up --control-planes 3 --workers 0
   check "deleting two members' entries changes no role" keeps_its_members
   check "a gate that cannot look stays shut" stays_shut_when_blind
+  check "a member that still runs the plan of a killed master is not counted on" waits_for_a_run_that_outlived_its_job
   must "a state that cuts the network reaches one member, and the quorum holds" cuts_off_one_member_only
   must "a member is demoted only when confirmed, and without waiting for it" demotes_only_when_confirmed
   check "it loses its keys once it is back, and deleting its entry does not return them" loses_its_keys_for_good
 }
 
-(($#)) || set -- workers quorum
+is_waiting_for_the_gate() { saltern jobs | grep 'gate'; }
+
+rotates_a_node_that_joins_meanwhile() {
+  append <<<"gates: {hold: {run: 'test -e /run/go', timeout: 5m}}"
+  saltern apply
+  saltern certs rotate ca &
+  eventually 60 is_waiting_for_the_gate
+  lab add w1
+  on w1 saltern join "$(saltern token create)"
+  on cp1 touch /run/go
+  wait $!
+  same "$(on cp1 cat /etc/kubernetes/pki/ca.crt)" "$(on w1 cat /etc/kubernetes/pki/ca.crt)"
+  on w1 systemctl restart saltern-agent kubelet
+  serve late w1
+  eventually 30 says 'late is serving' kubectl logs late
+}
+
+demotes_a_node_that_hangs_in_its_join() {
+  local token
+  tree top.sls <<<"base: {'cp2 and R@control-plane': [stuck]}"
+  tree stuck.sls <<<'never ends: {cmd.run: [{name: touch /run/begun; sleep 100000}]}'
+  saltern highstate
+  lab add cp2
+  token=$(saltern token create --roles control-plane,worker --name cp2)
+  on cp2 saltern join "$token" &
+  eventually 90 on cp2 test -e /run/begun
+  eventually 30 on cp2 test -e /etc/kubernetes/pki/sa.key
+  append <<<'nodes: {cp2: {roles: [worker]}}'
+  says 'certs rotate service-account-key' on cp1 timeout 90 saltern apply --yes
+  exits 1 wait $!
+  holds_no_shared_key cp2
+  on cp2 saltern join "$token"
+  is_well
+}
+
+newcomers() {
+  up --workers 0
+  check "a node that joins during a rotation gets the new CA" rotates_a_node_that_joins_meanwhile
+  check "a node that hangs in its join is demoted, and can then join as a worker" demotes_a_node_that_hangs_in_its_join
+}
+
+(($#)) || set -- workers quorum newcomers
 for part; do "$part"; done

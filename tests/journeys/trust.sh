@@ -66,6 +66,13 @@ mounts_a_secret() {
 
 is_refused() { eventually 5 refuses this-machine-was-removed-from-the-cluster as_kubelet "$1" get --raw "/api/v1/$2"; }
 
+a_template_fails_without_it() {
+  put cp1 /etc/saltern/pillar/top.sls <<<"base: {'*': [prod]}"
+  put cp1 /etc/saltern/pillar/prod.sls <<<"store: {{ salt['mine.get']('R@worker', 'network.ip_addrs', 'compound').w1[0] }}"
+  saltern highstate
+  refuses 'prod.sls' saltern node remove w1 --skip-drain
+}
+
 up --workers 1
 keep_kubelet_access first
 check "a kubelet cannot have an operator's label or taint removed" only_its_own_marks_are_removed
@@ -79,8 +86,11 @@ lab wipe w1
 must "another machine replaces w1" on w1 saltern join "$(saltern token create --name w1 --replace)"
 must "its kubelet may read its pod's Secret" mounts_a_secret
 check "the replaced machine's may not" is_refused first namespaces/default/secrets/word
-must "w1 is removed" saltern node remove w1 --skip-drain
-check "its kubelet can no longer read" is_refused second services
+must "a removal names a template that needs the node" a_template_fails_without_it
+check "its kubelet can no longer read, even so" is_refused second services
+put cp1 /etc/saltern/pillar/top.sls <<<'base: {}'
+check "with the template corrected, a highstate passes" saltern highstate
+must "and the removal is finished" saltern node remove w1 --skip-drain
 check "the API server was not restarted for either" prints "$before" api_run
 on cp1 systemctl restart kube-apiserver
 check "and still refuses both after a restart" eval 'is_refused first services && is_refused second services'

@@ -23,10 +23,11 @@ runs_from() {
   basename "$(dirname "$(on "$1" readlink "/proc/$(on "$1" systemctl show --value --property MainPID "$2")/exe")")"
 }
 
-# Once cp2's new API server has been released to it, which is before cp3's and cp1's.
+# Once cp2 has fetched its new API server, which is before cp3's and cp1's.
 upgrade_is_killed() {
   "${upgrade[@]}" &
-  on cp2 timeout 120 sh -c 'until [ -d /opt/saltern/kubernetes-1.34.3 ]; do sleep 0.05; done'
+  on cp2 timeout 120 sh -c 'until [ -x /opt/saltern/kubernetes-1.34.3/kube-apiserver ] &&
+    [ -x /opt/saltern/kubernetes-1.34.3/kubectl ]; do sleep 0.05; done'
   on cp1 systemctl kill --signal KILL saltern-master
   exits 1 wait $!
   eventually 30 says interrupted saltern jobs
@@ -35,6 +36,8 @@ upgrade_is_killed() {
   prints kubernetes-1.33.4 runs_from cp3 kube-apiserver
   prints kubernetes-1.33.4 runs_from cp2 kube-scheduler
 }
+
+previewed_kubelets() { "${upgrade[@]}" --test 2>&1 | grep -o 'Upgrade the kubelet on [a-z0-9]*'; }
 
 everything_is_new() {
   local node unit
@@ -61,8 +64,8 @@ part_kubernetes() {
   must "cluster.yaml names the version" apply
   must "traffic flows" start_traffic
   kubectl cordon cp3 >/dev/null
-  check "a preview gives the order" says "kubelet to 1.34.3, draining each, on cp1, then cp2, then cp3, then w1" \
-    "${upgrade[@]}" --test
+  check "a preview gives the order, and drains the cordoned node first" prints \
+    "$(printf 'Upgrade the kubelet on %s\n' cp3 cp2 cp1 w1)" previewed_kubelets
   must "the master is killed between two API servers" upgrade_is_killed
   check "a highstate in mid-upgrade moves no other node on" changes_nothing 'not cp2'
   check "a backup works meanwhile, and names both bundles" says "and that of Kubernetes 1.34.3" \
@@ -73,7 +76,7 @@ part_kubernetes() {
   check "every node reaches a new Service" services_work
   check "only the operator's cordon is left" prints cp3 cordoned
   kubectl uncordon cp3 >/dev/null
-  check "there is a sound backup from before" refuses "Kubernetes 1.33.4" \
+  check "there is an intact backup from before" refuses "Kubernetes 1.33.4" \
     saltern restore --test /var/lib/saltern/master/before-upgrade.backup
   check "cluster.yaml has followed" says "version: 1.34.3" on cp1 cat /etc/saltern/cluster.yaml
   on cp1 cp /etc/saltern/cluster.yaml /root/cluster.yaml

@@ -229,7 +229,7 @@ fn plan(compiler: &Compiler, node: &Node, pillar: &Pillar, call: &Call) -> Resul
     Ok(plan)
 }
 
-/// Where restarts that are still owed are noted, apart from the agent's own.
+/// Where restarts that are still pending are noted, apart from the agent's own.
 fn state_dir() -> PathBuf {
     let home = || Some(env::home_dir()?.join(".local/state"));
     let root = || nix::unistd::geteuid().is_root().then(|| PathBuf::from("/var/lib"));

@@ -151,7 +151,7 @@ fn suppose(path: &Path, name: Option<NodeName>, grains: &[(String, Value)]) -> R
         name,
         entry,
         facts: &facts,
-        barred: &Default::default(),
+        blocked: &Default::default(),
     });
     if grains.is_empty() && beside.join("states").is_dir() {
         output::remark(

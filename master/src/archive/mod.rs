@@ -105,7 +105,7 @@ impl Contents {
     }
 }
 
-/// A backup that has been read to its end and found sound.
+/// A backup that has been read to its end and found intact.
 pub struct Archive {
     pub path: PathBuf,
     /// Its checksum, which is the same whoever it is encrypted to.

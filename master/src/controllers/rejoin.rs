@@ -39,12 +39,12 @@ fn look(services: &Arc<Services>, tried: &mut BTreeMap<NodeName, Instant>) -> Re
         return Ok(());
     }
     for name in Restoration::read(&services.ledger)?.into_iter().flat_map(|restoration| restoration.ousted) {
-        let is_owed = services.ledger.read().node(&name).is_ok_and(|(entry, record)| {
+        let is_pending = services.ledger.read().node(&name).is_ok_and(|(entry, record)| {
             entry.roles.contains(&Role::Etcd)
                 && entry.etcd.phase != EtcdPhase::Voter
                 && record.stage == Stage::Joined
         });
-        if !is_owed {
+        if !is_pending {
             Restoration::update(&services.ledger, |restoration| _ = restoration.ousted.remove(&name))?;
         } else if services.agents.get(&name).is_some()
             && tried.get(&name).is_none_or(|at| at.elapsed() > RETRY)

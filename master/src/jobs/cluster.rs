@@ -46,7 +46,7 @@ pub async fn connect(ledger: &Ledger, step: &Step) -> Result<Kube> {
 pub struct Cluster<'a> {
     pub services: &'a Services,
     pub step: &'a Step,
-    /// The config to preview. Absent: the adopted one is applied.
+    /// The config to preview. `None`: the adopted one is applied.
     pub previewing: Option<&'a Config>,
 }
 

@@ -28,7 +28,8 @@ impl Performer for Converger<'_> {
                 Ok(Effect { change: Change::Plan, disrupts, drains: false }.into())
             }
             .boxed(),
-            Work::Refresh | Work::UpdateApiServer | Work::StopEtcd => self.examine(task, Source::Own),
+            Work::UpdateApiServer => self.inspect_api_server(task).boxed(),
+            Work::Refresh | Work::StopEtcd => self.examine(task, Source::Own),
             _ => async move { task.as_declared() }.boxed(),
         }
     }
@@ -37,7 +38,8 @@ impl Performer for Converger<'_> {
         let services = self.services;
         match task.work {
             Work::Repair => self.apply(task, Source::Released(Scope::Everything)),
-            Work::Refresh | Work::UpdateApiServer | Work::StopEtcd => self.apply(task, Source::Own),
+            Work::UpdateApiServer => self.update_api_server(task).boxed(),
+            Work::Refresh | Work::StopEtcd => self.apply(task, Source::Own),
             // The budget's consent was all there was to it.
             Work::CheckRemoval => async { Ok(()) }.boxed(),
             Work::AddMember => self.add_member(task, Source::Own),

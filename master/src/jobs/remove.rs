@@ -100,7 +100,13 @@ impl Performer for Removing<'_> {
             // The drain came before, as for any work that needs one.
             Work::Drain => async { Ok(()) }.boxed(),
             Work::StripNode => async move { self.strip(self.converger.node(task)?).await }.boxed(),
-            Work::RevokeIdentity => self.revoke(task).boxed(),
+            Work::RevokeIdentity => async move { revoke(self.converger.node(task)?) }.boxed(),
+            Work::ApplyObjects => async move {
+                self.converger.perform(task).await?;
+                tokio::time::sleep(POLICY_DELAY).await;
+                Ok(())
+            }
+            .boxed(),
             Work::ForgetNode => async move { forget(self.converger.node(task)?).await }.boxed(),
             _ => self.converger.perform(task),
         }
@@ -145,19 +151,16 @@ impl Removing<'_> {
         }
         Ok(())
     }
+}
 
-    async fn revoke(&self, task: Task<'_>) -> Result<()> {
-        let Node { ledger, agents, name, .. } = self.converger.node(task)?;
-        {
-            let mut ledger = ledger.write();
-            ledger.update_node(name, |_, record| record.stage = Stage::Revoked)?;
-            ledger.bar(name)?;
-        }
-        agents.shut_out(name, "this node has been removed from the cluster");
-        self.converger.perform(Task { work: Work::ApplyObjects, node: None, ..task }).await?;
-        tokio::time::sleep(POLICY_DELAY).await;
-        Ok(())
+fn revoke(Node { ledger, agents, name, .. }: Node<'_>) -> Result<()> {
+    {
+        let mut ledger = ledger.write();
+        ledger.update_node(name, |_, record| record.stage = Stage::Revoked)?;
+        ledger.block_kubelet(name)?;
     }
+    agents.shut_out(name, "this node has been removed from the cluster");
+    Ok(())
 }
 
 async fn forget(Node { ledger, step, name, .. }: Node<'_>) -> Result<()> {

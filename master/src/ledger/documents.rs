@@ -38,7 +38,8 @@ pub struct Meta {
     pub etcd_cluster_id: Option<u64>,
     pub pod_ranges: PodRanges,
     /// The kubelet certificates of removed machines, each with its expiry.
-    pub barred: BTreeMap<Digest, i64>,
+    #[serde(rename = "barred")]
+    pub blocked: BTreeMap<Digest, i64>,
     /// The name whose records the master last wrote to the site's DNS.
     pub published_name: Option<String>,
 }

@@ -63,7 +63,7 @@ pub struct Ledger {
     pub store: Arc<dyn Store>,
     state: RwLock<State>,
     /// Held by the one [`Writer`].
-    pen: Mutex<()>,
+    write_lock: Mutex<()>,
     queue: Mutex<batch::Queue>,
     peers_changed: watch::Sender<()>,
 }
@@ -98,7 +98,7 @@ impl Ledger {
         Ok(Self {
             store,
             state: RwLock::new(state),
-            pen: Mutex::default(),
+            write_lock: Mutex::default(),
             queue: Mutex::default(),
             peers_changed: watch::Sender::default(),
         })
@@ -109,7 +109,7 @@ impl Ledger {
     }
 
     pub fn write(&self) -> Writer<'_> {
-        Writer { ledger: self, _pen: lock(&self.pen), state: Some(self.read()) }
+        Writer { ledger: self, _write_lock: lock(&self.write_lock), state: Some(self.read()) }
     }
 
     pub fn config_text(&self, number: u64) -> Result<String> {
@@ -224,9 +224,9 @@ impl State {
 /// Readers go on while it waits for the store.
 pub struct Writer<'a> {
     ledger: &'a Ledger,
-    /// Absent only inside [`Writer::change`].
+    /// `None` only inside [`Writer::change`].
     state: Option<RwLockReadGuard<'a, State>>,
-    _pen: MutexGuard<'a, ()>,
+    _write_lock: MutexGuard<'a, ()>,
 }
 
 impl Deref for Writer<'_> {
@@ -349,13 +349,13 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// Bars the kubelet certificates that the machine now under `name` holds.
-    pub fn bar(&mut self, name: &NodeName) -> Result<()> {
+    /// Blocks the kubelet certificates that the machine now under `name` holds.
+    pub fn block_kubelet(&mut self, name: &NodeName) -> Result<()> {
         let issued = self.node(name)?.1.issued.clone();
         self.update_meta(|meta| {
             let kubelet = issued.iter().filter(|issued| issued.profile == "kubelet");
-            meta.barred.extend(kubelet.map(|issued| (issued.fingerprint, issued.not_after)));
-            meta.barred.retain(|_, not_after| *not_after > saltern_wire::now());
+            meta.blocked.extend(kubelet.map(|issued| (issued.fingerprint, issued.not_after)));
+            meta.blocked.retain(|_, not_after| *not_after > saltern_wire::now());
         })?;
         let servers =
             self.with_role(Role::ControlPlane).map(|(server, _)| server).filter(|server| *server != name);

@@ -125,7 +125,7 @@ impl Enrollment<'_> {
         writes: Vec<Write>,
     ) -> Result<()> {
         if ledger.records.contains_key(name) {
-            ledger.bar(name)?;
+            ledger.block_kubelet(name)?;
         }
         ledger.put_node(name, entry, Record { key, facts: facts.clone(), ..Default::default() }, writes)?;
         ledger.update_meta(|meta| _ = meta.pod_ranges.reserved.remove(name))?;

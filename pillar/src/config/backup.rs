@@ -9,7 +9,7 @@ const INTERVALS: std::ops::RangeInclusive<Duration> =
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Backup {
-    /// Absent: there is no schedule.
+    /// `None`: there is no schedule.
     pub interval: Option<Duration>,
     pub directory: String,
     pub keep: u32,

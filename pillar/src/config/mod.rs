@@ -49,7 +49,7 @@ pub struct Config {
     pub proxies: Proxies,
     /// By host.
     pub registries: BTreeMap<String, registries::Registry>,
-    /// `metrics.listen`. Absent: the master serves none.
+    /// `metrics.listen`. `None`: the master serves none.
     pub metrics: Option<std::net::SocketAddr>,
     pub drift: Drift,
     pub backup: Backup,
@@ -76,7 +76,7 @@ impl Config {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Kubernetes {
-    /// `1.34.3`, or `1.34` for any patch release. Absent: the bundle's.
+    /// `1.34.3`, or `1.34` for any patch release. `None`: the bundle's.
     pub version: Option<String>,
     pub cluster_domain: String,
     pub api_server: Component,
@@ -121,7 +121,7 @@ pub struct Component {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Audit {
-    /// An audit `Policy` object. Absent: the built-in one.
+    /// An audit `Policy` object. `None`: the built-in one.
     pub policy: Option<Value>,
     pub max_age_days: u32,
     pub max_size_mib: u32,
@@ -196,7 +196,7 @@ pub struct Drift {
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Node {
-    /// Absent: all four for the first node, the token's or `worker` for any other.
+    /// `None`: all four for the first node, the token's or `worker` for any other.
     pub roles: Option<Roles>,
     pub addresses: Vec<IpAddr>,
     pub pod_cidrs: Vec<PodCidr>,

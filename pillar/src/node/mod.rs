@@ -43,12 +43,12 @@ pub struct Inputs<'a> {
     pub entry: &'a Entry,
     pub facts: &'a Facts,
     /// The certificates of removed machines, by fingerprint, and when each expires.
-    pub barred: &'a BTreeMap<Digest, i64>,
+    pub blocked: &'a BTreeMap<Digest, i64>,
 }
 
 impl Pillar {
     pub fn new(inputs: Inputs) -> Self {
-        let Inputs { config, inventory, keys, manifest, name, entry, facts, barred } = inputs;
+        let Inputs { config, inventory, keys, manifest, name, entry, facts, blocked } = inputs;
         let settings = config.settings(name);
         let control_plane = entry.roles.contains(&Role::ControlPlane);
         let own_authorizers = control_plane && config.kubernetes.has_own_authorizers();
@@ -91,7 +91,7 @@ impl Pillar {
                 exists: api_exists(inventory),
                 etcd_servers: if control_plane { etcd_servers(inventory, entry) } else { Vec::new() },
                 own_authorizers,
-                barred: barred.keys().copied().filter(|_| control_plane && !own_authorizers).collect(),
+                blocked: blocked.keys().copied().filter(|_| control_plane && !own_authorizers).collect(),
             },
             etcd: etcd(name, entry),
             components: components(config, settings, entry),
@@ -133,11 +133,11 @@ impl Pillar {
 }
 
 impl Fleet {
-    pub fn new(config: &Config, inventory: &Inventory, barred: Vec<Digest>) -> Self {
+    pub fn new(config: &Config, inventory: &Inventory, blocked: Vec<Digest>) -> Self {
         let taints = inventory.nodes.iter().flat_map(|(name, entry)| taints(config, name, entry));
         let keys: BTreeSet<_> = taints.map(|taint| taint.key).chain([role_key(Role::ControlPlane)]).collect();
         let size = inventory.nodes.values().filter(|entry| !entry.roles.is_empty()).count();
-        Self { size, taint_keys: keys.into_iter().collect(), barred }
+        Self { size, taint_keys: keys.into_iter().collect(), blocked }
     }
 }
 

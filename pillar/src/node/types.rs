@@ -94,7 +94,7 @@ pub struct Api {
     /// Whether the operator's flags choose this API server's authorizers, in place of saltern's file.
     pub own_authorizers: bool,
     /// Fingerprints of the certificates that this node's API server must refuse.
-    pub barred: Vec<Digest>,
+    pub blocked: Vec<Digest>,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -194,5 +194,5 @@ pub struct Fleet {
     /// Every taint that saltern sets on some node.
     pub taint_keys: Vec<String>,
     /// Fingerprints of the still valid certificates of removed machines.
-    pub barred: Vec<Digest>,
+    pub blocked: Vec<Digest>,
 }

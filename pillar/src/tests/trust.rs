@@ -25,7 +25,7 @@ fn pillar(config: &Config, links: &str, facts: &Facts, granted: &[Role]) -> Pill
         name: &"n1".parse().unwrap(),
         entry: &entry,
         facts,
-        barred: &[(Digest::of("removed"), 0)].into(),
+        blocked: &[(Digest::of("removed"), 0)].into(),
     })
 }
 
@@ -68,7 +68,7 @@ fn api_servers_block_removed_machines_unless_the_operator_chose_the_authorizers(
         let config = config(&format!("kubernetes: {{apiServer: {{extraArgs: {{{args}}}}}}}"));
         let pillar = pillar(&config, "eth0 192.0.2.11/24", &Facts::default(), &[role]);
         let keeps_mode = pillar.components["kube-apiserver"].args.contains_key("authorization-mode");
-        (pillar.api.own_authorizers, pillar.api.barred.len(), keeps_mode)
+        (pillar.api.own_authorizers, pillar.api.blocked.len(), keeps_mode)
     };
     assert_eq!(with("", Role::ControlPlane), (false, 1, false));
     assert_eq!(with("", Role::Worker), (false, 0, false));
@@ -85,7 +85,7 @@ fn api_servers_block_removed_machines_unless_the_operator_chose_the_authorizers(
 fn a_long_list_of_removed_machines_is_spread_over_several_expressions() {
     let facts = placeholder::facts();
     let mut builtin = pillar(&Config::default(), "eth0 192.0.2.11/24", &facts, &Role::ALL);
-    builtin.api.barred = (0..2500).map(|number| Digest::of(number.to_string())).collect();
+    builtin.api.blocked = (0..2500).map(|number| Digest::of(number.to_string())).collect();
     let (id, grains) = ("n1".to_owned(), grains("n1", &facts));
     let node = Node { id, grains, builtin: Some(builtin.to_value()), ..Node::default() };
     let compiler = Compiler::new(Sources { builtin: true, ..Sources::default() });
@@ -95,5 +95,7 @@ fn a_long_list_of_removed_machines_is_spread_over_several_expressions() {
     let expressions: Vec<_> = file.split("expression").skip(1).collect();
     assert_eq!(expressions.len(), 3);
     assert!(expressions.iter().all(|expression| expression.len() < 100_000));
-    assert!(builtin.api.barred.iter().all(|fingerprint| file.contains(&format!("X509SHA256={fingerprint}"))));
+    assert!(
+        builtin.api.blocked.iter().all(|fingerprint| file.contains(&format!("X509SHA256={fingerprint}")))
+    );
 }

@@ -29,7 +29,7 @@ impl Resource for NetworkRoutes {
     }
 }
 
-/// One walk over the kernel's tables. It notes each difference and, given hands, mends it.
+/// One walk over the kernel's tables. It notes each difference and, given write access, corrects it.
 struct Pass<'a> {
     netlink: Netlink,
     writer: Option<&'a WriteAccess>,

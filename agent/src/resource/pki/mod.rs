@@ -55,7 +55,7 @@ impl Leaf {
         checks.into_iter().find(|(holds, _)| !holds).map(|(_, fault)| fault)
     }
 
-    /// Has a certificate signed, for the key that is there if it is sound.
+    /// Has a certificate signed, for the key that is there if it is intact.
     fn renewed(&self, profile: &Profile, writer: &WriteAccess) -> Result<Self> {
         let key = KeyPair::from_pem(&self.key).or_else(|_| new_key()).context("make a key")?;
         let certificate = writer.supplier.sign(&profile.name, &key.subject_public_key_info())?;

@@ -1,6 +1,7 @@
 //! The work that most jobs are made of: give one node its plan, have it applied, and see that the node is
 //! no worse for it.
 
+mod api_server;
 mod apply;
 mod node;
 mod placing;

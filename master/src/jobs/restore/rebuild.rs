@@ -210,7 +210,7 @@ impl<'a> Rebuild<'a> {
         writer
             .update_meta(|meta| *meta = Meta { first_node: Some(name.clone()), reboot: None, ..restored })?;
         // The lost machine's certificates and plan are not this one's.
-        writer.bar(name)?;
+        writer.block_kubelet(name)?;
         writer.forget_node(name)?;
         let record = Record { key, facts: self.facts.clone(), stage: Stage::Joined, ..Default::default() };
         writer.put_node(name, self.entry.clone(), record, Vec::new())?;

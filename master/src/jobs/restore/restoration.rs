@@ -24,7 +24,7 @@ pub const SNAPSHOT: &str = "restored-etcd.db";
 pub struct Restoration {
     /// The member that etcd began again from.
     pub first: NodeName,
-    /// Absent: from that member's own data.
+    /// `None`: from that member's own data.
     pub backup: Option<Digest>,
     /// Former members that have yet to join again.
     pub ousted: BTreeSet<NodeName>,

@@ -144,7 +144,7 @@ pub async fn ask(ledger: &Ledger, agents: &Agents, patience: Duration) -> Result
     for finding in testimony.decide() {
         match finding {
             Finding::Removed(name, key) if writer.holder_of(key) == Some(&name) => {
-                writer.bar(&name)?;
+                writer.block_kubelet(&name)?;
                 writer.update_node(&name, |entry, record| {
                     (entry.roles, record.stage) = (Default::default(), Stage::Revoked)
                 })?;

@@ -32,7 +32,7 @@ The API server has its authorizers:
         kind: AuthorizationConfiguration
         authorizers:
           {#- An expression may have 100,000 characters. #}
-          {%- for first in range(0, s.api.barred | length, 1000) %}
+          {%- for first in range(0, s.api.blocked | length, 1000) %}
           - type: Webhook
             name: removed-machines-{{ loop.index }}
             webhook:
@@ -45,7 +45,7 @@ The API server has its authorizers:
                 - expression: >-
                     request.user.startsWith('system:node:') && has(request.extra) && {{ id }} in request.extra
                     && request.extra[{{ id }}].exists(id, id in [
-                    {%- for fingerprint in s.api.barred[first:first + 1000] %}
+                    {%- for fingerprint in s.api.blocked[first:first + 1000] %}
                     'X509SHA256={{ fingerprint }}'{{ '' if loop.last else ',' }}
                     {%- endfor %}])
           {%- endfor %}

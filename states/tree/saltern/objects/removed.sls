@@ -1,6 +1,6 @@
 ordering: requisites
 
-{%- if pillar.saltern.fleet.barred %}
+{%- if pillar.saltern.fleet.blocked %}
 
 Removed machines cannot come back:
   kubernetes.applied:

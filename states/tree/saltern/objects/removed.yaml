@@ -14,7 +14,7 @@ spec:
   validations:
     - expression: >-
         !request.userInfo.?extra['authentication.kubernetes.io/credential-id'].orValue([]).exists(id, id in [
-        {%- for fingerprint in pillar.saltern.fleet.barred %}
+        {%- for fingerprint in pillar.saltern.fleet.blocked %}
         'X509SHA256={{ fingerprint }}'{{ '' if loop.last else ',' }}
         {%- endfor %}])
       reason: Forbidden

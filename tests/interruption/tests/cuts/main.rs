@@ -53,7 +53,7 @@ fn once_the_command_has_ended_its_files_outlive_a_power_cut() {
     for scenario in [&BOOTSTRAP, &JOIN, &RECONFIGURE] {
         let (last, synced) = scenario.history().last().unwrap();
         let left = synced.after_power_cut(&last.live, &["first", "worker"], Loss::Everything);
-        // A link that enables a unit is systemd's to write. An owed restart may stay owed.
+        // A link that enables a unit is systemd's to write. A pending restart may stay so.
         let is_ours = |path: &&&PathBuf| {
             !path.iter().any(|part| part == "multi-user.target.wants" || part == "owed-restarts")
         };
