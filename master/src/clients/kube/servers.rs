@@ -82,7 +82,7 @@ impl Servers {
     pub async fn connect(&self) -> Result<Kube> {
         let ask = |(name, url): &(NodeName, String)| {
             let (name, url) = (name.clone(), url.clone());
-            async move { self.ready(&url).await.map_err(|why| (name, why)) }
+            async move { self.serving(&url).await.map_err(|why| (name, why)) }
         };
         let mut answers: FuturesUnordered<_> = self.urls.iter().map(ask).collect();
         let mut unready = Vec::new();
@@ -99,6 +99,13 @@ impl Servers {
         }
         let lacks_etcd = unready.iter().any(|(_, why)| *why == Unready::NoEtcd);
         Err(Error::NoApi { reasons: reasons.join("; "), lacks_etcd })
+    }
+
+    /// `/readyz` repeats its last word on etcd for a moment, so a server that has just lost etcd passes it.
+    async fn serving(&self, url: &str) -> std::result::Result<Client, Unready> {
+        let (client, mut request) = (self.ready(url).await?, Request::default());
+        *request.uri_mut() = Uri::from_static("/api/v1/namespaces/default");
+        exchange(&client, request, PROBE_TIMEOUT).await.map(|_| client).ok_or(Unready::NoEtcd)
     }
 
     async fn ready(&self, url: &str) -> std::result::Result<Client, Unready> {
@@ -149,6 +156,13 @@ mod tests {
             urls.push((format!("cp{index}").parse().unwrap(), url));
         }
         Servers { config: config(Vec::new()), urls }
+    }
+
+    #[tokio::test]
+    async fn a_server_that_says_ready_and_reads_nothing_is_not_used() {
+        let url = mock::listen(|request| (request.path == "/readyz").then(|| (200, "ok".into()))).await;
+        let servers = Servers { config: config(Vec::new()), urls: vec![("cp1".parse().unwrap(), url)] };
+        assert!(matches!(servers.connect().await.err(), Some(Error::NoApi { lacks_etcd: true, .. })));
     }
 
     #[tokio::test]
