@@ -29,7 +29,7 @@ pub enum Reason {
     Degraded(String),
     #[error(
         "{node} cannot be spared: {allowed} may be out of service at a time, and {others}. \
-         Bring that back or remove it, or allow more with --batch {enough}"
+         Bring that back (`kubectl uncordon` lifts a cordon) or remove it, or allow more with --batch {enough}"
     )]
     Spent { node: NodeName, allowed: usize, others: String, enough: usize },
     #[error("cannot tell which nodes are out of service, since {0}: repair the API with `saltern highstate`")]

@@ -67,9 +67,12 @@ mounts_a_secret() {
 is_refused() { eventually 5 refuses this-machine-was-removed-from-the-cluster as_kubelet "$1" get --raw "/api/v1/$2"; }
 
 a_template_fails_without_it() {
+  lab add w2
+  on w2 saltern join "$(saltern token create)"
   put cp1 /etc/saltern/pillar/top.sls <<<"base: {'*': [prod]}"
-  put cp1 /etc/saltern/pillar/prod.sls <<<"store: {{ salt['mine.get']('R@worker', 'network.ip_addrs', 'compound').w1[0] }}"
+  put cp1 /etc/saltern/pillar/prod.sls <<<"store: {{ salt['mine.get']('w2', 'network.ip_addrs').w2[0] }}"
   saltern highstate
+  saltern node remove w2 --skip-drain
   refuses 'prod.sls' saltern node remove w1 --skip-drain
 }
 
@@ -86,7 +89,7 @@ lab wipe w1
 must "another machine replaces w1" on w1 saltern join "$(saltern token create --name w1 --replace)"
 must "its kubelet may read its pod's Secret" mounts_a_secret
 check "the replaced machine's may not" is_refused first namespaces/default/secrets/word
-must "a removal names a template that needs the node" a_template_fails_without_it
+must "a removal names a template that needs a node which is gone" a_template_fails_without_it
 check "its kubelet can no longer read, even so" is_refused second services
 put cp1 /etc/saltern/pillar/top.sls <<<'base: {}'
 check "with the template corrected, a highstate passes" saltern highstate

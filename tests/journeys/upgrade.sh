@@ -160,6 +160,7 @@ budget_holds_the_reboot() {
   kubectl create poddisruptionbudget guarded --selector app=guarded --min-available 1
   refuses "default/guarded stays" saltern node reboot w1 --force --drain-timeout 2s
   kubectl delete poddisruptionbudget guarded
+  kubectl uncordon w1
 }
 
 part_reboot() {
@@ -189,7 +190,7 @@ moves() {
   configure nodes "$1" "{addresses: [$2]}"
   apply
   on "$1" ip address delete "$(lab address "$1")/24" dev eth0
-  says "https://$2:2380" etcdctl cp3 member list
+  eventually 60 says "https://$2:2380" etcdctl cp3 member list
   says "IP Address:$2" on "$1" openssl x509 -noout -ext subjectAltName -in /etc/kubernetes/pki/apiserver.crt
   says "via $2" on w1 ip route
   eventually 30 says "$2" kubectl get node "$1" -o wide

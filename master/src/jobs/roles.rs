@@ -1,8 +1,11 @@
 //! Changes of who is in etcd and who holds the keys: shown, confirmed, and taken away without the node.
 
+use std::time::Duration;
+
 use saltern_api::RoleChange;
 use saltern_model::{NodeName, Role, Roles};
 use saltern_pillar::config::Config;
+use saltern_wire::protocol::Order;
 
 use super::{converge::Converger, target};
 use crate::{
@@ -11,6 +14,8 @@ use crate::{
     ledger::State,
     revisions::Revision,
 };
+
+const TELLING: Duration = Duration::from_secs(2);
 
 /// The roles other than worker that `from` has and `to` lacks.
 pub fn lost(from: &Roles, to: &Roles) -> Roles {
@@ -53,6 +58,10 @@ pub async fn revoke(converger: &Converger<'_>, task: Task<'_>, revision: &Revisi
         record.refreshes += 1;
     })?;
     converger.release(name).await?;
+    // The run of a job that was turned out would hold the new plan up. An older agent cannot be told.
+    if let Some(agent) = services.agents.get(name) {
+        let _ = agent.ask_within::<()>(&Order::Cancel, TELLING).await;
+    }
     exposure(name, &taken).into_iter().for_each(|note| task.step.job.note(note));
     Ok(())
 }
