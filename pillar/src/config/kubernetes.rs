@@ -62,6 +62,7 @@ pub fn read(field: &Field) -> (Kubernetes, NodeSettings) {
             "remove those flags, or rotate the CA after each removal",
         );
     }
+    note_bare_groups(&api_args, &kubernetes.api_server);
     keep_node_restriction(&api_args, &mut kubernetes.api_server);
     let mut base = NodeSettings::default();
     settings::read_kubelet(&kubelet, &mut base);
@@ -110,6 +111,17 @@ fn check_authorization(args: &Field, api_server: &Component) {
         args.get("authorization-mode").fail(
             "the cluster's security depends on Node and RBAC",
             "keep both and leave out AlwaysAllow, as in Node,RBAC,Webhook",
+        );
+    }
+}
+
+fn note_bare_groups(args: &Field, api_server: &Component) {
+    let has =
+        |flag| api_server.extra_args.get(flag).is_some_and(|values| values.iter().any(|it| !it.is_empty()));
+    if has("oidc-groups-claim") && !has("oidc-groups-prefix") {
+        args.get("oidc-groups-claim").note(
+            "a group of the identity provider's that is named system:masters would have every right",
+            "add `oidc-groups-prefix: 'oidc:'`, and that prefix to the groups in your role bindings",
         );
     }
 }

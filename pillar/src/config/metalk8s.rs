@@ -2,15 +2,17 @@
 
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use saltern_model::{Role, closest};
 
 use super::{
+    Fault,
     field::Field,
     yaml::{self, Kind, Node},
 };
 
 /// Where a value is in MetalK8s' file, and where in ours.
-const MOVES: [(&str, &str); 19] = [
+const MOVES: [(&str, &str); 20] = [
     ("networks.controlPlane.cidr", "networks.controlPlane"),
     ("networks.workloadPlane.cidr", "networks.workloadPlane"),
     ("networks.workloadPlane.mtu", "networks.mtu"),
@@ -31,10 +33,31 @@ const MOVES: [(&str, &str); 19] = [
     ),
     // These take more than a move.
     ("kubernetes.apiServer.featureGates", ""),
+    ("networks.nodeport.cidr", ""),
     ("ca.minion", ""),
     ("apiServer.host", ""),
     ("apiServer.keepalived.enabled", ""),
 ];
+
+/// Settings that have no counterpart, where the cluster would behave otherwise than the file says.
+const DIFFERENCES: [(&str, &str); 5] = [
+    ("archives", "saltern installs from its own bundle"),
+    (
+        "networks.portmap",
+        "a hostPort answers on all of its node's addresses: to narrow that, set its hostIP in the pod",
+    ),
+    ("networks.controlPlane.ingress", "saltern has no ingress controller: install one as for any cluster"),
+    (
+        "kubernetes.coreDNS",
+        "CoreDNS grows with the cluster, and forwards to the nodes' name servers: to change that, exclude the \
+         SLS saltern.objects.coredns and apply your own",
+    ),
+    ("addons", "saltern installs no Dex and no logging: without kubernetes.apiServer.oidc, there is no OIDC"),
+];
+
+/// MetalK8s puts this before every name that an identity provider gives. Without it, a group of the
+/// provider's could be `system:masters`.
+const OIDC_PREFIX: &str = "oidc:";
 
 pub fn is_theirs(root: &Node) -> bool {
     let text = |key| match root.get(key).map(|node| &node.kind) {
@@ -64,6 +87,15 @@ pub fn translate(root: &Field) -> Node {
     if let Some(name) = minion.text() {
         put(&mut ours, &["nodes", name, "roles"], scalar(&minion, &Role::list(&Role::ALL.into())));
     }
+    let oidc = root.get("kubernetes").get("apiServer").get("oidc");
+    if !oidc.entries().is_empty() {
+        for flag in ["oidc-username-prefix", "oidc-groups-prefix"] {
+            put(&mut ours, &["kubernetes", "apiServer", "extraArgs", flag], scalar(&oidc, OIDC_PREFIX));
+        }
+    }
+    if let Some(ranges) = node_port_ranges(&root.get("networks")) {
+        put(&mut ours, &["kubernetes", "proxy", "config", "nodePortAddresses"], ranges);
+    }
     let gates = root.get("kubernetes").get("apiServer").get("featureGates");
     let switch = |(gate, field): (&str, Field)| Some(format!("{gate}={}", field.boolean()?));
     let switches: Vec<_> = gates.entries().into_iter().filter_map(switch).collect();
@@ -72,6 +104,23 @@ pub fn translate(root: &Field) -> Node {
         put(&mut ours, &path, scalar(&gates, &switches.join(",")));
     }
     ours
+}
+
+/// Unless they are given, they are those of the workload plane.
+fn node_port_ranges(networks: &Field) -> Option<Node> {
+    let (given, plane) = (networks.get("nodeport").get("cidr"), networks.get("workloadPlane"));
+    let read = |text: &str| {
+        let range = text.parse::<IpNet>();
+        range.map_err(|_| Fault::new("is not a range", "write one such as 192.0.2.0/24"))
+    };
+    let mut ranges = given.list(read);
+    if ranges.is_empty() {
+        // What is wrong with these is reported where they are read as the plane.
+        let words = if plane.is_map() { plane.get("cidr") } else { plane }.words();
+        ranges = words.iter().filter_map(|(word, _)| read(word).ok()).collect();
+    }
+    let items: Vec<_> = ranges.iter().map(|range| scalar(&given, &range.trunc().to_string())).collect();
+    (!items.is_empty()).then_some(Node { line: given.line, kind: Kind::List(items) })
 }
 
 fn walk(section: &Field, ours: &mut Node) {
@@ -100,8 +149,10 @@ fn walk(section: &Field, ours: &mut Node) {
             None if !below(&path).is_empty() => walk(&field, ours),
             None => match closest(key, below(&section.path)).filter(|_| key.len() > 3) {
                 Some(meant) => field.fail("there is no such key", format!("did you mean {meant}?")),
-                None if key == "archives" => field.note(IGNORED, "saltern installs from its own bundle"),
-                None => field.note(IGNORED, "it is ignored, and can be removed"),
+                None => {
+                    let difference = DIFFERENCES.iter().find(|(theirs, _)| *theirs == path);
+                    field.note(IGNORED, difference.map_or("it is ignored, and can be removed", |(_, it)| it))
+                }
             },
         }
     }

@@ -2,6 +2,7 @@
 
 mod backup;
 mod field;
+mod foreign;
 mod gates;
 mod kubernetes;
 mod metalk8s;

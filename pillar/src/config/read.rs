@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::{
-    Config, Drift, Problem, Problems, backup,
+    Config, Drift, Fault, Problem, Problems, backup,
     field::{Field, Log},
-    gates, kubernetes, metalk8s, networks, nodes, registries, settings, site, syntax,
+    foreign, gates, kubernetes, metalk8s, networks, nodes, registries, settings, site, syntax,
     yaml::{self, Kind, Node},
 };
 
@@ -22,10 +22,18 @@ pub struct Parsed {
 
 /// Reads a `cluster.yaml` or a MetalK8s `BootstrapConfiguration`. `file_name` is for messages only.
 pub fn parse(file_name: &str, text: &str) -> Result<Parsed, Problems> {
-    let mut tree = yaml::load(text).map_err(|(line, fault)| {
-        let (file, field) = (file_name.into(), String::new());
-        Problems(vec![Problem { file, line, field, cause: fault.cause, remedy: fault.remedy }])
-    })?;
+    parse_own(file_name, text).map_err(|problems| match foreign::recognise(text) {
+        Some(fault) => of_whole_file(file_name, 1, fault),
+        None => problems,
+    })
+}
+
+fn of_whole_file(file_name: &str, line: usize, Fault { cause, remedy }: Fault) -> Problems {
+    Problems(vec![Problem { file: file_name.into(), line, field: String::new(), cause, remedy }])
+}
+
+fn parse_own(file_name: &str, text: &str) -> Result<Parsed, Problems> {
+    let mut tree = yaml::load(text).map_err(|(line, fault)| of_whole_file(file_name, line, fault))?;
     let log = Log::new(file_name, text);
     if metalk8s::is_theirs(&tree) {
         tree = metalk8s::translate(&Field::root(&log, &tree));
