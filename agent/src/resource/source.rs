@@ -21,6 +21,8 @@ pub struct Source<'a> {
     pub places: Option<&'a [String]>,
     pub hash: Option<&'a str>,
     pub skip_verify: bool,
+    /// Whether https stands in for a missing `hash`.
+    pub is_tls_enough: bool,
 }
 
 /// The content of a state that takes no `source_hash`.
@@ -31,6 +33,25 @@ pub fn content<'a>(state: &'a State, places: Option<&[String]>) -> Result<Option
         ));
     }
     Source { places, ..Source::default() }.read(state)
+}
+
+impl<'a> Source<'a> {
+    /// A package or a repository's key, which root will run or trust. It comes over https, or its URL ends
+    /// in its checksum.
+    pub fn trusted(place: &'a String) -> Result<Self> {
+        let hash = place
+            .split_once('#')
+            .map(|(_, hash)| hash)
+            .filter(|hash| is_remote(place) && !hash.contains('/'));
+        if hash.is_some_and(|hash| Checksum::parse(hash).is_none()) || (hash.is_none() && is_cleartext(place))
+        {
+            return Err(Failure::Failed(format!(
+                "{} could be changed on its way: use https, or end the URL in #sha256=DIGEST",
+                shown(place)
+            )));
+        }
+        Ok(Self { places: Some(std::slice::from_ref(place)), hash, is_tls_enough: true, skip_verify: false })
+    }
 }
 
 impl Source<'_> {
@@ -58,15 +79,16 @@ impl Source<'_> {
     pub fn open(&self) -> Result<File> {
         let mut failure = Failure::Failed("no source is given".into());
         for place in self.places.unwrap_or_default() {
-            if is_remote(place) && self.hash.is_none() && !self.skip_verify {
+            let is_unchecked = is_remote(place) && self.hash.is_none() && !self.skip_verify;
+            if is_unchecked && !self.is_tls_enough {
                 return Err(Failure::Failed(
                     "a source at a URL needs source_hash, or skip_verify: True".into(),
                 ));
             }
-            match open(place) {
+            match open(place, is_unchecked) {
                 Ok(mut file) => {
                     if self.checksum(place)?.is_some_and(|checksum| !checksum.matches(&file)) {
-                        return Err(Failure::Failed(format!("{} does not match source_hash", shown(place))));
+                        return Err(Failure::Failed(format!("{} does not match its checksum", shown(place))));
                     }
                     return file.rewind().map(|()| file).context("read the source");
                 }
@@ -92,7 +114,7 @@ impl Source<'_> {
     fn checksum(&self, place: &str) -> Result<Option<Checksum>> {
         let Some(hash) = self.hash.filter(|_| !self.skip_verify) else { return Ok(None) };
         let found = if hash.contains('/') {
-            let list = io::read_to_string(open(hash)?.take(1 << 20)).context("read source_hash")?;
+            let list = io::read_to_string(open(hash, false)?.take(1 << 20)).context("read source_hash")?;
             let name = place.rsplit('/').next();
             let is_about = |line: &&str| line.split([' ', '*', '/', '(', ')']).any(|word| Some(word) == name);
             list.lines().find(is_about).unwrap_or(&list).split_whitespace().find_map(Checksum::parse)
@@ -137,19 +159,27 @@ fn is_remote(place: &str) -> bool {
     place.starts_with("http://") || place.starts_with("https://")
 }
 
+pub fn is_cleartext(url: &str) -> bool {
+    url.split_once("://").is_some_and(|(scheme, _)| ["http", "ftp"].contains(&&*scheme.to_ascii_lowercase()))
+}
+
 /// A place without the credentials that a URL may hold.
 fn shown(place: &str) -> &str {
     if is_remote(place) {
-        place.split('?').next().and_then(|url| url.rsplit('@').next()).unwrap_or("")
+        place.split(['?', '#']).next().and_then(|url| url.rsplit('@').next()).unwrap_or("")
     } else {
         place
     }
 }
 
-fn open(place: &str) -> Result<File> {
+/// `https_only` also forbids a redirect to http.
+fn open(place: &str, https_only: bool) -> Result<File> {
     if is_remote(place) {
         let mut file = tempfile::tempfile().context("make a temporary file")?;
-        let client = reqwest::blocking::Client::builder().timeout(Duration::from_secs(60)).build();
+        let client = reqwest::blocking::Client::builder()
+            .timeout(Duration::from_secs(60))
+            .https_only(https_only)
+            .build();
         client
             .and_then(|client| client.get(place).send()?.error_for_status()?.copy_to(&mut file))
             .map_err(reqwest::Error::without_url)

@@ -231,6 +231,38 @@ fn a_file_at_a_url_is_fetched_only_while_its_hash_differs() {
 }
 
 #[test]
+fn a_package_or_a_key_over_http_needs_its_checksum() {
+    let (machine, server) = (Machine::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let url = format!("http://{}/file", server.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut client in server.incoming().flatten() {
+            assert!(client.read(&mut [0; 4096]).unwrap() > 0);
+            client.write_all(b"HTTP/1.0 200 OK\r\n\r\n2.0").unwrap();
+        }
+    });
+    machine.program("dnf", "");
+    let repository =
+        json!({"file": machine.path("own.repo"), "baseurl": "https://rpm.example", "gpgkey": url});
+    fails(&machine, state("pkgrepo.managed", "own", repository), "use https");
+
+    machine.program("dpkg-query", r#"[ -e version ] && echo "install ok installed $(cat version)""#);
+    machine.program("apt-get", r#"for last; do :; done; [ "$3" != install ] || cp "$last" version"#);
+    let package = |url: String| state("pkg.installed", "tools", json!({"sources": [{"tool": url}]}));
+    let key = |url: String| {
+        let args =
+            json!({"file": machine.path("own.list"), "signedby": machine.path("own.gpg"), "key_url": url});
+        state("pkgrepo.managed", "deb https://apt.example stable main", args)
+    };
+    for fetching in [&package as &dyn Fn(String) -> State, &key] {
+        fails(&machine, fetching(url.clone()), "#sha256=");
+        fails(&machine, fetching(format!("{url}#sha256=12")), "#sha256=");
+        fails(&machine, fetching(format!("{url}#sha256={}", Digest::of("1.0"))), "does not match");
+        keeps_the_contract(&machine, fetching(format!("{url}#sha256={}", Digest::of("2.0"))));
+    }
+    assert_eq!(machine.read("own.gpg").unwrap(), "2.0");
+}
+
+#[test]
 fn a_link_in_a_built_in_files_place_is_replaced_and_never_written_through() {
     let machine = Machine::new();
     machine.write("target", "kept");

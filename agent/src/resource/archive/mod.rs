@@ -28,7 +28,12 @@ pub struct Extraction<'a>(pub Extracted, pub Setting<'a>);
 impl Extraction<'_> {
     fn source(&self) -> Source<'_> {
         let Extracted { source, source_hash, skip_verify, .. } = &self.0;
-        Source { places: source.as_deref(), hash: source_hash.as_deref(), skip_verify: *skip_verify }
+        Source {
+            places: source.as_deref(),
+            hash: source_hash.as_deref(),
+            skip_verify: *skip_verify,
+            ..Source::default()
+        }
     }
 
     /// For `source_hash_update`: the file that records which archive was extracted, and what it should say.

@@ -90,8 +90,12 @@ impl<'a> ManagedFile<'a> {
 
     fn wanted(&self, old: Option<&[u8]>) -> Result<Option<Cow<'a, [u8]>>> {
         let Managed { source, source_hash, skip_verify, .. } = &self.file;
-        let source =
-            Source { places: source.as_deref(), hash: source_hash.as_deref(), skip_verify: *skip_verify };
+        let source = Source {
+            places: source.as_deref(),
+            hash: source_hash.as_deref(),
+            skip_verify: *skip_verify,
+            ..Source::default()
+        };
         match self.body {
             Some(body) => Ok(Some(Cow::Borrowed(body))),
             None if old.is_some_and(|old| source.vouches_for(old)) => Ok(None),

@@ -64,6 +64,10 @@ impl<'a> Packages<'a> {
                 && !text.ends_with('-')
                 && text.chars().all(|c| c.is_ascii_alphanumeric() || more.contains(c))
         };
+        // Also where the package is there already, so that a preview shows what a new node would meet.
+        if matches!(goal, Goal::Installed | Goal::Latest) {
+            how.sources.0.iter().try_for_each(|(_, place)| Source::trusted(place).map(drop))?;
+        }
         let mut wanted = Vec::new();
         for mut package in how.pkgs.clone().map_or_else(named, |pkgs| pkgs.0) {
             let is_latest = package.version.take_if(|version| version == "latest").is_some();
@@ -125,9 +129,7 @@ impl<'a> Packages<'a> {
             Content::Missing(reason) => return Err(Failure::Failed(reason.clone())),
             Content::Tree(files) if files.contains_key(name) => fs::write(&path, &files[name].0),
             _ => {
-                let mut source =
-                    Source { places: Some(std::slice::from_ref(place)), hash: None, skip_verify: true }
-                        .open()?;
+                let mut source = Source::trusted(place)?.open()?;
                 File::create(&path).and_then(|mut file| io::copy(&mut source, &mut file)).map(drop)
             }
         };

@@ -20,7 +20,7 @@ use crate::{
     resource::{
         Resource, Setting,
         file::{attributes::Attributes, lines},
-        source::Source,
+        source::{Source, is_cleartext},
         word::word,
     },
     sync::lock,
@@ -120,6 +120,14 @@ impl Listed<'_> {
         {
             return Err(Failure::Failed("with dnf, give baseurl, mirrorlist or metalink".into()));
         }
+        let mut keys = repo.gpgkey.iter().flat_map(|keys| keys.split([' ', ',']));
+        if self.present && keys.any(is_cleartext) {
+            return Err(Failure::Failed(
+                "gpgkey could be changed on its way: use https, or put the key there with file.managed and give \
+                 its file:// URL"
+                    .into(),
+            ));
+        }
         let settings: [(&str, &Option<Text>); 14] = [
             ("name", &repo.humanname.clone().or(Some(repo.name.as_str().into()))),
             ("enabled", &Some(if self.is_enabled() { "1" } else { "0" }.into())),
@@ -196,6 +204,7 @@ impl Listed<'_> {
         let (Entry::Apt(line), Some(url), true) = (entry, &self.repo.key_url, self.present) else {
             return Ok(None);
         };
+        let source = Source::trusted(url)?;
         let signed_by = line.options.iter().find_map(|option| option.strip_prefix("signed-by="));
         let trusted = || format!("/etc/apt/trusted.gpg.d/saltern-{:.12}.gpg", Digest::of(url).to_string());
         let path = PathBuf::from(signed_by.map_or_else(trusted, String::from));
@@ -205,7 +214,6 @@ impl Listed<'_> {
         if state.content == Content::None && path.exists() {
             return Ok(None);
         }
-        let source = Source { places: Some(std::slice::from_ref(url)), hash: None, skip_verify: true };
         let mut key = source.read(state)?.unwrap_or_default().into_owned();
         if path.extension().is_none_or(|ending| ending != "asc") {
             key = without_armour(key)?;
