@@ -26,8 +26,7 @@ runs_from() {
 # Once cp2 has fetched its new API server, which is before cp3's and cp1's.
 upgrade_is_killed() {
   "${upgrade[@]}" &
-  on cp2 timeout 120 sh -c 'until [ -x /opt/saltern/kubernetes-1.34.3/kube-apiserver ] &&
-    [ -x /opt/saltern/kubernetes-1.34.3/kubectl ]; do sleep 0.05; done'
+  on cp2 timeout 120 sh -c 'until [ -x /opt/saltern/kubernetes-1.34.3/kube-apiserver ]; do sleep 0.05; done'
   on cp1 systemctl kill --signal KILL saltern-master
   exits 1 wait $!
   eventually 30 says interrupted saltern jobs
@@ -167,7 +166,7 @@ part_reboot() {
   local before
   before=$(boots)
   on cp3 systemctl stop etcd
-  check "a reboot that would cost the quorum is refused" refuses "cost etcd its quorum" saltern node reboot cp2 --test
+  check "a reboot that would cost the quorum is refused" refuses "cost etcd its quorum" saltern node reboot cp2 --force --test
   on cp3 systemctl start etcd
   check "a disruption budget holds a reboot up" budget_holds_the_reboot
   check "neither rebooted anything" prints '' changed_boots "$before"
