@@ -12,4 +12,5 @@ base:
 cluster:
   - saltern.objects.access
   - saltern.objects.coredns
+  - saltern.objects.cluster-info
   - saltern.objects.removed

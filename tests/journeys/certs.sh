@@ -48,7 +48,7 @@ every_coredns_resolves() {
   wanted=$(service_addresses "$1")
   servers=$(kubectl --namespace kube-system get pods -l k8s-app=kube-dns -o 'jsonpath={.items[*].status.podIP}')
   for server in ${servers:?}; do
-    says "$wanted" on w1 busybox nslookup -type=a "$1.default.svc.cluster.local." "$server:1053" || return
+    says "$wanted" on w1 busybox nslookup -type=a "$1.default.svc.cluster.local." "$server" || return
   done
 }
 

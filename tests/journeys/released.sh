@@ -28,9 +28,9 @@ build_release() {
 # Usage: give_this_version NODE. As /root/saltern.
 give_this_version() { lab copy "$1" "$SALTERN_BIN" /root/saltern && on "$1" chmod 755 /root/saltern; }
 
-# Every container of every pod, and the processes of the web servers.
+# Usage: containers KUBECTL-OPTION. Every container of those pods, and the processes of the web servers.
 containers() {
-  kubectl get pods --all-namespaces -o json |
+  kubectl get pods "$1" -o json |
     jq -r '.items[] | .metadata.name + " " + (.status.containerStatuses[] | "\(.containerID) \(.restartCount)")'
   on cp1 pgrep --full 'httpd -f' && on w1 pgrep --full 'httpd -f'
 }
@@ -44,21 +44,34 @@ runs_this_version() {
   [[ -n $pid ]]
 }
 
+# A pod asks cluster DNS five times a second during a highstate, and never fails twice in a row.
+dns_outlasts_a_highstate() {
+  # shellcheck disable=SC2016 # The pod's shell expands it.
+  local asking='while [ ! -e /tmp/done ]; do
+    timeout 1 nslookup -type=a web.default.svc.cluster.local. >/dev/null 2>&1; printf %s $(($? > 0)); sleep 0.2; done'
+  kubectl exec client -- sh -c "($asking) >/tmp/answers 2>&1 &"
+  saltern highstate
+  kubectl -n kube-system rollout status deployment/coredns --timeout 120s
+  kubectl exec client -- sh -c 'touch /tmp/done; cat /tmp/answers; grep -q 000 /tmp/answers && ! grep -q 11 /tmp/answers'
+}
+
 no_job_has_failed() { saltern jobs --out json | jq -e 'length > 0 and all(.status != "failed")'; }
 
 part_upgrade() {
-  local before
+  local before workloads
   must "its pods have settled" kubectl -n kube-system rollout status deployment/coredns --timeout 120s
-  before=$(containers)
+  before=$(containers --all-namespaces) workloads=$(containers --namespace=default)
   give_this_version cp1
   must "its own command upgrades it to this version" saltern upgrade --binary /root/saltern
   check "the master's node runs this version" runs_this_version cp1
   check "and so does the worker" runs_this_version w1
-  check "a highstate passes" saltern highstate
+  check "no pod has restarted" same "$before" "$(containers --all-namespaces)"
+  check "a preview names the new defaults" says "New default: CoreDNS" saltern highstate --test
+  check "a highstate passes, and DNS answers throughout" dns_outlasts_a_highstate
   check "the next one changes nothing" changes_nothing
   check "the cluster is well" is_well
   check "no job has failed" no_job_has_failed
-  check "no pod has restarted" same "$before" "$(containers)"
+  check "no workload has restarted" same "$workloads" "$(containers --namespace=default)"
   check "the pods reach each other" eventually 30 reaches client web
   check "the audit trail still has what $release wrote" says "join w1" saltern audit
   check "this version replaces a backup that $release made" saltern backup /root/plain.backup

@@ -183,6 +183,7 @@ pub(super) fn needed_ports(expected: &Expectation) -> impl Iterator<Item = Port>
         (has(Role::ControlPlane), "tcp", 10259, "the scheduler"),
         (has(Role::Etcd), "tcp", ports::ETCD_CLIENT, "etcd"),
         (has(Role::Etcd), "tcp", ports::ETCD_PEER, "etcd"),
+        (has(Role::Etcd), "tcp", 2381, "etcd"),
     ]
     .into_iter()
     .filter_map(|(needed, protocol, number, user)| needed.then_some(Port { protocol, number, user }))

@@ -55,6 +55,8 @@ pub fn clear_runtime(DataDirs { containerd, kubelet }: &DataDirs) -> Vec<String>
         problems.extend(entries(folder).iter().filter(is_made).filter_map(|path| remove_tree(path)));
         let _ = fs::remove_dir(folder);
     }
+    // This fails where there were none, and where the folder has static pods of the operator's.
+    let _ = fs::rename("/etc/kubernetes/manifests.before-saltern", "/etc/kubernetes/manifests");
     problems
 }
 

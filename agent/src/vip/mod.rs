@@ -3,6 +3,7 @@
 mod announce;
 mod election;
 mod lease;
+mod node_ports;
 
 use std::{
     io,
@@ -37,6 +38,9 @@ pub struct Config {
     /// A client certificate that may get, create and update the Lease.
     pub certificate: PathBuf,
     pub key: PathBuf,
+    /// Whether kube-proxy is set to serve NodePorts on these addresses.
+    #[serde(default)]
+    pub node_ports: bool,
 }
 
 /// Stands for election until `stop`, then gives up the address and the Lease, in that order.
@@ -141,6 +145,10 @@ impl Candidate<'_> {
             place(*address, link).err().map(|error| format!("cannot put {address} on {}: {error}", link.name))
         });
         let failures: Vec<_> = failures.collect();
+        // Twice, since a sync that kube-proxy had begun undoes the first.
+        if self.config.node_ports && matches!(self.renewals, 1 | 5) {
+            places.iter().for_each(|(address, _)| node_ports::serve_on(*address));
+        }
         if failures.is_empty() { Ok(()) } else { Err(failures.join("; ")) }
     }
 }

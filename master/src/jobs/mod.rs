@@ -8,6 +8,7 @@ pub mod command;
 mod common;
 pub mod config;
 mod converge;
+mod defaults;
 pub mod defragment;
 pub mod history;
 pub mod join;

@@ -85,6 +85,8 @@ async fn roll_out(
     if !asked.preview {
         described.demoted.iter().for_each(|name| services.executor.locks.evict(name, job));
     }
+    let notes = super::defaults::changing(&ledger.read(), &revision.config, &names);
+    notes.into_iter().for_each(|note| job.note(note));
     let request = requests::rollout(&described);
     let rolling = Rolling { converger: Converger::new(services), revision: Arc::new(revision), names, lock };
     let plan = services.executor.execute(job, request, &rolling).await?;

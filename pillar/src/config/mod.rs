@@ -219,9 +219,14 @@ pub enum PodCidr {
     Open(u8),
 }
 
+/// A label that saltern gives to a control-plane node that is no worker.
+pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct NodeSettings {
     pub labels: BTreeMap<String, String>,
+    /// Whether a null removes [`EXCLUDE_FROM_LOAD_BALANCERS`].
+    pub stays_in_load_balancers: bool,
     pub taints: Vec<Taint>,
     /// `kubelet.config`, over `kubernetes.kubelet.config`. A null removes one of saltern's defaults.
     pub kubelet_config: Map<String, Value>,

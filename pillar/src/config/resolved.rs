@@ -129,9 +129,10 @@ impl Config {
 
 /// A node's settings in full, with the removals that it makes from `defaults`.
 fn settings(settings: &NodeSettings, defaults: Option<&NodeSettings>) -> Map<String, Value> {
-    let mut labels: BTreeMap<_, _> =
-        defaults.iter().flat_map(|d| d.labels.keys()).map(|key| (key, None)).collect();
-    labels.extend(settings.labels.iter().map(|(key, value)| (key, Some(value))));
+    let built_in = settings.stays_in_load_balancers.then_some(super::EXCLUDE_FROM_LOAD_BALANCERS);
+    let inherited = defaults.iter().flat_map(|d| d.labels.keys()).map(String::as_str).chain(built_in);
+    let mut labels: BTreeMap<_, _> = inherited.map(|key| (key, None)).collect();
+    labels.extend(settings.labels.iter().map(|(key, value)| (key.as_str(), Some(value))));
     let removed = defaults.iter().flat_map(|d| &d.taints).filter(|taint| !settings.taints.contains(taint));
     let taints =
         removed.map(|taint| format!("{taint}-")).chain(settings.taints.iter().map(|t| t.to_string()));

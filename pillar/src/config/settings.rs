@@ -48,6 +48,9 @@ fn read_labels(field: &Field, settings: &mut NodeSettings) {
         protected::check_name(protected::LABELS, &key, &label);
         if let Some(text) = label.text() {
             settings.labels.extend(label.accept(text, syntax::label_value(text)).map(|value| (key, value)));
+        } else if key == super::EXCLUDE_FROM_LOAD_BALANCERS {
+            settings.labels.remove(&key);
+            settings.stays_in_load_balancers = true;
         } else if settings.labels.remove(&key).is_none() {
             label.note("a null removes a default label, and there is none", "write \"\" for an empty label");
         }

@@ -64,6 +64,10 @@ impl Pillar {
                 address: entry.addresses.first().map_or_else(|| unknown_address(name), IpAddr::to_string),
                 addresses: entry.addresses.clone(),
                 workload_addresses: entry.workload_addresses.clone(),
+                node_port_addresses: node_port_addresses(config, entry)
+                    .into_iter()
+                    .map(IpNet::from)
+                    .collect(),
                 pod_cidrs: entry.pod_cidrs.clone(),
                 labels: labels(config, name, entry),
                 taints: taints(config, name, entry),
@@ -137,8 +141,24 @@ impl Fleet {
         let taints = inventory.nodes.iter().flat_map(|(name, entry)| taints(config, name, entry));
         let keys: BTreeSet<_> = taints.map(|taint| taint.key).chain([role_key(Role::ControlPlane)]).collect();
         let size = inventory.nodes.values().filter(|entry| !entry.roles.is_empty()).count();
-        Self { size, taint_keys: keys.into_iter().collect(), blocked }
+        Self { size, api_url: api_url(config, inventory), taint_keys: keys.into_iter().collect(), blocked }
     }
+}
+
+/// By its name, or else its VIP, or else the first node that serves it.
+fn api_url(config: &Config, inventory: &Inventory) -> String {
+    let mut servers = inventory.nodes.values().filter(|entry| serves_api(inventory, entry));
+    let address = config.api.vips.first().or_else(|| servers.find_map(|entry| entry.addresses.first()));
+    match (&config.api.name, address) {
+        (Some(name), _) => format!("https://{name}:{}", ports::API),
+        (None, Some(address)) => format!("https://{}", SocketAddr::new(*address, ports::API)),
+        (None, None) => format!("https://<the API's address, not yet known>:{}", ports::API),
+    }
+}
+
+fn node_port_addresses(config: &Config, entry: &Entry) -> Vec<IpAddr> {
+    let vips = config.api.vips.iter().filter(|_| entry.roles.contains(&Role::ControlPlane));
+    entry.addresses.iter().chain(&entry.workload_addresses).chain(vips).copied().collect()
 }
 
 /// What preflight is to check a machine against, before it becomes this node.
@@ -165,7 +185,15 @@ fn role_key(role: Role) -> String {
 /// The labels that the master keeps on the Node object.
 pub fn labels(config: &Config, name: &NodeName, entry: &Entry) -> BTreeMap<String, String> {
     let roles = entry.roles.iter().filter(|role| **role != Role::Master);
-    roles.map(|role| (role_key(*role), String::new())).chain(config.settings(name).labels.clone()).collect()
+    let settings = config.settings(name);
+    // Workers stay in: in a cluster whose nodes have every role, none would be left.
+    let is_excluded = entry.roles.contains(&Role::ControlPlane)
+        && !entry.roles.contains(&Role::Worker)
+        && !settings.stays_in_load_balancers;
+    let keys = roles
+        .map(|role| role_key(*role))
+        .chain(is_excluded.then(|| config::EXCLUDE_FROM_LOAD_BALANCERS.into()));
+    keys.map(|key| (key, String::new())).chain(settings.labels.clone()).collect()
 }
 
 /// The taints that the master keeps on the Node object. Only a worker takes ordinary pods.

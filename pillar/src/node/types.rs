@@ -1,6 +1,9 @@
 //! The shape of the built-in pillar. No field is optional: templates never test for null.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use ipnet::IpNet;
 use saltern_model::{
@@ -52,6 +55,8 @@ pub struct Node {
     pub address: String,
     pub addresses: Vec<IpAddr>,
     pub workload_addresses: Vec<IpAddr>,
+    /// Those two, and the VIPs that it may hold.
+    pub node_port_addresses: BTreeSet<IpNet>,
     pub pod_cidrs: Vec<IpNet>,
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
@@ -191,6 +196,8 @@ pub struct EncryptionKey {
 #[derive(Debug, Clone, Serialize)]
 pub struct Fleet {
     pub size: usize,
+    /// Where clients outside the cluster reach the API.
+    pub api_url: String,
     /// Every taint that saltern sets on some node.
     pub taint_keys: Vec<String>,
     /// Fingerprints of the still valid certificates of removed machines.

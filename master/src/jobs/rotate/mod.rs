@@ -140,6 +140,10 @@ impl Performer for Rotating<'_> {
                     kube::secrets::reset_aggregated_trust(&kube).boxed().await
                 }
                 Work::FinishPhase(_) => {
+                    if what == Rotated::Ca {
+                        // `cluster-info` lists the CAs of this phase.
+                        self.converger.perform(Task { work: Work::ApplyObjects, ..task }).await?;
+                    }
                     let next = ledger.read().keys.advance()?;
                     ledger.write().put_keys(next)
                 }

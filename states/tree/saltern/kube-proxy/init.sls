@@ -15,6 +15,7 @@ nftables: {minSyncPeriod: 200ms}
 clientConnection: {kubeconfig: /etc/kubernetes/kube-proxy.conf}
 hostnameOverride: {{ s.name | json }}
 bindAddress: {{ s.node.address | json }}
+nodePortAddresses: {{ s.node.node_port_addresses | json }}
 clusterCIDR: {{ s.networks.pods | join(',') | json }}
 {%- endload %}
 {{ configuration('kube-proxy', '/etc/kubernetes/kube-proxy.yaml', defaults) }}
@@ -31,6 +32,17 @@ The host has names for protocols:
     - creates: /etc/protocols
     - unless: getent protocols tcp
     - watch_in:
+      - kube-proxy runs
+
+kube-proxy starts without empty chains:
+  file.managed:
+    - name: /etc/saltern/drop-empty-chains.sh
+    - source: salt://saltern/kube-proxy/drop-empty-chains.sh
+    - user: root
+    - mode: '0644'
+    - require:
+      - file: /etc/saltern
+    - require_in:
       - kube-proxy runs
 
 The kernel tracks connections:

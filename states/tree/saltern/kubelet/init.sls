@@ -1,6 +1,9 @@
 {%- from 'saltern/states.jinja' import s, binary, certificate, cgroup_driver, configuration, kubeconfig, running, unit with context %}
 ordering: requisites
 
+include:
+  - saltern.kubelet.manifests
+
 {{ binary('kubelet', 'kubelet') }}
 {{ kubeconfig('kubelet', 'root', 'kubelet') }}
 {{ certificate('kubelet-server', '/etc/kubernetes/pki/kubelet', 'root', 'kubelet') }}
@@ -35,6 +38,7 @@ makeIPTablesUtilChains: false
 clusterDomain: {{ s.cluster.domain | json }}
 clusterDNS: [{{ s.cluster.dns_address | json }}]
 resolvConf: /etc/kubernetes/resolv.conf
+staticPodPath: /etc/kubernetes/manifests
 {%- endload %}
 {{ configuration('kubelet', '/var/lib/kubelet/config.yaml', defaults) }}
 

@@ -27,6 +27,9 @@ saltern-proxy is configured:
           node: {{ s.name | json }}
           certificate: /etc/kubernetes/pki/vip.crt
           key: /etc/kubernetes/pki/vip.key
+          {%- set proxy = s.components['kube-proxy'] %}
+          node_ports: {{ (proxy.enabled and 'nodePortAddresses' not in proxy.config.set
+            and ['nodePortAddresses'] not in proxy.config.unset) | json }}
         {%- endif %}
     - user: root
     - mode: '0644'

@@ -22,13 +22,14 @@ kind: ConfigMap
 metadata: {name: coredns, namespace: kube-system}
 data:
   Corefile: |
-    .:1053 {
+    .:53 {
         errors
         health {
             lameduck 5s
         }
         ready
         kubernetes {{ s.cluster.domain }} in-addr.arpa ip6.arpa {
+            pods insecure
             fallthrough in-addr.arpa ip6.arpa
         }
         {%- if s.node.nameservers %}
@@ -41,20 +42,6 @@ data:
         reload
         loadbalance
     }
----
-apiVersion: v1
-kind: Service
-metadata:
-  name: kube-dns
-  namespace: kube-system
-  labels: {k8s-app: kube-dns, kubernetes.io/name: CoreDNS}
-spec:
-  clusterIP: {{ s.cluster.dns_address | json }}
-  selector: {k8s-app: kube-dns}
-  ports:
-    - {name: dns, port: 53, targetPort: 1053, protocol: UDP}
-    - {name: dns-tcp, port: 53, targetPort: 1053, protocol: TCP}
-    - {name: metrics, port: 9153, protocol: TCP}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -73,6 +60,9 @@ spec:
       serviceAccountName: coredns
       priorityClassName: system-cluster-critical
       dnsPolicy: Default
+      securityContext:
+        # A capability would not reach a program that does not run as root.
+        sysctls: [{name: net.ipv4.ip_unprivileged_port_start, value: '53'}]
       affinity:
         podAntiAffinity:
           # One to a node. The hash lets a new version start beside the old one.
@@ -91,6 +81,10 @@ spec:
           image: {{ s.bundle.images.coredns.reference | json }}
           imagePullPolicy: Never
           args: [-conf, /etc/coredns/Corefile]
+          ports:
+            - {name: dns, containerPort: 53, protocol: UDP}
+            - {name: dns-tcp, containerPort: 53, protocol: TCP}
+            - {name: metrics, containerPort: 9153, protocol: TCP}
           resources:
             requests: {cpu: 100m, memory: 70Mi}
           securityContext:
@@ -113,3 +107,18 @@ spec:
       volumes:
         - name: config
           configMap: {name: coredns}
+---
+# Last, since a change of its ports waits for a pod that has them.
+apiVersion: v1
+kind: Service
+metadata:
+  name: kube-dns
+  namespace: kube-system
+  labels: {k8s-app: kube-dns, kubernetes.io/name: CoreDNS}
+spec:
+  clusterIP: {{ s.cluster.dns_address | json }}
+  selector: {k8s-app: kube-dns}
+  ports:
+    - {name: dns, port: 53, targetPort: dns, protocol: UDP}
+    - {name: dns-tcp, port: 53, targetPort: dns-tcp, protocol: TCP}
+    - {name: metrics, port: 9153, protocol: TCP}

@@ -3,6 +3,7 @@
 mod diff;
 mod discovery;
 mod manifest;
+mod ports;
 mod prune;
 mod record;
 #[cfg(test)]
@@ -209,6 +210,11 @@ impl Run<'_> {
             self.record.save()?;
         }
 
+        if let Some(live) =
+            before.as_ref().filter(|_| kind == "Service" && state.origin.builtin && !self.preview)
+        {
+            ports::await_pods(self.kube, live, &object).await?;
+        }
         let after = match objects.apply(name, &object, self.preview).await {
             // Its namespace may be one that the same plan makes.
             Err(Error::Api { status: 404, .. }) if self.preview => Value::Null,

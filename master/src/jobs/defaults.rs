@@ -1,0 +1,67 @@
+//! The defaults that change an upgraded cluster's traffic, for the rollout that brings them.
+
+use saltern_model::{Digest, NodeName, Role};
+use saltern_pillar::{
+    config::{Config, EXCLUDE_FROM_LOAD_BALANCERS},
+    node,
+};
+
+use crate::ledger::State;
+
+/// One note for each, if any of these nodes still has a plan from 0.1.0.
+pub fn changing(state: &State, config: &Config, names: &[NodeName]) -> Vec<String> {
+    let nodes = names.iter().filter_map(|name| Some((name, state.node(name).ok()?)));
+    let outdated: Vec<_> = nodes
+        .filter(|(_, (_, record))| record.revision.is_some_and(|has| has.digest == Digest::default()))
+        .map(|(name, (entry, _))| (name, entry))
+        .collect();
+    if outdated.is_empty() {
+        return Vec::new();
+    }
+    let excluded: Vec<_> = outdated
+        .iter()
+        .filter(|(name, entry)| {
+            node::labels(config, name, entry).contains_key(EXCLUDE_FROM_LOAD_BALANCERS)
+                && !config.settings(name).labels.contains_key(EXCLUDE_FROM_LOAD_BALANCERS)
+        })
+        .map(|(name, _)| name.as_str())
+        .collect();
+    let has_objects = outdated.iter().any(|(_, entry)| entry.roles.contains(&Role::Master));
+    let has_more_addresses = !config.api.vips.is_empty()
+        || outdated.iter().any(|(_, it)| it.workload_addresses.iter().any(|at| !it.addresses.contains(at)));
+    let proxy = &config.kubernetes.proxy.config;
+    let has_static_pods = |name| !config.settings(name).kubelet_config.contains_key("staticPodPath");
+    let all = [
+        (
+            has_objects,
+            "CoreDNS's pods are replaced by ones that listen on port 53, not 1053, and serve pod records. A \
+             NetworkPolicy that allows only 1053 must allow 53 first."
+                .into(),
+        ),
+        (
+            has_objects,
+            "Anyone who reaches the API may read its address and CA, in kube-public/cluster-info.".into(),
+        ),
+        (
+            has_more_addresses && config.kubernetes.proxy_enabled && !proxy.contains_key("nodePortAddresses"),
+            "NodePorts also answer on the workload addresses and the VIP. To keep them as they are, set \
+             kubernetes.proxy.config.nodePortAddresses to [primary]."
+                .into(),
+        ),
+        (
+            !excluded.is_empty(),
+            format!(
+                "External load balancers stop sending to {}. To keep that, set the label \
+                 {EXCLUDE_FROM_LOAD_BALANCERS} to null in nodeDefaults.",
+                excluded.join(", ")
+            ),
+        ),
+        (
+            outdated.iter().any(|(name, _)| has_static_pods(name)),
+            "Kubelets run the files in /etc/kubernetes/manifests as static pods. To keep that off, set \
+             kubernetes.kubelet.config.staticPodPath to null."
+                .into(),
+        ),
+    ];
+    all.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| format!("New default: {note}")).collect()
+}
