@@ -11,8 +11,12 @@ excluded=node.kubernetes.io/exclude-from-external-load-balancers
 
 # Usage: static_pod NAME
 static_pod() {
-  echo "{apiVersion: v1, kind: Pod, metadata: {name: $1}, spec: {containers: [{name: c, image: '$busybox',
-    command: [sleep, '9999']}], terminationGracePeriodSeconds: 0}}" | put w1 "$manifests/$1.yaml"
+  put w1 "$manifests/$1.yaml" <<EOF
+apiVersion: v1
+kind: Pod
+metadata: {name: $1}
+spec: {containers: [{name: c, image: '$busybox', command: [sleep, '9999']}], terminationGracePeriodSeconds: 0}
+EOF
 }
 
 dns_pod_resolves() {

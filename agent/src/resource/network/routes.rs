@@ -77,7 +77,9 @@ impl<'a> Pass<'a> {
             let exits =
                 own.workload_addresses.iter().map(|&own| Ok((own, link_with(own, &links, &addresses)?)));
             let exits = exits.collect::<Result<Vec<_>>>()?;
-            return self.drop_device().map(|()| topology.routed(&exits));
+            let stable = addresses.iter().filter(|held| held.is_stable());
+            let subnets: Vec<_> = stable.map(|held| (held.cidr, held.link)).collect();
+            return self.drop_device().map(|()| topology.routed(&exits, &subnets));
         }
         let Some(device) = topology.device() else { return self.drop_device().map(|()| Paths::default()) };
         let link = self.raise_device(&device, state.mtu)?;

@@ -42,16 +42,18 @@ impl Topology<'_> {
         self.own.pod_cidrs.iter().any(|own| Family::of(own.addr()) == Family::of(range.addr()))
     }
 
-    /// For `cni: routed`. `links` pairs this node's workload addresses with their links.
-    pub fn routed(&self, links: &[(IpAddr, u32)]) -> Paths {
+    /// For `cni: routed`. `links` pairs this node's workload addresses with their links, and `subnets`
+    /// all its subnets.
+    pub fn routed(&self, links: &[(IpAddr, u32)], subnets: &[(IpNet, u32)]) -> Paths {
         let exit = |range: &IpNet| links.iter().find(|(own, _)| own.is_ipv4() == range.addr().is_ipv4());
         let mut paths = Paths::default();
         for (name, peer) in self.others() {
             for range in &peer.pod_cidrs {
                 let family = Family::of(range.addr());
                 let lacking = match (exit(range), workload_address(peer, family)) {
-                    (Some(&(_, link)), via @ Some(_)) => {
-                        paths.routes.insert(Route { via, ..Route::ours(*range, link) });
+                    (Some(&(_, link)), Some(address)) => {
+                        let (via, link) = detour(peer, address, link, subnets).unwrap_or((address, link));
+                        paths.routes.insert(Route { via: Some(via), ..Route::ours(*range, link) });
                         continue;
                     }
                     (None, _) if !self.has_pods_in(range) => continue,
@@ -113,6 +115,18 @@ fn workload_address(peer: &Peer, family: Family) -> Option<IpAddr> {
     peer.workload_addresses.iter().copied().find(|&address| Family::of(address) == family)
 }
 
+/// While nodes move to another workload plane one by one, a peer's address is on another link than `exit`.
+/// Both ends then use their pinned addresses if they can: reverse-path filtering wants one link both ways.
+fn detour(peer: &Peer, address: IpAddr, exit: u32, subnets: &[(IpNet, u32)]) -> Option<(IpAddr, u32)> {
+    let links = |at: IpAddr| subnets.iter().filter(move |(subnet, _)| subnet.contains(&at)).map(|it| it.1);
+    if links(address).any(|link| link == exit) {
+        return None;
+    }
+    let other = links(address).next()?;
+    let pinned = peer.addresses.iter().find(|pinned| pinned.is_ipv4() == address.is_ipv4());
+    Some(pinned.and_then(|&pinned| Some((pinned, links(pinned).next()?))).unwrap_or((address, other)))
+}
+
 fn gateway(range: IpNet) -> IpAddr {
     match range.network() {
         IpAddr::V4(network) => network.saturating_add(1).into(),
@@ -147,9 +161,28 @@ mod tests {
             ["b", "", "192.0.2.2", "10.233.1.0/24 fd00:0:0:1::/64"],
         ]);
         let links: Vec<_> = sample::list("192.0.2.1 2001:db8::1").into_iter().zip([2, 2]).collect();
-        let paths = topology(&host, &sample::list("10.96.0.0/12")).routed(&links);
+        let paths = topology(&host, &sample::list("10.96.0.0/12")).routed(&links, &[]);
         assert_eq!(shown(&paths.routes), ["10.96.0.0/12", "10.233.1.0/24 via 192.0.2.2"]);
         assert!(matches!(&paths.gaps[..], [gap] if gap.starts_with("b has no IPv6")));
+    }
+
+    #[test]
+    fn nodes_on_different_workload_planes_use_one_link_both_ways() {
+        let subnets: Vec<_> = sample::list("192.0.2.0/24 198.51.100.0/24").into_iter().zip([2, 3]).collect();
+        let route = |exit, peers_address: &str| {
+            let mut host = sample::host(&[
+                ["a", "", "192.0.2.1", "10.233.0.0/24"],
+                ["b", "", "192.0.2.2", "10.233.1.0/24"],
+            ]);
+            let peer = std::sync::Arc::make_mut(&mut host.peers).values_mut().last().unwrap();
+            peer.workload_addresses = sample::list(peers_address);
+            let paths = topology(&host, &[]).routed(&[("192.0.2.1".parse().unwrap(), exit)], &subnets);
+            paths.routes.first().map(|route| (route.via.unwrap().to_string(), route.link)).unwrap()
+        };
+        assert_eq!(route(3, "192.0.2.2"), ("192.0.2.2".into(), 2));
+        assert_eq!(route(2, "198.51.100.2"), ("192.0.2.2".into(), 2));
+        assert_eq!(route(3, "198.51.100.2"), ("198.51.100.2".into(), 3));
+        assert_eq!(route(3, "203.0.113.2"), ("203.0.113.2".into(), 3), "which the kernel refuses");
     }
 
     #[test]
