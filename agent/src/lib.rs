@@ -5,6 +5,7 @@ pub mod cancel;
 pub mod daemon;
 mod departures;
 pub mod disk;
+pub mod displaced;
 pub mod enroll;
 pub mod error;
 pub mod executor;

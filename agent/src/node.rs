@@ -105,6 +105,12 @@ impl RunLock {
         }
         let shared = RunContext::new(plan, Tools::default(), self.cancellation.clone());
         let report = executor::run_with(shared, plan, &self.host, writer.as_ref(), options, progress);
+        if writer.is_some() && options.prune && report.succeeded() {
+            match executor::give_back(plan, &self.home, &Tools::default()) {
+                Ok(said) => said.iter().for_each(|line| tracing::info!("{line}")),
+                Err(failure) => tracing::warn!("{failure}"),
+            }
+        }
         if let Some(writer) = writer.filter(|_| options.prune && report.succeeded())
             && !self.cancellation.is_cancelled()
             && let Err(failure) = blobs::sweep(&self.host, &writer, plan)

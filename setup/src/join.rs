@@ -17,7 +17,12 @@ use saltern_wire::{
     quic,
 };
 
-use crate::{Error, Host, Operator, Result, error::fail, install::Service, preflight::Overrides};
+use crate::{
+    Error, Host, Operator, Result,
+    error::fail,
+    install::{self, Service},
+    preflight::Overrides,
+};
 
 /// How long a master that went away during a join is waited for.
 const MASTER_PATIENCE: Duration = Duration::from_secs(120);
@@ -102,7 +107,10 @@ pub(crate) async fn follow(host: &impl Host, operator: &impl Operator) -> Result
             operator.follow(events).await
         };
         let error = match attempt.await {
-            Ok(succeeded) => return Ok(succeeded),
+            Ok(succeeded) => {
+                install::name_displaced(host, operator);
+                return Ok(succeeded);
+            }
             Err(error) => error,
         };
         let is_refusal = matches!(error, Error::Wire(saltern_wire::Error::Refused(_)));

@@ -3,9 +3,11 @@
 use std::{fs, path::Path, sync::Arc};
 
 use saltern_agent::{
+    displaced,
     executor::{self, Options},
-    home::{Document, Kept},
+    home::{Document, Home, Kept},
     host::{Host, NoMaster, WriteAccess},
+    process::Tools,
     reset::{clear_runtime, remove_tree},
     settings::{DataDirs, Settings},
 };
@@ -46,6 +48,7 @@ pub async fn run(operator: &impl Operator) -> Result<()> {
     if let Some(data_dirs) = data_dirs {
         operator.step("Remove pods, images and their network", async { clear(&data_dirs) }).await?;
     }
+    operator.step("Give back what was kept aside", async { give_back(operator, &home) }).await?;
     operator.step("Forget the cluster", async { forget(operator, &home.0, is_master) }).await?;
     operator.say(format_args!(
         "\nThis host is reset. {} and your own files in {} are still there.",
@@ -59,7 +62,10 @@ pub async fn run(operator: &impl Operator) -> Result<()> {
 fn stop() -> Result<()> {
     for service in [Service::Agent, Service::Master] {
         let file = service.unit_file(&ThisHost);
-        if file.exists() {
+        if !service.in_the_way(&ThisHost).is_empty() {
+            // The host's own unit, which a reset that was cut short has given back.
+            install::systemctl(&["stop", service.unit()])?;
+        } else if file.exists() {
             install::systemctl(&["disable", "--now", service.unit()])?;
             fs::remove_file(&file).context(format_args!("remove {}", file.display()))?;
         }
@@ -85,6 +91,12 @@ fn prune(operator: &impl Operator, state_dir: &Path) -> Result<()> {
 fn clear(dirs: &DataDirs) -> Result<()> {
     let problems = std::thread::scope(|scope| scope.spawn(|| clear_runtime(dirs)).join());
     unless(problems.unwrap_or_else(|_| vec!["clearing the runtime panicked".into()]))
+}
+
+fn give_back(operator: &impl Operator, home: &Home) -> Result<()> {
+    let said = displaced::give_back(home, &Tools::default(), |_| true)?;
+    said.iter().for_each(|line| operator.remark(line));
+    if said.is_empty() { Ok(()) } else { install::systemctl(&["daemon-reload"]) }
 }
 
 fn forget(operator: &impl Operator, agent_state: &Path, is_master: bool) -> Result<()> {

@@ -16,7 +16,7 @@ use crate::{
     Host, Operator, Result, admin, bundle,
     config::{self, Source},
     error::fail,
-    install::Service,
+    install::{self, Service},
     paths,
     preflight::Overrides,
 };
@@ -55,7 +55,9 @@ pub async fn run(host: &impl Host, operator: &impl Operator, asked: Restore) -> 
     }
     operator.step("Start the master and the agent", start(host, operator, &facts)).await?;
     let recovery = Recovery { origin: Origin::Backup(archive.id), preview: false };
-    operator.follow(admin::job(host, Request::Restore(recovery)).await?).await
+    let succeeded = operator.follow(admin::job(host, Request::Restore(recovery)).await?).await?;
+    install::name_displaced(host, operator);
+    Ok(succeeded)
 }
 
 /// Every reason to refuse is found before the first write.

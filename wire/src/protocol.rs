@@ -212,6 +212,8 @@ pub enum Order {
     Departures,
     /// Answered by whether a run is under way.
     IsBusy,
+    /// Answered by the error of the components that keep exiting, if any do. It takes up to 20 s to tell.
+    CrashLoops,
 }
 
 /// A node has gone from the table of peers that another holds.

@@ -3,6 +3,7 @@
 use std::{process::Command, sync::Arc, time::Duration};
 
 use quinn::{Connection, RecvStream, SendStream};
+use saltern_model::{Redactor, State, action::unit_name};
 use saltern_wire::{
     frame,
     protocol::{CommandOutput, Order, Refusal, Reply},
@@ -13,8 +14,9 @@ use crate::{
     cancel::Cancellation,
     error::{Failure, Result},
     facts,
-    home::Kept,
+    home::{Home, Kept},
     node, process,
+    resource::service::crash_loop,
     supplier::FromMaster,
     sync::lock,
 };
@@ -95,12 +97,24 @@ impl Daemon {
                     blocking(move || Ok(home.read::<Kept>()?.map(|kept| probe::targets(&kept.plan))));
                 reply(send, probe::probe(targets.await?.unwrap_or_default()).await).await
             }
+            Order::CrashLoops => {
+                reply(send, blocking(move || crash_loops(&home, &cancellation)).await?).await
+            }
             Order::Cancel => {
                 std::mem::replace(&mut *lock(&self.cancellation), Cancellation::root()).cancel();
                 reply(send, ()).await
             }
         }
     }
+}
+
+fn crash_loops(home: &Home, cancellation: &Cancellation) -> Result<Option<String>> {
+    let Some(Kept { plan, .. }) = home.read()? else { return Ok(None) };
+    let units = plan.states.iter().filter_map(State::running_component).map(|it| unit_name(it.unit()));
+    let found = crash_loop::find(&process::Tools::default(), units.collect(), cancellation);
+    let mut errors = Vec::from_iter(found.iter().map(|(_, failure)| failure.to_string())).join("\n");
+    Redactor::new(&plan.secrets).text(&mut errors);
+    Ok(Some(errors).filter(|errors| !errors.is_empty()))
 }
 
 /// The command is killed if the master stops the stream. It outlives a connection that is merely lost.

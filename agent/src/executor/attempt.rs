@@ -18,7 +18,9 @@ use super::{
 };
 use crate::{
     cancel::{Cancellation, Cancelled},
+    displaced,
     error::{Failure, Result},
+    home::Home,
     host::WriteAccess,
     resource::{Resource, Setting, cmd, dispatch::resource_for},
     sync::lock,
@@ -118,11 +120,25 @@ impl<'a> Attempt<'a> {
             triggered: self.triggered,
             spare_gated: self.run.options.spare_gated,
         };
-        let mut end = match (resource_for(action.clone(), setting), self.writer) {
-            (Ok(resource), Some(writer)) => self.converge(&*resource, writer),
-            (Ok(resource), None) => self.preview(&*resource),
-            (Err(failure), _) => return failure.into(),
+        let resource = match resource_for(action.clone(), setting) {
+            Ok(resource) => resource,
+            Err(failure) => return failure.into(),
         };
+        let in_the_way = self.run.in_the_way(self.state, action, &*resource);
+        let mut end = match self.writer {
+            Some(writer) => {
+                match displaced::keep_aside(&Home(self.run.host.state_dir.clone()), &in_the_way) {
+                    Ok(()) => self.converge(&*resource, writer),
+                    Err(failure) => return failure.into(),
+                }
+            }
+            None if in_the_way.is_empty() => self.preview(&*resource),
+            None => self.end(&*resource, Outcome::Pending, Changes::new()),
+        };
+        if !in_the_way.is_empty() {
+            let names: Vec<_> = in_the_way.iter().map(ToString::to_string).collect();
+            end.changes.insert("kept aside".into(), names.join(", ").into());
+        }
         if self.writer.is_some() && !guards.check_cmd.is_empty() {
             let passed = guards.check_cmd.iter().all(holds);
             if !passed && self.cancellation().is_cancelled() {

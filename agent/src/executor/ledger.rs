@@ -48,6 +48,10 @@ impl Ledger {
         Ok(lock(self.book()?).states.clone())
     }
 
+    pub fn has(&self, state: &State) -> Result<bool> {
+        Ok(lock(self.book()?).states.iter().any(|known| is_same(known, state)))
+    }
+
     /// Enters a state, in memory. False if it is not one to enter.
     pub fn note(&self, state: &State) -> bool {
         if !state.origin.builtin || !leaves_something(state) {

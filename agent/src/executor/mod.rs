@@ -1,6 +1,7 @@
 //! Runs a plan on this machine, or previews it.
 
 mod attempt;
+mod displacing;
 mod durable;
 mod ledger;
 mod prune;
@@ -34,11 +35,11 @@ use crate::{
     cancel::Cancellation,
     host::{Host, WriteAccess},
     process::Tools,
-    resource::RunContext,
+    resource::{RunContext, service::crash_loop},
     sync::lock,
 };
 
-pub use self::run::Options;
+pub use self::{displacing::give_back, run::Options};
 
 /// Blocks until every state has ended. Without `writer` it is a preview.
 pub fn run(
@@ -96,6 +97,7 @@ pub(crate) fn run_with(
         Some(scheduler) => {
             workers::drive(scheduler, &|step| run.step(step));
             run.listeners();
+            run.fail_crash_loops();
             run.close();
         }
         None => run.fail("plan", "its requisites form a cycle or name no state: compile it again".into()),
@@ -160,6 +162,26 @@ impl Run<'_> {
                 let id = format!("listener_{}", state.id);
                 let listener = State { id, function: "mod_watch".into(), ..state.clone() };
                 self.start(&listener, || Attempt::listener(self, step).run());
+            }
+        }
+    }
+
+    /// systemd takes a component for started before it has done what it may fail at. They are watched
+    /// together at the end, when none has another left to wait for.
+    fn fail_crash_loops(&self) {
+        let has_run = |step: usize| self.ends[step].get().is_some_and(|end| end.outcome == Outcome::Done);
+        let states =
+            self.plan.states.iter().enumerate().filter(|(step, _)| self.writer.is_some() && has_run(*step));
+        let states: Vec<_> =
+            states.map(|(_, state)| state).filter(|it| it.running_component().is_some()).collect();
+        let units = states.iter().filter_map(|state| unit_of(state)).collect();
+        for (unit, failure) in crash_loop::find(&self.shared.tools, units, &self.shared.cancellation) {
+            let is_its = |state: &&&State| unit_of(state).as_ref() == Some(&unit);
+            let key = states.iter().find(is_its).map(|state| self.masked(&state.key()));
+            if let Some(result) =
+                lock(&self.report).results.iter_mut().find(|it| Some(&it.key) == key.as_ref())
+            {
+                (result.outcome, result.comment) = (Outcome::Failed, self.masked(&failure.to_string()));
             }
         }
     }

@@ -82,7 +82,8 @@ impl fmt::Display for Process {
 }
 
 pub fn is_enabled(unit: &str) -> bool {
-    Path::new(UNITS).join("multi-user.target.wants").join(unit).exists()
+    let target = if unit.ends_with(".socket") { "sockets" } else { "multi-user" };
+    Path::new(UNITS).join(format!("{target}.target.wants")).join(unit).exists()
 }
 
 /// Each container runtime or kubelet that is not saltern's and runs, or would at the next boot.
@@ -92,11 +93,13 @@ pub fn rivals(processes: &[Process]) -> Vec<String> {
         if let Some(process) = processes.iter().find(runs) {
             return Some(format!("{process} is running"));
         }
-        let unit = format!("{name}.service");
-        // Empty if there is none, or if it is masked.
-        let local = read(Path::new(UNITS).join(&unit));
-        let is_foreign = if local.is_empty() { is_enabled(&unit) } else { !local.starts_with(HEADER) };
-        is_foreign.then(|| format!("{unit} is set up"))
+        let is_foreign = |unit: &String| {
+            let local = Path::new(UNITS).join(unit);
+            let is_masked = fs::read_link(&local).is_ok_and(|target| target == Path::new("/dev/null"));
+            is_enabled(unit) && !is_masked && !read(local).starts_with(HEADER)
+        };
+        let unit = ["service", "socket"].map(|kind| format!("{name}.{kind}")).into_iter().find(is_foreign)?;
+        Some(format!("{unit} is enabled"))
     };
     RIVALS.into_iter().filter_map(rival).collect()
 }

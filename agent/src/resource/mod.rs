@@ -17,7 +17,7 @@ mod network;
 mod pkg;
 mod pki;
 mod port;
-mod service;
+pub(crate) mod service;
 mod setting;
 mod source;
 mod swap;

@@ -43,7 +43,7 @@ impl Resource for Listening<'_> {
         let mut delay = PollDelay::up_to(250);
         while !self.is_open() {
             self.1.shared.cancellation.check()?;
-            if began.elapsed() > Duration::from_secs(2) && restarts()? >= before + 2 {
+            if began.elapsed() > Duration::from_secs(2) && restarts()? >= before + 3 {
                 return Err(systemd.failure(unit, "keeps failing"));
             }
             if began.elapsed() > TIMEOUT {

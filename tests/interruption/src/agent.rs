@@ -75,6 +75,7 @@ async fn session(host: Host, dies: bool) -> Result<()> {
             Order::Probe => frame::write(&mut send, &Reply::Ok(Probes::default())).await?,
             // Orders are taken one at a time, so nothing is running.
             Order::IsBusy => frame::write(&mut send, &Reply::Ok(false)).await?,
+            Order::CrashLoops => frame::write(&mut send, &Reply::Ok(None::<String>)).await?,
             Order::Cancel => frame::write(&mut send, &Reply::Ok(())).await?,
             other => bail!("no bootstrap or join gives the order {other:?}"),
         }

@@ -58,7 +58,7 @@ impl Resource for Link<'_> {
         }
     }
 
-    fn apply(&self, _: &Host, _: &WriteAccess, found: Changes) -> Result<Changes> {
+    fn apply(&self, _: &Host, _: &WriteAccess, mut found: Changes) -> Result<Changes> {
         let (Self(link, setting), path) = (self, absolute(&self.0.name)?);
         let directory = path.parent().unwrap_or(path);
         self.owner().access(None)?;
@@ -72,6 +72,7 @@ impl Resource for Link<'_> {
                     move_to(&refuge, &free_name(&refuge))?;
                 }
                 move_to(path, &refuge)?;
+                found.extend(change("kept aside", format!("{} (as {})", path.display(), refuge.display())));
             }
             match (look(path)?.filter(|found| !found.is_symlink()), &link.backupname) {
                 (Some(_), Some(backup)) => {

@@ -10,11 +10,13 @@ use saltern_model::{
 
 use crate::{
     disk::entries,
+    displaced::{self, Displaced},
     error::Result,
+    home::Home,
     host::{Host, WriteAccess},
     resource::{
         Resource,
-        file::{absolute, free_name, move_to},
+        file::{absolute, free_name},
     },
 };
 
@@ -66,9 +68,11 @@ impl Resource for DropIns<'_> {
         Ok(changes(&self.strays()?))
     }
 
-    fn apply(&self, _: &Host, _: &WriteAccess, _: Changes) -> Result<Changes> {
+    fn apply(&self, host: &Host, _: &WriteAccess, _: Changes) -> Result<Changes> {
         let strays = self.strays()?;
-        strays.iter().try_for_each(|(from, to)| move_to(from, to))?;
+        let of_unit = |(path, kept_as)| Displaced::File { path, kept_as, until: self.0.with_extension("") };
+        let things: Vec<_> = strays.iter().cloned().map(of_unit).collect();
+        displaced::keep_aside(&Home(host.state_dir.clone()), &things)?;
         Ok(changes(&strays))
     }
 }

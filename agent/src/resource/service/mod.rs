@@ -1,6 +1,8 @@
 //! `service.*`, through systemd.
 
+pub mod crash_loop;
 pub mod dropins;
+mod journal;
 pub mod systemd;
 
 use std::{

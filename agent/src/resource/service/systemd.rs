@@ -38,7 +38,7 @@ const FRESH: Duration = Duration::from_secs(2);
 
 /// What `systemctl show` says of a unit.
 #[derive(Debug, Clone)]
-pub struct Status(String);
+pub struct Status(pub(super) String);
 
 impl Status {
     pub fn get(&self, property: &str) -> &str {
@@ -61,7 +61,7 @@ impl Status {
         !matches!(self.get("Job"), "" | "0")
     }
 
-    fn restarts(&self) -> u32 {
+    pub fn restarts(&self) -> u32 {
         self.get("NRestarts").parse().unwrap_or(0)
     }
 }
@@ -264,9 +264,7 @@ impl Systemd {
 
     /// A failure with the unit's last words.
     pub fn failure(&self, unit: &str, why: &str) -> Failure {
-        let args = ["--no-pager", "--quiet", "--output=cat", "--lines=20", "--unit", unit];
-        let log = self.tools.run("journalctl", args).unwrap_or_else(|failure| failure.to_string());
-        Failure::Failed(format!("{unit} {why}. The end of `journalctl -u {unit}`:\n{log}"))
+        super::journal::failure(&self.tools, unit, why)
     }
 
     pub fn status_since(&self, unit: &str, since: Instant, others: &BTreeSet<String>) -> Result<Status> {

@@ -26,6 +26,9 @@ use crate::{
 const ARRIVAL: Duration = Duration::from_secs(3);
 /// How long a cancelled run may take to reach a safe point, before the job ends without its report.
 const STOPPING: Duration = Duration::from_secs(120);
+const CRASH_CHECK_EVERY: Duration = Duration::from_secs(2);
+/// How long an agent may take to tell whether a component keeps exiting.
+const CRASH_CHECK: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy)]
 pub struct Node<'a> {
@@ -73,7 +76,24 @@ impl<'a> Node<'a> {
                 None => Ok(()),
             }
         };
-        self.step.committed().retry_for(patience, is_back).await
+        self.unless_crashing(self.step.committed().retry_for(patience, is_back)).await
+    }
+
+    /// Ends a wait for the node with the error of a component of its that keeps exiting.
+    pub async fn unless_crashing<T>(self, waiting: impl Future<Output = Result<T>>) -> Result<T> {
+        let crashing = async {
+            loop {
+                tokio::time::sleep(CRASH_CHECK_EVERY).await;
+                // An agent that is silent, or of a release that cannot tell, leaves the wait to run its course.
+                if let Some(agent) = self.agents.get(self.name)
+                    && let Ok(Some(error)) =
+                        agent.ask_within::<Option<String>>(&Order::CrashLoops, CRASH_CHECK).await
+                {
+                    fail!("on {}, {error}", self.name);
+                }
+            }
+        };
+        tokio::select! { result = waiting => result, error = Box::pin(crashing) => error }
     }
 
     pub fn released(self) -> Result<Release> {
