@@ -25,5 +25,6 @@ pub mod supplier;
 pub mod support;
 mod sync;
 mod tool;
+mod upkeep;
 pub mod vip;
 mod wait;

@@ -1,6 +1,10 @@
 //! What the agent does with its kept plan when no job asks: keep the network, and look for drift.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, mpsc},
+    thread,
+    time::Duration,
+};
 
 use saltern_model::State;
 use saltern_wire::protocol::Scope;
@@ -13,10 +17,12 @@ use crate::{
     node::{self, RunLock},
     settings::{Drift, Settings},
     supplier::FromMaster,
+    upkeep::{self, Upkeep},
 };
 
 const RETRY: Duration = Duration::from_secs(5);
-/// The kernel drops a link's routes when it goes down, and so may a network manager.
+const KERNEL_CHECK: Duration = Duration::from_secs(1);
+/// For a loss of routes that the kernel has not told of.
 const ROUTES: Duration = Duration::from_secs(60);
 /// Used until a plan has written the settings, or if they are damaged.
 const DEFAULT_INTERVAL_SECONDS: u64 = 600;
@@ -24,7 +30,9 @@ const DEFAULT_INTERVAL_SECONDS: u64 = 600;
 impl Daemon {
     /// Restores routes and rules at start, with or without a master, and again whenever a peer changes.
     pub(super) async fn follow_peers(&self) {
-        let mut only: fn(&State) -> bool = node::follows_peers;
+        let everything: fn(&State) -> bool =
+            |state| node::follows_peers(state) || upkeep::restores_network(state);
+        let mut only = everything;
         loop {
             let (home, cancellation) = (self.home.clone(), self.cancellation());
             let followed = blocking(move || {
@@ -32,21 +40,43 @@ impl Daemon {
                 let Some(Kept { plan, .. }) = home.read()? else { return Ok(true) };
                 let options = Options { only: Some(only), ..Options::default() };
                 let report = run_lock.run(&plan, Some(Arc::new(NoMaster)), &options, &|_| {});
+                report.changed().for_each(|result| tracing::info!("updated: {}", result.id));
                 report.failures().for_each(|result| tracing::warn!("{}: {}", result.id, result.comment));
                 Ok(report.succeeded())
             });
             if followed.await.inspect_err(|failure| tracing::warn!("{failure}")) == Ok(true) {
                 only = self.next_to_follow().await;
-            } else if tokio::time::timeout(RETRY, self.peers_changed.notified()).await.is_ok() {
-                only = node::follows_peers;
+            } else if tokio::time::timeout(RETRY, self.next_to_follow()).await.is_ok() {
+                only = everything;
             }
         }
+    }
+
+    /// Needs neither the master nor the run lock.
+    pub(super) async fn watch_the_kernel(self: &Arc<Self>) {
+        let (daemon, (_watching, ended)) = (self.clone(), mpsc::channel::<()>());
+        // A thread of its own costs less than waking one of the runtime's each second.
+        thread::spawn(move || {
+            let (mut upkeep, mut last_complaint) = (Upkeep::open(daemon.home.clone()), None);
+            while ended.recv_timeout(KERNEL_CHECK) == Err(mpsc::RecvTimeoutError::Timeout) {
+                let complaint = match &mut upkeep {
+                    Ok(upkeep) => upkeep.round(&|| daemon.network_lost.notify_one()).err(),
+                    Err(failure) => Some(failure.clone()),
+                };
+                if let Some(failure) = complaint.as_ref().filter(|_| complaint != last_complaint) {
+                    tracing::warn!("{failure}");
+                }
+                last_complaint = complaint;
+            }
+        });
+        std::future::pending().await
     }
 
     async fn next_to_follow(&self) -> fn(&State) -> bool {
         loop {
             tokio::select! {
                 () = self.peers_changed.notified() => return node::follows_peers,
+                () = self.network_lost.notified() => return upkeep::restores_network,
                 () = self.job_ran.notified() => {}
                 () = tokio::time::sleep(ROUTES) => return |state| state.module == "network" && state.function == "routes",
             }

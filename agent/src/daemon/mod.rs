@@ -54,6 +54,8 @@ pub struct Daemon {
     /// The table of peers that is on disk, by this connection's numbering.
     peers_serial: watch::Sender<Option<u64>>,
     peers_changed: Notify,
+    /// Something has taken routes, rules or settings out of the kernel.
+    network_lost: Notify,
     /// A job has run, which may have changed the settings.
     job_ran: Notify,
     /// The parent of all work begun since the last `Order::Cancel`.
@@ -73,6 +75,7 @@ impl Daemon {
             connection,
             peers_serial,
             peers_changed: Notify::new(),
+            network_lost: Notify::new(),
             job_ran: Notify::new(),
             cancellation: Mutex::new(Cancellation::root()),
         }))
@@ -84,7 +87,7 @@ impl Daemon {
         tokio::select! {
             biased;
             () = self.stay_connected() => tracing::warn!("{}", departures::REMOVED),
-            _ = async { tokio::join!(self.follow_peers(), self.watch_for_drift(), etcd_guard) } => {}
+            _ = async { tokio::join!(self.follow_peers(), self.watch_the_kernel(), self.watch_for_drift(), etcd_guard) } => {}
         }
         std::future::pending().await
     }

@@ -35,7 +35,7 @@ impl Address {
         !(link_local || self.cidr.addr().is_loopback() || self.temporary || self.floating)
     }
 
-    fn read(message: Message) -> Option<Self> {
+    pub(super) fn read(message: Message) -> Option<Self> {
         let Message::NewAddress(AddressMessage { header, attributes, .. }) = message else { return None };
         let (mut local, mut remote, mut fleeting) = (None, None, false);
         for attribute in attributes {

@@ -61,7 +61,7 @@ impl Link {
         self.is_ours() || PREFIXES.split(' ').any(|prefix| self.name.starts_with(prefix))
     }
 
-    fn read(message: Message) -> Option<Self> {
+    pub(super) fn read(message: Message) -> Option<Self> {
         let Message::NewLink(LinkMessage { header, attributes, .. }) = message else { return None };
         let mut link = Self {
             index: header.index,

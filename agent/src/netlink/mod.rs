@@ -1,13 +1,16 @@
 //! The kernel's links, addresses, routes and neighbours, over a blocking netlink socket.
 
 mod address;
+mod events;
 mod link;
 mod neighbour;
 pub mod nft;
 mod route;
 mod socket;
+pub mod tables;
 
 pub use address::Address;
+pub use events::Events;
 pub use link::{BRIDGE, Link, Mac, Tunnel, VXLAN};
 pub use neighbour::{Neighbour, Table};
 pub use route::Route;

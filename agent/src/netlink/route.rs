@@ -42,7 +42,7 @@ impl Route {
         self.protocol == Self::PROTOCOL
     }
 
-    fn read(message: Message) -> Option<Self> {
+    pub(super) fn read(message: Message) -> Option<Self> {
         let Message::NewRoute(RouteMessage { header, attributes, .. }) = message else { return None };
         if header.table != RouteHeader::RT_TABLE_MAIN || header.flags.contains(RouteFlags::Cloned) {
             return None;
@@ -71,7 +71,7 @@ impl Route {
         Some(route)
     }
 
-    fn request(&self) -> RouteMessage {
+    pub(super) fn request(&self) -> RouteMessage {
         let mut request = RouteMessage::default();
         request.header.address_family = family(self.to.addr());
         request.header.destination_prefix_length = self.to.prefix_len();

@@ -88,7 +88,7 @@ impl Netlink {
 }
 
 /// The messages of a datagram. Each begins with its length and is padded to four bytes.
-fn frames(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub(super) fn frames(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         let length = u32::from_ne_bytes(*rest.first_chunk()?) as usize;
         let frame = rest.get(..length).filter(|frame| !frame.is_empty())?;

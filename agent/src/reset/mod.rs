@@ -69,6 +69,7 @@ fn release(kubelet_dir: &Path, containerd_dir: &Path) -> Vec<String> {
     problems.extend(remove_bridge().err().map(|error| format!("cannot remove {BRIDGE}: {error}")));
     problems.extend(LEASES.iter().filter_map(|folder| remove_tree(&Path::new(folder).join(NETWORK))));
     problems.extend(forget_results(NETWORK));
+    problems.extend(remove_tree(Path::new(crate::upkeep::COPIES)));
     if let Some(rival) = rival {
         problems.push(format!(
             "{rival} and is not saltern's, so pods' mounts, namespaces and rules were left alone"

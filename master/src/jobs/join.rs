@@ -143,12 +143,16 @@ impl Performer for Joining<'_> {
                     };
                     step.retry_for(PATIENCE, is_ready).await
                 }
-                Work::AwaitApiServer => node.unless_crashing(step.retry_for(PATIENCE, || serves_api(node).boxed())).await,
+                Work::AwaitApiServer => {
+                    node.unless_crashing(step.retry_for(PATIENCE, || serves_api(node).boxed())).await
+                }
                 Work::ReachApi => {
                     step.retry_for(PATIENCE, || Kube::connect(node.ledger).boxed()).await.map(drop)
                 }
                 Work::RegisterNodes => self.register(node).boxed().await,
-                Work::AwaitReady => node.unless_crashing(step.retry_for(PATIENCE, || is_ready(node).boxed())).await,
+                Work::AwaitReady => {
+                    node.unless_crashing(step.retry_for(PATIENCE, || is_ready(node).boxed())).await
+                }
                 // Later joins only keep CoreDNS in step with the cluster's size.
                 Work::ApplyObjects if self.founds_api => {
                     Cluster::new(services, step)
@@ -158,7 +162,10 @@ impl Performer for Joining<'_> {
                 }
                 Work::AwaitDns => {
                     let config = node.ledger.read().config.clone();
-                    node.unless_crashing(step.retry_for(PATIENCE, || lookup::cluster_dns(node.agents, &config, name).boxed())).await
+                    node.unless_crashing(
+                        step.retry_for(PATIENCE, || lookup::cluster_dns(node.agents, &config, name).boxed()),
+                    )
+                    .await
                 }
                 _ => converger.perform(task).await,
             }

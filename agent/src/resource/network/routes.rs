@@ -1,17 +1,18 @@
 use std::{collections::BTreeSet, fmt::Display, io};
 
+use ipnet::IpNet;
 use nix::errno::Errno;
-use saltern_model::{Changes, Cni, action::cluster::NetworkRoutes};
+use saltern_model::{Changes, Cni, Peer, action::cluster::NetworkRoutes};
 
 use super::{
     address::link_with,
     own, record,
-    topology::{Device, Paths, Topology},
+    topology::{Device, Paths, Topology, gateway},
 };
 use crate::{
     error::{Context, Failure, Result},
     host::{Host, WriteAccess},
-    netlink::{Address, Link, Netlink, Route, VXLAN},
+    netlink::{Address, BRIDGE, Link, Netlink, Route, VXLAN},
     resource::Resource,
 };
 
@@ -72,6 +73,7 @@ impl<'a> Pass<'a> {
         let (own, Some(name)) = (own(host)?, &host.node) else { return Ok(Paths::default()) };
         let topology = Topology { name, own, peers: &host.peers, services: &state.services };
         let addresses = self.netlink.addresses().context("list addresses")?;
+        self.mend_bridge(own, &addresses)?;
         if state.cni == Cni::Routed {
             let links = self.netlink.links().context("list interfaces")?;
             let exits =
@@ -100,6 +102,29 @@ impl<'a> Pass<'a> {
             |netlink, neighbour| netlink.add_neighbour(link, neighbour),
         );
         Ok(paths)
+    }
+
+    /// The CNI plugin makes the bridge, but looks at it again only when a pod starts.
+    fn mend_bridge(&mut self, own: &Peer, addresses: &[Address]) -> Result<()> {
+        let Some(bridge) = self.netlink.link(BRIDGE).context(format_args!("look for {BRIDGE}"))? else {
+            return Ok(());
+        };
+        if !bridge.up {
+            self.changes.insert(BRIDGE.into(), "up".into());
+            if self.writer.is_some() {
+                self.netlink.bring_up(bridge.index, bridge.mtu).context(format_args!("bring up {BRIDGE}"))?;
+            }
+        }
+        // The plugin refuses a bridge with a second address of the family.
+        let held = || addresses.iter().filter(|held| held.link == bridge.index && held.is_stable());
+        let bare = own
+            .pod_cidrs
+            .iter()
+            .filter(|range| held().all(|it| it.cidr.addr().is_ipv4() != range.addr().is_ipv4()));
+        let wanted = bare.flat_map(|&range| IpNet::new(gateway(range), range.prefix_len())).collect();
+        let add = |netlink: &Netlink, &cidr: &IpNet| netlink.add_address(bridge.index, cidr);
+        self.reconcile("gateways", &BTreeSet::new(), &wanted, |_, _| Ok(()), add);
+        Ok(())
     }
 
     fn device(&self) -> Result<Option<Link>> {

@@ -127,7 +127,7 @@ fn detour(peer: &Peer, address: IpAddr, exit: u32, subnets: &[(IpNet, u32)]) -> 
     Some(pinned.and_then(|&pinned| Some((pinned, links(pinned).next()?))).unwrap_or((address, other)))
 }
 
-fn gateway(range: IpNet) -> IpAddr {
+pub fn gateway(range: IpNet) -> IpAddr {
     match range.network() {
         IpAddr::V4(network) => network.saturating_add(1).into(),
         IpAddr::V6(network) => network.saturating_add(1).into(),

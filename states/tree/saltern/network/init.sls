@@ -48,6 +48,20 @@ Pods get their addresses:
       - loopback is installed
       - portmap is installed
 
+# Under a site's file that matches every link, it would take pods off their bridge, and the bridge's address.
+systemd-networkd leaves the pods' links alone:
+  file.managed:
+    - name: /etc/systemd/network/00-saltern.network
+    - contents:
+      - '# Managed by saltern.'
+      - '[Match]'
+      - Name=saltern0 saltern-vx veth{{ '[0-9a-f]' * 8 }}
+      - '[Link]'
+      - Unmanaged=yes
+    - makedirs: True
+    - user: root
+    - mode: '0644'
+
 Pods on other nodes are reachable:
   network.routes:
     - cni: {{ s.networks.cni }}
