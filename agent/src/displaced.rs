@@ -14,13 +14,14 @@ use crate::{
     disk,
     error::{Context, Result},
     home::{Document, Home},
+    preflight::processes::is_written_by_saltern,
     process::Tools,
     resource::file::{free_name, look, move_to},
     sync::lock,
 };
 
-/// Begins each unit that saltern writes.
-const HEADER: &[u8] = b"# Managed by saltern.";
+/// The home of each account that saltern makes.
+pub const NO_HOME: &str = "/nonexistent";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -70,9 +71,7 @@ impl Displaced {
     /// The file at `path`, unless there is none or it is saltern's, and the links that enable it as a unit.
     pub fn at(path: &Path) -> Vec<Self> {
         let found = path.symlink_metadata().ok();
-        if found.as_ref().is_some_and(|found| found.is_file() && found.len() < 1 << 20)
-            && fs::read(path).is_ok_and(|text| text.starts_with(HEADER))
-        {
+        if is_written_by_saltern(path) {
             return Vec::new();
         }
         let mut all = Vec::new();

@@ -42,15 +42,16 @@ impl Candidate {
         Digest::of(self.key.subject_public_key_info())
     }
 
-    /// Asks what this machine would be. Nothing changes, here or on the master.
-    pub async fn inquire(&self, facts: &Facts) -> Result<Admission> {
-        self.ask(facts, true).await
+    /// Asks what this machine would be. Nothing changes, here or on the master, which tries to reach the
+    /// ports that it is `listening` on.
+    pub async fn inquire(&self, facts: &Facts, listening: &[u16]) -> Result<Admission> {
+        self.ask(facts, true, listening).await
     }
 
     /// Asks to be enrolled, and keeps the identity if it is granted.
     pub async fn apply(&self, facts: &Facts) -> Result<Admission> {
         self.keep_key()?;
-        let admission = self.ask(facts, false).await?;
+        let admission = self.ask(facts, false, &[]).await?;
         if let Admission::Granted { name, certificate } = &admission {
             let (name, certificate) = (name.clone(), certificate.clone());
             self.home.write(&Enrollment { name, certificate, ca: self.ca, masters: self.masters.clone() })?;
@@ -64,7 +65,7 @@ impl Candidate {
         disk::sync_above(&self.home.0.join(Key::FILE)).context("keep this machine's key")
     }
 
-    async fn ask(&self, facts: &Facts, trial: bool) -> Result<Admission> {
+    async fn ask(&self, facts: &Facts, trial: bool, listening: &[u16]) -> Result<Admission> {
         let connection = quic::connect(&self.masters, self.ca, None).await?;
         let application = Application {
             proof: self.proof.clone(),
@@ -73,6 +74,7 @@ impl Candidate {
             public_key: self.key.subject_public_key_info(),
             clock: saltern_wire::now(),
             trial,
+            listening: listening.into(),
         };
         let answer = quic::ask(&connection, &Request::Enroll(application)).await;
         connection.close(0u32.into(), b"");

@@ -6,7 +6,11 @@ use saltern_agent::{enroll::Candidate, home::Enrollment};
 use saltern_api::{About, Proposal, Request, Rollout};
 use saltern_bundle::Bundle;
 use saltern_model::{Facts, NodeName, Role};
-use saltern_pillar::{config::Config, inventory::Inventory, node, place};
+use saltern_pillar::{
+    config::Config,
+    inventory::{Entry, Inventory},
+    node, place,
+};
 use saltern_wire::Token;
 
 use crate::{
@@ -44,15 +48,18 @@ pub async fn run(host: &impl Host, operator: &impl Operator, asked: Bootstrap) -
         );
     }
     let name = choose_name(asked.name.or(enrolled.map(|enrolled| enrolled.name)), config, &facts)?;
-    check_config(operator, config, &name, &facts, has_store)?;
+    let entry = check_config(operator, config, &name, &facts, has_store)?;
 
     let find = async { bundle::find(operator, asked.bundle.as_deref(), config, true) };
     let bundle = operator.step("Find the bundle", find).await?;
     let check = async {
         check_bundle(config, &facts, &bundle)?;
-        let roles = config.roles(&name, &Role::ALL.into()).clone();
-        let expected = node::expectation(config, &name, roles, bundle.manifest());
-        asked.overrides.check(host, &expected, config.access.ssh.as_deref())
+        let mut expected = node::expectation(config, &name, &entry, bundle.manifest());
+        if has_store {
+            // Any of its control-plane nodes may have it.
+            expected.vips.clear();
+        }
+        asked.overrides.check(host, &expected, config.access.ssh.as_deref(), Vec::new())
     };
     operator.step("Check this host", check).await?;
 
@@ -131,30 +138,33 @@ fn choose_name(given: Option<NodeName>, config: &Config, facts: &Facts) -> Resul
     }
 }
 
-/// What needs no bundle, which may take minutes to build.
+/// What needs no bundle, which may take minutes to build. Gives the node's entry, as far as it is known.
 fn check_config(
     operator: &impl Operator,
     config: &Config,
     name: &NodeName,
     facts: &Facts,
     has_begun: bool,
-) -> Result<()> {
+) -> Result<Entry> {
     let all = Role::ALL.into();
     if !config.roles(name, &all).contains(&Role::Master) {
         refuse!("nodes.{name}.roles lacks master, which the host that runs bootstrap needs: add it");
     }
     // Once it has begun the node's addresses are pinned, and the master is the judge of them.
+    let unplaced = Entry { roles: config.roles(name, &all).clone(), ..Entry::default() };
     if has_begun {
-        return Ok(());
+        return Ok(unplaced);
     }
     let mut inventory = Inventory::default();
     if config.networks.control_plane.is_empty() {
         inventory.control_plane =
             place::first_networks(config, name, facts).map_err(|reason| Error::Failed(reason.to_string()))?;
     }
-    if let Err(place::Unplaced::Refused(reason)) = place::place(config, &inventory, name, &all, facts) {
-        return Err(Error::Usage(reason));
-    }
+    let entry = match place::place(config, &inventory, name, &all, facts) {
+        Ok(entry) => entry,
+        Err(place::Unplaced::NotYet(_)) => unplaced,
+        Err(place::Unplaced::Refused(reason)) => return Err(Error::Usage(reason)),
+    };
     let master = config.nodes.keys().find(|node| config.roles(node, &[].into()).contains(&Role::Master));
     if let Some(master) = master.filter(|_| !config.nodes.contains_key(name)) {
         operator.remark(format_args!(
@@ -162,7 +172,7 @@ fn check_config(
              {master}, stop this, run `saltern reset`, and pass --name {master}."
         ));
     }
-    Ok(())
+    Ok(entry)
 }
 
 fn check_bundle(config: &Config, facts: &Facts, bundle: &Bundle) -> Result<()> {

@@ -1,6 +1,10 @@
 use std::path::PathBuf;
 
-use saltern_agent::{facts, home::Home, preflight};
+use saltern_agent::{
+    facts,
+    home::{Document, Home, Kept},
+    preflight,
+};
 use saltern_model::{Expectation, Facts};
 
 use crate::{
@@ -21,6 +25,11 @@ pub trait Host {
 
     fn preflight(&self, expected: &Expectation) -> Vec<preflight::Finding>;
 
+    /// Listens where the node's servers will, for the master to try.
+    fn listen(&self, _expected: &Expectation) -> preflight::Listeners {
+        preflight::Listeners::default()
+    }
+
     /// Puts this program where the units expect it, and says whether that changed it.
     fn install_binary(&self, operator: &impl Operator) -> Result<bool>;
 
@@ -39,6 +48,13 @@ pub trait Host {
 /// The machine that this process runs on.
 pub struct ThisHost;
 
+impl ThisHost {
+    /// From then on, what is in saltern's places may be saltern's.
+    fn has_plan(&self) -> bool {
+        self.agent_home().0.join(Kept::FILE).exists()
+    }
+}
+
 impl Host for ThisHost {
     fn path(&self, path: &str) -> PathBuf {
         path.into()
@@ -53,7 +69,11 @@ impl Host for ThisHost {
     }
 
     fn preflight(&self, expected: &Expectation) -> Vec<preflight::Finding> {
-        preflight::check(expected)
+        preflight::check(expected, self.has_plan())
+    }
+
+    fn listen(&self, expected: &Expectation) -> preflight::Listeners {
+        if self.has_plan() { preflight::Listeners::default() } else { preflight::Listeners::open(expected) }
     }
 
     fn install_binary(&self, operator: &impl Operator) -> Result<bool> {

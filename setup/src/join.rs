@@ -9,11 +9,12 @@ use futures::stream;
 use saltern_agent::{
     enroll::{self, Candidate},
     home::Enrollment,
+    preflight::{self, Finding},
 };
-use saltern_model::{Digest, Facts, NodeName};
+use saltern_model::{Digest, Expectation, Facts, NodeName};
 use saltern_wire::{
     frame,
-    protocol::{Admission, Proof, Request},
+    protocol::{Admission, Knocked, Proof, Request},
     quic,
 };
 
@@ -49,8 +50,9 @@ pub async fn run(host: &impl Host, operator: &impl Operator, join: Join) -> Resu
         fail!("this machine is a node of another cluster: run `saltern reset` here first");
     }
 
-    let inquiry = operator.step("Reach the master", async { Ok(candidate.inquire(&facts).await?) }).await?;
-    let Admission::Possible { name, known, expectation, ssh } = inquiry else {
+    let inquiry =
+        operator.step("Reach the master", async { Ok(candidate.inquire(&facts, &[]).await?) }).await?;
+    let Admission::Possible { name, known, expectation, ssh, .. } = inquiry else {
         fail!("the master's answer is not understood")
     };
     if former.is_some() && !known {
@@ -59,9 +61,14 @@ pub async fn run(host: &impl Host, operator: &impl Operator, join: Join) -> Resu
              from, and still has what it had then: run `saltern reset` here first"
         );
     }
-    operator
-        .step("Check this host", async { join.overrides.check(host, &expectation, ssh.as_deref()) })
-        .await?;
+    let check = async {
+        let between = match join.overrides.skips(preflight::PEERS) {
+            true => Vec::new(),
+            false => try_with_master(host, &candidate, &facts, &expectation).await?,
+        };
+        join.overrides.check(host, &expectation, ssh.as_deref(), between)
+    };
+    operator.step("Check this host", check).await?;
     if candidate.proof.is_none() && !known {
         operator.remark(format_args!(
             "On the master, run: saltern node accept {name} --fingerprint {}",
@@ -84,6 +91,33 @@ pub async fn run(host: &impl Host, operator: &impl Operator, join: Join) -> Resu
         operator.remark("\nMend the cause above, then run the same command again: it goes on from here.");
     }
     Ok(succeeded)
+}
+
+/// Finds what only the master can: ports of this host that it cannot reach, and servers that turn this
+/// host away though they are up.
+async fn try_with_master(
+    host: &impl Host,
+    candidate: &Candidate,
+    facts: &Facts,
+    expected: &Expectation,
+) -> Result<Vec<Finding>> {
+    let listeners = host.listen(expected);
+    if listeners.ports.is_empty() {
+        return Ok(Vec::new());
+    }
+    let ask = || async {
+        Ok::<_, Error>(match candidate.inquire(facts, &listeners.ports).await? {
+            Admission::Possible { knocked, .. } => knocked,
+            _ => Knocked::default(),
+        })
+    };
+    let knocked = ask().await?;
+    let mut rejecting = preflight::rejecting(knocked.open_peers);
+    if !rejecting.is_empty() {
+        // A server may have stopped between the two tries.
+        rejecting = preflight::rejecting(ask().await?.open_peers);
+    }
+    Ok(preflight::between_nodes(&knocked.closed, &rejecting))
 }
 
 async fn enroll(candidate: &Candidate, facts: &Facts) -> Result<()> {

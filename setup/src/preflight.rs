@@ -17,16 +17,17 @@ pub struct Overrides {
 }
 
 impl Overrides {
-    /// Reports every finding at once.
+    /// Reports every finding at once, those in `more` too.
     pub(crate) fn check(
         &self,
         host: &impl Host,
         expected: &Expectation,
         ssh: Option<&[IpNet]>,
+        more: Vec<Finding>,
     ) -> Result<()> {
         let mut found = String::new();
-        for Finding { check, problem, remedy } in host.preflight(expected) {
-            if !self.skipped_checks.iter().any(|skipped| skipped == check) {
+        for Finding { check, problem, remedy } in host.preflight(expected).into_iter().chain(more) {
+            if !self.skips(check) {
                 found += &format!("\n- {problem}\n  {remedy}\n  To go on anyway: --skip-check {check}");
             }
         }
@@ -37,6 +38,10 @@ impl Overrides {
             fail!("this host is not ready, and nothing was changed:{found}");
         }
         Ok(())
+    }
+
+    pub(crate) fn skips(&self, check: &str) -> bool {
+        self.skipped_checks.iter().any(|skipped| skipped == check)
     }
 
     pub fn check_ssh(&self, allowed: Option<&[IpNet]>) -> Result<()> {

@@ -97,9 +97,8 @@ async fn become_master(
     };
     let bundles = operator.step("Find the bundle", find).await?;
     let check = async {
-        let roles = rebuild.entry.roles.clone();
-        let expected = node::expectation(&config, &rebuild.name, roles, bundles.manifest());
-        asked.overrides.check(host, &expected, config.access.ssh.as_deref())
+        let expected = node::expectation(&config, &rebuild.name, &rebuild.entry, bundles.manifest());
+        asked.overrides.check(host, &expected, config.access.ssh.as_deref(), Vec::new())
     };
     operator.step("Check this host", check).await?;
     rebuild.outline().iter().for_each(|line| operator.say(line));

@@ -96,6 +96,9 @@ pub struct Application {
     pub clock: i64,
     /// Only asks what the node would be, for preflight. It uses nothing up.
     pub trial: bool,
+    /// In a trial, the ports on which the machine listens for the master to try.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub listening: Vec<u16>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -119,6 +122,8 @@ pub enum Admission {
         known: bool,
         expectation: Box<Expectation>,
         ssh: Option<Vec<IpNet>>,
+        #[serde(default)]
+        knocked: Knocked,
     },
     /// An operator has yet to accept the node.
     Waiting {
@@ -128,6 +133,15 @@ pub enum Admission {
         name: NodeName,
         certificate: String,
     },
+}
+
+/// What the master found when it connected on a newcomer's behalf.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Knocked {
+    /// Of the ports on which the newcomer listens, those that cannot be reached, each with the error.
+    pub closed: Vec<(u16, String)>,
+    /// Of the peers that the newcomer must reach, those that answer the master.
+    pub open_peers: Vec<SocketAddr>,
 }
 
 /// A change to a node's [table of peers](crate::peers::Table).

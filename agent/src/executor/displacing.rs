@@ -9,15 +9,12 @@ use saltern_model::{
 
 use super::{ledger::Ledger, run::Run};
 use crate::{
-    displaced::{self, Displaced},
+    displaced::{self, Displaced, NO_HOME},
     error::Result,
     home::Home,
     process::Tools,
     resource::Resource,
 };
-
-/// The home of each account that saltern makes.
-const NO_HOME: &str = "/nonexistent";
 
 impl Run<'_> {
     pub(super) fn in_the_way(

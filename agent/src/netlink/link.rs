@@ -1,9 +1,15 @@
-use std::{fmt, io, net::IpAddr};
+use std::{
+    fmt, io,
+    net::IpAddr,
+    os::fd::{AsRawFd, BorrowedFd},
+};
 
 use nix::errno::Errno;
 use rtnetlink::{
     packet_core::{NLM_F_ACK, NLM_F_CREATE, NLM_F_EXCL},
-    packet_route::link::{InfoData, InfoKind, InfoVxlan, LinkAttribute, LinkFlags, LinkInfo, LinkMessage},
+    packet_route::link::{
+        InfoData, InfoKind, InfoVeth, InfoVxlan, LinkAttribute, LinkFlags, LinkInfo, LinkMessage,
+    },
 };
 
 use super::socket::{Message, Netlink};
@@ -130,6 +136,30 @@ impl Netlink {
                 LinkInfo::Kind(InfoKind::Vxlan),
                 LinkInfo::Data(InfoData::Vxlan(settings)),
             ]),
+        ];
+        self.change(Message::NewLink(request), NLM_F_CREATE | NLM_F_EXCL)
+    }
+
+    pub fn add_bridge(&self, name: &str) -> io::Result<()> {
+        let mut request = LinkMessage::default();
+        request.attributes = vec![
+            LinkAttribute::IfName(name.into()),
+            LinkAttribute::LinkInfo(vec![LinkInfo::Kind(InfoKind::Bridge)]),
+        ];
+        self.change(Message::NewLink(request), NLM_F_CREATE | NLM_F_EXCL)
+    }
+
+    /// Makes a pair of links: `name` on a bridge, and `peer` in another network namespace.
+    pub fn add_veth(&self, name: &str, bridge: u32, peer: &str, namespace: BorrowedFd) -> io::Result<()> {
+        let (mut request, mut other) = (LinkMessage::default(), LinkMessage::default());
+        other.attributes =
+            vec![LinkAttribute::IfName(peer.into()), LinkAttribute::NetNsFd(namespace.as_raw_fd())];
+        let pair =
+            vec![LinkInfo::Kind(InfoKind::Veth), LinkInfo::Data(InfoData::Veth(InfoVeth::Peer(other)))];
+        request.attributes = vec![
+            LinkAttribute::IfName(name.into()),
+            LinkAttribute::Controller(bridge),
+            LinkAttribute::LinkInfo(pair),
         ];
         self.change(Message::NewLink(request), NLM_F_CREATE | NLM_F_EXCL)
     }

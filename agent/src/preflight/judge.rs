@@ -1,11 +1,17 @@
 //! The checks of the network, of what is installed already, and of the machine's means.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    net::SocketAddr,
+    time::{Duration, SystemTime},
+};
 
 use ipnet::IpNet;
 use saltern_model::{Cni, Expectation, Role, ports};
 
 use super::{
+    firewall::{Blocked, Kind},
+    folders::{Fault, Operation},
+    kernel::module_remedy,
     obstacles::setting,
     snapshot::{Port, Snapshot},
 };
@@ -63,14 +69,90 @@ pub fn ports(machine: &Snapshot, _: &Expectation) -> Verdict {
 }
 
 pub fn peers(machine: &Snapshot, _: &Expectation) -> Verdict {
-    let explain = |(peer, error): &(std::net::SocketAddr, String)| {
+    let explain = |(peer, error): &(SocketAddr, String)| {
         let remedy = format!(
             "check that the node is up, and that no firewall on the way drops TCP port {}",
             peer.port()
         );
         (format!("cannot reach {peer}: {error}"), remedy)
     };
-    machine.unreachable.iter().map(explain).collect()
+    let blocked = machine.blocked.iter().filter(|blocked| blocked.kind == Kind::Nodes);
+    let blocked =
+        blocked.map(|blocked| (stops(blocked), "accept those ports there, and their replies".into()));
+    machine.unreachable.iter().map(explain).chain(blocked).collect()
+}
+
+pub fn with_master(closed: &[(u16, String)], rejecting: &[SocketAddr]) -> Verdict {
+    let closed = closed.iter().map(|(port, error)| {
+        let port = format!("{} port {port}", if *port == ports::VXLAN { "UDP" } else { "TCP" });
+        (
+            format!("the master cannot reach {port} of this host: {error}"),
+            format!("open {port} in the firewalls of this host, of the master's, and on the way"),
+        )
+    });
+    let rejecting = rejecting.iter().map(|peer| {
+        (
+            format!("{peer} answers the master, and refuses this host"),
+            format!(
+                "open TCP port {} in the firewalls of that node, of this host, and on the way",
+                peer.port()
+            ),
+        )
+    });
+    closed.chain(rejecting).collect()
+}
+
+fn stops(Blocked { table, traffic, .. }: &Blocked) -> String {
+    format!("{table} of this host's firewall stops {}", traffic.join(", "))
+}
+
+pub fn firewall(machine: &Snapshot, expected: &Expectation) -> Verdict {
+    let pods = Vec::from_iter(expected.pods.iter().map(IpNet::to_string)).join(" and ");
+    let explain = |blocked: &Blocked| {
+        let remedy = match blocked.kind {
+            Kind::Nodes => return None,
+            Kind::Loopback => "accept all traffic on the link lo there".into(),
+            Kind::Pods => format!(
+                "accept traffic from and to {pods} in its forward, input and output chains. If Docker left \
+                 the rules and is gone, reboot"
+            ),
+        };
+        Some((stops(blocked), remedy))
+    };
+    machine.blocked.iter().filter_map(explain).collect()
+}
+
+pub fn addresses(machine: &Snapshot, expected: &Expectation) -> Verdict {
+    let explain = |taken: &super::addresses::Taken| {
+        let holder =
+            taken.by.map_or("this host".into(), |mac| format!("another machine, with the MAC {mac}"));
+        let (what, remedy) = match expected.vips.contains(&taken.address) {
+            true => ("api.vip", "set api.vip in cluster.yaml to an address that no machine has"),
+            false => ("this host's address", "give one of the two machines another address"),
+        };
+        (format!("{what} {} is in use by {holder}", taken.address), remedy.into())
+    };
+    machine.taken.iter().map(explain).collect()
+}
+
+pub fn leftovers(machine: &Snapshot, _: &Expectation) -> Verdict {
+    let data = machine.leftovers.iter().map(|(folder, names)| {
+        (
+            format!(
+                "{} holds what an earlier kubelet or runtime left: {}",
+                folder.display(),
+                names.join(", ")
+            ),
+            "unmount whatever is mounted below it, and move those out of it".into(),
+        )
+    });
+    let rules = machine.service_rules.iter().map(|table| {
+        (
+            format!("{table} has an earlier kube-proxy's rules, which would take Services' traffic"),
+            "reboot, and see that nothing loads them again".into(),
+        )
+    });
+    data.chain(rules).collect()
 }
 
 pub fn accept_ra(machine: &Snapshot, expected: &Expectation) -> Verdict {
@@ -93,13 +175,13 @@ pub fn runtime(machine: &Snapshot, _: &Expectation) -> Verdict {
             "stop and uninstall it: saltern brings its own runtime and kubelet".into(),
         )
     });
-    let drop_ins = machine.kubeadm_drop_ins.iter().map(|path| {
+    let drop_ins = machine.drop_ins.iter().map(|path| {
         (
-            format!("{} would override the kubelet's unit", path.display()),
-            "uninstall kubeadm, or remove the file".into(),
+            format!("{} would replace the command of one of saltern's units", path.display()),
+            "uninstall its package, such as kubeadm, or remove the file".into(),
         )
     });
-    rivals.chain(drop_ins).collect()
+    rivals.chain(drop_ins).chain(machine.names_in_use.iter().cloned()).collect()
 }
 
 pub fn cni_config(machine: &Snapshot, expected: &Expectation) -> Verdict {
@@ -119,7 +201,11 @@ pub fn etcd_data(machine: &Snapshot, _: &Expectation) -> Verdict {
 pub fn tools(machine: &Snapshot, _: &Expectation) -> Verdict {
     let mut verdict = when(!machine.systemd, "systemd is not running", "use a host that boots with systemd");
     verdict.extend(machine.missing_tools.iter().map(|&tool| {
-        let package = if tool == "nft" { "nftables" } else { "util-linux (mount on Debian)" };
+        let package = match tool {
+            "nft" => "nftables",
+            "useradd" => "shadow-utils (passwd on Debian)",
+            _ => "util-linux (mount on Debian)",
+        };
         (format!("{tool} is not installed"), format!("install the package {package}"))
     }));
     if let Some(found) = machine.nft_version.as_ref().filter(|found| version(found) < vec![1, 0, 1]) {
@@ -146,23 +232,45 @@ pub fn libraries(machine: &Snapshot, expected: &Expectation) -> Verdict {
 }
 
 pub fn disk(machine: &Snapshot, _: &Expectation) -> Verdict {
-    let needed = if machine.installed { 512 } else { 2048 };
-    let faults = machine.disks.iter().filter_map(|disk| {
-        let (fault, remedy) = if disk.read_only {
-            ("is read-only".into(), "mount it writable")
-        } else if disk.noexec {
-            ("does not let programs run".into(), "mount it without noexec")
-        } else if disk.free_mib < needed {
-            (
-                format!("has {} MiB free, and a node needs {needed}", disk.free_mib),
-                "free some space, or grow it",
-            )
-        } else {
-            return None;
+    const MORE_ROOM: &str = "free some space, or grow it";
+    let explain = |(path, fault): &(String, Fault)| {
+        let (operation, error) = match fault {
+            Fault::Failed { operation, error } => (operation, error),
+            Fault::Space { free_mib, needed_mib } => {
+                let problem = format!(
+                    "the file system for {path} has {free_mib} MiB free, and a node needs {needed_mib}"
+                );
+                return (problem, MORE_ROOM.into());
+            }
+            Fault::Inodes { free } => {
+                return (format!("the file system for {path} has only {free} free inodes"), MORE_ROOM.into());
+            }
         };
-        Some((format!("the file system for {} {fault}", disk.path), remedy.into()))
-    });
-    faults.collect()
+        let (doing, remedy) = match operation {
+            Operation::Write => {
+                ("write in", "make it a folder that root can write in: mount it writable, or free some space")
+            }
+            Operation::Edit => ("change", "mount it writable, or run chattr -i on it"),
+            Operation::Attributes => {
+                ("set owners, modes, links and locks in", "put it on a file system such as ext4 or XFS")
+            }
+            Operation::Execute => ("run programs from", "mount it without noexec"),
+            Operation::Reach => (
+                "let a service's user reach",
+                "run chmod o+x on it and each folder above it, and keep it out of /home, /root, /tmp and /var/tmp",
+            ),
+            Operation::MountOverlay => (
+                "mount overlayfs, as containerd does, in",
+                "put it on ext4 or XFS, or choose another folder with dataDirs.containerd",
+            ),
+            Operation::MountVolume => (
+                "make sockets and mounts, as the kubelet does, in",
+                "put it on ext4 or XFS, or choose another folder with dataDirs.kubelet",
+            ),
+        };
+        (format!("cannot {doing} {path}: {error}"), remedy.into())
+    };
+    machine.faults.iter().map(explain).collect()
 }
 
 pub fn memory(machine: &Snapshot, expected: &Expectation) -> Verdict {
@@ -205,11 +313,18 @@ pub fn features(Snapshot { kernel, .. }: &Snapshot, expected: &Expectation) -> V
         _ => true,
     };
     let lacking = kernel.lacks.iter().filter(is_needed).map(|module| {
-        let remedy =
-            format!("install the modules of kernel {}, or reboot if it was upgraded", kernel.release);
-        (format!("the kernel has no {module} module"), remedy)
+        (
+            format!("the kernel has no {module} module"),
+            module_remedy(module, &kernel.release, &kernel.os_release),
+        )
     });
-    old.into_iter().chain(no_ipv6).chain(lacking).collect()
+    let forbidden = kernel.forbidden.iter().filter(is_needed).map(|module| {
+        (
+            format!("modprobe is set not to load the {module} module"),
+            format!("remove the line `install {module}` from /etc/modprobe.d"),
+        )
+    });
+    old.into_iter().chain(no_ipv6).chain(lacking).chain(forbidden).collect()
 }
 
 pub fn cgroups(Snapshot { kernel, .. }: &Snapshot, _: &Expectation) -> Vec<(String, String)> {

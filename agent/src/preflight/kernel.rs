@@ -4,7 +4,11 @@ use std::{collections::BTreeSet, fs::File, io::read_to_string, path::Path};
 
 use flate2::read::GzDecoder;
 
-use crate::facts::{has_ipv6, read};
+use super::obstacles::setting;
+use crate::{
+    disk::entries,
+    facts::{has_ipv6, read},
+};
 
 /// Each module, with the build option that makes it.
 const MODULES: [(&str, &str); 7] = [
@@ -23,6 +27,9 @@ pub struct Kernel {
     pub ipv6: bool,
     /// Neither built in nor loadable. A kernel that gives no way to tell lacks nothing.
     pub lacks: Vec<&'static str>,
+    /// Not loaded, and modprobe is set to run something else in their place.
+    pub forbidden: Vec<&'static str>,
+    pub os_release: String,
     pub controllers: BTreeSet<String>,
 }
 
@@ -45,6 +52,31 @@ impl Kernel {
         let legacy =
             legacy.lines().filter_map(|line| line.split(':').nth(1)).flat_map(|names| names.split(','));
         let controllers = unified.split_whitespace().chain(legacy).map(String::from).collect();
-        Self { release, ipv6: has_ipv6(), lacks, controllers }
+        let settings = entries("/etc/modprobe.d")
+            .into_iter()
+            .filter(|path| path.extension().is_some_and(|kind| kind == "conf"));
+        let settings = settings.map(read).collect::<Vec<_>>().join("\n");
+        let is_forbidden = |module: &&str| {
+            let mut commands =
+                settings.lines().filter_map(|line| line.strip_prefix(&format!("install {module} ")));
+            lists.contains(&format!("/{module}.ko"))
+                && !Path::new("/sys/module").join(module).exists()
+                && commands.any(|command| !command.contains("modprobe"))
+        };
+        let forbidden = MODULES.iter().map(|(name, _)| *name).filter(is_forbidden).collect();
+        Self { release, ipv6: has_ipv6(), lacks, forbidden, os_release: read("/etc/os-release"), controllers }
+    }
+}
+
+/// How to get a module that the kernel `release` lacks, on the system that `os_release` describes.
+pub fn module_remedy(module: &str, release: &str, os_release: &str) -> String {
+    let names = ["ID", "ID_LIKE"].into_iter().filter_map(|key| setting(os_release, key));
+    let is_rhel = release.contains(".el") || names.flat_map(str::split_whitespace).any(|name| name == "rhel");
+    // Without the release, dnf installs the modules of the newest kernel and not of the running one.
+    match module == "br_netfilter" && is_rhel && !release.contains("uek") {
+        true => {
+            format!("run dnf install kernel-modules-extra-{release}, or reboot if the kernel was upgraded")
+        }
+        false => format!("install the modules of kernel {release}, or reboot if it was upgraded"),
     }
 }

@@ -1,7 +1,12 @@
-//! Whether this machine can become the node that it is meant to be. Nothing here changes anything.
+//! Whether this machine can become the node that it is meant to be. Nothing here leaves a change behind.
 
+mod addresses;
+mod firewall;
+mod folders;
 mod judge;
-mod kernel;
+pub(crate) mod kernel;
+mod leftovers;
+mod listeners;
 mod obstacles;
 pub(crate) mod processes;
 mod snapshot;
@@ -9,7 +14,11 @@ pub mod ssh;
 #[cfg(test)]
 mod tests;
 
+use std::{io, net::SocketAddr, thread};
+
+pub use listeners::Listeners;
 pub use saltern_model::Expectation;
+pub use snapshot::rejecting;
 
 use serde::Serialize;
 use snapshot::Snapshot;
@@ -25,12 +34,18 @@ pub struct Finding {
 /// Gives each problem with its remedy.
 type Judge = fn(&Snapshot, &Expectation) -> Vec<(String, String)>;
 
-const JUDGES: [(&str, Judge); 18] = [
+/// The check of the ways between nodes.
+pub const PEERS: &str = "peers";
+
+const JUDGES: [(&str, Judge); 21] = [
     ("routes", judge::routes),
     ("ports", judge::ports),
-    ("peers", judge::peers),
+    (PEERS, judge::peers),
+    ("firewall", judge::firewall),
+    ("addresses", judge::addresses),
     ("accept-ra", judge::accept_ra),
     ("runtime", judge::runtime),
+    ("leftovers", judge::leftovers),
     ("cni-config", judge::cni_config),
     ("etcd-data", judge::etcd_data),
     ("firewalld", judge::firewalld),
@@ -57,9 +72,26 @@ pub const CHECKS: [&str; JUDGES.len()] = {
     names
 };
 
-/// Every finding at once. Blocks for less than a second unless a peer is silent, and needs root to see all.
-pub fn check(expected: &Expectation) -> Vec<Finding> {
-    findings(&Snapshot::take(expected), expected)
+/// Every finding at once. Blocks for less than a second unless packets are dropped, and needs root.
+/// With `has_plan`, saltern has begun to set the host up.
+pub fn check(expected: &Expectation, has_plan: bool) -> Vec<Finding> {
+    findings(&Snapshot::with_trials(expected, has_plan), expected)
+}
+
+/// The findings for this host's ports that the master cannot reach, and for servers that refuse only this host.
+pub fn between_nodes(closed: &[(u16, String)], rejecting: &[SocketAddr]) -> Vec<Finding> {
+    let verdict = judge::with_master(closed, rejecting).into_iter();
+    verdict.map(|(problem, remedy)| Finding { check: PEERS, problem, remedy }).collect()
+}
+
+/// For work that moves its thread to other namespaces.
+fn on_own_thread<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+    thread::scope(|scope| {
+        thread::Builder::new()
+            .spawn_scoped(scope, work)?
+            .join()
+            .map_err(|_| io::Error::other("it panicked"))?
+    })
 }
 
 fn findings(machine: &Snapshot, expected: &Expectation) -> Vec<Finding> {

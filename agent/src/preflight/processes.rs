@@ -2,6 +2,8 @@
 
 use std::{
     fmt, fs,
+    io::Read,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
@@ -9,7 +11,7 @@ use crate::{disk::entries, facts::read};
 
 pub const HOME: &str = "/opt/saltern";
 const HEADER: &str = "# Managed by saltern.";
-const UNITS: &str = "/etc/systemd/system";
+pub const UNITS: &str = "/etc/systemd/system";
 /// Programs and units that would fight saltern's over the same sockets, folders and rules.
 const RIVALS: [&str; 11] = [
     "containerd",
@@ -70,6 +72,14 @@ impl Process {
             .any(|fd| fs::read_link(fd).is_ok_and(|open| open == socket))
     }
 
+    /// `None` for one in a container, whose users are its own.
+    pub fn user(&self) -> Option<u32> {
+        fs::metadata(format!("/proc/{}", self.id))
+            .ok()
+            .map(|found| found.uid())
+            .filter(|_| !self.is_contained())
+    }
+
     fn is_contained(&self) -> bool {
         fs::read_link(format!("/proc/{}/ns/pid", self.id)).ok() != fs::read_link("/proc/self/ns/pid").ok()
     }
@@ -79,6 +89,14 @@ impl fmt::Display for Process {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{} (process {})", self.name.escape_debug(), self.id)
     }
+}
+
+/// By the line that begins each of its units.
+pub fn is_written_by_saltern(file: &Path) -> bool {
+    let mut start = [0; HEADER.len()];
+    file.is_file()
+        && fs::File::open(file).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == HEADER.as_bytes()
 }
 
 pub fn is_enabled(unit: &str) -> bool {
@@ -96,7 +114,7 @@ pub fn rivals(processes: &[Process]) -> Vec<String> {
         let is_foreign = |unit: &String| {
             let local = Path::new(UNITS).join(unit);
             let is_masked = fs::read_link(&local).is_ok_and(|target| target == Path::new("/dev/null"));
-            is_enabled(unit) && !is_masked && !read(local).starts_with(HEADER)
+            is_enabled(unit) && !is_masked && !is_written_by_saltern(&local)
         };
         let unit = ["service", "socket"].map(|kind| format!("{name}.{kind}")).into_iter().find(is_foreign)?;
         Some(format!("{unit} is enabled"))

@@ -2,18 +2,21 @@
 
 use std::{
     collections::BTreeSet,
-    fs, io,
+    io,
     net::{SocketAddr, TcpStream},
     path::{Path, PathBuf},
     thread,
     time::{Duration, SystemTime},
 };
 
-use nix::sys::statvfs::{FsFlags, statvfs};
 use saltern_model::{Cni, Expectation, Role, ports};
 
 use super::{
+    addresses::{self, Taken},
+    firewall::{self, Blocked},
+    folders::{self, Fault},
     kernel::Kernel,
+    leftovers::{self, Leftover},
     obstacles::Obstacles,
     processes::{self, HOME, Process},
 };
@@ -34,9 +37,17 @@ pub struct Snapshot {
     /// Of the ports that this node needs, those that are in use.
     pub listeners: Vec<(Port, Option<Process>)>,
     pub unreachable: Vec<(SocketAddr, String)>,
+    /// What the host's own firewall stops.
+    pub blocked: Vec<Blocked>,
+    pub taken: Vec<Taken>,
     pub rivals: Vec<String>,
+    /// The host's own units and users with saltern's names, as problem and remedy.
+    pub names_in_use: Vec<(String, String)>,
+    pub leftovers: Vec<Leftover>,
+    /// The tables with an earlier kube-proxy's iptables rules.
+    pub service_rules: Vec<String>,
     /// Not saltern's, like the two below.
-    pub kubeadm_drop_ins: Vec<PathBuf>,
+    pub drop_ins: Vec<PathBuf>,
     pub cni_configs: Vec<PathBuf>,
     pub etcd_data: Vec<String>,
     pub obstacles: Obstacles,
@@ -46,9 +57,8 @@ pub struct Snapshot {
     pub missing_libraries: Vec<String>,
     pub glibc: Option<String>,
     pub kernel: Kernel,
-    pub disks: Vec<Disk>,
-    /// saltern's binaries already take up their share of the disk.
-    pub installed: bool,
+    /// By path.
+    pub faults: Vec<(String, Fault)>,
     pub memory_mib: u64,
     pub since_1970: Duration,
 }
@@ -60,15 +70,30 @@ pub struct Port {
     pub user: &'static str,
 }
 
-#[derive(Debug, Default)]
-pub struct Disk {
-    pub path: String,
-    pub free_mib: u64,
-    pub read_only: bool,
-    pub noexec: bool,
-}
-
 impl Snapshot {
+    /// Also tries what the node will do. Once it has a plan, the data and the rules may be its own.
+    pub fn with_trials(expected: &Expectation, has_plan: bool) -> Self {
+        fn outcome<T: Default>(trial: thread::ScopedJoinHandle<T>) -> T {
+            trial.join().unwrap_or_default()
+        }
+        thread::scope(|scope| {
+            let faults = scope.spawn(|| folders::try_all(expected, !entries(HOME).is_empty()));
+            let taken = scope.spawn(|| addresses::taken(expected));
+            let rules = scope.spawn(|| {
+                let tables = if has_plan { Vec::new() } else { firewall::rules::of_host() };
+                let has_services = |table: &&firewall::rules::Table| table.text.contains("KUBE-SERVICES");
+                // A host on which no model can be built has findings of its kernel, or of its tools.
+                let blocked = firewall::blocked(expected, &tables).unwrap_or_default();
+                (blocked, tables.iter().filter(has_services).map(|table| table.name.clone()).collect())
+            });
+            let seen = Self::take(expected);
+            let leftovers = if has_plan { Vec::new() } else { leftovers::data(expected) };
+            let (blocked, service_rules) = outcome(rules);
+            Self { faults: outcome(faults), taken: outcome(taken), blocked, service_rules, leftovers, ..seen }
+        })
+    }
+
+    /// Only looks.
     pub fn take(expected: &Expectation) -> Self {
         thread::scope(|scope| {
             let knocks: Vec<_> = expected.peers.iter().map(|peer| scope.spawn(|| knock(*peer))).collect();
@@ -82,7 +107,7 @@ impl Snapshot {
         let (routes, routes_error) =
             routes().map_or_else(|error| (Vec::new(), Some(error.to_string())), |all| (all, None));
         let swapoff = (read("/proc/swaps").lines().count() > 1).then_some("swapoff");
-        let tools = ["nft", "mount", "umount"].into_iter().chain(swapoff);
+        let tools = ["nft", "mount", "umount", "useradd"].into_iter().chain(swapoff);
         let second_word = |tool, argument| {
             Some(
                 tool::run(tool, [argument])
@@ -104,13 +129,9 @@ impl Snapshot {
             routes,
             routes_error,
             listeners: listeners(expected, &processes),
-            unreachable: Vec::new(),
             rivals: processes::rivals(&processes),
-            kubeadm_drop_ins: ["/etc", "/usr/lib"]
-                .map(|root| PathBuf::from(format!("{root}/systemd/system/kubelet.service.d/10-kubeadm.conf")))
-                .into_iter()
-                .filter(|path| path.exists())
-                .collect(),
+            names_in_use: leftovers::names_in_use(expected, &processes),
+            drop_ins: leftovers::drop_ins(expected),
             cni_configs: entries("/etc/cni/net.d").into_iter().filter(|path| is_foreign_cni(path)).collect(),
             etcd_data: expected
                 .data_dirs
@@ -125,10 +146,9 @@ impl Snapshot {
             missing_libraries: missing_libraries(&expected.libraries),
             glibc: second_word("getconf", "GNU_LIBC_VERSION"),
             kernel: Kernel::find(),
-            disks: disks(expected),
-            installed: !entries(HOME).is_empty(),
             memory_mib: facts::memory_mib(),
             since_1970: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+            ..Self::default()
         }
     }
 }
@@ -145,6 +165,13 @@ fn knock(peer: SocketAddr) -> Option<(SocketAddr, String)> {
         }
     }
     (error.kind() != io::ErrorKind::ConnectionRefused).then(|| (peer, error.to_string()))
+}
+
+/// Those of the peers that refuse a connection.
+pub fn rejecting(mut peers: Vec<SocketAddr>) -> Vec<SocketAddr> {
+    let error = |peer: &SocketAddr| TcpStream::connect_timeout(peer, Duration::from_millis(750)).err();
+    peers.retain(|peer| error(peer).is_some_and(|error| error.kind() == io::ErrorKind::ConnectionRefused));
+    peers
 }
 
 fn routes() -> io::Result<Vec<(Route, Link)>> {
@@ -233,26 +260,4 @@ fn missing_libraries(needed: &BTreeSet<String>) -> Vec<String> {
         cached.contains(name) || folders.iter().any(|folder| Path::new(folder).join(name).exists())
     };
     needed.iter().filter(|name| !is_there(name)).cloned().collect()
-}
-
-/// One for each file system, under the first folder that will be on it.
-fn disks(expected: &Expectation) -> Vec<Disk> {
-    use std::os::unix::fs::MetadataExt;
-    let mut devices = BTreeSet::new();
-    let describe = |path: &str| {
-        let (existing, metadata) =
-            Path::new(path).ancestors().find_map(|at| Some((at, fs::metadata(at).ok()?)))?;
-        let status = statvfs(existing).ok().filter(|_| devices.insert(metadata.dev()))?;
-        Some(Disk {
-            path: path.into(),
-            free_mib: status.blocks_available().saturating_mul(status.fragment_size()) >> 20,
-            read_only: status.flags().contains(FsFlags::ST_RDONLY),
-            noexec: path == HOME && status.flags().contains(FsFlags::ST_NOEXEC),
-        })
-    };
-    [HOME, "/var/lib/saltern"]
-        .into_iter()
-        .chain(expected.data_dirs.iter().map(String::as_str))
-        .filter_map(describe)
-        .collect()
 }

@@ -3,9 +3,12 @@ use std::{net::TcpListener, time::Duration};
 use saltern_model::{Cni, Role};
 
 use super::{
+    addresses::Taken,
+    firewall::{Blocked, Kind},
+    folders::Fault,
     kernel::Kernel,
     processes::Process,
-    snapshot::{Disk, Port, listening},
+    snapshot::{Port, listening},
     *,
 };
 use crate::netlink::{Link, Route};
@@ -37,7 +40,7 @@ fn clean() -> Snapshot {
         systemd: true,
         nft_version: Some("1.1.3".into()),
         glibc: Some("2.41".into()),
-        kernel: Kernel { release: "5.14.0-427.el9".into(), ipv6: true, lacks: Vec::new(), controllers },
+        kernel: Kernel { release: "5.14.0-427.el9".into(), ipv6: true, controllers, ..Kernel::default() },
         memory_mib: 1900,
         since_1970: Duration::from_secs(1_790_000_000),
         ..Snapshot::default()
@@ -54,8 +57,13 @@ fn every_check_finds_its_own_fault_and_all_are_reported_together() {
         |host| host.routes.push(route("10.233.7.0/24", "eth1")),
         |host| host.listeners.push((port(6443), Some(Process::default()))),
         |host| host.unreachable.push(("192.0.2.2:2380".parse().unwrap(), "timed out".into())),
+        |host| {
+            host.blocked.push(Blocked { table: "ip filter".into(), kind: Kind::Pods, traffic: Vec::new() })
+        },
+        |host| host.taken.push(Taken { address: "192.0.2.10".parse().unwrap(), by: None }),
         |host| host.advertised_links.push("eth0".into()),
         |host| host.rivals.push("docker.service is set up".into()),
+        |host| host.leftovers.push(("/var/lib/kubelet".into(), vec!["cpu_manager_state".into()])),
         |host| host.cni_configs.push("10-flannel.conflist".into()),
         |host| host.etcd_data.push("/var/lib/etcd".into()),
         |host| host.obstacles.firewalld = Some("DefaultZone=public\n".into()),
@@ -69,7 +77,7 @@ fn every_check_finds_its_own_fault_and_all_are_reported_together() {
         |host| host.glibc = Some("2.4".into()),
         |host| host.kernel.controllers.retain(|name| name != "memory"),
         |host| host.kernel.release = "5.4.0-200-generic".into(),
-        |host| host.disks.push(Disk { free_mib: 900, ..Disk::default() }),
+        |host| host.faults.push(("/opt/saltern".into(), Fault::Inodes { free: 0 })),
         |host| host.memory_mib = 950,
         |host| host.since_1970 = Duration::from_secs(90),
     ];
@@ -90,8 +98,6 @@ fn what_saltern_set_up_is_no_finding() {
     machine.routes.extend([route("10.233.0.0/24", "saltern0"), (ours, Link::default())]);
     machine.listeners =
         vec![(port(6443), Some(Process { ours: true, ..Process::default() })), (port(4789), None)];
-    machine.disks.push(Disk { free_mib: 900, ..Disk::default() });
-    machine.installed = true;
     assert_eq!(checks(&machine, Cni::Vxlan), [""; 0]);
 }
 
@@ -116,6 +122,23 @@ fn another_cni_is_welcome_with_cni_none_but_the_office_network_is_not() {
 }
 
 #[test]
+fn a_missing_br_netfilter_is_in_its_own_package_on_rhel_and_its_kin() {
+    let remedy = |release: &str, os_release: &str| {
+        let mut machine = clean();
+        (machine.kernel.release, machine.kernel.os_release) = (release.into(), os_release.into());
+        machine.kernel.lacks.push("br_netfilter");
+        findings(&machine, &expectation(Cni::Routed)).remove(0).remedy
+    };
+    assert!(
+        remedy("6.12.0-55.el10_0.x86_64", "ID=ol").contains("kernel-modules-extra-6.12.0-55.el10_0.x86_64")
+    );
+    assert!(
+        remedy("6.12.0", "ID=\"rocky\"\nID_LIKE=\"rhel centos fedora\"").contains("kernel-modules-extra")
+    );
+    assert!(!remedy("6.12.43+deb13-amd64", "ID=debian").contains("dnf"));
+}
+
+#[test]
 fn a_real_listener_is_traced_to_its_process() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let table = crate::facts::read("/proc/net/tcp");
@@ -135,7 +158,9 @@ fn a_real_snapshot_sees_foreign_etcd_data_and_missing_libraries() {
         peers: vec![peer.local_addr().unwrap()],
         ..Expectation::default()
     };
-    let found = || Vec::from_iter(check(&expected).iter().map(|finding| finding.check));
+    let found = || {
+        Vec::from_iter(findings(&Snapshot::take(&expected), &expected).iter().map(|finding| finding.check))
+    };
     let before = found();
     assert!(before.contains(&"etcd-data") && before.contains(&"libraries") && !before.contains(&"peers"));
     std::fs::write(folder.path().join("saltern-member"), "").unwrap();

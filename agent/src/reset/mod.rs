@@ -26,8 +26,8 @@ const LEASES: [&str; 2] = ["/run/cni/networks", "/var/lib/cni/networks"];
 const NETWORK: &str = "saltern";
 const TABLES: [&str; 4] = ["ip kube-proxy", "ip6 kube-proxy", "ip cni_hostport", "ip6 cni_hostport"];
 /// How the names of what containerd and the kubelet make in their folders begin. The folders may be shared.
-const CONTAINERD_MAKES: &[&str] = &["io.containerd.", "tmpmounts"];
-const KUBELET_MAKES: &[&str] = &[
+pub(crate) const CONTAINERD_MAKES: &[&str] = &["io.containerd.", "tmpmounts"];
+pub(crate) const KUBELET_MAKES: &[&str] = &[
     "actuated_pods_state",
     "allocated_pods_state",
     "checkpoints",
@@ -108,7 +108,7 @@ fn forget_results(network: &str) -> Vec<String> {
         .collect()
 }
 
-fn has_prefix(path: &Path, prefix: &str) -> bool {
+pub(crate) fn has_prefix(path: &Path, prefix: &str) -> bool {
     path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(prefix))
 }
 

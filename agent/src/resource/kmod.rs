@@ -10,7 +10,9 @@ use saltern_model::{
 use super::{Resource, file::lines};
 use crate::{
     error::{Failure, Result},
+    facts::read,
     host::{Host, WriteAccess},
+    preflight::kernel::module_remedy,
     process::Tools,
     resource::word::word,
 };
@@ -48,9 +50,9 @@ impl Modules<'_> {
 
     fn load(&self, name: &str) -> Result<()> {
         self.tools.run("modprobe", [name]).map(drop).map_err(|failure| {
-            Failure::Failed(format!(
-                "the kernel lacks {name}: install its modules or boot another ({failure})"
-            ))
+            let remedy =
+                module_remedy(name, read("/proc/sys/kernel/osrelease").trim(), &read("/etc/os-release"));
+            Failure::Failed(format!("the kernel lacks {name}: {remedy} ({failure})"))
         })
     }
 }

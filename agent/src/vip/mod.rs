@@ -1,6 +1,6 @@
 //! The API's floating address. It is on the control-plane node that holds a Lease.
 
-mod announce;
+pub(crate) mod announce;
 mod election;
 mod lease;
 mod node_ports;
@@ -186,7 +186,7 @@ fn step_down(config: &Config, term_ends: &TermEnds, reason: &str) {
 }
 
 /// Each address that belongs on one of this node's segments, with the link to that segment.
-fn places(addresses: &[IpAddr]) -> io::Result<Vec<(IpAddr, Link)>> {
+pub(crate) fn places(addresses: &[IpAddr]) -> io::Result<Vec<(IpAddr, Link)>> {
     let netlink = Netlink::open()?;
     let held = netlink.addresses()?;
     if let Some(fixed) = held.iter().find(|held| !held.floating && addresses.contains(&held.cidr.addr())) {

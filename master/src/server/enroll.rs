@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use saltern_api::Applicant;
-use saltern_model::{Digest, Facts, NodeName, Role, Roles, action::cluster::EtcdPhase, ports};
+use saltern_model::{Digest, Facts, NodeName, Peer, Role, Roles, action::cluster::EtcdPhase, ports};
 use saltern_pillar::{
     inventory::{Entry, Membership},
     node,
@@ -55,9 +55,8 @@ impl Enrollment<'_> {
             if is_renamed || is_second || record.facts.machine_id != facts.machine_id {
                 return Err(copied(&name));
             }
-            let roles = entry.roles.clone();
             return if *trial {
-                self.possible(&ledger, name, roles, application)
+                self.possible(&ledger, name, entry, application)
             } else {
                 grant(&ledger, name, public_key)
             };
@@ -74,7 +73,7 @@ impl Enrollment<'_> {
         }
         let entry = admissible(&ledger, &name, &granted, facts, terms.is_some_and(|terms| terms.replace))?;
         if *trial {
-            return self.possible(&ledger, name, entry.roles, application);
+            return self.possible(&ledger, name, &entry, application);
         }
         let Some(token) = token else {
             let applicant = Applicant {
@@ -138,11 +137,11 @@ impl Enrollment<'_> {
         &self,
         state: &State,
         name: NodeName,
-        roles: Roles,
+        entry: &Entry,
         application: &Application,
     ) -> Result<Admission> {
         let bundle = self.bundles.current(&state.meta, &application.facts.arch)?;
-        let mut expectation = node::expectation(&state.config, &name, roles, bundle.manifest());
+        let mut expectation = node::expectation(&state.config, &name, entry, bundle.manifest());
         // A peer that is down is no fault of the newcomer's.
         let is_up = |other: &NodeName| *other != name && self.agents.is_serving(state, other);
         for (_, peer) in state.core.nodes.iter().filter(|(other, _)| is_up(other)) {
@@ -158,14 +157,36 @@ impl Enrollment<'_> {
                 .peers
                 .extend(ports.filter_map(|port| Some(SocketAddr::new(*peer.addresses.first()?, port))));
         }
+        if state.with_role(Role::ControlPlane).next().is_some() {
+            expectation.vips.clear();
+        }
+        expectation.nodes = some_others(state, &name);
         let known = state.holder_of(Digest::of(&application.public_key)).is_some();
         Ok(Admission::Possible {
             name,
             known,
             expectation: Box::new(expectation),
             ssh: state.config.access.ssh.clone(),
+            knocked: Default::default(),
         })
     }
+}
+
+/// Enough nodes to try a newcomer's firewall with.
+fn some_others(state: &State, name: &NodeName) -> Vec<Peer> {
+    const ENOUGH: usize = 8;
+    let mut others: Vec<_> =
+        state.inventory.nodes.iter().filter(|(other, _)| *other != name).map(|(_, it)| it).collect();
+    others.sort_by_key(|entry| {
+        [Role::Master, Role::ControlPlane, Role::Etcd].map(|role| !entry.roles.contains(&role))
+    });
+    let peer = |entry: &Entry| Peer {
+        roles: entry.roles.clone(),
+        addresses: entry.addresses.clone(),
+        workload_addresses: entry.workload_addresses.clone(),
+        pod_cidrs: Vec::new(),
+    };
+    others.into_iter().take(ENOUGH).map(peer).collect()
 }
 
 /// Whether a machine that has a node's key lacks all of that node's addresses.

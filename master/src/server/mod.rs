@@ -4,6 +4,7 @@ pub mod admin;
 pub mod applicants;
 pub mod enroll;
 mod handshakes;
+mod knock;
 pub mod metrics;
 mod node;
 pub mod quic;

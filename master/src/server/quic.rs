@@ -9,13 +9,14 @@ use saltern_model::{
 };
 use saltern_wire::{
     frame,
-    protocol::{Refusal, Request},
+    protocol::{Admission, Refusal, Request},
     quic::{self, Credentials, MASTER_NAME},
 };
 use tokio::time::timeout;
 
 use super::{
     handshakes::{HandshakeLimiter, Ticket},
+    knock::knock,
     node::Caller,
 };
 use crate::{
@@ -92,7 +93,15 @@ async fn greet(master: &Arc<Master>, incoming: Incoming) -> Option<Peer> {
         Ok(Request::Enroll(application)) => {
             has_token =
                 application.proof.as_ref().is_some_and(|proof| tokens::check(&master.ledger, proof).is_ok());
-            master.enrollment().apply(&application, connection.remote_address())
+            let mut answer = master.enrollment().apply(&application, connection.remote_address());
+            if let Ok(Admission::Possible { expectation, knocked, .. }) = &mut answer
+                && !application.listening.is_empty()
+            {
+                *knocked =
+                    knock(expectation, &application.listening, connection.remote_address().ip(), has_token)
+                        .await;
+            }
+            answer
         }
         Ok(_) => Err(Error::NotEnrolled),
         Err(error) => Err(error.into()),

@@ -13,7 +13,7 @@ use std::{
 
 use ipnet::IpNet;
 use saltern_model::{
-    Cni, Digest, Expectation, Facts, Family, NodeName, Role, Roles, Secret,
+    Cni, Digest, Expectation, Facts, Family, NodeName, Role, Secret,
     action::cluster::EtcdPhase,
     bundle::{BINARIES, ETCDUTL, Manifest},
     ports,
@@ -162,11 +162,11 @@ fn node_port_addresses(config: &Config, entry: &Entry) -> Vec<IpAddr> {
 }
 
 /// What preflight is to check a machine against, before it becomes this node.
-pub fn expectation(config: &Config, name: &NodeName, roles: Roles, manifest: &Manifest) -> Expectation {
+pub fn expectation(config: &Config, name: &NodeName, entry: &Entry, manifest: &Manifest) -> Expectation {
     let dirs = config.settings(name).data_dirs.clone();
-    let etcd = roles.contains(&Role::Etcd).then_some(dirs.etcd);
+    let etcd = entry.roles.contains(&Role::Etcd).then_some(dirs.etcd);
     Expectation {
-        roles,
+        roles: entry.roles.clone(),
         pods: config.networks.pods.clone(),
         services: config.networks.services.clone(),
         cni: config.networks.cni,
@@ -174,7 +174,12 @@ pub fn expectation(config: &Config, name: &NodeName, roles: Roles, manifest: &Ma
         libraries: manifest.libraries.clone(),
         glibc: manifest.glibc.clone(),
         data_dirs: etcd.into_iter().chain([dirs.containerd, dirs.kubelet]).collect(),
+        addresses: entry.addresses.clone(),
+        workload_addresses: entry.workload_addresses.clone(),
+        vips: config.api.vips.clone(),
+        names_api: config.api.name.is_some(),
         peers: Vec::new(),
+        nodes: Vec::new(),
     }
 }
 

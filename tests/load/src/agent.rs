@@ -95,6 +95,7 @@ impl Agent {
             public_key: key.subject_public_key_info(),
             clock: saltern_wire::now(),
             trial: false,
+            listening: Vec::new(),
         };
         let connection = quic::connect(&[master], shared.ca, None).await?;
         let admission = quic::ask(&connection, &Request::Enroll(application)).await;
