@@ -47,9 +47,10 @@ chmod_key() { damage cp1 chmod 644 $pki/etcd/healthcheck-client.key; }
 chown_kubeconfig() { damage cp1 chown nobody /etc/kubernetes/admin.conf; }
 permissions=(chmod_{config,unit,binary,certificate,key} chown_kubeconfig)
 
-lose_sysctl() { on w1 tee /proc/sys/net/ipv4/ip_forward <<<0 && expect w1 net.ipv4.ip_forward; }
-lose_table() { on w1 nft delete table inet saltern && expect w1 /etc/saltern/firewall.nft; }
-lose_rules() { on cp1 nft flush table inet saltern && expect cp1 /etc/saltern/firewall.nft; }
+# What goes from the kernel itself, the agent puts back before a preview could show it.
+lose_sysctl() { on w1 sed -i /ip_forward/d /etc/sysctl.d/zz-saltern.conf && expect w1 net.ipv4.ip_forward; }
+lose_table() { damage w1 rm /etc/saltern/firewall.nft; }
+lose_rules() { on cp1 nft insert rule inet saltern postrouting return && expect cp1 /etc/saltern/firewall.nft; }
 lose_image() {
   damage w1 ctr --namespace k8s.io images remove "$(jq -er .saltern.bundle.images.pause.reference "$scratch/pillar")"
 }

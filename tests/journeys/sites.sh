@@ -120,7 +120,7 @@ check "the rules outlast a reload of the host's own" eventually 5 refuses "(28)"
 on cp1 systemctl restart nftables
 check "and a restart" eventually 5 refuses "(28)" fetch_from $stranger $api
 on w1 ip route flush proto 83
-check "lost routes come back unasked" eventually 70 says "via 192.0.2.11" on w1 ip route show proto 83
+check "lost routes come back unasked" eventually 10 says "via 192.0.2.11" on w1 ip route show proto 83
 
 # The only control-plane node moves. It keeps its old address too, as the DNS server is there.
 on cp1 ip address add 192.0.2.111/24 dev eth0
