@@ -100,8 +100,23 @@ pub struct Revision {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Check {
     pub what: String,
-    /// Empty if it holds.
+    /// Empty if it holds, or is skipped.
     pub problems: Vec<String>,
+    /// It could not be tried, or fails only because an earlier check does.
+    #[serde(default, rename = "skipped")]
+    pub is_skipped: bool,
+    #[serde(default)]
+    pub notes: Vec<String>,
+}
+
+impl Check {
+    pub fn new(what: &str, problems: Vec<String>) -> Self {
+        Self { what: what.into(), problems, is_skipped: false, notes: Vec::new() }
+    }
+
+    pub fn skipped(what: &str) -> Self {
+        Self { is_skipped: true, ..Self::new(what, Vec::new()) }
+    }
 }
 
 /// What a takeover did, or would do.

@@ -137,6 +137,7 @@ impl Listening {
             revisions: revisions::Revisions::new(ledger.clone(), bundles.clone(), config_dir.clone()),
             jobs: Arc::new(executor::Jobs::load(store.clone(), audit.clone())?),
             executor: executor::Executor::new(ledger.clone(), agents.clone(), state_dir.clone(), own_name),
+            smoke: Default::default(),
             state_dir,
             config_dir,
             standby_problem: Box::new(move |name| reports.problem(name)),
@@ -169,6 +170,7 @@ impl Listening {
             () = controllers::backups::run(services.clone()) => {}
             () = controllers::rejoin::run(services.clone()) => {}
             () = controllers::witnesses::run(&services.ledger, &services.agents) => {}
+            () = controllers::test_pods::run(services) => {}
             () = standby::serve::until_deposed(self.master.clone()) => {}
             () = controllers::checkpoints::run(self.master.store.clone()) => {}
             () = metrics::serve(self.master.clone()) => {}

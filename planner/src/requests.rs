@@ -148,6 +148,7 @@ pub fn join(name: &NodeName, asked: &Join) -> Request {
             request.each(Work::AwaitReady, only_if(asked.becomes_ready)).needs([serving, registered]).id;
         let applied = request.once(Work::ApplyObjects).needs([api]).id;
         request.each(Work::AwaitDns, only_if(asked.awaits_dns)).needs([ready, applied]);
+        request.each(Work::SmokeTest, only_if(asked.becomes_ready)).needs([ready, applied]);
     }
     request
 }

@@ -28,6 +28,7 @@ pub enum Work {
     ReachApi,
     AwaitReady,
     AwaitDns,
+    SmokeTest,
 
     AddMember,
     RemoveMember,
@@ -92,6 +93,7 @@ impl Work {
             Self::ReachApi => "Reach the API".into(),
             Self::AwaitReady => format!("Wait for {node} to be Ready"),
             Self::AwaitDns => "Wait for cluster DNS to answer".into(),
+            Self::SmokeTest => format!("Try a pod on {node}"),
             Self::AddMember => format!("Add {node} to etcd"),
             Self::RemoveMember => format!("Take {node} out of etcd"),
             Self::StopEtcd => format!("Stop the former etcd on {node}"),

@@ -2,6 +2,7 @@
 
 pub mod certificate;
 mod congestion;
+pub mod dial;
 pub mod frame;
 pub mod https;
 pub mod job;

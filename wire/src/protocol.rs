@@ -40,6 +40,11 @@ impl Refusal {
     pub fn new(message: impl ToString) -> Self {
         Self { message: message.to_string(), usage: false, stranger: false }
     }
+
+    /// Whether it is what [`Order::decode`] answers. Released agents give no other sign than these words.
+    pub fn is_of_unknown_order(&self) -> bool {
+        self.message.contains("does not understand the order")
+    }
 }
 
 /// From a node to the master.
@@ -228,6 +233,16 @@ pub enum Order {
     IsBusy,
     /// Answered by the error of the components that keep exiting, if any do. It takes up to 20 s to tell.
     CrashLoops,
+    /// Has the test pod with this uid send back what it gets on [`ECHO_PORT`](crate::dial::ECHO_PORT).
+    Listen {
+        pod: String,
+    },
+    /// From that pod, or else from the host. Answered by a [`Miss`](crate::dial::Miss) or a null for each.
+    Dial {
+        pod: Option<String>,
+        dials: Vec<crate::dial::Dial>,
+        timeout_ms: u64,
+    },
 }
 
 /// A node has gone from the table of peers that another holds.

@@ -9,6 +9,7 @@ mod program;
 mod progress;
 mod resolve;
 mod run;
+mod test_pod;
 #[cfg(test)]
 mod tests;
 mod tokens;

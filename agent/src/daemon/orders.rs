@@ -9,7 +9,7 @@ use saltern_wire::{
     protocol::{CommandOutput, Order, Refusal, Reply},
 };
 
-use super::{Daemon, blocking, probe, program, reply, resolve};
+use super::{Daemon, blocking, probe, program, reply, resolve, test_pod};
 use crate::{
     cancel::Cancellation,
     error::{Failure, Result},
@@ -70,6 +70,10 @@ impl Daemon {
                 reply(send, resolve::at(server, &name, ipv6).await?).await
             }
             Order::Resolve { name, server: None, .. } => reply(send, resolve::on_host(&name).await?).await,
+            Order::Listen { pod } => reply(send, test_pod::listen(pod).await?).await,
+            Order::Dial { pod, dials, timeout_ms } => {
+                reply(send, test_pod::dial(pod, dials, Duration::from_millis(timeout_ms)).await?).await
+            }
             Order::Outdated(wanted) => reply(send, blocking(move || program::outdated(wanted)).await?).await,
             Order::Install(blob) => {
                 let supplier = Arc::new(FromMaster::new(connection).until(&cancellation));

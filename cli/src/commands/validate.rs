@@ -38,12 +38,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
     match args.out {
         Out::Json => output::json(&checks)?,
         Out::Text => {
-            for Check { what, problems } in &checks {
-                say(format_args!(
-                    "{} {what}",
-                    if problems.is_empty() { style("✓").green() } else { style("✗").red() }
-                ));
-                problems.iter().for_each(|problem| say(format_args!("    {problem}")));
+            for Check { what, problems, is_skipped, notes } in &checks {
+                match (is_skipped, problems.is_empty()) {
+                    (true, _) => say(format_args!("{} {what}: not known", style("-").dim())),
+                    (false, true) => say(format_args!("{} {what}", style("✓").green())),
+                    (false, false) => say(format_args!("{} {what}", style("✗").red())),
+                }
+                for line in problems.iter().chain(notes) {
+                    say(format_args!("    {}", line.replace('\n', "\n      ")));
+                }
             }
         }
     }

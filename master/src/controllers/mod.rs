@@ -8,4 +8,5 @@ pub mod rejoin;
 pub mod renewal;
 mod retention;
 mod retry;
+pub mod test_pods;
 pub mod witnesses;

@@ -11,7 +11,7 @@ use super::{
     cluster::Cluster,
     converge::{Converger, Node, Source},
     services::Services,
-    target,
+    smoke, target,
 };
 use crate::{
     Error,
@@ -166,6 +166,9 @@ impl Performer for Joining<'_> {
                         step.retry_for(PATIENCE, || lookup::cluster_dns(node.agents, &config, name).boxed()),
                     )
                     .await
+                }
+                Work::SmokeTest => {
+                    despite_restarts(node, |_| smoke::of_node(services, step, name).boxed()).await
                 }
                 _ => converger.perform(task).await,
             }

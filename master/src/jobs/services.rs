@@ -25,6 +25,7 @@ pub struct Services {
     pub revisions: Revisions,
     pub jobs: Arc<Jobs>,
     pub executor: Executor,
+    pub smoke: super::smoke::Registry,
     pub state_dir: PathBuf,
     pub config_dir: PathBuf,
     pub standby_problem: StandbyCheck,

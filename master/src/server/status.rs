@@ -13,6 +13,8 @@ use crate::{
     store::decide::Duty,
 };
 
+pub const MISSED_A_ROLLOUT: &str = "it has missed a rollout";
+
 pub async fn status(master: &Master) -> Result<Status> {
     let listed = async { nodes::summaries(&Kube::connect(&master.ledger).await?).await };
     let (health, listed) = tokio::join!(health::diagnose(&master.ledger, &master.agents), listed);
@@ -42,9 +44,7 @@ pub async fn status(master: &Master) -> Result<Status> {
             agent_version: agent.map(|agent| agent.version),
             stage: record.stage,
             condition: match &record.condition {
-                Condition::Converged if record.is_behind => {
-                    Condition::Drifted(vec!["it has missed a rollout".into()])
-                }
+                Condition::Converged if record.is_behind => Condition::Drifted(vec![MISSED_A_ROLLOUT.into()]),
                 condition => condition.clone(),
             },
             ready: object.is_ok().then_some(not_ready_reason.is_none()),

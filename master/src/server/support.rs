@@ -49,7 +49,7 @@ fn redactor(master: &Master) -> Redactor {
 
 async fn of_cluster(master: &Master) -> Vec<Finding> {
     let config = master.ledger.read().config.resolved();
-    let (status, checks) = tokio::join!(status::status(master), validate::validate(master));
+    let (status, checks) = tokio::join!(status::status(master), validate::look(master));
     let revisions = &master.services.revisions;
     let cluster_plan = async { revisions.cluster_plan(&revisions.on_disk()?).await };
     let connect = || Kube::connect(&master.ledger);

@@ -1,10 +1,13 @@
 //! `saltern validate`: is the cluster working, end to end?
 
-use std::net::SocketAddr;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+};
 
-use futures::{StreamExt, stream};
-use saltern_api::{Check, Condition, Member, Node, Stage};
-use saltern_model::{NodeName, ports};
+use futures::{FutureExt, StreamExt, stream};
+use saltern_api::{Check, Condition, Member, Node, Stage, Status};
+use saltern_model::{NodeName, Role, ports};
 use saltern_pillar::records::api_addresses;
 use saltern_wire::protocol::Order;
 
@@ -17,17 +20,33 @@ use crate::{
         lookup::{cluster_dns, compare, expects_dns, resolve},
     },
     error::Result,
+    jobs::smoke,
 };
 
 const NODES_AT_ONCE: usize = 64;
 
 pub async fn validate(master: &Master) -> Result<Vec<Check>> {
     let status = status::status(master).await?;
+    let is_ready = |node: &&Node| node.connected && node.stage == Stage::Joined && node.ready == Some(true);
+    let ready = status.nodes.iter().filter(is_ready);
+    let ready = ready.map(|node| (node.name.clone(), node.roles.contains(&Role::ControlPlane))).collect();
+    let tried = smoke::of_cluster(&master.services, ready).boxed().await;
+    let has_worked = tried.iter().all(|check| check.problems.is_empty());
+    Ok([of_parts(master, &status, has_worked).await?, tried].concat())
+}
+
+/// The checks that create nothing.
+pub async fn look(master: &Master) -> Result<Vec<Check>> {
+    of_parts(master, &status::status(master).await?, true).await
+}
+
+/// `asks_dns` is false where pods have found a fault, which would show here again without its cause.
+async fn of_parts(master: &Master, status: &Status, asks_dns: bool) -> Result<Vec<Check>> {
     let (config, addresses) = {
         let state = master.ledger.read();
         (state.config.clone(), api_addresses(&state.config, &state.inventory))
     };
-    let check = |what: &str, problems: Vec<String>| Check { what: what.into(), problems };
+    let check = Check::new;
     let of_nodes = |problem: fn(&Node) -> Option<String>| {
         status.nodes.iter().filter_map(|node| Some(format!("{}: {}", node.name, problem(node)?))).collect()
     };
@@ -45,6 +64,7 @@ pub async fn validate(master: &Master) -> Result<Vec<Check>> {
             of_nodes(|node| (!node.connected).then(|| "see `systemctl status saltern-agent` there".into())),
         ),
         check("Every node is converged", of_nodes(unconverged)),
+        revisions(master)?,
         check("Every etcd member is a healthy voter", of_members(&status.etcd)),
         check("Every API server is ready", of_members(&status.api)),
         check("Every Node is Ready", of_nodes(|node| node.not_ready_reason.clone())),
@@ -52,7 +72,7 @@ pub async fn validate(master: &Master) -> Result<Vec<Check>> {
 
     let connected: Vec<_> =
         status.nodes.iter().filter(|node| node.connected).map(|node| node.name.clone()).collect();
-    if expects_dns(&config) {
+    if asks_dns && expects_dns(&config) {
         let config = &config;
         let problems =
             on_each(&connected, |name| async move { cluster_dns(&master.agents, config, &name).await }).await;
@@ -89,6 +109,42 @@ pub async fn validate(master: &Master) -> Result<Vec<Check>> {
     Ok(checks)
 }
 
+/// States that a highstate of some nodes has given only to those are the operator's choice, so only a note.
+fn revisions(master: &Master) -> Result<Check> {
+    let (nodes, in_force, trees) = {
+        let state = master.ledger.read();
+        let joined = state.records.iter().filter(|(_, record)| record.stage == Stage::Joined);
+        let nodes: Vec<_> =
+            joined.filter_map(|(name, it)| Some((name.clone(), it.revision?, it.is_behind))).collect();
+        (nodes, state.meta.config_in_force(), state.meta.trees.clone())
+    };
+    // An earlier config may have been applied again, under a new number.
+    let numbers: BTreeSet<_> = nodes.iter().map(|(_, has, _)| has.config).chain([in_force]).collect();
+    let texts = numbers.into_iter().map(|number| Ok((number, master.ledger.config_text(number)?)));
+    let texts: BTreeMap<_, _> = texts.collect::<Result<_>>()?;
+    let newest = trees.into_iter().rfind(|trees| nodes.iter().any(|(_, has, _)| has.trees == *trees));
+    let (mut check, mut with_older_trees) =
+        (Check::new("Every node has the current revision", Vec::new()), 0);
+    for (name, has, is_behind) in nodes {
+        if is_behind {
+            check.problems.push(format!("{name}: it has missed a rollout: run `saltern highstate`"));
+        } else if texts[&has.config] != texts[&in_force] {
+            let had = has.config;
+            check.problems.push(format!(
+                "{name}: it has config revision {had}, not {in_force}: run `saltern highstate`"
+            ));
+        } else if newest.is_some_and(|newest| has.trees != newest) {
+            with_older_trees += 1;
+        }
+    }
+    if with_older_trees > 0 {
+        check.notes.push(format!(
+            "The latest states and pillar went only to some nodes: `saltern highstate` gives them to the other {with_older_trees}"
+        ));
+    }
+    Ok(check)
+}
+
 async fn on_each<F: Future<Output = Result<()>>>(
     names: &[NodeName],
     check: impl Fn(NodeName) -> F,
@@ -108,6 +164,7 @@ fn unconverged(node: &Node) -> Option<String> {
             Some(format!("half removed: run `saltern node remove {}` again", node.name))
         }
         (Condition::Failed(reason) | Condition::Waiting(reason), _) => Some(reason.clone()),
+        (Condition::Drifted(states), _) if *states == [status::MISSED_A_ROLLOUT] => None,
         (Condition::Drifted(states), _) => Some(format!("drifted ({}): run highstate", states.join("; "))),
         (Condition::Unknown, _) | (_, Stage::Joining) => {
             Some("its join has not finished: see `saltern jobs`".into())

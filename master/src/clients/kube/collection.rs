@@ -67,6 +67,12 @@ impl Collection<'_> {
         }
     }
 
+    /// The few that match the label selector.
+    pub async fn labelled<T: DeserializeOwned>(&self, labels: &str) -> Result<Vec<T>> {
+        let request = self.requests.list(&ListParams::default().labels(labels));
+        Ok(self.send::<Page<T>>(request).await?.items.unwrap_or_default())
+    }
+
     /// As [`Self::list`], but at most `limit` of them.
     pub async fn first<T: DeserializeOwned>(&self, fields: &str, limit: u32) -> Result<Vec<T>> {
         let request = self.requests.list(&ListParams::default().fields(fields).limit(limit));

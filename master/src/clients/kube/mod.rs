@@ -3,6 +3,7 @@
 mod collection;
 pub mod diagnostics;
 pub mod drain;
+mod exec;
 #[cfg(test)]
 mod mock;
 pub mod nodes;
@@ -11,6 +12,7 @@ pub mod pods;
 pub mod registration;
 pub mod secrets;
 mod servers;
+pub mod test_pods;
 
 use std::time::{Duration, Instant};
 

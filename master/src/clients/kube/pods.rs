@@ -29,8 +29,11 @@ pub async fn on_node(kube: &Kube, name: &NodeName) -> Result<Vec<Pod>> {
     Ok(list(kube, name).await?.iter().filter(|pod| !has_finished(pod)).map(summarise).collect())
 }
 
+/// Without the pods of a smoke test: they go by themselves, and must not hold up a drain.
 pub(super) async fn list(kube: &Kube, name: &NodeName) -> Result<Vec<v1::Pod>> {
-    kube.all::<v1::Pod>().list(&format!("spec.nodeName={name}")).await
+    let mut pods: Vec<v1::Pod> = kube.all::<v1::Pod>().list(&format!("spec.nodeName={name}")).await?;
+    pods.retain(|pod| !super::test_pods::is_ours(&pod.metadata));
+    Ok(pods)
 }
 
 pub(super) fn has_finished(pod: &v1::Pod) -> bool {
