@@ -36,6 +36,9 @@ pub struct Status {
     /// `None` unless the store has gone back in time.
     #[serde(default)]
     pub rollback: Option<Rollback>,
+    /// Of versions that should be left, each with its remedy.
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -5,6 +5,8 @@
 
 use std::{fs, process::Command};
 
+use saltern_model::{bundle::Manifest, releases::RELEASES};
+use saltern_pillar::config::components;
 use serde_json::{Value, json};
 
 const PLAIN: &str = "
@@ -109,6 +111,35 @@ fn each_kind_of_node_has_its_plan() {
 #[test]
 fn a_dual_stack_control_plane_with_every_feature_has_its_plan() {
     insta::assert_snapshot!("elaborate", render("all", ELABORATE));
+}
+
+/// Before accepting a new flag here, look it up in that version's reference. The fields are checked below.
+#[test]
+fn each_supported_version_has_its_flags_and_fields() {
+    for release in RELEASES {
+        let plan = render("all", &with_kubernetes(json!({"version": release.kubernetes})));
+        let units =
+            ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy"];
+        let commands = units.map(|unit| command_line(&plan, unit).join("\n  "));
+        let files =
+            ["kubelet", "kube-proxy", "containerd"].map(|it| body(&plan, &format!("{it} is configured")));
+        let shown = [&commands[..], &files[..]].concat().join("\n\n");
+        insta::assert_snapshot!(format!("kubernetes-{}", release.minor()), shown, "all");
+
+        let [kubelet, proxy, containerd] = files;
+        let [kubelet, proxy] = [kubelet, proxy].map(|yaml| yaml.replace('\n', "\n      "));
+        let containerd = json!(toml::from_str::<toml::Table>(&containerd).unwrap());
+        let as_settings = format!(
+            "kubernetes:\n  kubelet:\n    config:\n      {kubelet}\n  proxy:\n    config:\n      {proxy}\n\
+             nodeDefaults: {{containerd: {{config: {containerd}}}}}"
+        );
+        let versions = [("kubernetes", release.kubernetes), ("containerd", release.containerd)];
+        let versions = versions.map(|(project, version)| (project.into(), version.to_string())).into();
+        let mut run =
+            |name: &str, _: &[String]| panic!("{name} was given a feature gate, which nothing here checks");
+        let bundle = Manifest { versions, ..Manifest::default() };
+        assert_eq!(components::check("plan", &as_settings, Some((&bundle, &mut run))), Ok(vec![]));
+    }
 }
 
 #[test]

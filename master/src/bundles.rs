@@ -1,7 +1,7 @@
 //! The master's own copies of bundles.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs::{self, File},
     io,
     path::{Path, PathBuf},
@@ -89,6 +89,13 @@ impl Bundles {
         let bundle = Arc::new(Bundle::open(&self.path(id))?);
         open.insert(id, bundle.clone());
         Ok(bundle)
+    }
+
+    /// Those that some node runs something from, or is about to.
+    pub fn in_use(&self, meta: &Meta) -> Vec<Arc<Bundle>> {
+        let in_upgrade = meta.upgrade.iter().flat_map(|progress| progress.bundles());
+        let ids: BTreeSet<_> = meta.bundles.values().copied().chain(in_upgrade).collect();
+        ids.into_iter().filter_map(|id| self.get(id).ok()).collect()
     }
 
     /// The bundle in use for nodes of one architecture.

@@ -4,6 +4,7 @@ pub mod archive;
 pub mod audit;
 mod bundles;
 mod clients;
+pub mod components;
 mod controllers;
 mod disk;
 mod error;

@@ -14,7 +14,7 @@ const LAYERS: &[&[&str]] = &[
     &["jobs"],
     &["executor"],
     &["revisions"],
-    &["archive", "audit", "bundles", "clients", "mirror", "pki", "render", "rollback"],
+    &["archive", "audit", "bundles", "clients", "components", "mirror", "pki", "render", "rollback"],
     &["ledger"],
     &["keys", "store"],
     &["etcd"],

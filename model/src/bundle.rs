@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Digest;
+use crate::{Digest, Version};
 
 pub const FORMAT: u32 = 1;
 
@@ -30,6 +30,9 @@ pub const BINARIES: [(&str, &str); 16] = [
 
 /// What a bundle with etcd 3.6 or later has besides: from then on `etcdctl` cannot restore a snapshot.
 pub const ETCDUTL: (&str, &str) = ("etcdutl", "etcd");
+
+/// For operators alone, so a bundle may lack it.
+pub const CRICTL: (&str, &str) = ("crictl", "crictl");
 
 /// The images that every bundle has.
 pub const IMAGES: [&str; 2] = ["pause", "coredns"];
@@ -70,6 +73,10 @@ pub struct Image {
 impl Manifest {
     pub fn kubernetes(&self) -> &str {
         self.versions.get("kubernetes").map_or("", String::as_str)
+    }
+
+    pub fn version(&self, project: &str) -> Option<Version> {
+        self.versions.get(project)?.parse().ok()
     }
 
     pub fn blobs(&self) -> impl Iterator<Item = (&str, &Blob)> {

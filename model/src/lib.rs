@@ -15,9 +15,11 @@ mod net;
 mod peers;
 pub mod plan;
 mod preflight;
+pub mod releases;
 pub mod report;
 mod secret;
 mod suggest;
+mod version;
 
 pub use capped::{Capped, TAR_HEADERS};
 pub use component::{Component, Probes};
@@ -31,6 +33,7 @@ pub use preflight::Expectation;
 pub use report::{Changes, Outcome, Report, StateResult};
 pub use secret::{MASK, Redactor, Secret};
 pub use suggest::closest;
+pub use version::Version;
 
 /// Text that is not what it was meant to be. The message gives the cause and the remedy.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -54,6 +54,7 @@ pub async fn run(host: &impl Host, operator: &impl Operator, asked: Bootstrap) -
     let bundle = operator.step("Find the bundle", find).await?;
     let check = async {
         check_bundle(config, &facts, &bundle)?;
+        bundle::check_suits(operator, &bundle, &source, config, has_store)?;
         let mut expected = node::expectation(config, &name, &entry, bundle.manifest());
         if has_store {
             // Any of its control-plane nodes may have it.

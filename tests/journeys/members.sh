@@ -194,12 +194,12 @@ api_servers_restart_one_at_a_time() {
 bad_flag_stops_at_the_first_node() {
   local node others
   others=$(runs_of kube-apiserver cp1 cp3)
-  configure kubernetes apiServer '{extraArgs: {event-ttl: 2h, no-such-flag: "1"}}'
+  configure kubernetes apiServer '{extraArgs: {event-ttl: 2h, tls-min-version: no-such-version}}'
   exits 1 apply &>"$scratch/applied" || { cat "$scratch/applied" && return 1; }
   holds "cp2 was rolled back to its former plan, and is serving again" "$(<"$scratch/applied")"
-  holds "unknown flag: --no-such-flag" "$(<"$scratch/applied")"
+  holds "unknown tls version" "$(<"$scratch/applied")"
   prints "$others" runs_of kube-apiserver cp1 cp3
-  for node in cp1 cp2 cp3; do exits 1 on $node grep no-such-flag /etc/systemd/system/kube-apiserver.service; done
+  for node in cp1 cp2 cp3; do exits 1 on $node grep no-such-version /etc/systemd/system/kube-apiserver.service; done
   saltern status --out json | jq -e '[.api[] | select(.problem == null)] | length == 3'
 }
 

@@ -19,6 +19,7 @@ rpm_has_the_same() {
   same "$(dpkg-deb --fsys-tarfile "$scratch"/out/*.deb | tar t | grep -v /$ | grep -c .)" \
     "$("${rpm[@]}" --list --verbose | grep -c ^-)"
   says nftables "${rpm[@]}" --requires
+  says 'glibc >= 2.' "${rpm[@]}" --requires
   prints '' "${rpm[@]}" --scripts
   rpm2cpio "$scratch"/out/*.rpm | on cp1 busybox cpio -i -d
   cmp "$SALTERN_BIN" <(on cp1 cat usr/bin/saltern)

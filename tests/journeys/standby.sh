@@ -189,7 +189,7 @@ pair() {
   must "cp1 leads" eval 'saltern takeover; eventually 60 all_are_ready'
   sed '/^  cp3: /d' <(on cp1 cat /root/cluster.yaml) | put cp1 /root/cluster.yaml
   must "a master is removed, which leaves two" eval 'apply; saltern node remove cp3 --skip-drain'
-  configure kubernetes etcd '{extraArgs: {no-such-flag: "true"}}'
+  configure kubernetes etcd '{extraArgs: {heartbeat-interval: "900"}}'
   check "a flag that takes etcd's quorum, and so the store, is rolled back" refuses "serving again" apply
   check "and the masters share again" eventually 60 all_are_ready
 }

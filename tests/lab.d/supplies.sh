@@ -11,6 +11,11 @@ gather_supplies() {
   need ip:iproute2 jq:jq curl:curl debootstrap:debootstrap \
     /usr/share/keyrings/debian-archive-keyring.gpg:debian-archive-keyring
   find_binary
+  # The newest that the packages have. Without micromamba, the bundle is from upstream.
+  [[ ${bundle_options[*]} == *--kubernetes* ]] || bundle_options=(--kubernetes 1.34.3 "${bundle_options[@]}")
+  if [[ ${bundle_options[*]} != *--debian-suite* ]] && command -v micromamba >/dev/null; then
+    bundle_options+=(--debian-suite experimental)
+  fi
   image=$cache/image-$(fingerprint <<<"$node_packages")
   bundle=$cache/bundle-$({
     cat "$checkout"/packaging/bundle/src/{,source/}*.rs

@@ -3,11 +3,15 @@
 use std::{
     path::{Path, PathBuf},
     process::ExitCode,
+    time::SystemTime,
 };
 
 use indicatif::HumanBytes;
 use saltern_bundle::{Arch, Bundle, Error, Recipe, Source, Url, Version};
-use saltern_model::bundle::BINARIES;
+use saltern_model::{
+    bundle::{BINARIES, CRICTL, ETCDUTL},
+    releases::{self, Wanted},
+};
 use saltern_pillar::config::Config;
 use saltern_setup::bundle::{FILE as DEFAULT_FILE, build, default_recipe};
 use serde_json::json;
@@ -27,7 +31,7 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Verb {
     /// Gathers every binary and image of one Kubernetes version into one file
-    #[command(after_help = "Examples:\n  saltern bundle build --kubernetes 1.34.3 --arch arm64\n  \
+    #[command(after_help = "Examples:\n  saltern bundle build --kubernetes 1.37 --arch arm64\n  \
         saltern bundle build --mirror https://mirror.example/files --image app.tar\n  \
         saltern bundle build --dir ./binaries")]
     Build(Box<Build>),
@@ -41,7 +45,7 @@ enum Verb {
 
 #[derive(clap::Args)]
 struct Build {
-    /// Where the binaries come from [default: upstream, or packages where micromamba is on PATH]
+    /// Where the binaries come from [default: upstream]
     #[arg(long, value_name = "SOURCE")]
     from: Option<Origin>,
     /// The folder that holds the binaries
@@ -50,12 +54,15 @@ struct Build {
     /// A server that has each release at URL/HOST/PATH; with packages, a Debian archive
     #[arg(long, value_name = "URL")]
     mirror: Option<String>,
-    /// With packages, the Debian release that containerd, runc and etcd come from [default: trixie]
+    /// With packages, the Debian release that containerd, runc and etcd come from [default: forky]
     #[arg(long, value_name = "SUITE")]
     debian_suite: Option<String>,
-    /// [default: the config's, or 1.34.3]
+    /// 1.33 to 1.37, or a patch release of one. It sets the other parts' versions too [default: the config's, or 1.36]
     #[arg(long, value_name = "VERSION")]
-    kubernetes: Option<Version>,
+    kubernetes: Option<Wanted>,
+    /// With upstream, another etcd than goes with that Kubernetes, as a step of an upgrade
+    #[arg(long, value_name = "VERSION", conflicts_with_all = ["dir", "debian_suite"])]
+    etcd: Option<Version>,
     /// amd64 or arm64
     #[arg(long, default_value_t = Arch::HOST)]
     arch: Arch,
@@ -95,6 +102,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Verb::Build(options) => {
             let bundle = build(&Terminal::default(), &options.recipe()?, &options.output)?;
             say(format_args!("Wrote {}", headline(&bundle)));
+            let manifest = bundle.manifest();
+            let ending =
+                manifest.version("kubernetes").and_then(|it| releases::end_of_life(it, SystemTime::now()));
+            for note in ending.into_iter().chain(releases::old_plugins(manifest)) {
+                output::remark(format_args!("note: {note}"));
+            }
         }
         Verb::Show(Inspect { file, out }) => match (Bundle::open(&file)?, out) {
             (bundle, Out::Json) => output::json(&json!({"id": bundle.id(), "manifest": bundle.manifest()}))?,
@@ -121,7 +134,7 @@ impl Build {
         let config = self.config.as_deref().map(read_config).transpose()?;
         let default = default_recipe(config.as_ref())?;
         Ok(Recipe {
-            source: source.unwrap_or(default.source),
+            source,
             kubernetes: self.kubernetes.or(default.kubernetes),
             arch: self.arch,
             images: self.images.clone(),
@@ -130,17 +143,17 @@ impl Build {
     }
 
     /// The source that `--from` names or another option implies.
-    fn source(&self) -> anyhow::Result<Option<Source>> {
+    fn source(&self) -> anyhow::Result<Source> {
         let mirror = self.mirror.as_deref().map(parse_mirror).transpose()?;
-        Ok(Some(match (self.from, self.dir.clone(), self.debian_suite.clone()) {
-            (None, None, None) if mirror.is_none() => return Ok(None),
-            (None | Some(Origin::Upstream), None, None) => Source::Upstream { mirror },
+        Ok(match (self.from, self.dir.clone(), self.debian_suite.clone()) {
+            (None | Some(Origin::Upstream), None, None) => Source::Upstream { mirror, etcd: self.etcd },
+            _ if self.etcd.is_some() => return Err(usage("--etcd goes only with --from upstream")),
             (None | Some(Origin::Packages), None, suite) => Source::Packages { suite, mirror },
             (None | Some(Origin::Folder), Some(folder), _) => Source::Folder(folder),
             (Some(Origin::Folder), None, _) => return Err(usage("--from folder needs --dir")),
             (Some(_), Some(_), _) => return Err(usage("--dir goes only with --from folder")),
             (Some(_), None, Some(_)) => return Err(usage("--debian-suite goes only with --from packages")),
-        }))
+        })
     }
 }
 
@@ -163,10 +176,9 @@ fn headline(bundle: &Bundle) -> String {
 
 fn show(bundle: &Bundle) {
     let manifest = bundle.manifest();
-    let binaries =
-        BINARIES.into_iter().chain([saltern_model::bundle::ETCDUTL]).filter_map(|(name, project)| {
-            Some((format!("{name} {}", manifest.versions.get(project)?), manifest.binaries.get(name)?))
-        });
+    let binaries = BINARIES.into_iter().chain([ETCDUTL, CRICTL]).filter_map(|(name, project)| {
+        Some((format!("{name} {}", manifest.versions.get(project)?), manifest.binaries.get(name)?))
+    });
     let images = manifest.images.values().map(|image| (image.reference.clone(), &image.blob));
     let parts: Vec<_> = binaries.chain(images).collect();
     let width = parts.iter().map(|(name, _)| name.len()).max().unwrap_or(0);

@@ -2,7 +2,8 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use saltern_pillar::config::{self, Parsed};
+use saltern_bundle::Bundle;
+use saltern_pillar::config::{self, Parsed, Problems};
 use serde_json::json;
 
 use crate::{
@@ -19,6 +20,9 @@ use crate::{
 pub struct Args {
     /// A cluster.yaml, or a MetalK8s bootstrap.yaml [default: /etc/saltern/cluster.yaml]
     file: Option<PathBuf>,
+    /// The bundle whose programs check the flags and feature gates [default: the master's, or the one that bootstrap would find]
+    #[arg(long, value_name = "FILE", conflicts_with = "schema")]
+    bundle: Option<PathBuf>,
     /// Print the JSON Schema of cluster.yaml instead
     #[arg(long, conflicts_with = "file")]
     schema: bool,
@@ -36,7 +40,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         output::remark(format_args!("note: there is no {}, so these are the defaults", paths::CONFIG));
         ConfigFile::defaults()
     });
-    match config::parse(&file.name, &file.text) {
+    match check(&file, args.bundle.as_deref().map(Bundle::open).transpose()?) {
         Ok(Parsed { config, notes }) => {
             match args.out {
                 Out::Json => output::json(&config.resolved())?,
@@ -53,4 +57,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             Ok(ExitCode::from(2))
         }
     }
+}
+
+fn check(ConfigFile { name, text }: &ConfigFile, bundle: Option<Bundle>) -> Result<Parsed, Problems> {
+    let mut parsed = config::parse(name, text)?;
+    parsed.notes.extend(match bundle.or_else(|| saltern_setup::bundle::at_hand(&parsed.config)) {
+        Some(bundle) => saltern_master::components::check(name, text, &bundle)?,
+        None => config::components::check(name, text, None)?,
+    });
+    Ok(parsed)
 }

@@ -47,6 +47,9 @@ pub fn show(out: Out) -> Result<ExitCode> {
     if let Some(rollback) = &status.rollback {
         say(format_args!("\n{} {rollback}", style("Warning:").red()));
     }
+    for warning in &status.warnings {
+        say(format_args!("\n{} {warning}.", style("Warning:").yellow()));
+    }
     for node in &status.nodes {
         match &node.condition {
             Condition::Failed(reason) | Condition::Waiting(reason) => {

@@ -23,6 +23,7 @@ pub mod roles;
 pub mod rollout;
 pub mod rotate;
 mod services;
+mod settings;
 pub mod smoke;
 pub mod target;
 pub mod upgrade;

@@ -25,8 +25,12 @@ use crate::{
     revisions::Revision,
 };
 
-pub fn start(services: &Arc<Services>, user: &str, asked: Rollout) -> Result<Arc<Job>> {
+pub async fn start(services: &Arc<Services>, user: &str, asked: Rollout) -> Result<Arc<Job>> {
     // What is refused is refused here, before there is a job.
+    let notes = match &asked.proposal {
+        Some(proposal) => super::settings::check_proposal(services, proposal).await?,
+        None => Vec::new(),
+    };
     check(services, &asked)?;
     let given = services.revisions.on_disk()?;
     services.revisions.check_complete(given.trees())?;
@@ -36,6 +40,7 @@ pub fn start(services: &Arc<Services>, user: &str, asked: Rollout) -> Result<Arc
         None => Spec::command(JobKind::Highstate, format!("highstate {}", asked.target), user, asked.preview),
     };
     services.start(spec, |services, job| async move {
+        notes.iter().for_each(|note| job.note(format!("note: {note}")));
         let locks = &services.executor.locks;
         let lock =
             if asked.proposal.is_some() { locks.cluster(&job).await } else { locks.highstate(&job).await };

@@ -164,8 +164,8 @@ pub async fn dispatch(
         Request::Rollout(asked) if !asked.preview && master.store.settled_duty().await == Duty::ReadOnly => {
             repair::without_etcd(services, &user, asked)?.follow()
         }
-        Request::Rollout(asked) => rollout::start(services, &user, asked)?.follow(),
-        Request::Upgrade(asked) => upgrade::start(services, &user, asked)?.follow(),
+        Request::Rollout(asked) => rollout::start(services, &user, asked).await?.follow(),
+        Request::Upgrade(asked) => upgrade::start(services, &user, asked).await?.follow(),
         Request::Replace(asked) => upgrade::binary::start(services, &user, asked).await?.follow(),
         Request::Reboot(asked) => reboot::start(services, &user, asked)?.follow(),
         Request::Defragment(asked) => defragment::start(services, &user, asked)?.follow(),

@@ -1,7 +1,10 @@
 //! How the cluster stands now. It answers whether or not etcd and the API do.
 
+use std::{sync::Arc, time::SystemTime};
+
 use saltern_api::{Condition, Member, Node, Status};
-use saltern_model::{NodeName, Role};
+use saltern_bundle::Bundle;
+use saltern_model::{Cni, NodeName, Role, releases};
 use saltern_planner::Health;
 
 use crate::{
@@ -80,7 +83,19 @@ pub async fn status(master: &Master) -> Result<Status> {
         etcd,
         api: members(|member| &member.api),
         rollback,
+        warnings: warnings(&master.bundles.in_use(&state.meta), state.config.networks.cni),
     })
+}
+
+/// In mid-upgrade the oldest bundle counts, since some node still runs it.
+fn warnings(bundles: &[Arc<Bundle>], cni: Cni) -> Vec<String> {
+    let manifests = || bundles.iter().map(|bundle| bundle.manifest());
+    let oldest = manifests().filter_map(|manifest| manifest.version("kubernetes")).min();
+    let ending = oldest.and_then(|version| releases::end_of_life(version, SystemTime::now()));
+    ending
+        .into_iter()
+        .chain(manifests().find_map(releases::old_plugins).filter(|_| cni != Cni::None))
+        .collect()
 }
 
 /// Each master, with what is amiss with it.

@@ -6,7 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use saltern_model::bundle::{BINARIES, ETCDUTL, FORMAT, Image, Manifest};
+use saltern_model::{
+    bundle::{BINARIES, CRICTL, ETCDUTL, FORMAT, Image, Manifest},
+    releases::{self, Release, Wanted},
+};
 
 use crate::{
     Arch, Bundle, Proxies, Source, Version,
@@ -22,7 +25,7 @@ use crate::{
 pub struct Recipe {
     pub source: Source,
     /// Absent: the default, or whatever a folder holds.
-    pub kubernetes: Option<Version>,
+    pub kubernetes: Option<Wanted>,
     pub arch: Arch,
     /// OCI archives to carry along, of one image each.
     pub images: Vec<PathBuf>,
@@ -33,31 +36,23 @@ pub struct Recipe {
 /// It blocks, and must not be called on a thread of an async runtime.
 pub fn build(recipe: &Recipe, out: &Path, progress: &dyn Fn(&str)) -> Result<Bundle> {
     // What can be refused without downloading anything is refused first.
-    recipe.kubernetes.map(check_supported).transpose()?;
+    recipe.kubernetes.map(Release::of).transpose()?;
     let extra_images = name_images(recipe)?;
     let scratch = Scratch::beside(out)?;
 
     let gathered = recipe.source.gather(&Job { recipe, scratch: scratch.path(), progress })?;
-    gathered.versions.get("kubernetes").copied().map(check_supported).transpose()?;
+    let release = gathered.versions.get("kubernetes").map_or(Ok(releases::DEFAULT), |it| Release::of(*it))?;
 
     progress("Packing");
     let mut writer = Writer::new(scratch.path());
     let mut manifest = pack_binaries(&gathered, recipe.arch, &mut writer)?;
-    manifest.images = pack_own_images(&gathered, recipe.arch, &mut writer)?;
+    manifest.images = pack_own_images(&gathered, release, recipe.arch, &mut writer)?;
     for (reference, path) in extra_images {
         let blob = File::open(path).and_then(|archive| writer.pack(archive)).doing("pack", path)?;
         manifest.images.insert(reference.clone(), Image { reference, blob });
     }
     writer.finish(&manifest, out).doing("write", out)?;
     Bundle::open(out)
-}
-
-fn check_supported(kubernetes: Version) -> Result<()> {
-    let oldest = Version::OLDEST_KUBERNETES;
-    if kubernetes < oldest {
-        return Err(Error::Recipe(format!("Kubernetes {kubernetes} is too old: use {oldest} or later")));
-    }
-    Ok(())
 }
 
 fn name_images(recipe: &Recipe) -> Result<BTreeMap<String, &Path>> {
@@ -77,7 +72,9 @@ fn pack_binaries(gathered: &Gathered, arch: Arch, writer: &mut Writer) -> Result
     let mut binaries = BTreeMap::new();
     let mut needs = Linkage::default();
     let needs_etcdutl = gathered.versions.get("etcd").is_some_and(|etcd| *etcd >= Version(3, 6, 0));
-    for (name, _) in BINARIES.into_iter().chain(needs_etcdutl.then_some(ETCDUTL)) {
+    let has_crictl = gathered.versions.contains_key(CRICTL.1);
+    let optional = needs_etcdutl.then_some(ETCDUTL).into_iter().chain(has_crictl.then_some(CRICTL));
+    for (name, _) in BINARIES.into_iter().chain(optional) {
         let path = gathered.program(name)?;
         let bytes = fs::read(&path).doing("read", &path)?;
         let linkage = Linkage::of(&path, &bytes, arch)?;
@@ -100,13 +97,18 @@ fn pack_binaries(gathered: &Gathered, arch: Arch, writer: &mut Writer) -> Result
     })
 }
 
-fn pack_own_images(gathered: &Gathered, arch: Arch, writer: &mut Writer) -> Result<BTreeMap<String, Image>> {
+fn pack_own_images(
+    gathered: &Gathered,
+    release: &Release,
+    arch: Arch,
+    writer: &mut Writer,
+) -> Result<BTreeMap<String, Image>> {
     let coredns = oci::with_libraries("coredns", &gathered.program("coredns")?, arch, &gathered.libraries)?;
     let coredns_tag = gathered.versions.get("coredns").map(Version::to_string).unwrap_or_default();
     let pause = oci::Files::from([("pause".to_owned(), pause::program(arch))]);
 
     let mut images = BTreeMap::new();
-    for (name, tag, files) in [("coredns", coredns_tag.as_str(), coredns), ("pause", pause::VERSION, pause)] {
+    for (name, tag, files) in [("coredns", coredns_tag.as_str(), coredns), ("pause", release.pause, pause)] {
         let reference = format!("{}/{name}:{tag}", oci::REGISTRY);
         let blob = oci::assemble(&reference, arch, name, &files)
             .and_then(|archive| writer.pack(archive.as_slice()))

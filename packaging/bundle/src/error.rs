@@ -3,7 +3,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use saltern_model::{Digest, bundle::FORMAT};
+use saltern_model::{Digest, Invalid, bundle::FORMAT};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -32,6 +32,12 @@ pub enum Error {
     Tool { program: String, said: String },
     #[error("cannot bundle {path}: {reason}")]
     Unfit { path: PathBuf, reason: String },
+}
+
+impl From<Invalid> for Error {
+    fn from(Invalid(message): Invalid) -> Self {
+        Self::Recipe(message)
+    }
 }
 
 /// Names the action and its path in an I/O error.

@@ -10,24 +10,25 @@ mod error;
 mod linkage;
 mod oci;
 mod pause;
+mod programs;
 mod proxies;
 mod read;
 mod scratch;
 mod source;
 #[cfg(test)]
 mod tests;
-mod version;
 mod write;
 
 pub use arch::Arch;
 pub use build::{Recipe, build};
 pub use error::Error;
 pub use linkage::Linkage;
+pub use programs::Programs;
 pub use proxies::Proxies;
 pub use read::Bundle;
-pub use source::{Source, packages_are_at_hand};
+pub use saltern_model::Version;
+pub use source::Source;
 pub use url::Url;
-pub use version::Version;
 
 const MANIFEST: &str = "manifest.json";
 const BLOBS: &str = "blobs/";

@@ -3,13 +3,11 @@
 //! It blocks SIGINT, SIGTERM and SIGCHLD, and waits for one: it leaves on the first two, and reaps
 //! children on the last. Blocked signals are queued even for a namespace's first process, so it
 //! needs no handlers. It is kept as machine code, so that building a bundle takes no compiler.
+//! Raise `releases::PAUSE` with any change here.
 
 use elf::abi::{ET_EXEC, PF_R, PF_W, PF_X, PT_GNU_STACK, PT_LOAD};
 
 use crate::Arch;
-
-/// The image's tag. Raise it with any change here.
-pub const VERSION: &str = "1";
 
 #[rustfmt::skip]
 const AMD64: &[&[u8]] = &[

@@ -66,6 +66,11 @@ impl<'a> Field<'a> {
         self.log.notes.borrow_mut().push(self.problem(cause.into(), remedy.into()));
     }
 
+    /// For a second pass over a file, whose first has given these.
+    pub fn forget_notes(&self) {
+        self.log.notes.take();
+    }
+
     fn problem(&self, cause: String, remedy: String) -> Problem {
         Problem { file: self.log.file.into(), line: self.line, field: self.path.clone(), cause, remedy }
     }
@@ -86,6 +91,10 @@ impl<'a> Field<'a> {
 
     pub fn is_map(&self) -> bool {
         matches!(self.kind, Kind::Map(_))
+    }
+
+    pub fn is_list(&self) -> bool {
+        matches!(self.kind, Kind::List(_))
     }
 
     /// Whether the key is there, even with a null.
@@ -244,7 +253,7 @@ impl<'a> Field<'a> {
     }
 
     /// A secret is text, even if it is all digits. A feature gate may sound like one, and stays a switch.
-    fn value(&self, key: &str) -> Value {
+    pub fn value(&self, key: &str) -> Value {
         match self.kind {
             Kind::Null => Value::Null,
             Kind::Scalar { text, plain: true } => match yaml::typed(text) {

@@ -72,19 +72,13 @@ pub fn read(field: &Field) -> (Kubernetes, NodeSettings) {
 pub fn flags(field: &Field, rules: &[Rules]) -> BTreeMap<String, Vec<String>> {
     let mut flags = BTreeMap::new();
     for (key, flag) in field.entries() {
-        // Kubernetes reads an underscore in a flag as a hyphen.
-        let name = key.trim_start_matches('-').replace('_', "-").to_ascii_lowercase();
+        let name = flag_name(key);
         if name.is_empty() || !name.split('-').all(|word| syntax::is_word(word, "")) {
             flag.fail("not the name of a flag", "write `flag-name: value`");
             continue;
         }
         rules.iter().for_each(|rules| protected::check_name(rules, &name, &flag));
-        let values = flag
-            .items()
-            .iter()
-            .filter_map(Field::text)
-            .map(|text| text.trim_end_matches('\n').to_owned())
-            .collect::<Vec<_>>();
+        let values = flag_values(&flag);
         if values.iter().any(|value| value.contains(char::is_control)) {
             flag.fail("the value has a line break or another control character", "write it on one line");
         }
@@ -93,6 +87,15 @@ pub fn flags(field: &Field, rules: &[Rules]) -> BTreeMap<String, Vec<String>> {
         }
     }
     flags
+}
+
+/// Kubernetes reads an underscore in a flag as a hyphen.
+pub fn flag_name(key: &str) -> String {
+    key.trim_start_matches('-').replace('_', "-").to_ascii_lowercase()
+}
+
+pub fn flag_values(flag: &Field) -> Vec<String> {
+    flag.items().iter().filter_map(Field::text).map(|text| text.trim_end_matches('\n').to_owned()).collect()
 }
 
 /// Settings to merge into another program's configuration file.

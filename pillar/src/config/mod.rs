@@ -1,6 +1,7 @@
 //! `cluster.yaml` once it is read: checked, with defaults filled in and ranges resolved.
 
 mod backup;
+pub mod components;
 mod field;
 mod foreign;
 mod gates;

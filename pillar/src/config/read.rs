@@ -22,7 +22,8 @@ pub struct Parsed {
 
 /// Reads a `cluster.yaml` or a MetalK8s `BootstrapConfiguration`. `file_name` is for messages only.
 pub fn parse(file_name: &str, text: &str) -> Result<Parsed, Problems> {
-    parse_own(file_name, text).map_err(|problems| match foreign::recognise(text) {
+    let parsed = with_root(file_name, text, read).map(|(config, notes)| Parsed { config, notes });
+    parsed.map_err(|problems| match foreign::recognise(text) {
         Some(fault) => of_whole_file(file_name, 1, fault),
         None => problems,
     })
@@ -32,19 +33,24 @@ fn of_whole_file(file_name: &str, line: usize, Fault { cause, remedy }: Fault) -
     Problems(vec![Problem { file: file_name.into(), line, field: String::new(), cause, remedy }])
 }
 
-fn parse_own(file_name: &str, text: &str) -> Result<Parsed, Problems> {
+/// What `read` makes of the file, with its notes, unless it finds a problem.
+pub fn with_root<T>(
+    file_name: &str,
+    text: &str,
+    read: impl FnOnce(&Field) -> T,
+) -> Result<(T, Vec<Problem>), Problems> {
     let mut tree = yaml::load(text).map_err(|(line, fault)| of_whole_file(file_name, line, fault))?;
     let log = Log::new(file_name, text);
     if metalk8s::is_theirs(&tree) {
         tree = metalk8s::translate(&Field::root(&log, &tree));
     }
-    let config = read(&Field::root(&log, &tree));
+    let value = read(&Field::root(&log, &tree));
     let [problems, notes] = [log.problems.take(), log.notes.take()].map(|mut found| {
         found.sort_by_key(|problem| problem.line);
         found.dedup();
         found
     });
-    if problems.is_empty() { Ok(Parsed { config, notes }) } else { Err(Problems(problems)) }
+    if problems.is_empty() { Ok((value, notes)) } else { Err(Problems(problems)) }
 }
 
 impl Default for Config {

@@ -15,7 +15,7 @@ use ipnet::IpNet;
 use saltern_model::{
     Cni, Digest, Expectation, Facts, Family, NodeName, Role, Secret,
     action::cluster::EtcdPhase,
-    bundle::{BINARIES, ETCDUTL, Manifest},
+    bundle::{BINARIES, CRICTL, ETCDUTL, Manifest},
     ports,
 };
 use serde_json::{Map, Value};
@@ -378,7 +378,7 @@ fn bundle(manifest: &Manifest) -> Bundle {
     };
     Bundle {
         versions: manifest.versions.clone(),
-        binaries: BINARIES.iter().chain([&ETCDUTL]).filter_map(binary).collect(),
+        binaries: BINARIES.iter().chain([&ETCDUTL, &CRICTL]).filter_map(binary).collect(),
         images: manifest.images.clone(),
     }
 }

@@ -37,10 +37,12 @@ use crate::{
     store,
 };
 
-pub fn start(services: &Arc<Services>, user: &str, asked: Upgrade) -> Result<Arc<Job>> {
+pub async fn start(services: &Arc<Services>, user: &str, asked: Upgrade) -> Result<Arc<Job>> {
     let target = check::check(&services.ledger, &services.bundles, &asked.bundles)?;
+    let notes = super::settings::check_upgrade(services, &asked.bundles).await?;
     let title = format!("upgrade to Kubernetes {}", target.manifest.kubernetes());
     services.start(Spec::command(JobKind::Upgrade, title, user, asked.preview), |services, job| async move {
+        notes.iter().for_each(|note| job.note(format!("note: {note}")));
         upgrade(&services, &job, asked).await
     })
 }

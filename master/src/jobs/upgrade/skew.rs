@@ -10,8 +10,8 @@ use crate::{
     error::{Result, refuse},
 };
 
-/// Earlier releases of 3.5 leave membership records that 3.6 does not start from.
-const ETCD_BEFORE_3_6: Version = Version(3, 5, 26);
+/// The earliest patch release from which etcd's upgrade guides allow the next minor version.
+const ETCD_STEPS: [Version; 2] = [Version(3, 5, 32), Version(3, 6, 11)];
 
 pub fn check(project: &str, from: &str, to: &str) -> Result<()> {
     let parse = |text: &str| {
@@ -29,9 +29,12 @@ pub fn check(project: &str, from: &str, to: &str) -> Result<()> {
     if (to.0, to.1) > (major, minor + 1) && (to.0, to.1) != (major + 1, 0) {
         refuse!("{project} cannot skip from {from} to {to}: upgrade to {major}.{} first", minor + 1);
     }
-    if project == "etcd" && from < ETCD_BEFORE_3_6 && to >= Version(3, 6, 0) {
+    let is_skipped =
+        |step: &Version| from.series() == step.series() && from < *step && to.series() > step.series();
+    if let Some(step) = ETCD_STEPS.into_iter().find(is_skipped).filter(|_| project == "etcd") {
         refuse!(
-            "etcd cannot go from {from} to {to}: upgrade to a bundle with {ETCD_BEFORE_3_6} or a later 3.5 first"
+            "etcd cannot go from {from} to {to}: upgrade to {step} or a later {major}.{minor} first, with a bundle \
+             from `saltern bundle build --kubernetes VERSION --etcd {step}`"
         );
     }
     Ok(())

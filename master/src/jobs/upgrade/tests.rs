@@ -1,6 +1,7 @@
 use saltern_model::{
     Role, Roles,
     bundle::{BINARIES, Blob, Image},
+    releases,
 };
 use saltern_pillar::node::placeholder;
 
@@ -53,8 +54,25 @@ fn a_patch_or_the_next_minor_is_allowed_and_nothing_else() {
     assert!(refusal("kubernetes", "1.33.4", "1.35.0").unwrap().contains("upgrade to 1.34 first"));
     assert!(refusal("kubernetes", "1.34.3", "1.33.9").unwrap().contains("cannot go back"));
     assert!(refusal("etcd", "3.6.5", "3.5.30").unwrap().contains("cannot go back"));
-    assert!(refusal("etcd", "3.5.16", "3.6.5").unwrap().contains("3.5.26"));
-    assert_eq!(refusal("etcd", "3.5.26", "3.6.5"), None);
+    assert!(refusal("etcd", "3.5.30", "3.6.5").unwrap().contains("--etcd 3.5.32"));
+    assert!(refusal("etcd", "3.6.10", "3.7.3").unwrap().contains("--etcd 3.6.11"));
+    assert!(refusal("etcd", "3.5.33", "3.7.3").unwrap().contains("upgrade to 3.6 first"));
+    for (from, to) in [("3.5.32", "3.6.5"), ("3.6.5", "3.6.16"), ("3.6.11", "3.7.0")] {
+        assert_eq!(refusal("etcd", from, to), None);
+    }
+}
+
+#[test]
+fn each_row_of_the_table_leads_to_the_next() {
+    // saltern 0.1.0's default bundles had this etcd.
+    let mut etcd = "3.6.5".to_owned();
+    for (from, to) in releases::RELEASES.iter().zip(&releases::RELEASES[1..]) {
+        skew::check("kubernetes", &from.kubernetes.to_string(), &to.kubernetes.to_string()).unwrap();
+        for before in [etcd, from.etcd.to_string()] {
+            skew::check("etcd", &before, &to.etcd.to_string()).unwrap();
+        }
+        etcd = to.etcd.to_string();
+    }
 }
 
 #[test]

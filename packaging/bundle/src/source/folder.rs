@@ -7,6 +7,8 @@ use std::{
     process::{Command, Stdio},
 };
 
+use saltern_model::bundle::CRICTL;
+
 use super::{Gathered, Job, library_folders, programs};
 use crate::{
     Arch, Version,
@@ -36,7 +38,8 @@ pub fn gather(job: &Job, folder: &Path) -> Result<Gathered> {
 
     let stated = stated_versions(&folder.join(VERSIONS))?;
     let mut versions = BTreeMap::new();
-    for (project, speaker) in SPEAKERS {
+    let crictl = folder.join(CRICTL.0).is_file().then_some((CRICTL.1, CRICTL.0));
+    for (project, speaker) in SPEAKERS.into_iter().chain(crictl) {
         let speaker = folder.join(speaker);
         let version = stated.get(project).copied().or_else(|| ask_version(&speaker, arch));
         let version = version.ok_or_else(|| Error::Unfit {
@@ -45,7 +48,8 @@ pub fn gather(job: &Job, folder: &Path) -> Result<Gathered> {
                 r#"it does not tell its version here; put {{"{project}": "X.Y.Z"}} in {VERSIONS}"#
             ),
         })?;
-        if let Some(wanted) = job.recipe.kubernetes.filter(|v| project == "kubernetes" && *v != version) {
+        if let Some(wanted) = job.recipe.kubernetes.filter(|v| project == "kubernetes" && !v.accepts(version))
+        {
             let folder = folder.display();
             let reason = format!("{folder} holds Kubernetes {version}, not {wanted}: change one of the two");
             return Err(Error::Recipe(reason));

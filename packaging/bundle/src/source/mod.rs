@@ -9,7 +9,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use packages::packages_are_at_hand;
 use saltern_model::bundle::BINARIES;
 use url::Url;
 
@@ -23,6 +22,8 @@ pub enum Source {
     /// The projects' own releases. A mirror has each at `MIRROR/HOST/PATH`.
     Upstream {
         mirror: Option<Url>,
+        /// In place of the table's, for a cluster whose etcd must take another step first.
+        etcd: Option<Version>,
     },
     /// conda-forge, and a suite of the Debian archive at `mirror` or else of this host's.
     Packages {
@@ -35,7 +36,7 @@ pub enum Source {
 impl Source {
     pub(crate) fn gather(&self, job: &Job) -> Result<Gathered> {
         match self {
-            Self::Upstream { mirror } => upstream::gather(job, mirror.as_ref()),
+            Self::Upstream { mirror, etcd } => upstream::gather(job, mirror.as_ref(), *etcd),
             Self::Packages { suite, mirror } => packages::gather(job, suite.as_deref(), mirror.as_ref()),
             Self::Folder(path) => folder::gather(job, path),
         }
@@ -47,12 +48,6 @@ pub struct Job<'a> {
     /// An empty folder that lasts until the bundle is written.
     pub scratch: &'a Path,
     pub progress: &'a dyn Fn(&str),
-}
-
-impl Job<'_> {
-    fn kubernetes(&self) -> Version {
-        self.recipe.kubernetes.unwrap_or(Version::DEFAULT_KUBERNETES)
-    }
 }
 
 pub struct Gathered {

@@ -7,6 +7,7 @@ use std::{
     process::{Command, Stdio},
 };
 
+use saltern_model::releases::{self, RELEASES, Wanted};
 use url::Url;
 
 use super::{Gathered, Job, library_folders};
@@ -16,12 +17,12 @@ use crate::{
     proxies::mask_passwords,
 };
 
-const DEFAULT_SUITE: &str = "trixie";
+const DEFAULT_SUITE: &str = "forky";
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
-/// The plugins are the newer of this suite's and the chosen one's: trixie's `portmap` predates
-/// nftables, and nodes have no iptables.
-const PLUGINS_SUITE: &str = "forky";
+/// It has what a partial suite, such as experimental, lacks. The plugins are the newer of its and the
+/// chosen suite's: trixie's `portmap` predates nftables, and nodes have no iptables.
+const BASE_SUITE: &str = "forky";
 const PLUGINS: &str = "containernetworking-plugins";
 const DEBS: [&str; 5] = ["containerd", "runc", "etcd-server", "etcd-client", "libc6"];
 
@@ -37,15 +38,12 @@ Acquire::Languages "none";
 Acquire::Retries "3";
 "#;
 
-/// Whether this host has micromamba and knows of a Debian archive.
-pub fn packages_are_at_hand() -> bool {
-    run(Command::new("micromamba").arg("--version")).is_ok() && host_archive().is_some()
-}
-
 pub fn gather(job: &Job, suite: Option<&str>, mirror: Option<&Url>) -> Result<Gathered> {
     let suite = suite.unwrap_or(DEFAULT_SUITE);
     if suite.is_empty() || !suite.chars().all(|c| c.is_ascii_lowercase()) {
-        return Err(Error::Recipe(format!("{suite:?} is not a Debian suite: use trixie or forky")));
+        return Err(Error::Recipe(format!(
+            "{suite:?} is not a Debian suite: use trixie, forky or experimental"
+        )));
     }
     let archive = mirror.map(Url::to_string).or_else(host_archive).ok_or_else(|| {
         Error::Recipe(
@@ -53,7 +51,7 @@ pub fn gather(job: &Job, suite: Option<&str>, mirror: Option<&Url>) -> Result<Ga
         )
     })?;
 
-    (job.progress)(&format!("Fetching Kubernetes {} and CoreDNS from conda-forge", job.kubernetes()));
+    (job.progress)("Fetching Kubernetes and CoreDNS from conda-forge");
     let conda = job.scratch.join("conda");
     create_environment(job, &conda)?;
 
@@ -90,8 +88,16 @@ fn create_environment(job: &Job, prefix: &Path) -> Result<()> {
     let mut micromamba = Command::new("micromamba");
     micromamba.args(["create", "--yes", "--override-channels", "--channel", "conda-forge"]);
     micromamba.args(["--platform", platform, "--prefix"]).arg(prefix).arg("coredns");
-    micromamba
-        .args(["server", "node", "client"].map(|part| format!("kubernetes-{part}=={}", job.kubernetes())));
+    let versions = match job.recipe.kubernetes {
+        Some(exact @ Wanted { patch: Some(_), .. }) => format!("=={exact}"),
+        Some(minor) => format!("={minor}"),
+        // conda-forge may be behind the table.
+        None => {
+            let Version(major, minor, _) = releases::DEFAULT.kubernetes;
+            format!(">={},<{major}.{}", RELEASES[0].minor(), minor + 1)
+        }
+    };
+    micromamba.args(["server", "node", "client"].map(|part| format!("kubernetes-{part}{versions}")));
     job.recipe.proxies.pass_to(&mut micromamba);
     run(&mut micromamba).map(drop)
 }
@@ -103,10 +109,16 @@ fn download_debs(job: &Job, archive: &str, suite: &str) -> Result<PathBuf> {
         fs::create_dir_all(&folder).doing("create", &folder)?;
     }
     let mut sources =
-        [suite, PLUGINS_SUITE].map(|s| format!("deb [signed-by={KEYRING}] {archive} {s} main\n")).to_vec();
+        [suite, BASE_SUITE].map(|s| format!("deb [signed-by={KEYRING}] {archive} {s} main\n")).to_vec();
     sources.dedup();
-    for (name, text) in [("sources.list", sources.concat().as_str()), ("apt.conf", APT_CONF), ("nothing", "")]
-    {
+    let pins = [(PLUGINS, BASE_SUITE), ("*", suite)]
+        .map(|(package, suite)| format!("Package: {package}\nPin: release {suite}\nPin-Priority: 990\n\n"));
+    for (name, text) in [
+        ("sources.list", sources.concat().as_str()),
+        ("pins", pins.concat().as_str()),
+        ("apt.conf", APT_CONF),
+        ("nothing", ""),
+    ] {
         fs::write(state.join(name), text).doing("write in", &state)?;
     }
 
@@ -116,7 +128,7 @@ fn download_debs(job: &Job, archive: &str, suite: &str) -> Result<PathBuf> {
         for (option, name) in [
             ("Dir::Etc::SourceList", "sources.list"),
             ("Dir::Etc::SourceParts", "empty"),
-            ("Dir::Etc::Preferences", "nothing"),
+            ("Dir::Etc::Preferences", "pins"),
             ("Dir::Etc::PreferencesParts", "empty"),
             ("Dir::State::Lists", "lists"),
             ("Dir::State::status", "nothing"),
@@ -131,7 +143,7 @@ fn download_debs(job: &Job, archive: &str, suite: &str) -> Result<PathBuf> {
         apt
     };
     run(&mut apt_get("update"))?;
-    run(apt_get("download").arg(PLUGINS).args(DEBS.map(|package| format!("{package}/{suite}"))))?;
+    run(apt_get("download").arg(PLUGINS).args(DEBS))?;
     Ok(state.join("debs"))
 }
 

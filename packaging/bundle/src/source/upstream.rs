@@ -8,7 +8,10 @@ use std::{
 };
 
 use flate2::read::MultiGzDecoder;
-use saltern_model::bundle::{BINARIES, ETCDUTL};
+use saltern_model::{
+    bundle::{BINARIES, CRICTL, ETCDUTL},
+    releases::{self, Release},
+};
 use url::Url;
 
 use super::{Gathered, Job, programs};
@@ -17,12 +20,6 @@ use crate::{
     download::Downloader,
     error::{Doing, Result},
 };
-
-const ETCD: Version = Version(3, 6, 5);
-const CONTAINERD: Version = Version(2, 2, 1);
-const RUNC: Version = Version(1, 3, 4);
-const CNI: Version = Version(1, 8, 0);
-const COREDNS: Version = Version(1, 12, 1);
 
 /// One file of a release: a program, or a gzipped tar of several.
 struct Asset {
@@ -34,7 +31,8 @@ struct Asset {
     checksums: String,
 }
 
-fn assets(kubernetes: Version, arch: Arch) -> Vec<Asset> {
+fn assets(release: &Release, arch: Arch) -> Vec<Asset> {
+    let Release { kubernetes, etcd, coredns, containerd, runc, cni, crictl, .. } = *release;
     // A `*` in the name of the checksums stands for the file's own.
     let github = |project, repository: &str, version, file: String, checksums: &str| Asset {
         project,
@@ -52,25 +50,30 @@ fn assets(kubernetes: Version, arch: Arch) -> Vec<Asset> {
         checksums: format!("{name}.sha256"),
     });
     // containerd's static build, as its other one needs a newer glibc than some servers have.
-    let containerd = format!("containerd-static-{CONTAINERD}-linux-{arch}.tar.gz");
-    let cni = format!("cni-plugins-linux-{arch}-v{CNI}.tgz");
-    let coredns = format!("coredns_{COREDNS}_linux_{arch}.tgz");
+    let containerd_file = format!("containerd-static-{containerd}-linux-{arch}.tar.gz");
+    let cni_file = format!("cni-plugins-linux-{arch}-v{cni}.tgz");
+    let coredns_file = format!("coredns_{coredns}_linux_{arch}.tgz");
+    let crictl_file = format!("crictl-v{crictl}-linux-{arch}.tar.gz");
     let others = [
-        github("etcd", "etcd-io/etcd", ETCD, format!("etcd-v{ETCD}-linux-{arch}.tar.gz"), "SHA256SUMS"),
-        github("containerd", "containerd/containerd", CONTAINERD, containerd, "*.sha256sum"),
-        github("runc", "opencontainers/runc", RUNC, format!("runc.{arch}"), "runc.sha256sum"),
-        github("cni", "containernetworking/plugins", CNI, cni, "*.sha256"),
-        github("coredns", "coredns/coredns", COREDNS, coredns, "*.sha256"),
+        github("etcd", "etcd-io/etcd", etcd, format!("etcd-v{etcd}-linux-{arch}.tar.gz"), "SHA256SUMS"),
+        github("containerd", "containerd/containerd", containerd, containerd_file, "*.sha256sum"),
+        github("runc", "opencontainers/runc", runc, format!("runc.{arch}"), "runc.sha256sum"),
+        github("cni", "containernetworking/plugins", cni, cni_file, "*.sha256"),
+        github("coredns", "coredns/coredns", coredns, coredns_file, "*.sha256"),
+        github("crictl", "kubernetes-sigs/cri-tools", crictl, crictl_file, "*.sha256"),
     ];
     components.chain(others).collect()
 }
 
-pub fn gather(job: &Job, mirror: Option<&Url>) -> Result<Gathered> {
+pub fn gather(job: &Job, mirror: Option<&Url>, etcd: Option<Version>) -> Result<Gathered> {
+    let wanted = job.recipe.kubernetes.unwrap_or(releases::DEFAULT.minor());
+    let row = Release::of(wanted)?;
+    let release = Release { kubernetes: wanted.resolve()?, etcd: etcd.unwrap_or(row.etcd), ..*row };
     let downloader = Downloader::new(&job.recipe.proxies)?;
     let base = mirror.map_or("https:/", |mirror| mirror.as_str().trim_end_matches('/'));
     let download = job.scratch.join("download");
     let mut versions = BTreeMap::new();
-    for Asset { project, version, folder, file, checksums } in assets(job.kubernetes(), job.recipe.arch) {
+    for Asset { project, version, folder, file, checksums } in assets(&release, job.recipe.arch) {
         (job.progress)(&format!("Downloading {file}"));
         downloader.save(
             &format!("{base}/{folder}/{file}"),
@@ -93,8 +96,9 @@ fn unpack(archive: &Path, project: &str, into: &Path) -> io::Result<()> {
     for entry in tar::Archive::new(MultiGzDecoder::new(File::open(archive)?)).entries()? {
         let mut entry = entry?;
         let path = entry.path()?.into_owned();
-        let wanted =
-            programs().chain([ETCDUTL]).find(|(name, owner)| *owner == project && path.ends_with(name));
+        let wanted = programs()
+            .chain([ETCDUTL, CRICTL])
+            .find(|(name, owner)| *owner == project && path.ends_with(name));
         if let Some((name, _)) = wanted.filter(|_| entry.header().entry_type().is_file()) {
             io::copy(&mut entry, &mut File::create(into.join(name))?)?;
         }

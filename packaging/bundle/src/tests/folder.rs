@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{assert_refused, build, program, recipe, unpacked};
-use crate::{Arch, Bundle, Recipe, Source, Version, error::Result, oci, write::Writer};
+use crate::{Arch, Bundle, Programs, Recipe, Source, Version, error::Result, oci, write::Writer};
 
 struct Folder {
     root: TempDir,
@@ -63,6 +63,28 @@ fn every_binary_comes_out_as_it_went_in() {
         assert_eq!((Digest::of(&bytes), bytes.len() as u64), (blob.digest, blob.size));
         assert_eq!(bytes, program(name, Arch::HOST));
     }
+}
+
+#[test]
+fn crictl_is_taken_if_it_is_there() {
+    let folder = Folder::new();
+    let mut versions = folder.build().unwrap().manifest().versions.clone();
+    assert!(versions.insert("crictl".into(), "1.34.0".into()).is_none());
+    folder.put("versions.json", json!(versions).to_string());
+    folder.put("crictl", program("crictl", Arch::HOST));
+    assert!(folder.build().unwrap().manifest().binaries.contains_key("crictl"));
+}
+
+#[test]
+fn a_program_runs_from_the_bundle_and_never_as_root() {
+    let folder = Folder::new();
+    folder.put("kubelet", fs::read("/bin/sh").unwrap());
+    let bundle = folder.build().unwrap();
+    let mut programs = Programs::new(&bundle);
+    let mut run = |script: &str| programs.run("kubelet", &["-c".into(), script.into()]).unwrap();
+    assert_eq!(run("echo out; echo err >&2; exit 1"), "out\nerr\n");
+    assert!(run("/usr/bin/id -u").trim().parse::<u32>().unwrap() > 0);
+    assert!(programs.run("absent", &[]).is_err());
 }
 
 #[test]
@@ -161,11 +183,13 @@ fn an_unfit_folder_is_refused_and_the_old_bundle_stays() {
     let mut folder = Folder::new();
     let before = folder.build().unwrap();
 
-    folder.recipe.kubernetes = Some(Version(1, 33, 4));
+    folder.recipe.kubernetes = Some(Version(1, 33, 4).into());
     assert_refused(folder.build(), "holds Kubernetes 1.34.3, not 1.33.4");
-    folder.recipe.kubernetes = Some(Version(1, 32, 0));
+    folder.recipe.kubernetes = Some(Version(1, 32, 0).into());
     assert_refused(folder.build(), "too old");
-    folder.recipe.kubernetes = None;
+    folder.recipe.kubernetes = Some("1.38".parse().unwrap());
+    assert_refused(folder.build(), "too new");
+    folder.recipe.kubernetes = Some("1.34".parse().unwrap());
 
     let foreign = if Arch::HOST == Arch::Amd64 { Arch::Arm64 } else { Arch::Amd64 };
     folder.put("etcd", program("etcd", foreign));

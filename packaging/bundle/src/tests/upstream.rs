@@ -7,7 +7,10 @@ use std::{
 };
 
 use flate2::{Compression, write::GzEncoder};
-use saltern_model::Digest;
+use saltern_model::{
+    Digest,
+    releases::{DEFAULT, RELEASES, Release},
+};
 
 use super::{assert_refused, build, is_empty, program, recipe, unpacked};
 use crate::{Arch, Recipe, Source, Version, write::header};
@@ -15,7 +18,8 @@ use crate::{Arch, Recipe, Source, Version, write::header};
 type Site = BTreeMap<String, Vec<u8>>;
 
 /// The releases, with each project's own paths, archive layout and form of checksum.
-fn releases(kubernetes: &str, arch: Arch) -> Site {
+fn releases(release: &Release, arch: Arch) -> Site {
+    let Release { kubernetes, etcd, coredns, containerd, runc, cni, crictl, .. } = *release;
     let mut site = Site::new();
     let kube = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy"];
     for name in kube.into_iter().chain(["kubelet", "kubectl"]) {
@@ -32,28 +36,32 @@ fn releases(kubernetes: &str, arch: Arch) -> Site {
         }
         tar.into_inner().unwrap().finish().unwrap()
     };
-    let mut publish = |repository: &str, tag: &str, file: &str, bytes: Vec<u8>, sums: &str, form: &str| {
-        let folder = format!("/github.com/{repository}/releases/download/{tag}");
-        let listing = form.replace("LINE", &format!("{}  {file}\n", Digest::of(&bytes)));
-        site.insert(format!("{folder}/{}", sums.replace('*', file)), listing.into());
-        site.insert(format!("{folder}/{file}"), bytes);
-    };
+    let mut publish =
+        |repository: &str, version: Version, file: &str, bytes: Vec<u8>, sums: &str, form: &str| {
+            let folder = format!("/github.com/{repository}/releases/download/v{version}");
+            let listing = form.replace("LINE", &format!("{}  {file}\n", Digest::of(&bytes)));
+            site.insert(format!("{folder}/{}", sums.replace('*', file)), listing.into());
+            site.insert(format!("{folder}/{file}"), bytes);
+        };
     let among_others = format!("{}  other.tar.gz\nLINE", Digest::of("other"));
     let signed = format!("-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA256\n\n{among_others}-----BEGIN PGP");
 
-    let etcd = format!("etcd-v3.6.5-linux-{arch}");
-    let bytes = tgz(&format!("{etcd}/"), &["etcd", "etcdctl", "etcdutl", "README-etcdctl.md"]);
-    publish("etcd-io/etcd", "v3.6.5", &format!("{etcd}.tar.gz"), bytes, "SHA256SUMS", &among_others);
-    let file = format!("containerd-static-2.2.1-linux-{arch}.tar.gz");
+    let stem = format!("etcd-v{etcd}-linux-{arch}");
+    let bytes = tgz(&format!("{stem}/"), &["etcd", "etcdctl", "etcdutl", "README-etcdctl.md"]);
+    publish("etcd-io/etcd", etcd, &format!("{stem}.tar.gz"), bytes, "SHA256SUMS", &among_others);
+    let file = format!("containerd-static-{containerd}-linux-{arch}.tar.gz");
     let bytes = tgz("bin/", &["containerd", "containerd-shim-runc-v2", "containerd-stress", "ctr"]);
-    publish("containerd/containerd", "v2.2.1", &file, bytes, "*.sha256sum", "LINE");
+    publish("containerd/containerd", containerd, &file, bytes, "*.sha256sum", "LINE");
     let file = format!("runc.{arch}");
-    publish("opencontainers/runc", "v1.3.4", &file, program("runc", arch), "runc.sha256sum", &signed);
-    let file = format!("cni-plugins-linux-{arch}-v1.8.0.tgz");
+    publish("opencontainers/runc", runc, &file, program("runc", arch), "runc.sha256sum", &signed);
+    let file = format!("cni-plugins-linux-{arch}-v{cni}.tgz");
     let bytes = tgz("./", &["bridge", "dhcp", "host-local", "loopback", "portmap"]);
-    publish("containernetworking/plugins", "v1.8.0", &file, bytes, "*.sha256", "LINE");
-    let file = format!("coredns_1.12.1_linux_{arch}.tgz");
-    publish("coredns/coredns", "v1.12.1", &file, tgz("", &["coredns"]), "*.sha256", "LINE");
+    publish("containernetworking/plugins", cni, &file, bytes, "*.sha256", "LINE");
+    let file = format!("coredns_{coredns}_linux_{arch}.tgz");
+    publish("coredns/coredns", coredns, &file, tgz("", &["coredns"]), "*.sha256", "LINE");
+    let (file, bytes) = (format!("crictl-v{crictl}-linux-{arch}.tar.gz"), tgz("", &["crictl"]));
+    let lone = format!("{}\n", Digest::of(&bytes));
+    publish("kubernetes-sigs/cri-tools", crictl, &file, bytes, "*.sha256", &lone);
     site
 }
 
@@ -80,20 +88,35 @@ fn serve(site: Site) -> (SocketAddr, Receiver<String>) {
 }
 
 fn from_mirror(url: &str) -> Recipe {
-    Recipe { arch: Arch::Amd64, ..recipe(Source::Upstream { mirror: Some(url.parse().unwrap()) }) }
+    Recipe {
+        arch: Arch::Amd64,
+        ..recipe(Source::Upstream { mirror: Some(url.parse().unwrap()), etcd: None })
+    }
 }
 
 #[test]
-fn a_mirror_gives_a_bundle_for_either_architecture() {
-    for (arch, asked, version) in
-        [(Arch::Amd64, None, "1.34.3"), (Arch::Arm64, Some(Version(1, 33, 4)), "1.33.4")]
-    {
-        let (address, _) = serve(releases(version, arch));
-        let recipe = Recipe { arch, kubernetes: asked, ..from_mirror(&format!("http://{address}/")) };
+fn a_mirror_gives_the_whole_row_for_either_architecture() {
+    let earlier = Release { kubernetes: Version(1, 33, 4), ..RELEASES[0] };
+    for (arch, asked, release) in [
+        (Arch::Amd64, None, DEFAULT),
+        (Arch::Amd64, Some("1.37"), &RELEASES[4]),
+        (Arch::Arm64, Some("1.33.4"), &earlier),
+    ] {
+        let (address, _) = serve(releases(release, arch));
+        let kubernetes = asked.map(|text| text.parse().unwrap());
+        let recipe = Recipe { arch, kubernetes, ..from_mirror(&format!("http://{address}/")) };
         let bundle = build(&recipe, tempfile::tempdir().unwrap().path()).unwrap();
         let manifest = bundle.manifest();
-        assert_eq!((manifest.kubernetes(), &manifest.arch), (version, &arch.to_string()));
-        assert_eq!(manifest.images["coredns"].reference, "saltern.invalid/coredns:1.12.1");
+        assert_eq!(manifest.arch, arch.to_string());
+        assert_eq!(
+            ["kubernetes", "etcd", "containerd", "crictl"].map(|project| manifest.version(project).unwrap()),
+            [release.kubernetes, release.etcd, release.containerd, release.crictl]
+        );
+        assert_eq!(
+            manifest.images["coredns"].reference,
+            format!("saltern.invalid/coredns:{}", release.coredns)
+        );
+        assert!(manifest.binaries.contains_key("crictl"));
         for (name, blob) in &manifest.binaries {
             assert_eq!(unpacked(&bundle, blob), program(name, arch), "{name}");
         }
@@ -101,8 +124,17 @@ fn a_mirror_gives_a_bundle_for_either_architecture() {
 }
 
 #[test]
+fn another_etcd_can_be_asked_for() {
+    let etcd = Version(3, 5, 33);
+    let (address, _) = serve(releases(&Release { etcd, ..*DEFAULT }, Arch::HOST));
+    let source = Source::Upstream { mirror: format!("http://{address}").parse().ok(), etcd: Some(etcd) };
+    let bundle = build(&recipe(source), tempfile::tempdir().unwrap().path()).unwrap();
+    assert_eq!(bundle.manifest().version("etcd"), Some(etcd));
+}
+
+#[test]
 fn a_download_that_differs_from_its_checksum_is_refused_by_name() {
-    let mut site = releases("1.34.3", Arch::Amd64);
+    let mut site = releases(DEFAULT, Arch::Amd64);
     site.iter_mut().find(|(path, _)| path.ends_with("/runc.amd64")).unwrap().1.push(0);
     let (address, _) = serve(site);
     let folder = tempfile::tempdir().unwrap();
@@ -125,8 +157,8 @@ fn a_missing_release_is_named_without_the_password() {
 #[test]
 fn downloads_go_through_the_proxy_but_for_loopback() {
     let folder = tempfile::tempdir().unwrap();
-    let (proxy, requests) = serve(releases("1.34.3", Arch::Amd64));
-    let (mirror, _) = serve(releases("1.34.3", Arch::Amd64));
+    let (proxy, requests) = serve(releases(DEFAULT, Arch::Amd64));
+    let (mirror, _) = serve(releases(DEFAULT, Arch::Amd64));
     let through_proxy = |url: &str| {
         let mut recipe = from_mirror(url);
         recipe.proxies.http = Some(format!("http://ops:hunter2@{proxy}"));

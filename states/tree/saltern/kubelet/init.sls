@@ -32,6 +32,10 @@ rotateCertificates: false
 nodeStatusUpdateFrequency: 2s
 nodeStatusReportFrequency: 5m
 cgroupDriver: {{ cgroup_driver }}
+{%- if s.node.cgroup_v1 %}
+# From 1.35 the kubelet refuses such a host by default.
+failCgroupV1: false
+{%- endif %}
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 # Services are kept with nftables, and iptables may not be installed.
 makeIPTablesUtilChains: false

@@ -4,10 +4,12 @@ ordering: requisites
 include:
   - saltern.host
   - saltern.program
+  - saltern.sudo
   - saltern.self.agent
   - saltern.network
   - saltern.network.proxy
   - saltern.runtime
+  - saltern.runtime.crictl
   - saltern.runtime.registries
   - saltern.kubelet
   - saltern.kube-proxy

@@ -1,14 +1,16 @@
 use std::{fmt, str::FromStr};
 
-use saltern_model::Invalid;
+use crate::Invalid;
 
 /// A release number: major, minor and patch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version(pub u32, pub u32, pub u32);
 
 impl Version {
-    pub const DEFAULT_KUBERNETES: Self = Self(1, 34, 3);
-    pub const OLDEST_KUBERNETES: Self = Self(1, 33, 0);
+    /// The major and minor numbers.
+    pub const fn series(self) -> (u32, u32) {
+        (self.0, self.1)
+    }
 
     /// The first release number in a package's name or a program's banner.
     pub fn find_in(text: &str) -> Option<Self> {
@@ -34,7 +36,7 @@ impl FromStr for Version {
     }
 }
 
-saltern_model::serde_as_text!(Version);
+crate::serde_as_text!(Version);
 
 #[cfg(test)]
 mod tests {
