@@ -79,9 +79,9 @@ EOF
 up --workers 0 --config-extra "$scratch/extra.yaml"
 lab add w1
 on w1 mkdir -p $manifests
-static_pod kube-apiserver
-must "a host with an earlier kubeadm's manifests joins" on w1 saltern join "$(saltern token create)"
-check "they are kept aside" on w1 test -e $manifests.before-saltern/kube-apiserver.yaml -a ! -e $manifests/kube-apiserver.yaml
+static_pod nginx-proxy
+must "a host with an earlier cluster's static pod joins" on w1 saltern join "$(saltern token create)"
+check "it is kept aside" on w1 test -e $manifests.before-saltern/nginx-proxy.yaml -a ! -e $manifests/nginx-proxy.yaml
 static_pod own
 check "a static pod runs" eventually 30 says Running kubectl get pod own-w1
 check "and a highstate leaves it" changes_nothing
@@ -114,4 +114,4 @@ check "kubeadm still reads every certificate" kubeadm_reads_the_pki
 
 on w1 rm $manifests/own.yaml
 must "the worker is reset" on w1 saltern reset --yes
-check "it has its earlier manifests back" on w1 test -e $manifests/kube-apiserver.yaml
+check "it has its earlier manifests back" on w1 test -e $manifests/nginx-proxy.yaml

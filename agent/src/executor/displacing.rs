@@ -43,7 +43,11 @@ impl Run<'_> {
             Action::FileDirectory(directory) => Vec::from_iter(Displaced::directory(&directory.name)),
             Action::FileManaged(file) if !file.replace || !file.has_content => Vec::new(),
             // Links and etcd's data keep what they find aside by themselves.
-            Action::FileSymlink(_) | Action::EtcdData(_) => Vec::new(),
+            Action::FileSymlink(_) => Vec::new(),
+            Action::EtcdData(data) => {
+                let is_hosts = |path: &&Path| !path.join(crate::resource::etcd::MARKER).exists();
+                Vec::from_iter(Some(Path::new(&data.name)).filter(is_hosts).and_then(Displaced::directory))
+            }
             _ => paths(action).iter().flat_map(|path| Displaced::at(path)).collect(),
         };
         // A host may well have the very same CNI plugin. Any other file that is right already is saltern's.

@@ -28,6 +28,8 @@ use crate::tool;
 /// Stands for the accounts that do not exist yet.
 const OTHER_USER: u32 = 65534;
 const PROGRAMS: &str = "/usr/local/bin";
+/// systemd makes a folder in each for every unit with a sandbox.
+const TEMPORARY: [&str; 2] = ["/tmp", "/var/tmp"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Operation {
@@ -75,6 +77,7 @@ fn folders(expected: &Expectation) -> Vec<Folder<'_>> {
     let plain = "/etc /etc/containerd /etc/cni/net.d /etc/systemd/system /etc/systemd/network /etc/sysctl.d \
         /etc/modules-load.d /etc/systemd/system/multi-user.target.wants /var/lib/kubelet /var/lib/cni \
         /var/log/pods /var/log/containers /run/cni /run/netns";
+    all.extend(TEMPORARY.map(|path| folder(path, 0, &[])));
     all.extend(plain.split_whitespace().map(|path| folder(path, 0, &[])));
     all.extend(
         expected.roles.contains(&Role::ControlPlane).then(|| folder("/var/log/kube-apiserver", 0, &[])),
@@ -87,7 +90,9 @@ fn files(expected: &Expectation) -> impl Iterator<Item = &'static str> {
     let always = "/etc/passwd /etc/group /etc/shadow /etc/containerd/config.toml /var/lib/kubelet/config.yaml \
         /opt/cni/bin/bridge /opt/cni/bin/host-local /opt/cni/bin/loopback /opt/cni/bin/portmap /usr/local/bin/ctr \
         /proc/sys/net/ipv4/ip_forward";
-    always.split_whitespace().chain(expected.names_api.then_some("/etc/hosts"))
+    let has_swap = crate::facts::read("/etc/fstab").split_whitespace().any(|word| word == "swap");
+    let sometimes = [expected.names_api.then_some("/etc/hosts"), has_swap.then_some("/etc/fstab")];
+    always.split_whitespace().chain(sometimes.into_iter().flatten())
 }
 
 /// `is_installed`: saltern already takes up most of its share of the disk.
@@ -129,13 +134,21 @@ pub fn try_folders(folders: &[Folder]) -> Vec<(String, Fault)> {
             }
             // saltern sets the mode of its own folders, but not of those above them.
             None if folder.operations.contains(&Operation::Reach) => {
-                let is_own = nearest == path && folder.path != PROGRAMS;
-                to_reach.push((folder.path, if is_own { path.into() } else { scratch.0.clone() }, scratch));
+                let is_reached =
+                    |it: &&Folder| it.path != PROGRAMS && it.operations.contains(&Operation::Reach);
+                let own = folders.iter().filter(is_reached).map(|it| Path::new(it.path));
+                let topmost = own.filter(|own| nearest.starts_with(own)).min();
+                to_reach.push((
+                    folder.path,
+                    topmost.map_or_else(|| scratch.0.clone(), PathBuf::from),
+                    scratch,
+                ));
             }
             None => {}
         }
     }
-    if !to_reach.is_empty() && reach(to_reach.iter().map(|(_, target, _)| target)).is_err() {
+    let has_sandbox = faults.iter().all(|(path, _)| !TEMPORARY.contains(&path.as_str()));
+    if has_sandbox && !to_reach.is_empty() && reach(to_reach.iter().map(|(_, target, _)| target)).is_err() {
         let unreached = to_reach.iter().filter_map(|(path, target, _)| Some((path, reach([target]).err()?)));
         faults.extend(unreached.map(|(path, error)| (path.to_string(), failed(Operation::Reach, error))));
     }

@@ -112,6 +112,9 @@ pub fn firewall(machine: &Snapshot, expected: &Expectation) -> Verdict {
         let remedy = match blocked.kind {
             Kind::Nodes => return None,
             Kind::Loopback => "accept all traffic on the link lo there".into(),
+            Kind::NodePorts => {
+                format!("let TCP and UDP 30000-32767 in, and accept traffic to {pods} in its forward chain")
+            }
             Kind::Pods => format!(
                 "accept traffic from and to {pods} in its forward, input and output chains. If Docker left \
                  the rules and is gone, reboot"

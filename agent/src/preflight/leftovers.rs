@@ -20,8 +20,6 @@ pub type Leftover = (PathBuf, Vec<String>);
 
 /// The new programs would take these for their own, and a reset would delete them.
 pub fn data(expected: &Expectation) -> Vec<Leftover> {
-    let static_pods: &[&str] =
-        &["etcd.yaml", "kube-apiserver.", "kube-controller-manager.", "kube-scheduler."];
     let folders = [
         (expected.kubelet_dir(), KUBELET_MAKES),
         (
@@ -29,7 +27,6 @@ pub fn data(expected: &Expectation) -> Vec<Leftover> {
             KUBELET_MAKES,
         ),
         (expected.containerd_dir(), CONTAINERD_MAKES),
-        (Some("/etc/kubernetes/manifests"), static_pods),
     ];
     folders.into_iter().filter_map(|(folder, makes)| in_folder(Path::new(folder?), makes)).collect()
 }

@@ -10,7 +10,8 @@ use saltern_model::{
     action::cluster::{EtcdData, EtcdPhase},
 };
 
-use self::directory::{Directory, MARKER};
+use self::directory::Directory;
+pub(crate) use self::directory::MARKER;
 use super::{Resource, change};
 use crate::{
     error::{Context, Failure, Result},

@@ -49,7 +49,9 @@ impl Performer for Converger<'_> {
             }
             // The operator's own objects wait for a rollout.
             Work::ApplyObjects => async move {
-                Cluster::new(services, task.step).apply_objects(&*self.proved()?, Extent::BuiltIn).await
+                let is_upgraded = super::defaults::await_rollout(&services.ledger.read());
+                let extent = if is_upgraded { Extent::Removals } else { Extent::BuiltIn };
+                Cluster::new(services, task.step).apply_objects(&*self.proved()?, extent).await
             }
             .boxed(),
             Work::PublishName => Cluster::new(services, task.step).publish_name().boxed(),

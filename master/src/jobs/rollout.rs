@@ -90,7 +90,11 @@ async fn roll_out(
     if !asked.preview {
         described.demoted.iter().for_each(|name| services.executor.locks.evict(name, job));
     }
-    let notes = super::defaults::changing(&ledger.read(), &revision.config, &names);
+    let text = match &asked.proposal {
+        Some(proposal) => proposal.text.clone(),
+        None => ledger.config_text(revision.id.config)?,
+    };
+    let notes = super::defaults::changing(&ledger.read(), &revision.config, &text, &names);
     notes.into_iter().for_each(|note| job.note(note));
     let request = requests::rollout(&described);
     let rolling = Rolling { converger: Converger::new(services), revision: Arc::new(revision), names, lock };

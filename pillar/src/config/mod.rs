@@ -35,7 +35,7 @@ pub use self::{
     backup::Backup,
     gates::{Gate, GatePlace},
     problem::{Fault, Problem, Problems},
-    read::{Parsed, parse},
+    read::{Parsed, is_metalk8s, parse},
     restate::with_version,
     schema::schema,
     yaml::MAX_BYTES,

@@ -29,6 +29,10 @@ pub fn parse(file_name: &str, text: &str) -> Result<Parsed, Problems> {
     })
 }
 
+pub fn is_metalk8s(text: &str) -> bool {
+    yaml::load(text).is_ok_and(|tree| metalk8s::is_theirs(&tree))
+}
+
 fn of_whole_file(file_name: &str, line: usize, Fault { cause, remedy }: Fault) -> Problems {
     Problems(vec![Problem { file: file_name.into(), line, field: String::new(), cause, remedy }])
 }

@@ -1,6 +1,6 @@
 //! The traffic that a node needs, and the hosts around it that a model needs for that. No I/O.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use ipnet::IpNet;
 use saltern_model::{Cni, Expectation, Family, Role, Roles, ports};
@@ -11,8 +11,9 @@ use crate::{
 };
 
 /// CoreDNS is asked for its health there, and it stands for any workload's port.
-const POD_PORT: u16 = 8080;
+pub const POD_PORT: u16 = 8080;
 const DNS: u16 = 53;
+const NODE_PORT: u16 = 31000;
 /// How many of the addresses that the rules name stand for nodes that have yet to join.
 const GUESSES: usize = 8;
 
@@ -20,6 +21,7 @@ const GUESSES: usize = 8;
 pub enum Kind {
     Nodes,
     Pods,
+    NodePorts,
     Loopback,
 }
 
@@ -31,6 +33,15 @@ pub struct Flow {
     pub port: u16,
     /// From and to. It is enough that one pair gets through.
     pub ends: Vec<(IpAddr, IpAddr)>,
+    /// The pod that the node passes it on to, at [`POD_PORT`].
+    pub backend: Option<IpAddr>,
+}
+
+impl Flow {
+    /// Where that which is sent to this address arrives.
+    pub fn server(&self, to: IpAddr) -> SocketAddr {
+        self.backend.map_or((to, self.port), |pod| (pod, POD_PORT)).into()
+    }
 }
 
 /// One of the node's links.
@@ -73,7 +84,14 @@ impl Network {
             _ => format!("{} port {port} {name}", if is_udp { "UDP" } else { "TCP" }),
         };
         let ends: Vec<_> = ends.into_iter().collect();
-        self.flows.extend((!ends.is_empty()).then_some(Flow { kind, name, is_udp, port, ends }));
+        self.flows.extend((!ends.is_empty()).then_some(Flow {
+            kind,
+            name,
+            is_udp,
+            port,
+            ends,
+            backend: None,
+        }));
     }
 
     fn between_nodes(&mut self, own: IpAddr, others: &[IpAddr], inward: &[u16], outward: &[u16]) {
@@ -169,8 +187,24 @@ pub fn network(
             _ => in_family(&expected.workload_addresses, range.addr()).as_ref().and_then(on_link),
         };
         add_pods(&mut network, expected, range, way_out);
+        add_node_port(&mut network, expected, range, named);
     }
     network
+}
+
+/// Any one of the other nodes stands for the clients.
+fn add_node_port(network: &mut Network, expected: &Expectation, range: &IpNet, named: &[IpAddr]) {
+    let is_served = |own: &&IpAddr| expected.kube_proxy && Family::of(**own) == Family::of(range.addr());
+    let Some(&own) = expected.addresses.first().filter(is_served) else { return };
+    let clients = other_nodes(expected, own, named, |node| &node.addresses).into_iter().flat_map(|it| it.1);
+    network.flows.push(Flow {
+        kind: Kind::NodePorts,
+        name: format!("TCP port {NODE_PORT}, a NodePort, from other nodes"),
+        is_udp: false,
+        port: NODE_PORT,
+        ends: clients.map(|client| (client, own)).collect(),
+        backend: Some(nearby(range.network(), 2)),
+    });
 }
 
 /// Each with its roles, and the addresses that it may have.

@@ -39,17 +39,32 @@ pub fn blocked(expected: &Expectation, tables: &[Table]) -> io::Result<Vec<Block
     let network = flows::network(expected, link_with, &named);
     // A rule may name any of the host's links, and then does not load without it.
     let is_named = |name: &&str| tables.iter().any(|table| table.text.contains(name));
-    let model =
-        Model::build(&network.segments, links.iter().map(|link| link.name.as_str()).filter(is_named))?;
-
-    // What does not pass without any rule says nothing of the rules.
-    let (mut passing, _) = model.try_all(network.flows)?;
-    let mut blocked: Vec<Blocked> = Vec::new();
-    for table in tables {
+    let build = || {
+        let model =
+            Model::build(&network.segments, links.iter().map(|link| link.name.as_str()).filter(is_named))?;
+        // Where it fails, so do those flows without any rule.
+        let _ = model.forward(&network.flows);
+        io::Result::Ok(model)
+    };
+    let load = |model: &Model, table: &Table| {
         if let Err(error) = model.node.run(|| table.load()) {
             tracing::debug!("cannot copy {}: {error}", table.name);
-            continue;
         }
+    };
+
+    // What does not pass without any rule says nothing of the rules.
+    let model = build()?;
+    let (sound, _) = model.try_all(network.flows.clone())?;
+    // One table may let through what another has marked, so they are judged together.
+    tables.iter().for_each(|table| load(&model, table));
+    let (_, mut passing) = model.try_all(sound)?;
+    if passing.is_empty() {
+        return Ok(Vec::new());
+    }
+
+    let (model, mut blocked) = (build()?, Vec::<Blocked>::new());
+    for table in tables {
+        load(&model, table);
         let stopped;
         (passing, stopped) = model.try_all(passing)?;
         for flow in stopped {

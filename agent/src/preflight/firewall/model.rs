@@ -17,7 +17,7 @@ use socket2::{Domain, Socket, Type};
 
 use super::flows::{Flow, Segment};
 use crate::{
-    netlink::{Netlink, Route},
+    netlink::{Netlink, Route, nft},
     preflight::on_own_thread,
 };
 
@@ -95,6 +95,19 @@ impl Model {
         Ok(model)
     }
 
+    /// Does for the flows that have a backend what kube-proxy will.
+    pub fn forward(&self, flows: &[Flow]) -> io::Result<()> {
+        let rule = |flow: &Flow| {
+            let server = flow.backend.map(|pod| flow.server(pod))?;
+            let family = if server.is_ipv4() { "ip" } else { "ip6" };
+            Some(format!("tcp dport {} dnat {family} to {server}\n", flow.port))
+        };
+        let rules: String = flows.iter().filter_map(rule).collect();
+        let hook = "type nat hook prerouting priority dstnat";
+        self.node
+            .run(|| nft::load(&format!("table inet saltern {{\nchain services {{\n{hook}\n{rules}}}\n}}\n")))
+    }
+
     fn namespace_with(&self, address: IpAddr) -> &Namespace {
         self.hosts
             .iter()
@@ -107,12 +120,9 @@ impl Model {
         let mut servers = BTreeMap::new();
         for flow in &flows {
             for &(_, to) in &flow.ends {
-                if let Entry::Vacant(place) = servers.entry((to, flow.port)) {
-                    place.insert(
-                        self.namespace_with(to)
-                            .run(|| Server::open((to, flow.port).into(), flow.is_udp))
-                            .ok(),
-                    );
+                let at = flow.server(to);
+                if let Entry::Vacant(place) = servers.entry(at) {
+                    place.insert(self.namespace_with(at.ip()).run(|| Server::open(at, flow.is_udp)).ok());
                 }
             }
         }
@@ -120,7 +130,7 @@ impl Model {
         thread::scope(|scope| {
             for (flow, has_passed) in &flows {
                 for &(from, to) in &flow.ends {
-                    let Some(Some(server)) = servers.get(&(to, flow.port)) else { continue };
+                    let Some(Some(server)) = servers.get(&flow.server(to)) else { continue };
                     thread::Builder::new().spawn_scoped(scope, move || {
                         let Ok(()) = setns(&self.namespace_with(from).0, CloneFlags::CLONE_NEWNET) else {
                             return;

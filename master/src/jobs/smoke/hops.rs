@@ -6,7 +6,7 @@ use std::{
 };
 
 use ipnet::IpNet;
-use saltern_model::{NodeName, Probes};
+use saltern_model::{Facts, NodeName, Probes};
 use saltern_pillar::{config::Config, inventory::Entry, node};
 use saltern_wire::dial::{Dial, ECHO_PORT, Miss};
 
@@ -25,7 +25,10 @@ pub enum Scope {
 #[derive(Debug, Clone)]
 pub struct Tested {
     pub name: NodeName,
+    /// Those at which other nodes can try them.
     pub node_port_addresses: Vec<IpAddr>,
+    /// On any address.
+    pub serves_node_ports: bool,
     /// `Err` says why the API did not take its pod.
     pub pod: Result<Progress, String>,
     /// Its agent is of a release that cannot dial.
@@ -83,11 +86,15 @@ pub struct Findings {
 }
 
 impl Tested {
-    pub fn new(config: &Config, name: &NodeName, entry: &Entry) -> Self {
+    pub fn new(config: &Config, name: &NodeName, entry: &Entry, facts: &Facts) -> Self {
+        let mut serves_node_ports = true;
         let mut addresses: Vec<_> =
             entry.addresses.iter().chain(&entry.workload_addresses).copied().collect();
         if let Some(own) = config.kubernetes.proxy.config.get("nodePortAddresses") {
             let ranges: Vec<IpNet> = serde_json::from_value(own.clone()).unwrap_or_default();
+            let mut held = facts.interfaces.iter().flat_map(|it| &it.addresses).map(|it| it.cidr.addr());
+            serves_node_ports =
+                ranges.is_empty() || held.any(|it| ranges.iter().any(|range| range.contains(&it)));
             addresses.retain(|address| match ranges.is_empty() {
                 true => entry.addresses.contains(address),
                 false => ranges.iter().any(|range| range.contains(address)),
@@ -96,7 +103,13 @@ impl Tested {
         addresses.sort();
         addresses.dedup();
         let pod = Err("it has not been asked yet".into());
-        Self { name: name.clone(), node_port_addresses: addresses, pod, is_outdated: false }
+        Self {
+            name: name.clone(),
+            node_port_addresses: addresses,
+            serves_node_ports,
+            pod,
+            is_outdated: false,
+        }
     }
 
     pub fn has_started(&self) -> bool {

@@ -7,6 +7,9 @@ mod run;
 #[cfg(test)]
 mod tests;
 
+use std::time::Duration;
+
+use futures::FutureExt;
 use saltern_api::{Check, Stage as NodeStage};
 use saltern_model::NodeName;
 use saltern_pillar::config::Config;
@@ -93,22 +96,54 @@ fn checks(config: &Config, found: &Findings) -> Vec<Check> {
         check
     };
     let applies = |(stages, _): &(&[Stage], &str)| *stages != [Stage::Network] || found.nodes.len() > 1;
-    CHECKS.into_iter().filter(applies).map(check).collect()
+    let mut all: Vec<_> = CHECKS.into_iter().filter(applies).map(check).collect();
+    // With no fault to explain it, a check that was not tried must not leave the whole green.
+    for check in all.iter_mut().filter(|check| check.is_skipped && problems.is_empty()) {
+        if !outdated.is_empty() {
+            check
+                .problems
+                .push(format!("not tried on {}: run `saltern upgrade --binary`", outdated.join(", ")));
+        } else if found.nodes.iter().all(|node| !node.serves_node_ports) {
+            check.problems.push(
+                "no node has an address in kubernetes.proxy.config.nodePortAddresses: correct it".into(),
+            );
+        } else {
+            check
+                .notes
+                .push("NodePorts are not served on the addresses at which nodes reach each other".into());
+        }
+        check.is_skipped = check.problems.is_empty();
+    }
+    all
 }
 
 /// The last step of a join. What is not the fault of this node becomes a note.
 pub async fn of_node(services: &Services, step: &Step, name: &NodeName) -> Result<()> {
-    let (config, is_alone, others) = {
+    let others = || -> Vec<NodeName> {
         let state = services.ledger.read();
-        let others = || state.records.iter().filter(|(other, _)| *other != name);
-        let serving = others().filter(|(other, _)| services.agents.is_serving(&state, other));
-        let is_alone = others().all(|(_, record)| record.stage != NodeStage::Joined)
+        let is_peer = |other: &&NodeName| *other != name && services.agents.is_serving(&state, other);
+        state.records.keys().filter(is_peer).cloned().collect()
+    };
+    let (config, is_alone) = {
+        let state = services.ledger.read();
+        let is_alone = state.records.iter().all(|(other, it)| other == name || it.stage != NodeStage::Joined)
             && saltern_pillar::node::serves_api(&state.core, state.node(name)?.0);
-        (state.config.clone(), is_alone, serving.map(|(other, _)| other.clone()).collect())
+        (state.config.clone(), is_alone)
     };
     let scope = if is_alone && config.kubernetes.proxy_enabled { Scope::Founding } else { Scope::Join };
-    let testing =
-        run::run(services, &config, services.smoke.around(name, others), scope, |why| step.waiting(why));
+    // Many nodes may join at once. Each that passes can then serve as a peer.
+    let test = loop {
+        let others = others();
+        let is_first = others.is_empty();
+        let test = services.smoke.around(name, others);
+        if is_first || test.nodes.len() > 1 {
+            break test;
+        }
+        test.withdraw();
+        step.waiting("the other nodes are busy with other joins' tests");
+        step.unless_cancelled(tokio::time::sleep(Duration::from_millis(500)).map(Ok)).await?;
+    };
+    let testing = run::run(services, &config, test, scope, |why| step.waiting(why));
     let found = match step.unless_cancelled(async { Ok(testing.await) }).await? {
         Ok(found) if found.is_complete(&config) => return Ok(()),
         Ok(found) => found,

@@ -69,6 +69,13 @@ impl Registry {
     }
 }
 
+impl Test<'_> {
+    /// Ends it before it has made anything.
+    pub fn withdraw(mut self) {
+        self.is_cleaned_up = true;
+    }
+}
+
 impl Drop for Test<'_> {
     fn drop(&mut self) {
         lock(&self.registry.running).remove(&self.id);

@@ -90,7 +90,7 @@ fn describe(services: &Services, config: &Config, name: &NodeName) -> Result<(Te
     let Some(image) = services.bundles.manifest(&state.meta, host)?.images.remove("coredns") else {
         fail!("the bundle has no CoreDNS image: build it again with `saltern bundle build`");
     };
-    Ok((Tested::new(config, name, entry), image.reference))
+    Ok((Tested::new(config, name, entry, &record.facts), image.reference))
 }
 
 impl Run<'_> {

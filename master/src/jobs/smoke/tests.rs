@@ -27,6 +27,7 @@ fn cluster(scope: Scope, size: usize) -> Findings {
         name: format!("n{n}").parse().unwrap(),
         node_port_addresses: addresses("192.0.2", "2001:db8", n + 1),
         pod: Ok(Progress::Running { uid: String::new(), addresses: addresses("10.233.0", "fd00", n + 1) }),
+        serves_node_ports: true,
         is_outdated: false,
     };
     let exposed =
@@ -215,4 +216,19 @@ fn a_join_fails_for_its_own_node_and_for_no_other() {
 fn a_join_does_not_wait_for_a_second_peer() {
     assert!(tried(cluster(Scope::Join, 3), without_forwarding(2)).is_complete(&config("")));
     assert!(tried(cluster(Scope::Join, 1), |_| false).is_complete(&config("")));
+}
+
+#[test]
+fn what_was_not_tried_and_has_no_fault_before_it_is_a_problem() {
+    let problems = |found| {
+        Vec::from_iter(checks(&config(""), &tried(found, |_| false)).into_iter().flat_map(|it| it.problems))
+    };
+    let mut found = cluster(Scope::Cluster, 3);
+    found.nodes[0].is_outdated = true;
+    assert!(problems(found)[0].contains("not tried on n0"));
+    let mut found = cluster(Scope::Cluster, 2);
+    for node in &mut found.nodes {
+        (node.node_port_addresses, node.serves_node_ports) = (Vec::new(), false);
+    }
+    assert!(problems(found)[0].contains("nodePortAddresses"));
 }

@@ -60,6 +60,7 @@ pub const CONTAINERD: Table = Table {
         ("", CONTAINERD_FIELDS),
         ("plugins>io.containerd.grpc.v1.cri", CRI),
         ("plugins>io.containerd.grpc.v1.cri", CRI_IMAGES),
+        ("plugins>io.containerd.cri.v1.runtime", CRI),
         ("plugins>io.containerd.cri.v1.images", CRI_IMAGES),
         ("plugins>io.containerd.cri.v1.images", CRI_IMAGES_2),
     ],

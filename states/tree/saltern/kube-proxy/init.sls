@@ -15,7 +15,11 @@ nftables: {minSyncPeriod: 200ms}
 clientConnection: {kubeconfig: /etc/kubernetes/kube-proxy.conf}
 hostnameOverride: {{ s.name | json }}
 bindAddress: {{ s.node.address | json }}
+{%- set changes = s.components['kube-proxy'].config %}
+{#- The other modes serve NodePorts on every address. #}
+{%- if changes.set.get('mode', 'nftables') == 'nftables' and ['mode'] not in changes.unset %}
 nodePortAddresses: {{ s.node.node_port_addresses | json }}
+{%- endif %}
 clusterCIDR: {{ s.networks.pods | join(',') | json }}
 {%- endload %}
 {{ configuration('kube-proxy', '/etc/kubernetes/kube-proxy.yaml', defaults) }}

@@ -7,12 +7,12 @@ ordering: requisites
 {%- if 'staticPodPath' not in kubelet.config.set and ['staticPodPath'] not in kubelet.config.unset
   and 'pod-manifest-path' not in kubelet.args %}
 
-# The kubelet would start that control plane again, on the ports and the data of this one.
+# The kubelet would start them again, on the ports, the addresses and the data of this cluster.
 An earlier cluster's static pods are kept in {{ folder }}.before-saltern:
   cmd.run:
     - name: mv --no-target-directory --backup=numbered {{ folder }} {{ folder }}.before-saltern
     - creates: {{ marker }}
-    - onlyif: ls {{ folder }} | grep -Eq '^(etcd|kube-apiserver|kube-controller-manager|kube-scheduler)[.]'
+    - onlyif: ls {{ folder }} | grep -q .
     - require_in:
       - Static pods have their folder
 

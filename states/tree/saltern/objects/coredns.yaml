@@ -42,6 +42,10 @@ data:
         reload
         loadbalance
     }
+    {#- In an upgrade from 0.1.0, the Service sends here until it too has been changed. #}
+    .:1053 {
+        forward . 127.0.0.1:53
+    }
 ---
 apiVersion: apps/v1
 kind: Deployment

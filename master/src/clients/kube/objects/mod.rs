@@ -43,6 +43,18 @@ pub enum Extent {
     Everything,
     /// Leaves the operator's objects as the last highstate left them.
     BuiltIn,
+    /// Only what shuts removed machines out. A new release's other objects wait for a rollout and its preview.
+    Removals,
+}
+
+impl Extent {
+    fn includes(self, state: &State) -> bool {
+        match self {
+            Self::Preview | Self::Everything => true,
+            Self::BuiltIn => state.origin.builtin,
+            Self::Removals => state.origin.builtin && state.origin.sls == "saltern.objects.removed",
+        }
+    }
 }
 
 pub fn ever_applied(store: &dyn Store) -> Result<bool> {
@@ -66,7 +78,9 @@ pub async fn apply(
     };
     run.apply_states(plan, extent).await;
     let pruning = match manifest::declared(plan) {
-        Some(declared) if extent != Extent::BuiltIn => run.prune_all(plan, &declared).await,
+        Some(declared) if matches!(extent, Extent::Preview | Extent::Everything) => {
+            run.prune_all(plan, &declared).await
+        }
         _ => None,
     };
     if !run.preview {
@@ -108,7 +122,7 @@ impl Run<'_> {
     async fn apply_states(&mut self, plan: &Plan, extent: Extent) {
         for (index, state) in plan.states.iter().enumerate() {
             let failed = |index| self.results.get(&index).map(|result| result.outcome.is_failure());
-            if failed(index) == Some(false) || (extent == Extent::BuiltIn && !state.origin.builtin) {
+            if failed(index) == Some(false) || !extent.includes(state) {
                 continue;
             }
             let blocker = state.requisites.iter().find(|requisite| {
