@@ -87,6 +87,12 @@ pub fn digest_of(mut file: &File) -> io::Result<Digest> {
     Digest::read(file)
 }
 
+/// For a blob that is too large to keep beside what was made of it.
+pub fn discard(host: &Host, _writer: &WriteAccess, blob: &Blob) {
+    // The next sweep takes one that stays.
+    let _ = fs::remove_file(directory(host).join(blob.packed.to_string()));
+}
+
 /// Drops the cached blobs that the plan does not name.
 pub fn sweep(host: &Host, _writer: &WriteAccess, plan: &Plan) -> Result<()> {
     let named =

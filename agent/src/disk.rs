@@ -40,7 +40,7 @@ pub fn sync_above(path: &Path) -> io::Result<()> {
 }
 
 /// A folder's entries in order; none if it cannot be read.
-pub(crate) fn entries(folder: impl AsRef<Path>) -> Vec<PathBuf> {
+pub fn entries(folder: impl AsRef<Path>) -> Vec<PathBuf> {
     let mut paths: Vec<_> =
         fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     paths.sort();

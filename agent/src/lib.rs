@@ -1,7 +1,9 @@
 //! The agent: facts, the executor and every kind of resource.
 
+pub mod addons;
 pub mod blobs;
 pub mod cancel;
+pub mod cni;
 pub mod daemon;
 mod departures;
 pub mod disk;

@@ -27,6 +27,9 @@ pub fn options(scope: Scope) -> Options {
         Scope::Everything => Options { prune: true, ..Options::default() },
         Scope::Certificates => Options { only: Some(|state| state.module == "pki"), ..Options::default() },
         Scope::Renewal { all } => Options { spare_gated: true, trigger: all, ..options(Scope::Certificates) },
+        Scope::Images => {
+            Options { only: Some(|state| state.module == "image"), ..options(Scope::Everything) }
+        }
     }
 }
 
@@ -100,18 +103,19 @@ impl RunLock {
         progress: &(dyn Fn(Progress) + Sync),
     ) -> Report {
         let writer = supplier.map(|supplier| WriteAccess { supplier });
-        if writer.is_some() && options.prune {
+        let is_whole = options.prune && options.only.is_none();
+        if writer.is_some() && is_whole {
             disk::sweep_drafts(plan, &self.host.state_dir);
         }
         let shared = RunContext::new(plan, Tools::default(), self.cancellation.clone());
         let report = executor::run_with(shared, plan, &self.host, writer.as_ref(), options, progress);
-        if writer.is_some() && options.prune && report.succeeded() {
+        if writer.is_some() && is_whole && report.succeeded() {
             match executor::give_back(plan, &self.home, &Tools::default()) {
                 Ok(said) => said.iter().for_each(|line| tracing::info!("{line}")),
                 Err(failure) => tracing::warn!("{failure}"),
             }
         }
-        if let Some(writer) = writer.filter(|_| options.prune && report.succeeded())
+        if let Some(writer) = writer.filter(|_| is_whole && report.succeeded())
             && !self.cancellation.is_cancelled()
             && let Err(failure) = blobs::sweep(&self.host, &writer, plan)
         {

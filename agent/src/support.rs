@@ -13,10 +13,11 @@ use crate::{
 };
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-const UNITS: [&str; 12] = [
+const UNITS: [&str; 13] = [
     "saltern-master",
     "saltern-agent",
     "saltern-proxy",
+    "saltern-addons",
     "saltern-firewall",
     "saltern-pods",
     "etcd",

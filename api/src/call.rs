@@ -4,8 +4,8 @@ use saltern_model::{Facts, NodeName};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Backup, Command, Defragmentation, Inquiry, Origin, Proposal, Reboot, Recovery, Rejoin, Removal, Renewal,
-    Replacement, Rollout, Rotate, Terms, Upgrade, Visitor,
+    Backup, Command, Defragmentation, ImageChange, ImageJob, Inquiry, Origin, Proposal, Reboot, Recovery,
+    Rejoin, Removal, Renewal, Replacement, Rollout, Rotate, Terms, Upgrade, Visitor,
 };
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -44,6 +44,8 @@ pub enum Request {
     Recall(u64),
     /// Answered by the [`RoleChange`](crate::RoleChange)s that applying it would make.
     RoleChanges(Proposal),
+    /// Answered by the names of the existing NetworkPolicies that it would begin to enforce.
+    NewlyEnforced(Rollout),
     /// Answered by the digest of the program that the master runs.
     Program,
     /// Answered by [`Status`](crate::Status).
@@ -66,6 +68,8 @@ pub enum Request {
     },
     /// Answered by [`Finding`](crate::Finding)s.
     Support(Inquiry),
+    /// Answered by an [`ImageList`](crate::ImageList).
+    Images,
     /// Answered by each job's [`Summary`](crate::Summary).
     Jobs,
     /// This and all below are answered by a job's events.
@@ -83,6 +87,7 @@ pub enum Request {
     Rotate(Rotate),
     Remove(Removal),
     Rejoin(Rejoin),
+    ChangeImages(ImageJob),
 }
 
 impl Request {
@@ -92,6 +97,7 @@ impl Request {
             Self::Rollout(asked) => !asked.preview,
             Self::Upgrade(asked) => !asked.preview,
             Self::Rotate(asked) => !asked.preview,
+            Self::ChangeImages(asked) => !asked.preview,
             _ => false,
         }
     }
@@ -101,6 +107,7 @@ impl Request {
         match self {
             Self::Found { .. } | Self::Takeover { .. } | Self::Backup(_) => true,
             Self::Upgrade(_) | Self::Replace(_) | Self::Program => true,
+            Self::ChangeImages(asked) => matches!(asked.change, ImageChange::Add { .. }),
             Self::Restore(recovery) => matches!(recovery.origin, Origin::Backup(_)),
             Self::Rollout(rollout) => {
                 rollout.proposal.as_ref().is_some_and(|proposal| proposal.bundle.is_some())

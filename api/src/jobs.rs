@@ -17,6 +17,7 @@ pub enum JobKind {
     Certs,
     Etcd,
     Highstate,
+    Image,
     Join,
     Kubeconfig,
     /// Any command with `--test`.
@@ -118,6 +119,9 @@ pub struct Rollout {
     /// What the operator has been shown, and has agreed to.
     #[serde(default)]
     pub confirmed: Vec<RoleChange>,
+    /// Likewise, that existing NetworkPolicies begin to be enforced.
+    #[serde(default)]
+    pub may_enforce: bool,
 }
 
 /// A change of etcd's membership, or of who holds the cluster's keys.

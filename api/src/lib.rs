@@ -7,6 +7,7 @@ mod call;
 mod certificates;
 mod client;
 mod enrollment;
+mod images;
 mod jobs;
 mod rollback;
 mod status;
@@ -16,6 +17,7 @@ pub use call::{Call, Request};
 pub use certificates::{Credential, Expiries, Expiry, Unfinished, Validity, Visitor};
 pub use client::Client;
 pub use enrollment::{Applicant, Terms};
+pub use images::{Image, ImageChange, ImageJob, ImageList};
 pub use jobs::{
     Backup, Command, Defragmentation, Eviction, JobKind, Origin, Pace, Proposal, Reboot, Recovery, Rejoin,
     Removal, Renewal, Replacement, Requester, RoleChange, Rollout, Rotate, Summary, Upgrade,

@@ -1,14 +1,22 @@
-//! What the master, the agent and the proxy owe systemd.
+//! What saltern's own services do for systemd.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::{
+    filter::{LevelFilter, Targets},
+    prelude::*,
+};
 
 pub fn log_to_journal() {
     // The journal adds the time.
-    tracing_subscriber::fmt().with_writer(std::io::stderr).without_time().with_target(false).init();
+    let log =
+        tracing_subscriber::fmt().with_writer(std::io::stderr).without_time().with_target(false).finish();
+    // kube logs each failed request, which its callers report in their own words.
+    log.with(Targets::new().with_default(LevelFilter::INFO).with_target("kube_client", LevelFilter::OFF))
+        .init();
 }
 
 /// Tells systemd that the service is ready, and feeds its watchdog until it is asked to stop.

@@ -34,13 +34,15 @@ pub fn sync_above(path: &Path) -> io::Result<()> {
     })
 }
 
-/// Removes what a killed process left of a store, a bundle or a snapshot. Nothing may be writing one.
+/// Removes what a killed process left of a store, a bundle, an image, a snapshot or a run of helm.
+/// Nothing may be writing one.
 pub fn sweep_drafts(state_dir: &Path) {
-    let entries = [state_dir.to_owned(), state_dir.join("bundles")].into_iter().flat_map(fs::read_dir);
+    let entries =
+        ["", "bundles", "images"].map(|folder| state_dir.join(folder)).into_iter().flat_map(fs::read_dir);
     for entry in entries.flatten().flatten() {
         if entry.file_name().as_encoded_bytes().starts_with(b".tmp") {
             // One that stays is tried again at the next start.
-            let _ = fs::remove_file(entry.path());
+            let _ = fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()));
         }
     }
 }

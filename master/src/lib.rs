@@ -10,6 +10,7 @@ mod disk;
 mod error;
 mod etcd;
 mod executor;
+mod images;
 mod jobs;
 mod keys;
 mod ledger;
@@ -139,6 +140,7 @@ impl Listening {
             jobs: Arc::new(executor::Jobs::load(store.clone(), audit.clone())?),
             executor: executor::Executor::new(ledger.clone(), agents.clone(), state_dir.clone(), own_name),
             smoke: Default::default(),
+            changing_images: Default::default(),
             state_dir,
             config_dir,
             standby_problem: Box::new(move |name| reports.problem(name)),
@@ -168,6 +170,7 @@ impl Listening {
             () = admin::serve(self.master.clone(), self.admin) => {}
             () = controllers::renewal::run(services.clone()) => {}
             () = controllers::refresh::run(services.clone()) => {}
+            () = controllers::images::run(services.clone()) => {}
             () = controllers::backups::run(services.clone()) => {}
             () = controllers::rejoin::run(services.clone()) => {}
             () = controllers::witnesses::run(&services.ledger, &services.agents) => {}

@@ -10,7 +10,12 @@ use saltern_pillar::{
 use saltern_states::{Compiler, Node, Sources, Tree, grains};
 use serde_json::{Value, json};
 
-use crate::{error::Result, ledger::Release, store};
+use crate::{
+    error::Result,
+    images,
+    ledger::{Images, Release},
+    store,
+};
 
 pub(crate) struct Compiled {
     trees: [Tree; 2],
@@ -43,6 +48,8 @@ pub struct Rendering {
     sources: Digest,
     builtin: node::Pillar,
     node: Node,
+    /// With the architecture that the node takes of them.
+    images: Option<(Arc<Images>, String)>,
 }
 
 impl Renderer {
@@ -80,7 +87,13 @@ impl Renderer {
             mine: self.mine.clone(),
             ..Node::default()
         };
-        Rendering { compiler: self.compiled.compiler.clone(), sources: self.sources, builtin, node }
+        Rendering {
+            compiler: self.compiled.compiler.clone(),
+            sources: self.sources,
+            builtin,
+            node,
+            images: None,
+        }
     }
 
     pub(crate) fn trees(&self) -> &[Tree; 2] {
@@ -111,7 +124,15 @@ impl Rendering {
     }
 
     pub fn plan(&self) -> Result<Plan> {
-        Ok(self.compiler.highstate(&self.node, &self.compiler.pillar(&self.node)?)?)
+        let mut plan = self.compiler.highstate(&self.node, &self.compiler.pillar(&self.node)?)?;
+        if let Some((images, arch)) = self.images.as_ref().filter(|_| self.builtin.node.has_addons) {
+            images::put_into(&mut plan, images, arch, &self.builtin.node.data_dirs.containerd);
+        }
+        Ok(plan)
+    }
+
+    pub(crate) fn with_images(self, images: &Arc<Images>, arch: &str) -> Self {
+        Self { images: Some((images.clone(), arch.into())), ..self }
     }
 
     /// For a node whose facts are not known.
@@ -140,6 +161,7 @@ impl Rendering {
     /// Of all that a template can see.
     pub(crate) fn inputs(&self) -> Digest {
         let Node { id, grains, builtin, secrets, overrides, on_master, mine: _in_sources } = &self.node;
-        Digest::of(store::encode(&(self.sources, id, grains, builtin, secrets, overrides, on_master)))
+        let images = self.images.as_ref().map(|(images, _)| images.serial);
+        Digest::of(store::encode(&(self.sources, id, grains, builtin, secrets, overrides, on_master, images)))
     }
 }

@@ -229,16 +229,9 @@ impl Revisions {
             }
         };
         let (config, inventory, keys) = (&*revision.config, &state.core, state.pillar_keys()?);
-        Ok(revision.renderer.prepare(Inputs {
-            config,
-            inventory,
-            keys,
-            manifest,
-            name,
-            entry,
-            facts,
-            blocked: &state.meta.blocked,
-        }))
+        let inputs =
+            Inputs { config, inventory, keys, manifest, name, entry, facts, blocked: &state.meta.blocked };
+        Ok(revision.renderer.prepare(inputs).with_images(&state.images, &facts.arch))
     }
 
     /// Renders in its turn. Only then is `prepare` called, so that a queue of nodes takes no memory.

@@ -15,6 +15,7 @@ const LAYERS: &[&[&str]] = &[
     &["executor"],
     &["revisions"],
     &["archive", "audit", "bundles", "clients", "components", "mirror", "pki", "render", "rollback"],
+    &["images"],
     &["ledger"],
     &["keys", "store"],
     &["etcd"],

@@ -34,6 +34,9 @@ pub const ETCDUTL: (&str, &str) = ("etcdutl", "etcd");
 /// For operators alone, so a bundle may lack it.
 pub const CRICTL: (&str, &str) = ("crictl", "crictl");
 
+/// For `helm.release_present`. Bundles of 0.1.0 lack it.
+pub const HELM: (&str, &str) = ("helm", "helm");
+
 /// The images that every bundle has.
 pub const IMAGES: [&str; 2] = ["pause", "coredns"];
 
@@ -82,5 +85,22 @@ impl Manifest {
     pub fn blobs(&self) -> impl Iterator<Item = (&str, &Blob)> {
         let images = self.images.iter().map(|(name, image)| (name, &image.blob));
         self.binaries.iter().chain(images).map(|(name, blob)| (name.as_str(), blob))
+    }
+}
+
+/// An image that an operator has added, for one architecture.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AddedImage {
+    /// Of its manifest.
+    pub digest: Digest,
+    /// An OCI archive with all but the layers.
+    pub blob: Blob,
+    /// The `digest` of each is the one that containerd knows it by.
+    pub layers: Vec<Blob>,
+}
+
+impl AddedImage {
+    pub fn blobs(&self) -> impl Iterator<Item = &Blob> {
+        self.layers.iter().chain([&self.blob])
     }
 }

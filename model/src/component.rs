@@ -16,13 +16,15 @@ pub enum Component {
     KubeProxy,
     /// `saltern-proxy`, through which the node reaches the API.
     ApiProxy,
+    /// `saltern-addons`
+    Addons,
 }
 
 /// The components that a node is set up to run, each with what is wrong with it. `None`: it is healthy.
 pub type Probes = BTreeMap<Component, Option<String>>;
 
 impl Component {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Etcd,
         Self::ApiServer,
         Self::ControllerManager,
@@ -31,6 +33,7 @@ impl Component {
         Self::Kubelet,
         Self::KubeProxy,
         Self::ApiProxy,
+        Self::Addons,
     ];
 
     pub fn unit(self) -> &'static str {
@@ -43,6 +46,7 @@ impl Component {
             Self::Kubelet => "kubelet",
             Self::KubeProxy => "kube-proxy",
             Self::ApiProxy => "saltern-proxy",
+            Self::Addons => "saltern-addons",
         }
     }
 

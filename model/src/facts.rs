@@ -34,6 +34,13 @@ pub struct Facts {
     /// The resolvers that a pod can reach: no loopback ones, and those behind a local stub.
     pub nameservers: Vec<IpAddr>,
     pub search_domains: Vec<String>,
+    /// Its saltern is 0.1, which does not send this.
+    #[serde(default = "yes")]
+    pub lacks_addons: bool,
+}
+
+fn yes() -> bool {
+    true
 }
 
 /// From `/etc/os-release`.

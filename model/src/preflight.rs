@@ -6,7 +6,7 @@ use std::{
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cni, Peer, Role, Roles, ports};
+use crate::{AddressRange, Cni, Peer, Role, Roles, ports};
 
 /// What a machine is about to become, for preflight to judge it by.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,6 +30,8 @@ pub struct Expectation {
     pub workload_addresses: Vec<IpAddr>,
     /// The API's floating addresses, while no node can have them yet.
     pub vips: Vec<IpAddr>,
+    /// The pool for Services, likewise.
+    pub load_balancers: Vec<AddressRange>,
     /// A few of the other nodes, the masters first.
     pub nodes: Vec<Peer>,
     /// The API's name goes into `/etc/hosts`.

@@ -19,6 +19,7 @@ pub struct Release {
     pub runc: Version,
     pub cni: Version,
     pub crictl: Version,
+    pub helm: Version,
     /// The day from which Kubernetes fixes nothing in it.
     pub end_of_life: &'static str,
 }
@@ -52,6 +53,7 @@ const fn row(kubernetes: Version, etcd: Version, end_of_life: &'static str) -> R
         runc: Version(1, 5, 2),
         cni: OLDEST_CNI,
         crictl: Version(kubernetes.0, kubernetes.1, 0),
+        helm: Version(4, 2, 4),
         end_of_life,
     }
 }

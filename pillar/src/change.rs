@@ -1,6 +1,6 @@
 //! Which changes to the config a live cluster can take.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use saltern_model::{Family, NodeName, Role};
 
@@ -110,6 +110,10 @@ fn addresses(new: &Config, name: &NodeName, entry: &Entry) -> Vec<String> {
     reasons.extend(
         vips.map(|vip| format!("api.vip {vip} is an address of {name}: choose one that no host has")),
     );
+    let own: BTreeSet<_> = entry.addresses.iter().chain(&entry.workload_addresses).collect();
+    reasons.extend(own.into_iter().filter(|it| new.networks.pool_with(**it).is_some()).map(|address| {
+        format!("networks.loadBalancers has {address}, an address of {name}: take it out of the pool")
+    }));
     if new.api.name.as_deref() == Some(name.as_str()) {
         reasons.push(format!("api.name {name} is the name of a node: choose another"));
     }

@@ -18,6 +18,8 @@ pub enum Work {
     /// As `Refresh`, for a change of etcd's members or of the blocked certificates.
     UpdateApiServer,
     RunCommand,
+    /// Gives it the images that operators have added, and changes nothing else.
+    SyncImages,
     RegisterNodes,
     ApplyObjects,
     PublishName,
@@ -84,6 +86,7 @@ impl Work {
             Self::Converge | Self::Repair | Self::Refresh => format!("Converge {node}"),
             Self::UpdateApiServer => format!("Update the API server on {node}"),
             Self::RunCommand => format!("Run on {node}"),
+            Self::SyncImages => format!("Update the images on {node}"),
             Self::RegisterNodes => "Check the Node objects".into(),
             Self::ApplyObjects => "Check the cluster's objects".into(),
             Self::PublishName => "Check the API's DNS records".into(),
@@ -165,7 +168,7 @@ impl Work {
 
     /// Whether the job succeeds even if the node does not answer.
     pub fn is_optional(self) -> bool {
-        matches!(self, Self::UpdateApiServer | Self::Reconnect | Self::RemoveOldImages)
+        matches!(self, Self::UpdateApiServer | Self::Reconnect | Self::RemoveOldImages | Self::SyncImages)
     }
 
     /// Whether it runs a whole plan, and so starts what is down.

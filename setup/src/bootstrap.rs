@@ -59,6 +59,8 @@ pub async fn run(host: &impl Host, operator: &impl Operator, asked: Bootstrap) -
         if has_store {
             // Any of its control-plane nodes may have it.
             expected.vips.clear();
+        } else {
+            expected.load_balancers.clone_from(&config.networks.load_balancers);
         }
         asked.overrides.check(host, &expected, config.access.ssh.as_deref(), Vec::new())
     };

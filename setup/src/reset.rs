@@ -8,7 +8,7 @@ use saltern_agent::{
     home::{Document, Home, Kept},
     host::{Host, NoMaster, WriteAccess},
     process::Tools,
-    reset::{clear_runtime, remove_tree},
+    reset::{clear_runtime, remove_tree, volumes_in},
     settings::{DataDirs, Settings},
 };
 use saltern_model::Plan;
@@ -29,15 +29,18 @@ pub async fn run(operator: &impl Operator) -> Result<()> {
         operator.say("saltern has put nothing on this host.");
         return Ok(());
     }
-    operator.confirm(&[
+    // The settings go with the other files, so a reset that is run again needs its own copy.
+    let settings = home.0.join("resetting.json");
+    let volumes =
+        stranded_volumes(Settings::read(paths::AGENT_SETTINGS.as_ref()).or(Settings::read(&settings)));
+    let consequences = [
         "This stops every pod on this host, and removes Kubernetes from it.",
         match is_master {
             true => "This host is the cluster's master: the other nodes will have none.",
             false => "If it is still in `saltern status`, run `saltern node remove` on the master first.",
         },
-    ])?;
-    // The settings go with the other files, so a reset that is run again needs its own copy.
-    let settings = home.0.join("resetting.json");
+    ];
+    operator.confirm(&Vec::from_iter(consequences.into_iter().chain(volumes.as_deref())))?;
     let _ = fs::copy(paths::AGENT_SETTINGS, &settings);
     // A host that never got a plan may have a runtime of its own in the usual folders.
     let had_plan = home.0.join(Kept::FILE).exists();
@@ -55,7 +58,16 @@ pub async fn run(operator: &impl Operator) -> Result<()> {
         paths::BINARY,
         paths::CONFIG_DIR
     ));
+    volumes.into_iter().for_each(|volumes| operator.say(volumes));
     Ok(())
+}
+
+fn stranded_volumes(settings: Option<Settings>) -> Option<String> {
+    let volumes = volumes_in(&settings?.volume_directory?);
+    let lines: String = volumes.iter().map(|path| format!("\n  {}", path.display())).collect();
+    (!lines.is_empty()).then(|| {
+        format!("These local volumes keep their data. No pod can use them unless this host joins again under its name:{lines}")
+    })
 }
 
 /// First, or the agent would repair what is being removed.

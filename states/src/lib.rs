@@ -20,7 +20,7 @@ mod tree;
 mod trusted;
 
 pub use compiler::{Compiler, Node, Sources};
-pub use data::{block_yaml as to_yaml, parse_argument};
+pub use data::{block_yaml as to_yaml, parse_argument, parse_manifest};
 pub use dot::dot;
 pub use error::Error;
 pub use grains::grains;

@@ -6,7 +6,7 @@ use crate::data::merge;
 
 /// Keys under `saltern`. A key that is not listed counts as the node's own word, so a new one is safe
 /// by default. Even pinned addresses are left out: the node offered them when it joined.
-const KEYS: [&str; 24] = [
+const KEYS: [&str; 27] = [
     "name",
     "roles",
     "node:labels",
@@ -18,6 +18,9 @@ const KEYS: [&str; 24] = [
     "networks:services",
     "networks:families",
     "networks:cni",
+    "networks:policy",
+    "networks:load_balancers",
+    "volumes",
     "api:name",
     "api:vips",
     "api:url",

@@ -11,6 +11,7 @@ base:
 
 cluster:
   - saltern.objects.access
+  - saltern.objects.addons
   - saltern.objects.coredns
   - saltern.objects.cluster-info
   - saltern.objects.removed

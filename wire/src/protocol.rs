@@ -243,6 +243,11 @@ pub enum Order {
         dials: Vec<crate::dial::Dial>,
         timeout_ms: u64,
     },
+    /// Answered by those of the addresses that some machine on the node's segments has, each with its MAC.
+    /// The node's own fixed ones have none.
+    Holders(Vec<IpAddr>),
+    /// Answered by the floating addresses that the node has now.
+    Floating,
 }
 
 /// A node has gone from the table of peers that another holds.
@@ -284,17 +289,19 @@ impl Order {
 pub enum Service {
     Agent,
     Proxy,
+    Addons,
     Master,
 }
 
 impl Service {
     /// In the order that they restart: a program whose agent cannot come back gets no further.
-    pub const ALL: [Self; 3] = [Self::Agent, Self::Proxy, Self::Master];
+    pub const ALL: [Self; 4] = [Self::Agent, Self::Proxy, Self::Addons, Self::Master];
 
     pub fn unit(self) -> &'static str {
         match self {
             Self::Agent => "saltern-agent",
             Self::Proxy => "saltern-proxy",
+            Self::Addons => "saltern-addons",
             Self::Master => "saltern-master",
         }
     }
@@ -330,6 +337,8 @@ pub enum Scope {
     Renewal {
         all: bool,
     },
+    /// Images, with the removal of those that the plan no longer has.
+    Images,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -12,13 +12,14 @@ use saltern_wire::{
 use super::{Daemon, blocking, probe, program, reply, resolve, test_pod};
 use crate::{
     cancel::Cancellation,
-    error::{Failure, Result},
+    error::{Context, Failure, Result},
     facts,
     home::{Home, Kept},
     node, process,
     resource::service::crash_loop,
     supplier::FromMaster,
     sync::lock,
+    vip,
 };
 
 impl Daemon {
@@ -74,6 +75,13 @@ impl Daemon {
             Order::Dial { pod, dials, timeout_ms } => {
                 reply(send, test_pod::dial(pod, dials, Duration::from_millis(timeout_ms)).await?).await
             }
+            Order::Holders(addresses) => {
+                let holders =
+                    blocking(move || vip::probe::taken(&addresses).context("ask the network")).await?;
+                let shown = |it: &vip::probe::Taken| (it.address, it.by.map(|mac| mac.to_string()));
+                reply(send, Vec::from_iter(holders.iter().map(shown))).await
+            }
+            Order::Floating => reply(send, vip::floating().context("list the addresses")?).await,
             Order::Outdated(wanted) => reply(send, blocking(move || program::outdated(wanted)).await?).await,
             Order::Install(blob) => {
                 let supplier = Arc::new(FromMaster::new(connection).until(&cancellation));

@@ -60,10 +60,11 @@ pub async fn probe(targets: Vec<(Component, Method)>) -> Probes {
     futures::future::join_all(targets.into_iter().map(one)).await.into_iter().collect()
 }
 
-/// `None` if the probe lacks the credentials to ask, which says nothing of the component.
+/// `None` if there is none, or the probe lacks the credentials to ask, which says nothing of the component.
 async fn ask_endpoint(component: Component) -> Option<Health> {
     let url = |scheme, port: u16, path| format!("{scheme}://127.0.0.1:{port}{path}");
     let (client, url) = match component {
+        Component::Addons => return None,
         Component::Containerd => return Some(ask_grpc(CONTAINERD_SOCKET).await),
         Component::ApiProxy => {
             // Any answer has come from an API server, since the proxy only passes bytes on.

@@ -189,7 +189,7 @@ impl Run<'_> {
     fn close(&self) {
         let unfinished = |result: &StateResult| self.writer.is_some() && result.outcome == Outcome::Pending;
         let is_whole = !lock(&self.report).results.iter().any(|r| r.outcome.is_failure() || unfinished(r));
-        if self.options.prune && self.options.only.is_none() && is_whole {
+        if self.options.prune && is_whole {
             self.prune();
         }
         if self.writer.is_some() {

@@ -22,6 +22,7 @@ impl Run<'_> {
             Ok(made) => made,
             Err(failure) => return self.fail("ledger", failure.to_string()),
         };
+        made.retain(|state| self.options.only.is_none_or(|only| only(state)));
         // Newest first; but units stop before anything they use goes, and directories empty first.
         made.reverse();
         made.sort_by_key(|state| match (state.module.as_str(), state.function.as_str()) {

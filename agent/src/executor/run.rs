@@ -24,7 +24,7 @@ use crate::{
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Options {
-    /// After a full, successful run, remove what built-in states made and the plan no longer wants.
+    /// After a successful run, remove what built-in states made and the plan no longer wants, within `only`.
     pub prune: bool,
     /// Do not restart a running gated unit: the restart stays pending, and its state is pending.
     pub spare_gated: bool,

@@ -36,6 +36,7 @@ pub fn gather() -> Facts {
         glibc_version: word(ask("getconf", &["GNU_LIBC_VERSION"]).split_whitespace().nth(1).unwrap_or("")),
         cpus: read("/proc/stat").lines().filter(is_cpu).count() as u32,
         memory_mib: memory_mib(),
+        lacks_addons: false,
         interfaces: live_interfaces().unwrap_or_else(|error| {
             tracing::warn!("cannot list the network interfaces: {error}");
             Vec::new()

@@ -20,6 +20,7 @@ const RULE_CHAIN: u16 = 2;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TableFamily {
+    Bridge,
     Inet,
     Ip,
     Ip6,
@@ -31,6 +32,7 @@ pub struct TableName(pub TableFamily, pub &'static str);
 impl fmt::Display for TableName {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let family = match self.0 {
+            TableFamily::Bridge => "bridge",
             TableFamily::Inet => "inet",
             TableFamily::Ip => "ip",
             TableFamily::Ip6 => "ip6",
@@ -59,6 +61,7 @@ impl Tables {
     /// it has no rule: in `chain`, where one is given.
     pub fn handle(&self, TableName(family, name): TableName, chain: Option<&str>) -> io::Result<Option<u64>> {
         let family = match family {
+            TableFamily::Bridge => libc::NFPROTO_BRIDGE,
             TableFamily::Inet => libc::NFPROTO_INET,
             TableFamily::Ip => libc::NFPROTO_IPV4,
             TableFamily::Ip6 => libc::NFPROTO_IPV6,

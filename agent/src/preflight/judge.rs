@@ -131,6 +131,9 @@ pub fn addresses(machine: &Snapshot, expected: &Expectation) -> Verdict {
             taken.by.map_or("this host".into(), |mac| format!("another machine, with the MAC {mac}"));
         let (what, remedy) = match expected.vips.contains(&taken.address) {
             true => ("api.vip", "set api.vip in cluster.yaml to an address that no machine has"),
+            false if expected.load_balancers.iter().any(|range| range.contains(taken.address)) => {
+                ("networks.loadBalancers:", "take that address out of the pool in cluster.yaml")
+            }
             false => ("this host's address", "give one of the two machines another address"),
         };
         (format!("{what} {} is in use by {holder}", taken.address), remedy.into())

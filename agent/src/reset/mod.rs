@@ -4,11 +4,13 @@ mod mounts;
 mod pods;
 
 use std::{
-    fs, io,
+    fmt, fs, io,
     path::{Path, PathBuf},
 };
 
 use crate::{
+    addons,
+    cni::{NETWORK, RESULTS},
     disk::entries,
     netlink::{BRIDGE, Netlink, nft},
     preflight::processes::{Process, rivals},
@@ -22,8 +24,6 @@ const RUNTIME_STATE: &str = "/run/containerd";
 const CNI_STATE: &str = "/var/lib/cni";
 /// Where host-local keeps its leases: as saltern sets it up, and by default.
 const LEASES: [&str; 2] = ["/run/cni/networks", "/var/lib/cni/networks"];
-/// The name under which the CNI plugins keep their state.
-const NETWORK: &str = "saltern";
 const TABLES: [&str; 4] = ["ip kube-proxy", "ip6 kube-proxy", "ip cni_hostport", "ip6 cni_hostport"];
 /// How the names of what containerd and the kubelet make in their folders begin. The folders may be shared.
 pub(crate) const CONTAINERD_MAKES: &[&str] = &["io.containerd.", "tmpmounts"];
@@ -69,7 +69,13 @@ fn release(kubelet_dir: &Path, containerd_dir: &Path) -> Vec<String> {
     problems.extend(remove_bridge().err().map(|error| format!("cannot remove {BRIDGE}: {error}")));
     problems.extend(LEASES.iter().filter_map(|folder| remove_tree(&Path::new(folder).join(NETWORK))));
     problems.extend(forget_results(NETWORK));
-    problems.extend(remove_tree(Path::new(crate::upkeep::COPIES)));
+    problems.extend(
+        [crate::upkeep::COPIES, addons::RUN, addons::STATE].iter().filter_map(|it| remove_tree(it.as_ref())),
+    );
+    // A kernel that lacks a family has no table of it.
+    for table in addons::POLICY_TABLES.iter().filter(|it| matches!(nft::list(&it.to_string()), Ok(Some(_)))) {
+        problems.extend(delete_tables([table]));
+    }
     if let Some(rival) = rival {
         problems.push(format!(
             "{rival} and is not saltern's, so pods' mounts, namespaces and rules were left alone"
@@ -92,15 +98,32 @@ fn release(kubelet_dir: &Path, containerd_dir: &Path) -> Vec<String> {
         let _ = fs::remove_dir(Path::new(CNI_STATE).join(folder));
     }
     if tool::find("nft").is_some() {
-        let script = TABLES.map(|table| format!("table {table}\ndelete table {table}\n")).concat();
-        problems
-            .extend(nft::load(&script).err().map(|error| format!("cannot delete the pods' rules: {error}")));
+        problems.extend(delete_tables(TABLES));
     }
     problems
 }
 
+fn delete_tables(tables: impl IntoIterator<Item = impl fmt::Display>) -> Option<String> {
+    let script: String = tables
+        .into_iter()
+        .map(|table| {
+            format!(
+                "table {table}
+delete table {table}
+"
+            )
+        })
+        .collect();
+    nft::load(&script).err().map(|error| format!("cannot delete the pods' rules: {error}"))
+}
+
+/// The directories of the local volumes under `root`.
+pub fn volumes_in(root: &Path) -> Vec<PathBuf> {
+    entries(root).into_iter().filter(|path| has_prefix(path, saltern_model::volumes::NAME_PREFIX)).collect()
+}
+
 fn forget_results(network: &str) -> Vec<String> {
-    let results = entries(Path::new(CNI_STATE).join("results"));
+    let results = entries(RESULTS);
     results
         .iter()
         .filter(|path| has_prefix(path, &format!("{network}-")))

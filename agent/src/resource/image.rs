@@ -1,9 +1,10 @@
-//! `image.present`: an image from the bundle, in the containerd namespace that Kubernetes uses.
+//! `image.present`: an image from the bundle or from `saltern image add`, in the containerd namespace that Kubernetes uses.
 
 use std::{
     collections::BTreeMap,
-    io,
+    io::{self, Write},
     process::{Command, Stdio},
+    sync::Mutex,
     thread,
     time::Duration,
 };
@@ -11,6 +12,7 @@ use std::{
 use saltern_model::{
     Changes,
     action::{Action, cluster::ImagePresent},
+    bundle::Blob,
 };
 
 use super::{Resource, Setting, change};
@@ -88,18 +90,69 @@ fn has_containers(image: &ImagePresent) -> Result<bool> {
     Ok(containers.lines().filter_map(|line| column(line, 1)).any(|name| digests.get(name) == Some(digest)))
 }
 
+/// Each once. It fails if they would leave the disk too full.
+fn lacking_layers(image: &ImagePresent) -> Result<Vec<Blob>> {
+    let Some(root) = &image.root else { return Ok(image.layers.clone()) };
+    let held = ctr(image, &["content", "list", "--quiet"], None)?;
+    let mut lacking = image.layers.clone();
+    lacking.retain(|layer| !held.contains(&layer.digest.to_string()));
+    lacking.sort_by_key(|layer| layer.digest);
+    lacking.dedup();
+    // A layer is there as it came, in containerd's store, and unpacked, which gzip makes two or three times as large.
+    let needed = lacking.iter().map(|layer| 3 * layer.packed_size + 2 * layer.size).sum();
+    saltern_bundle::require_room(root.as_ref(), needed).map_err(|error| {
+        let name = &image.name;
+        Failure::Failed(format!(
+            "no room for {name}: {error}. Make room, or run `saltern image remove {name}`"
+        ))
+    })?;
+    Ok(lacking)
+}
+
+/// An OCI archive, in parts.
+struct Archive {
+    layers: Vec<(Blob, Verified)>,
+    rest: Verified,
+}
+
+impl Archive {
+    fn write(self, sink: &mut impl Write) -> io::Result<()> {
+        const BLOCK: u64 = 512;
+        for (Blob { digest, size, .. }, layer) in self.layers {
+            let mut header = saltern_bundle::header(size, 0o644);
+            header.set_path(format!("blobs/sha256/{digest}"))?;
+            header.set_cksum();
+            sink.write_all(header.as_bytes())?;
+            layer.unpack(sink)?;
+            sink.write_all(&vec![0; (size.next_multiple_of(BLOCK) - size) as usize])?;
+        }
+        self.rest.unpack(sink)
+    }
+}
+
 impl Resource for Image<'_> {
     fn observe(&self, _host: &Host) -> Result<Changes> {
         Ok(if self.is_ready()? { Changes::new() } else { change("imported", self.0.name.as_str()) })
     }
 
-    fn apply(&self, host: &Host, writer: &WriteAccess, found: Changes) -> Result<Changes> {
+    fn apply(&self, host: &Host, writer: &WriteAccess, mut found: Changes) -> Result<Changes> {
         let image = &self.0;
-        let archive = blobs::obtain(host, writer, &image.name, &image.blob)?;
+        // One at a time, so that the second of two images finds the layers that they share.
+        static IMPORTING: Mutex<()> = Mutex::new(());
+        let _importing = (!image.layers.is_empty()).then(|| lock(&IMPORTING));
+        let lacking = lacking_layers(image)?;
+        let obtain = |blob: &Blob| blobs::obtain(host, writer, &image.name, blob);
+        let layers = lacking.iter().map(|layer| Ok((*layer, obtain(layer)?))).collect::<Result<_>>()?;
+        let archive = Archive { layers, rest: obtain(&image.blob)? };
         // `--local` is containerd 1.7's default, and makes 2.x behave the same.
-        ctr(image, &["images", "import", "--local", "-"], Some(archive))?;
+        let imported = ctr(image, &["images", "import", "--local", "-"], Some(archive));
+        lacking.iter().for_each(|layer| blobs::discard(host, writer, layer));
+        imported?;
         let labels = [format!("{PINNED}=pinned"), format!("{ARCHIVE}={}", image.blob.digest)];
         ctr(image, &["images", "label", &image.name, &labels[0], &labels[1]], None)?;
+        if !image.layers.is_empty() {
+            found.insert("layers fetched".into(), lacking.len().into());
+        }
         Ok(found)
     }
 
@@ -120,7 +173,7 @@ impl Resource for Image<'_> {
 }
 
 /// Runs containerd's client. A failure counts as one only if containerd is there to answer.
-fn ctr(image: &ImagePresent, arguments: &[&str], input: Option<Verified>) -> Result<String> {
+fn ctr(image: &ImagePresent, arguments: &[&str], input: Option<Archive>) -> Result<String> {
     let result = run(&image.ctr, arguments, input);
     if let Err(error) = &result
         && (is_unreachable(error) || run(&image.ctr, &["version"], None).is_err())
@@ -138,7 +191,7 @@ fn is_unreachable(error: &io::Error) -> bool {
     error.kind() != io::ErrorKind::Other || signs.iter().any(|sign| said.contains(sign))
 }
 
-fn run(ctr: &str, arguments: &[&str], input: Option<Verified>) -> io::Result<String> {
+fn run(ctr: &str, arguments: &[&str], input: Option<Archive>) -> io::Result<String> {
     let timeout = if input.is_some() { "--timeout=30m" } else { "--timeout=20s" };
     let mut child = Command::new(ctr)
         .args(["--namespace=k8s.io", "--connect-timeout=1s", timeout])
@@ -151,7 +204,7 @@ fn run(ctr: &str, arguments: &[&str], input: Option<Verified>) -> io::Result<Str
     let feed = input.zip(child.stdin.take());
     let output = thread::scope(|scope| {
         // Its error adds nothing: ctr refuses an archive that lacks anything, and says why.
-        scope.spawn(|| feed.map(|(archive, mut stdin)| archive.unpack(&mut stdin)));
+        scope.spawn(|| feed.map(|(archive, mut stdin)| archive.write(&mut stdin)));
         child.wait_with_output()
     })?;
     if output.status.success() {
@@ -163,7 +216,6 @@ fn run(ctr: &str, arguments: &[&str], input: Option<Verified>) -> io::Result<Str
 
 #[cfg(test)]
 mod tests {
-    use saltern_model::bundle::Blob;
     use serde_json::json;
 
     use super::*;
@@ -207,7 +259,13 @@ mod tests {
     fn an_image_waits_for_containerd_and_its_client() {
         for program in ["/bin/false", "/nonexistent/ctr"] {
             let name = "saltern.invalid/pause:1".into();
-            let image = ImagePresent { name, blob: Blob::default(), ctr: program.into() };
+            let image = ImagePresent {
+                name,
+                blob: Blob::default(),
+                ctr: program.into(),
+                layers: Vec::new(),
+                root: None,
+            };
             assert!(matches!(check(&image, &[]), Err(Failure::NotYet { .. })), "{program}");
         }
     }

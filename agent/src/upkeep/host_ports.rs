@@ -7,6 +7,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use crate::{
+    cni::{LEASES, NETWORK, RESULTS},
     disk::entries,
     error::{Context, Result},
     facts::read,
@@ -14,9 +15,6 @@ use crate::{
     process,
 };
 
-const RESULTS: &str = "/var/lib/cni/results";
-/// A file for each address that a pod has now. Results outlive a boot, and these do not.
-const LEASES: &str = "/run/cni/networks/saltern";
 const PLUGINS: &str = "/opt/cni/bin";
 const TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -33,7 +31,7 @@ impl Mapping {
     /// From one of the runtime's cached results, if that pod has host ports on saltern's network.
     fn of(cached: &Value) -> Option<Self> {
         let ports = &cached["capabilityArgs"]["portMappings"];
-        ports.as_array().filter(|ports| !ports.is_empty() && cached["networkName"] == "saltern")?;
+        ports.as_array().filter(|ports| !ports.is_empty() && cached["networkName"] == NETWORK)?;
         let config = BASE64_STANDARD.decode(cached["config"].as_str()?).ok()?;
         let config: Value = serde_json::from_slice(&config).ok()?;
         let plugin = config["plugins"].as_array()?.iter().find(|plugin| plugin["type"] == "portmap")?;

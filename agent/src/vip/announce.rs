@@ -4,6 +4,7 @@ use std::{
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddrV6},
     os::fd::AsRawFd,
+    time::Duration,
 };
 
 use nix::{ifaddrs::getifaddrs, sys::socket};
@@ -15,7 +16,7 @@ pub fn announce(link: &Link, address: IpAddr) -> io::Result<()> {
     // A link without MACs has no caches to correct.
     let Some(mac) = link.mac else { return Ok(()) };
     match address {
-        IpAddr::V4(address) => send_frame(link, &arp_request(mac, address, address))?,
+        IpAddr::V4(address) => send_frames(link, [arp_request(mac, address, address)])?,
         IpAddr::V6(address) => {
             let all_nodes = SocketAddrV6::new(Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1), 0, 0, link.index);
             let socket = Socket::new(Domain::IPV6, Type::RAW.nonblocking(), Some(Protocol::ICMPV6))?;
@@ -28,11 +29,14 @@ pub fn announce(link: &Link, address: IpAddr) -> io::Result<()> {
     Ok(())
 }
 
-pub fn send_frame(link: &Link, frame: &[u8]) -> io::Result<()> {
+pub fn send_frames(link: &Link, frames: impl IntoIterator<Item = Vec<u8>>) -> io::Result<()> {
     let mut ends = getifaddrs()?.filter_map(|entry| entry.address?.as_link_addr().copied());
     let end = ends.find(|end| end.ifindex() == link.index as usize).ok_or(io::ErrorKind::NotFound)?;
     let socket = Socket::new(Domain::PACKET, Type::RAW, None)?;
-    socket::sendto(socket.as_raw_fd(), frame, &end, socket::MsgFlags::MSG_DONTWAIT)?;
+    socket.set_write_timeout(Some(Duration::from_millis(100)))?;
+    for frame in frames {
+        socket::sendto(socket.as_raw_fd(), &frame, &end, socket::MsgFlags::empty())?;
+    }
     Ok(())
 }
 

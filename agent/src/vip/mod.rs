@@ -1,9 +1,10 @@
 //! The API's floating address. It is on the control-plane node that holds a Lease.
 
-pub(crate) mod announce;
+pub mod announce;
 mod election;
 mod lease;
 mod node_ports;
+pub mod probe;
 
 use std::{
     io,
@@ -13,6 +14,7 @@ use std::{
 };
 
 use election::{Move, TERM, decide};
+use ipnet::IpNet;
 use lease::Lease;
 use saltern_model::NodeName;
 use serde::Deserialize;
@@ -22,7 +24,7 @@ use tokio::{
 };
 
 use crate::{
-    netlink::{Link, Netlink, Route},
+    netlink::{Address, Link, Netlink, Route},
     proxy::{backend::Health, client::Credentials, pool::Pool},
 };
 
@@ -192,27 +194,40 @@ pub(crate) fn places(addresses: &[IpAddr]) -> io::Result<Vec<(IpAddr, Link)>> {
     if let Some(fixed) = held.iter().find(|held| !held.floating && addresses.contains(&held.cidr.addr())) {
         return Err(io::Error::other(format!("{} is a fixed address of this node: remove it", fixed.cidr)));
     }
-    let subnets: Vec<_> =
-        held.iter().filter(|held| held.is_stable()).map(|held| (held.cidr, held.link)).collect();
-    let links = netlink.links()?;
-    let segment = |address: IpAddr, subnets: &[(ipnet::IpNet, u32)]| {
-        let holding = subnets.iter().filter(|(subnet, _)| subnet.contains(&address));
-        let &(_, index) = holding.max_by_key(|(subnet, _)| subnet.prefix_len())?;
-        links.iter().find(|link| link.index == index && link.up).cloned()
-    };
-    let mut places = Vec::new();
+    let (mut places, links) = (Vec::new(), netlink.links()?);
     for &address in addresses {
-        let mut link = segment(address, &subnets);
+        let mut link = link_to(address, &held, &links);
         if link.is_none() {
             // DHCPv6 gives addresses without their subnet, which then shows only as a route.
             let direct = |route: &Route| route.via.is_none() && route.to.prefix_len() > 0 && !route.is_ours();
             let routes = netlink.routes()?.into_iter().filter(direct);
-            link = segment(address, &routes.map(|route| (route.to, route.link)).collect::<Vec<_>>());
+            link = narrowest(address, routes.map(|route| (route.to, route.link)), &links);
         }
-        places.extend(link.map(|link| (address, link)));
+        places.extend(link.map(|link| (address, link.clone())));
     }
     if places.is_empty() {
         return Err(io::Error::other("no interface is on its subnet: choose api.vip from the nodes' own"));
     }
     Ok(places)
+}
+
+/// The link on which the node has an address of the same subnet.
+pub fn link_to<'a>(address: IpAddr, held: &[Address], links: &'a [Link]) -> Option<&'a Link> {
+    narrowest(address, held.iter().filter(|held| held.is_stable()).map(|held| (held.cidr, held.link)), links)
+}
+
+fn narrowest(address: IpAddr, subnets: impl Iterator<Item = (IpNet, u32)>, links: &[Link]) -> Option<&Link> {
+    let holding = subnets.filter(|(subnet, _)| subnet.contains(&address));
+    let (_, index) = holding.max_by_key(|(subnet, _)| subnet.prefix_len())?;
+    links.iter().find(|link| link.index == index && link.up)
+}
+
+/// The VIPs and the addresses of Services that this node has now.
+pub(crate) fn floating() -> io::Result<Vec<IpAddr>> {
+    Ok(Netlink::open()?
+        .addresses()?
+        .iter()
+        .filter(|held| held.floating)
+        .map(|held| held.cidr.addr())
+        .collect())
 }

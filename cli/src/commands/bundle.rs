@@ -9,7 +9,7 @@ use std::{
 use indicatif::HumanBytes;
 use saltern_bundle::{Arch, Bundle, Error, Recipe, Source, Url, Version};
 use saltern_model::{
-    bundle::{BINARIES, CRICTL, ETCDUTL},
+    bundle::{BINARIES, CRICTL, ETCDUTL, HELM},
     releases::{self, Wanted},
 };
 use saltern_pillar::config::Config;
@@ -176,7 +176,7 @@ fn headline(bundle: &Bundle) -> String {
 
 fn show(bundle: &Bundle) {
     let manifest = bundle.manifest();
-    let binaries = BINARIES.into_iter().chain([ETCDUTL, CRICTL]).filter_map(|(name, project)| {
+    let binaries = BINARIES.into_iter().chain([ETCDUTL, CRICTL, HELM]).filter_map(|(name, project)| {
         Some((format!("{name} {}", manifest.versions.get(project)?), manifest.binaries.get(name)?))
     });
     let images = manifest.images.values().map(|image| (image.reference.clone(), &image.blob));

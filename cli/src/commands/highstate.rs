@@ -51,9 +51,6 @@ pub struct ApplyArgs {
     /// Also upload this bundle, with the cluster's own binaries: for another architecture, or with more images
     #[arg(long, value_name = "FILE")]
     bundle: Option<PathBuf>,
-    /// Agree to changes of etcd's members, and of which nodes hold the cluster's keys
-    #[arg(long, short)]
-    yes: bool,
     #[command(flatten)]
     how: How,
     #[command(flatten)]
@@ -71,6 +68,9 @@ struct How {
     /// At most this many workers at a time, as a number or a percentage [default: 25% for a change, all for a repair]
     #[arg(long, short, value_parser = parse_batch)]
     batch: Option<Batch>,
+    /// Agree to what would be asked: changes of etcd's members or of who holds keys, or enforcing existing policies
+    #[arg(long, short)]
+    yes: bool,
     /// How to print the result
     #[arg(long, value_enum, default_value_t)]
     out: Out,
@@ -145,7 +145,7 @@ pub fn apply(args: ApplyArgs) -> Result<ExitCode> {
     let confirmed: Vec<RoleChange> = admin::block_on(admin::ask(Request::RoleChanges(proposal.clone())))?;
     let lines: Vec<_> = confirmed.iter().map(ToString::to_string).collect();
     let is_asked = confirmed.iter().any(|change| change.needs_consent() || stdin().is_terminal());
-    if is_asked && !args.yes && !args.how.test {
+    if is_asked && !args.how.yes && !args.how.test {
         Terminal::default().confirm(&lines.iter().map(String::as_str).collect::<Vec<_>>())?;
     } else {
         lines.iter().for_each(remark);
@@ -154,9 +154,28 @@ pub fn apply(args: ApplyArgs) -> Result<ExitCode> {
     admin::block_on(roll_out(rollout, Some(&file), &args.how))
 }
 
+/// Whether existing NetworkPolicies may begin to be enforced.
+async fn confirm_policies(rollout: &Rollout, how: &How) -> Result<bool> {
+    let policies: Vec<String> = admin::ask(Request::NewlyEnforced(rollout.clone())).await?;
+    if policies.is_empty() {
+        return Ok(how.yes);
+    }
+    let question = format!(
+        "These NetworkPolicies have had no effect so far, and will now be enforced:\n  {}\n\
+         To keep that off, set networks.policy to false and run `saltern apply`.",
+        policies.join("\n  ")
+    );
+    match how.yes || how.test {
+        true => remark(question),
+        false => Terminal::default().confirm(&[&question])?,
+    }
+    Ok(true)
+}
+
 async fn roll_out(rollout: Rollout, file: Option<&ConfigFile>, how: &How) -> Result<ExitCode> {
-    let events =
-        admin::job(Request::Rollout(Rollout { batch: how.batch, preview: how.test, ..rollout })).await?;
+    let may_enforce = confirm_policies(&rollout, how).await?;
+    let rollout = Rollout { batch: how.batch, preview: how.test, may_enforce, ..rollout };
+    let events = admin::job(Request::Rollout(rollout)).await?;
     let mut events = Box::pin(events.peekable());
     // The job has begun, so the master has taken the file.
     if let (Some(file), Some(Ok(_))) = (file.filter(|_| !how.test), events.as_mut().peek().await) {

@@ -1,5 +1,6 @@
 //! One module for each command.
 
+mod addons;
 mod audit;
 mod backup;
 mod bootstrap;
@@ -13,6 +14,7 @@ mod dns;
 mod etcd;
 mod etcd_guard;
 mod highstate;
+mod image;
 mod inspect;
 mod jobs;
 mod join;
@@ -46,6 +48,7 @@ pub enum Command {
     Status(status::Args),
     Validate(validate::Args),
     Node(node::Args),
+    Image(image::Args),
     Certs(certs::Args),
     Kubeconfig(kubeconfig::Args),
     Jobs(jobs::Args),
@@ -72,6 +75,7 @@ pub enum Command {
     #[command(after_help = "Example:\n  systemctl start saltern-agent")]
     Agent,
     Proxy(proxy::Args),
+    Addons(addons::Args),
     EtcdGuard(etcd_guard::Args),
 }
 
@@ -89,6 +93,7 @@ impl Command {
             Self::Status(args) => status::run(args),
             Self::Validate(args) => validate::run(args),
             Self::Node(args) => node::run(args),
+            Self::Image(args) => image::run(args),
             Self::Certs(args) => certs::run(args),
             Self::Kubeconfig(args) => kubeconfig::run(args),
             Self::Takeover(args) => takeover::run(args),
@@ -111,6 +116,7 @@ impl Command {
             Self::Master => daemons::master(),
             Self::Agent => daemons::agent(),
             Self::Proxy(args) => proxy::run(args),
+            Self::Addons(args) => addons::run(args),
         }
     }
 }

@@ -17,6 +17,7 @@ use std::{collections::BTreeMap, fmt, path::PathBuf};
 pub use destination::check_destination;
 pub use key::KEY_FILE;
 pub(crate) use key::{BackupKey, keep_key_if_used};
+pub(crate) use read::read_with_images;
 pub use read::{Identities, read};
 use saltern_model::Digest;
 use serde::{Deserialize, Serialize};
@@ -36,6 +37,8 @@ const ABOUT: &str = "about.json";
 const CONFIG: &str = "cluster.yaml";
 const STORE: &str = "store.json";
 const SNAPSHOT: &str = "etcd.db";
+/// Holds the files of added images.
+const IMAGES: &str = "images";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct About {
@@ -87,7 +90,7 @@ impl fmt::Display for About {
     }
 }
 
-/// All of a backup but etcd's snapshot, which is never held in memory.
+/// All of a backup but etcd's snapshot and the images, which are never held in memory.
 #[derive(Clone, PartialEq)]
 pub struct Contents {
     pub about: About,

@@ -11,17 +11,18 @@ use saltern_model::{Capped, Digest, Hasher, TAR_HEADERS};
 use tar::EntryType;
 
 use super::{
-    ABOUT, AGE_HEAD, Archive, CONFIG, Contents, FORMAT, HEAD, SNAPSHOT, STORE, TAIL,
+    ABOUT, AGE_HEAD, Archive, CONFIG, Contents, FORMAT, HEAD, IMAGES, SNAPSHOT, STORE, TAIL,
     trees::{Item, Trees},
 };
 use crate::{
     Error, STORE_FORMAT,
     error::{Result, fail, refuse},
+    images::ImageFiles,
 };
 
 const TAIL_LENGTH: usize = TAIL.len() + size_of::<Digest>();
 
-/// Of all but the snapshot, which alone is not kept in memory. Each member counts for 1 KiB more.
+/// Of all but the snapshot and the images, which are not kept in memory. Each member counts for 1 KiB more.
 const MAX_UNPACKED: u64 = 4 << 30;
 
 const WHICH_KEY: &str = "That is your own age key if the backup was made for a recipient, and otherwise your \
@@ -51,6 +52,15 @@ impl Identities {
 
 /// Reads a backup to its end. What goes to `snapshot` is to be trusted only once this has succeeded.
 pub fn read(path: &Path, identities: &Identities, snapshot: &mut dyn Write) -> Result<Archive> {
+    read_with_images(path, identities, snapshot, None)
+}
+
+pub(crate) fn read_with_images(
+    path: &Path,
+    identities: &Identities,
+    snapshot: &mut dyn Write,
+    images: Option<&ImageFiles>,
+) -> Result<Archive> {
     let shown = path.display();
     let mut plain = unseal(path, identities)?;
     let (mut head, mut format) = ([0; HEAD.len()], [0; 4]);
@@ -68,7 +78,7 @@ pub fn read(path: &Path, identities: &Identities, snapshot: &mut dyn Write) -> R
 
     let mut body = Body { rest: plain, held: Vec::new(), hasher: Hasher::default() };
     body.hasher.update(&[HEAD, &format].concat());
-    let contents = unpack(&mut body, snapshot).map_err(|error| match error.kind() {
+    let contents = unpack(&mut body, snapshot, images).map_err(|error| match error.kind() {
         io::ErrorKind::StorageFull => Error::Failed(format!("cannot unpack {shown}: {error}")),
         _ => damaged(path, error),
     })?;
@@ -110,19 +120,27 @@ fn unseal(path: &Path, identities: &Identities) -> Result<Box<dyn Read>> {
     }
 }
 
-fn unpack(body: impl Read, snapshot: &mut dyn Write) -> io::Result<Contents> {
+fn unpack(body: impl Read, snapshot: &mut dyn Write, images: Option<&ImageFiles>) -> io::Result<Contents> {
     let left = Cell::new(TAR_HEADERS);
     let mut tar = tar::Archive::new(Capped { inner: zstd::Decoder::new(body)?, left: &left });
     let (mut items, mut has_snapshot, mut unpacked) = (BTreeMap::new(), false, 0u64);
     for entry in tar.entries()? {
         let mut entry = entry?;
         let (path, mode) = (entry.path()?.into_owned(), entry.header().mode()? & 0o777);
-        let kept = if path == Path::new(SNAPSHOT) { 0 } else { entry.size() };
+        let image: Option<Digest> =
+            path.strip_prefix(IMAGES).ok().and_then(|name| name.to_str()?.parse().ok());
+        let kept = if path == Path::new(SNAPSHOT) || image.is_some() { 0 } else { entry.size() };
         unpacked = unpacked.saturating_add(kept).saturating_add((1 << 10) + TAR_HEADERS - left.get());
         if unpacked > MAX_UNPACKED {
             return Err(io::Error::other(format!("its store and trees are over {} GiB", MAX_UNPACKED >> 30)));
         }
         left.set(u64::MAX);
+        if let Some(packed) = image {
+            images.map_or(Ok(()), |images| images.copy_in(&packed, &mut entry))?;
+            io::copy(&mut entry, &mut io::sink())?;
+            left.set(TAR_HEADERS);
+            continue;
+        }
         let item = match entry.header().entry_type() {
             EntryType::Regular if path == Path::new(SNAPSHOT) => {
                 has_snapshot = io::copy(&mut entry, snapshot)? > 0;

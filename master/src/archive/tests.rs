@@ -13,6 +13,7 @@ use super::{
     *,
 };
 use crate::error::Result;
+use crate::images::ImageFiles;
 
 const DATABASE: &[u8] = b"etcd's database";
 
@@ -72,7 +73,14 @@ impl Desk {
     }
 
     fn write(&self, recipients: &Recipients) -> Vec<u8> {
-        write(&self.at("backup"), &self.contents, &self.at("snapshot"), recipients).unwrap();
+        write(
+            &self.at("backup"),
+            &self.contents,
+            &self.at("snapshot"),
+            &ImageFiles::new(&self.at("")),
+            recipients,
+        )
+        .unwrap();
         fs::read(self.at("backup")).unwrap()
     }
 
@@ -164,7 +172,14 @@ fn only_this_clusters_own_backup_is_replaced() {
     let cut_short = own[0][..own[0].len() - 1].to_vec();
     for strange in [theirs.write(&plain), theirs.write(&sealed), strange_age, cut_short, Vec::new()] {
         fs::write(ours.at("backup"), &strange).unwrap();
-        let refusal = write(&ours.at("backup"), &ours.contents, &ours.at("snapshot"), &plain).unwrap_err();
+        let refusal = write(
+            &ours.at("backup"),
+            &ours.contents,
+            &ours.at("snapshot"),
+            &ImageFiles::new(&ours.at("")),
+            &plain,
+        )
+        .unwrap_err();
         assert!(refusal.to_string().contains("not a backup"), "{refusal}");
         assert_eq!(fs::read(ours.at("backup")).unwrap(), strange);
     }

@@ -12,13 +12,14 @@ use tar::{EntryType, Header};
 use tempfile::NamedTempFile;
 
 use super::{
-    ABOUT, CONFIG, Contents, FORMAT, HEAD, SNAPSHOT, STORE, TAIL,
+    ABOUT, CONFIG, Contents, FORMAT, HEAD, IMAGES, SNAPSHOT, STORE, TAIL,
     destination::{Label, check_destination},
     trees::Item,
 };
 use crate::{
     Error,
     error::{Context, Result, fail},
+    images::ImageFiles,
 };
 
 /// Whom a backup is encrypted to. With nobody it is not encrypted.
@@ -40,20 +41,30 @@ impl Recipients {
 }
 
 /// The file appears whole, for its owner alone and read back, or not at all. Returns its digest.
-pub fn write(path: &Path, contents: &Contents, snapshot: &Path, recipients: &Recipients) -> Result<Digest> {
+pub fn write(
+    path: &Path,
+    contents: &Contents,
+    snapshot: &Path,
+    images: &ImageFiles,
+    recipients: &Recipients,
+) -> Result<Digest> {
     let (cluster, doing) = (contents.fingerprint()?, &format!("write {}", path.display()));
-    let draft = new_draft(path.parent().unwrap_or(Path::new(".")), cluster).context(doing)?;
+    let directory = path.parent().unwrap_or(Path::new("."));
+    let draft = new_draft(directory, cluster).context(doing)?;
+    let sizes = images.held().into_iter().filter_map(|it| Some(images.open(&it).ok()?.1));
+    saltern_bundle::require_room(draft.path(), sizes.sum())
+        .context(format_args!("{doing}, with the added images"))?;
 
     let mut file = Tally::new(BufWriter::new(draft.as_file()));
     if recipients.0.is_empty() {
-        frame(&mut file, contents, snapshot).context(doing)?;
+        frame(&mut file, contents, snapshot, images).context(doing)?;
     } else {
         let label = Label(cluster);
         let keys = recipients.0.iter().map(|key| key as &dyn age::Recipient);
         let keys = [&label as &dyn age::Recipient].into_iter().chain(keys);
         let mut sealed =
             age::Encryptor::with_recipients(keys).context(doing)?.wrap_output(&mut file).context(doing)?;
-        frame(&mut sealed, contents, snapshot).and_then(|()| sealed.finish()).context(doing)?;
+        frame(&mut sealed, contents, snapshot, images).and_then(|()| sealed.finish()).context(doing)?;
     }
     file.flush().and_then(|()| draft.as_file().sync_all()).context(doing)?;
     let digest = file.finish().1;
@@ -85,15 +96,15 @@ pub fn digest_of(path: &Path) -> io::Result<Digest> {
     Digest::read(File::open(path)?)
 }
 
-fn frame(out: &mut impl Write, contents: &Contents, snapshot: &Path) -> io::Result<()> {
+fn frame(out: &mut impl Write, contents: &Contents, snapshot: &Path, images: &ImageFiles) -> io::Result<()> {
     let mut summed = Tally::new(&mut *out);
     summed.write_all(&[HEAD, &FORMAT.to_le_bytes()].concat())?;
-    pack(zstd::Encoder::new(&mut summed, 0)?, contents, snapshot)?.finish()?;
+    pack(zstd::Encoder::new(&mut summed, 0)?, contents, snapshot, images)?.finish()?;
     let checksum = summed.finish().1;
     out.write_all(&[TAIL, &checksum.0].concat())
 }
 
-fn pack<W: Write>(out: W, contents: &Contents, snapshot: &Path) -> io::Result<W> {
+fn pack<W: Write>(out: W, contents: &Contents, snapshot: &Path, images: &ImageFiles) -> io::Result<W> {
     let header = |kind, mode, size: u64| {
         let mut header = Header::new_gnu();
         header.set_entry_type(kind);
@@ -124,6 +135,10 @@ fn pack<W: Write>(out: W, contents: &Contents, snapshot: &Path) -> io::Result<W>
             Item::File { mode, bytes } => tar.append_data(&mut file(*mode, bytes), path, bytes.as_slice()),
             Item::Link(target) => tar.append_link(&mut header(EntryType::Symlink, 0o777, 0), path, target),
         }?;
+    }
+    // One that has been removed meanwhile must not cost the cluster its backup.
+    for (packed, (file, size)) in images.held().iter().filter_map(|it| Some((it, images.open(it).ok()?))) {
+        tar.append_data(&mut header(EntryType::Regular, 0o600, size), format!("{IMAGES}/{packed}"), file)?;
     }
     let snapshot = File::open(snapshot)?;
     tar.append_data(&mut header(EntryType::Regular, 0o600, snapshot.metadata()?.len()), SNAPSHOT, snapshot)?;

@@ -1,9 +1,10 @@
-//! How the master reaches Kubernetes, etcd, agents and DNS.
+//! How the master reaches Kubernetes, Helm, etcd, agents and DNS.
 
 pub mod agents;
 pub mod connections;
 pub mod dns;
 pub mod etcd;
+pub mod helm;
 pub mod kube;
 pub mod lookup;
 

@@ -3,6 +3,7 @@
 pub mod backups;
 pub mod checkpoints;
 pub mod drift;
+pub mod images;
 pub mod refresh;
 pub mod rejoin;
 pub mod renewal;

@@ -9,7 +9,7 @@ use saltern_planner::Work;
 use super::retry::keep_starting;
 use crate::{
     jobs::{Services, repair, restore},
-    ledger::Record,
+    ledger::{Record, State},
 };
 
 /// Never returns.
@@ -23,7 +23,7 @@ pub async fn run(services: Arc<Services>) {
         let kinds = [JobKind::Apply, JobKind::Remove, JobKind::Restore];
         services.jobs.running().iter().any(|job| kinds.contains(&job.spec.kind))
     };
-    let is_needed = |record: &Record| record.refreshes > 0 && record.stage == Stage::Joined;
+    let is_needed = |_: &State, record: &Record| record.refreshes > 0 && record.stage == Stage::Joined;
     let is_ready = || !is_busy() && !restore::is_unfinished(&services.ledger);
     keep_starting(&services, is_ready, is_needed, |name| repair::unattended(&services, name, Work::Refresh))
         .await;

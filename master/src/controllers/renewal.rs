@@ -20,7 +20,7 @@ pub async fn run(services: Arc<Services>) {
     keep_starting(
         &services,
         || true,
-        |record| is_due(record, now()),
+        |_, record| is_due(record, now()),
         |name| certs::unattended(&services, name),
     )
     .await;

@@ -11,7 +11,12 @@ use saltern_api::Stage;
 use saltern_model::NodeName;
 use tokio::time::MissedTickBehavior;
 
-use crate::{error::Result, executor::Job, jobs::Services, ledger::Record};
+use crate::{
+    error::Result,
+    executor::Job,
+    jobs::Services,
+    ledger::{Record, State},
+};
 
 const TICK: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
@@ -20,7 +25,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 pub async fn keep_starting(
     services: &Services,
     is_ready: impl Fn() -> bool,
-    is_needed: impl Fn(&Record) -> bool,
+    is_needed: impl Fn(&State, &Record) -> bool,
     start: impl Fn(&NodeName) -> Result<Arc<Job>>,
 ) {
     let (mut backoffs, mut started) = (BTreeMap::<NodeName, Backoff>::new(), BTreeSet::new());
@@ -31,7 +36,8 @@ pub async fn keep_starting(
             Some((name, succeeded)) = jobs.next() => {
                 started.remove(&name);
                 // A node whose clock lags finds no certificate due, and so succeeds without renewing.
-                if succeeded && !services.ledger.read().records.get(&name).is_some_and(&is_needed) {
+                let state = services.ledger.read();
+                if succeeded && !state.records.get(&name).is_some_and(|record| is_needed(&state, record)) {
                     backoffs.remove(&name);
                 } else {
                     let backoff = Backoff::after(backoffs.get(&name), Instant::now());
@@ -52,14 +58,15 @@ pub async fn keep_starting(
 fn wanting(
     services: &Services,
     backoffs: &BTreeMap<NodeName, Backoff>,
-    is_needed: impl Fn(&Record) -> bool,
+    is_needed: impl Fn(&State, &Record) -> bool,
 ) -> Vec<NodeName> {
+    let state = services.ledger.read();
     let is_wanted = |(name, record): &(&NodeName, &Record)| match backoffs.get(*name) {
         Some(backoff) => record.stage == Stage::Joined && backoff.retry_at <= Instant::now(),
-        None => is_needed(record),
+        None => is_needed(&state, record),
     };
-    let wanted: Vec<_> =
-        services.ledger.read().records.iter().filter(is_wanted).map(|(name, _)| name.clone()).collect();
+    let wanted: Vec<_> = state.records.iter().filter(is_wanted).map(|(name, _)| name.clone()).collect();
+    drop(state);
     wanted.into_iter().filter(|name| services.agents.get(name).is_some()).collect()
 }
 

@@ -4,15 +4,17 @@ use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use saltern_api::Stage;
+use saltern_bundle::{Arch, Proxies};
 use saltern_model::{Changes, NodeName, Outcome, Report, State, StateResult};
-use saltern_pillar::{config::Config, records::api_addresses};
+use saltern_pillar::{config::Config, proxy::no_proxy, records::api_addresses};
 use saltern_wire::job::{CLUSTER, Event};
 
-use super::{converge::verdict, services::Services};
+use super::{converge::verdict, policies, services::Services};
 use crate::{
-    Error,
+    Error, blocking,
     clients::{
         dns,
+        helm::Helm,
         kube::{
             API_PATIENCE, Kube,
             objects::{self, Extent},
@@ -48,11 +50,13 @@ pub struct Cluster<'a> {
     pub step: &'a Step,
     /// The config to preview. `None`: the adopted one is applied.
     pub previewing: Option<&'a Config>,
+    /// The operator has agreed that existing NetworkPolicies begin to be enforced.
+    pub may_enforce: bool,
 }
 
 impl<'a> Cluster<'a> {
     pub fn new(services: &'a Services, step: &'a Step) -> Self {
-        Self { services, step, previewing: None }
+        Self { services, step, previewing: None, may_enforce: false }
     }
 
     pub async fn apply_objects(self, revision: &Revision, extent: Extent) -> Result<()> {
@@ -61,8 +65,31 @@ impl<'a> Cluster<'a> {
             Some(_) => (Extent::Preview, None),
             None => (extent, Some(self.services.executor.locks.objects.take(self.step).await?)),
         };
-        let plan = self.services.revisions.cluster_plan(revision).await?;
-        self.report(CLUSTER, objects::apply(&kube, &*self.services.ledger.store, &plan, extent).await?)
+        let mut plan = self.services.revisions.cluster_plan(revision).await?;
+        if !self.may_enforce && !matches!(extent, Extent::Preview | Extent::Removals) {
+            let unenforced = policies::unenforced(&self.services.ledger, &kube, &revision.config).await?;
+            if let Some(reminder) = policies::reminder(&unenforced) {
+                policies::withhold(&mut plan);
+                self.step.job.note(reminder);
+            }
+        }
+        let helm = match plan.states.iter().any(|state| state.module == "helm" && extent.includes(state)) {
+            true => self.helm(revision).await.map_err(|error| error.to_string()),
+            false => Err(String::new()),
+        };
+        let (helm, store) = (helm.as_ref().map_err(String::clone), &*self.services.ledger.store);
+        self.report(CLUSTER, objects::apply(&kube, helm, store, &plan, extent).await?)
+    }
+
+    async fn helm(self, revision: &Revision) -> Result<Helm> {
+        let (bundle, keys, no_proxy) = {
+            let state = self.services.ledger.read();
+            let bundle = self.services.bundles.current(&state.meta, &Arch::HOST.to_string())?;
+            (bundle, state.keys.clone(), no_proxy(&revision.config, &state.inventory))
+        };
+        let (given, state_dir) = (revision.config.proxies.clone(), self.services.state_dir.clone());
+        let proxies = Proxies { http: given.http, https: given.https, no_proxy };
+        blocking(move || Helm::open(&bundle, &keys, proxies, &state_dir)).await
     }
 
     /// Sets labels, taints and pod ranges, on the nodes that have been given their ranges.

@@ -65,6 +65,19 @@ pub fn changing(state: &State, config: &Config, text: &str, names: &[NodeName]) 
             "Anyone who reaches the API may read its address and CA, in kube-public/cluster-info.".into(),
         ),
         (
+            has_objects && config.volumes.enabled,
+            format!(
+                "Unless the cluster has a default StorageClass, claims that name none get a volume in {} on \
+                 their pod's node, also those that are Pending now. To keep that off, set storage.local.enabled \
+                 to false.",
+                config.volumes.directory
+            ),
+        ),
+        (
+            has_objects && config.networks.policy,
+            "NetworkPolicies are enforced. To keep that off, set networks.policy to false.".into(),
+        ),
+        (
             has_more_addresses && uses_nftables && !proxy.contains_key("nodePortAddresses"),
             "NodePorts also answer on the workload addresses and the VIP. To keep them as they are, set \
              kubernetes.proxy.config.nodePortAddresses to [primary]."

@@ -5,22 +5,22 @@ use std::{
     time::{Duration, Instant},
 };
 
-use saltern_api::{Eviction, JobKind};
+use saltern_api::Eviction;
 use saltern_model::{Cni, NodeName};
 use saltern_planner::{Disruption, Effect};
 use saltern_wire::{now, protocol::IDENTITY_PROFILE};
 
-use super::converge::Node;
+use super::{converge::Node, pool};
 use crate::{
     Error,
     clients::kube::{
         Kube,
         drain::{self, Drain, Flags},
         nodes::{self, Summary},
-        pods,
+        pods, workloads,
     },
     error::{Result, fail},
-    executor::Inspection,
+    executor::{Inspection, Step},
     ledger::Ledger,
     pki::leaves,
 };
@@ -39,6 +39,8 @@ pub struct Draining {
     /// `None`: it does not.
     pub seconds: Option<u64>,
     pub eviction: Eviction,
+    /// False for a removal.
+    pub comes_back: bool,
 }
 
 impl Draining {
@@ -54,9 +56,15 @@ impl Draining {
         }
         let patience = if step.job.is_preview() { Duration::ZERO } else { CONNECTING };
         match step.retry_for(patience, || Kube::connect(ledger)).await {
-            Ok(kube) => drain::check(&kube, name, self.flags()).await.map(|()| true),
+            Ok(kube) => {
+                drain::check(&kube, name, self.flags()).await?;
+                if step.job.is_preview() && self.comes_back {
+                    name_volumes(&kube, step, name).await?;
+                }
+                Ok(true)
+            }
             // Only a removal does without the budget, which cannot be counted either.
-            Err(error) if step.job.spec.kind == JobKind::Remove => {
+            Err(error) if !self.comes_back => {
                 fail!("{name} cannot be drained: {error}. Repair the API, or pass --skip-drain")
             }
             Err(error) => fail!("{name} cannot be drained: {error}. Repair the API with `saltern highstate`"),
@@ -76,12 +84,21 @@ impl Draining {
         Ok(())
     }
 
-    pub async fn drain(self, Node { ledger, step, name, .. }: Node<'_>) -> Result<()> {
+    pub async fn drain(self, node: Node<'_>) -> Result<()> {
+        let Node { ledger, step, name, .. } = node;
         let kube = step.retry_for(CONNECTING, || Kube::connect(ledger)).await?;
+        if self.comes_back {
+            name_volumes(&kube, step, name).await?;
+        }
         let drain = Drain::begin(&kube, name, self.flags()).await?;
+        pool::await_handover(node).await;
         let attempt = || async { drain.attempt(&Kube::connect(ledger).await?).await };
         match step.retry_for(Duration::from_secs(self.seconds.unwrap_or_default()), attempt).await {
-            Ok(()) => Ok(()),
+            Ok(()) => {
+                // With `externalTrafficPolicy: Local`, an address may have had to wait for its pod.
+                pool::await_handover(node).await;
+                Ok(())
+            }
             Err(Error::Cancelled) => {
                 drain::uncordon(&Kube::connect(ledger).await?, name).await.and(Err(Error::Cancelled))
             }
@@ -95,6 +112,17 @@ impl Draining {
     fn flags(self) -> Flags {
         Flags { force: self.eviction.force, delete_emptydir_data: self.eviction.delete_emptydir_data }
     }
+}
+
+async fn name_volumes(kube: &Kube, step: &Step, name: &NodeName) -> Result<()> {
+    let volumes = workloads::volumes_on(kube, name).await?;
+    if !volumes.is_empty() {
+        let volumes = volumes.join("\n  ");
+        step.job.note(format!(
+            "The pods of these local volumes cannot move, and wait until {name} is back:\n  {volumes}"
+        ));
+    }
+    Ok(())
 }
 
 /// Waits until the Node is Ready, then lifts saltern's own cordon. `is_stale` says why what the Node

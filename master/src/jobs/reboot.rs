@@ -68,7 +68,7 @@ async fn reboot(services: &Services, job: &Arc<Job>, mut work: Unfinished) -> Re
     if !job.is_preview() {
         ledger.write().update_meta(|meta| meta.reboot = Some(work))?;
     }
-    let draining = Draining { seconds: pace.drain_seconds, eviction: pace.eviction };
+    let draining = Draining { seconds: pace.drain_seconds, eviction: pace.eviction, comes_back: true };
     let request = requests::reboot(&others, leader.as_ref(), pace.batch);
     if executor.execute(job, request, &Rebooting { services, draining, left }).await?.succeeded()
         && !job.is_preview()

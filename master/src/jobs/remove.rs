@@ -16,9 +16,10 @@ use super::{
     target,
 };
 use crate::{
-    clients::kube::{API_PATIENCE, Kube, nodes},
+    clients::kube::{API_PATIENCE, Kube, nodes, workloads},
     error::{Result, fail, refuse},
     executor::{Inspection, Job, Performer, Spec, Task},
+    ledger::Ledger,
 };
 
 /// Each API server takes up a changed admission policy within a second, and does not say when it has.
@@ -54,7 +55,8 @@ async fn remove(services: &Services, job: &Arc<Job>, asked: &Removal) -> Result<
     };
     // A removal that is going to be refused disturbs no other job.
     let check = Request { stages: request.stages[..1].to_vec(), ..request.clone() };
-    let draining = Draining { seconds: asked.drain_seconds, eviction: asked.eviction };
+    let draining = Draining { seconds: asked.drain_seconds, eviction: asked.eviction, comes_back: false };
+    name_volumes(ledger, job, name).await;
     if !asked.preview
         && executor.would_allow(check).await?
         && (!drains || draining.check_all(ledger, vec![name]).await.is_ok())
@@ -72,6 +74,18 @@ async fn remove(services: &Services, job: &Arc<Job>, asked: &Removal) -> Result<
         roles::exposure(name, &held).into_iter().for_each(|note| job.note(note));
     }
     Ok(())
+}
+
+/// A removal does not wait for the API.
+async fn name_volumes(ledger: &Ledger, job: &Job, name: &NodeName) {
+    let volumes = async { workloads::volumes_on(&Kube::connect(ledger).await?, name).await };
+    if let Some(volumes) = volumes.await.ok().filter(|it| !it.is_empty()) {
+        job.note(format!(
+            "These local volumes stay on {name}'s disk, and their pods stay Pending until it joins again or you \
+             delete their claims:\n  {}",
+            volumes.join("\n  ")
+        ));
+    }
 }
 
 struct Removing<'a> {

@@ -97,7 +97,8 @@ async fn roll_out(
     let notes = super::defaults::changing(&ledger.read(), &revision.config, &text, &names);
     notes.into_iter().for_each(|note| job.note(note));
     let request = requests::rollout(&described);
-    let rolling = Rolling { converger: Converger::new(services), revision: Arc::new(revision), names, lock };
+    let (converger, revision) = (Converger::new(services), Arc::new(revision));
+    let rolling = Rolling { converger, revision, names, lock, may_enforce: asked.may_enforce };
     let plan = services.executor.execute(job, request, &rolling).await?;
     if asked.preview { Ok(()) } else { rolling.conclude(job, &plan, &before).await }
 }
@@ -168,6 +169,7 @@ struct Rolling<'a> {
     revision: Arc<Revision>,
     names: Vec<NodeName>,
     lock: &'a ClusterLock,
+    may_enforce: bool,
 }
 
 impl Performer for Rolling<'_> {
@@ -192,7 +194,8 @@ impl Performer for Rolling<'_> {
     fn perform<'a>(&'a self, task: Task<'a>) -> BoxFuture<'a, Result<()>> {
         let (services, revision) = (self.converger.services, &self.revision);
         let previewing = task.is_preview.then_some(&*revision.config);
-        let cluster = Cluster { previewing, ..Cluster::new(services, task.step) };
+        let cluster =
+            Cluster { previewing, may_enforce: self.may_enforce, ..Cluster::new(services, task.step) };
         match task.work {
             Work::Converge => async move {
                 self.converger.apply(task, Source::Rollout(revision)).await?;

@@ -26,6 +26,8 @@ pub struct Services {
     pub jobs: Arc<Jobs>,
     pub executor: Executor,
     pub smoke: super::smoke::Registry,
+    /// Held while the files of images and their record may differ.
+    pub changing_images: tokio::sync::Mutex<()>,
     pub state_dir: PathBuf,
     pub config_dir: PathBuf,
     pub standby_problem: StandbyCheck,

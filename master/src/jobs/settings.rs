@@ -18,6 +18,7 @@ pub async fn check_proposal(services: &Services, proposal: &Proposal) -> Result<
     let config = super::config::check(services, proposal)?;
     let running = services.bundles.in_use(&services.ledger.read().meta);
     open_admitted(proposal.bundle.as_slice(), &running, config.networks.cni)?;
+    super::pool::require_free(services, &config).await?;
     check(proposal.file.clone(), proposal.text.clone(), running).await
 }
 

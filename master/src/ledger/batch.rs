@@ -42,6 +42,7 @@ enum Change {
     Revision(RevisionId),
     /// The node was to get this revision, and did not.
     Missed(RevisionId),
+    Images(u64),
 }
 
 impl Change {
@@ -51,6 +52,7 @@ impl Change {
             Self::Condition(condition) => record.condition == *condition,
             Self::Facts(facts) => record.facts == **facts,
             Self::Trial(trial) => record.trial == *trial,
+            Self::Images(serial) => record.images == *serial,
             Self::Revision(id) => record.revision == Some(*id) && !record.is_behind,
             Self::Missed(id) => {
                 record.is_behind || record.revision.is_some_and(|has| has.digest == id.digest)
@@ -64,6 +66,7 @@ impl Change {
             Self::Condition(condition) => record.condition = condition.clone(),
             Self::Facts(facts) => record.facts = (**facts).clone(),
             Self::Trial(trial) => record.trial = *trial,
+            Self::Images(serial) => record.images = *serial,
             Self::Revision(id) => (record.revision, record.is_behind) = (Some(*id), false),
             Self::Missed(_) => record.is_behind = true,
         }
@@ -86,6 +89,10 @@ impl Ledger {
 
     pub async fn note_trial(self: &Arc<Self>, name: &NodeName, trial: Option<Trial>) -> Result<()> {
         self.queue(name, Change::Trial(trial)).await.map(drop)
+    }
+
+    pub async fn note_images(self: &Arc<Self>, name: &NodeName, serial: u64) -> Result<()> {
+        self.queue(name, Change::Images(serial)).await.map(drop)
     }
 
     pub async fn note_revisions(self: &Arc<Self>, revisions: Vec<(&NodeName, RevisionId)>) -> Result<()> {

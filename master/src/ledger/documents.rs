@@ -76,6 +76,8 @@ pub struct Record {
     pub is_behind: bool,
     /// How often its plan has gone out of date in a way that cannot wait for a highstate.
     pub refreshes: u32,
+    /// The serial of the added images that it has.
+    pub images: u64,
     pub condition: Condition,
     /// It has a new address, of which etcd has yet to be told.
     pub has_moved: bool,

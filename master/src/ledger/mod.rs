@@ -4,6 +4,7 @@
 
 mod batch;
 mod documents;
+mod images;
 mod peers;
 pub mod reboot;
 mod release;
@@ -19,6 +20,7 @@ use std::{
 
 use documents::node_key;
 pub use documents::{Issued, KEYS, Meta, Record, RevisionId, StoredNode, revision_key};
+pub use images::{IMAGES, Images};
 use peers::{Feed, peer};
 use release::release_key;
 pub use release::{Draft, Release};
@@ -43,6 +45,7 @@ pub struct State {
     pub meta: Meta,
     pub keys: Arc<Keys>,
     pub config: Arc<Config>,
+    pub images: Arc<Images>,
     pub inventory: Inventory,
     /// The inventory without its plain workers: all that one node's pillar needs to know of others.
     pub core: Inventory,
@@ -84,6 +87,7 @@ impl Ledger {
             meta,
             keys: store.require(KEYS)?,
             config,
+            images: store.read(IMAGES)?.unwrap_or_default(),
             core: inventory.clone(),
             inventory,
             records: BTreeMap::new(),
@@ -288,6 +292,17 @@ impl Writer<'_> {
     pub fn put_keys(&mut self, keys: Keys) -> Result<()> {
         self.ledger.store.commit(&[Write::put(KEYS, &keys)])?;
         self.change(|state| (state.keys, state.pillar_keys) = (Arc::new(keys), OnceLock::new()));
+        Ok(())
+    }
+
+    pub fn update_images(&mut self, change: impl FnOnce(&mut Images)) -> Result<()> {
+        let mut images = Images::clone(&self.images);
+        change(&mut images);
+        if images != *self.images {
+            images.serial += 1;
+            self.ledger.store.commit(&[Write::packed(IMAGES, &crate::store::encode(&images))])?;
+            self.change(|state| state.images = Arc::new(images));
+        }
         Ok(())
     }
 

@@ -24,8 +24,8 @@ use crate::{
     error::{Context, Result, fail},
     executor::Spec,
     jobs::{
-        backup, certs, command, config, defragment, history, reboot, rejoin, remove, repair, restore, roles,
-        rollout, rotate, upgrade,
+        backup, certs, command, config, defragment, history, images, policies, reboot, rejoin, remove,
+        repair, restore, roles, rollout, rotate, upgrade,
     },
     pki::{self, tokens},
     reply, rollback,
@@ -116,6 +116,9 @@ pub async fn dispatch(
             let changes = roles::changes(&master.ledger.read(), &config);
             return reply(stream, changes).await;
         }
+        Request::NewlyEnforced(asked) => {
+            return reply(stream, policies::ahead_of(services, &asked).await?).await;
+        }
         Request::Program => return reply(stream, upgrade::binary::running().await?).await,
         Request::Status => return reply(stream, status::status(master).await?).await,
         Request::Validate => return reply(stream, validate::validate(master).await?).await,
@@ -158,6 +161,10 @@ pub async fn dispatch(
             }
             return Ok(());
         }
+        Request::Images => {
+            let list = images::list(&master.ledger.read());
+            return reply(stream, list).await;
+        }
         Request::Jobs => return reply(stream, services.jobs.list()?).await,
         Request::Follow(id) => services.jobs.follow(id)?,
         Request::Cancel(id) => services.jobs.cancel(id, &user)?,
@@ -175,6 +182,7 @@ pub async fn dispatch(
         Request::Backup(asked) => backup::start(services, &user, asked)?.follow(),
         Request::Restore(asked) => restore::start(services, &user, asked)?.follow(),
         Request::Remove(asked) => remove::start(services, &user, asked)?.follow(),
+        Request::ChangeImages(asked) => images::start(services, &user, asked)?.follow(),
         Request::Rejoin(asked) => rejoin::start(services, &user, asked)?.follow(),
     };
     while let Some(event) = events.next().await {

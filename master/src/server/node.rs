@@ -24,6 +24,7 @@ use crate::{
     clients::{agents::Agent, connections::Registration},
     controllers::drift,
     error::{Context, Result, fail},
+    images::ImageFiles,
     jobs,
     pki::leaves,
     reply, rollback,
@@ -192,7 +193,10 @@ impl Caller {
     async fn send_blob(&self, packed: Digest, offset: u64, send: &mut SendStream) -> Result<()> {
         let wanted = packed.to_string();
         let names_it = |state: &State| state.args.get("blob").is_some_and(|blob| blob["packed"] == wanted);
-        if !self.master.bundles.is_offered(&packed)
+        // Every node gets every added image.
+        let is_of_image = self.master.ledger.read().images.files().contains(&packed);
+        if !is_of_image
+            && !self.master.bundles.is_offered(&packed)
             && !self
                 .master
                 .ledger
@@ -201,7 +205,11 @@ impl Caller {
         {
             fail!("the plan released to {} has no such file: run highstate", self.name);
         }
-        let (mut file, length) = self.master.bundles.blob(&packed)?;
+        let lost = |error| Error::Failed(format!("the master has lost a part of it ({error}): add it again"));
+        let (mut file, length) = match is_of_image {
+            true => ImageFiles::new(&self.master.settings.state_dir).open(&packed).map_err(lost)?,
+            false => self.master.bundles.blob(&packed)?,
+        };
         let offset = offset.min(length);
         file.seek(SeekFrom::Current(offset.cast_signed())).context("read the bundle")?;
         reply(send, &(length - offset)).await?;

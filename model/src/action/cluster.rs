@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cni, bundle::Blob};
+use crate::{AddressRange, Cni, bundle::Blob};
 
 /// `bundle.installed`: the executable `name` is this blob, with mode 0755 and owned by root.
 #[derive(Debug, Clone, Deserialize)]
@@ -23,6 +23,12 @@ pub struct ImagePresent {
     pub blob: Blob,
     /// The path of containerd's client.
     pub ctr: String,
+    /// Those that the archive `blob` leaves out. Only the ones that containerd lacks are fetched.
+    #[serde(default)]
+    pub layers: Vec<Blob>,
+    /// With `layers`, containerd's data directory.
+    #[serde(default)]
+    pub root: Option<String>,
 }
 
 /// What a leaf certificate says. The master signs from the node's pillar, never from a request.
@@ -226,6 +232,9 @@ pub struct NetworkFirewall {
     pub pods: Vec<IpNet>,
     /// Whether pod traffic that leaves the cluster takes the node's address.
     pub masquerade: bool,
+    /// The addresses of Services, on which the host itself serves nothing.
+    #[serde(default)]
+    pub load_balancers: Vec<AddressRange>,
 }
 
 /// `kubernetes.applied`: the objects of a manifest are in the cluster, by server-side apply.

@@ -26,6 +26,7 @@ macro_rules! arguments {
 mod claim;
 pub mod cluster;
 pub mod file;
+pub mod helm;
 mod reader;
 pub mod system;
 #[cfg(test)]
@@ -139,6 +140,8 @@ functions! {
     "network.api_name" => NetworkApiName(cluster::NetworkApiName),
     "network.firewall" => NetworkFirewall(cluster::NetworkFirewall),
     "kubernetes.applied" => KubernetesApplied(cluster::KubernetesApplied),
+    "helm.release_present" => HelmReleasePresent(helm::Present) needs "chart",
+    "helm.release_absent" => HelmReleaseAbsent(helm::Absent),
 }
 
 impl Action {

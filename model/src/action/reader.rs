@@ -24,6 +24,7 @@ fn compiled(function: &str) -> &'static str {
         }
         "test.check_pillar" => "present boolean integer string listing dictionary verbose",
         "file.serialize" => "dataset dataset_pillar serializer formatter",
+        "helm.release_present" => "values_pillar template context defaults",
         "kubernetes.applied" => "source template context defaults contents dataset",
         "file.recurse" | "file.append" | "file.prepend" | "file.blockreplace" | "cmd.script" => {
             "source template context defaults"

@@ -7,7 +7,7 @@ use std::{
 };
 
 use saltern_model::{
-    bundle::{BINARIES, CRICTL, ETCDUTL, FORMAT, Image, Manifest},
+    bundle::{BINARIES, CRICTL, ETCDUTL, FORMAT, HELM, Image, Manifest},
     releases::{self, Release, Wanted},
 };
 
@@ -72,8 +72,8 @@ fn pack_binaries(gathered: &Gathered, arch: Arch, writer: &mut Writer) -> Result
     let mut binaries = BTreeMap::new();
     let mut needs = Linkage::default();
     let needs_etcdutl = gathered.versions.get("etcd").is_some_and(|etcd| *etcd >= Version(3, 6, 0));
-    let has_crictl = gathered.versions.contains_key(CRICTL.1);
-    let optional = needs_etcdutl.then_some(ETCDUTL).into_iter().chain(has_crictl.then_some(CRICTL));
+    let tools = [CRICTL, HELM].into_iter().filter(|(_, project)| gathered.versions.contains_key(*project));
+    let optional = needs_etcdutl.then_some(ETCDUTL).into_iter().chain(tools);
     for (name, _) in BINARIES.into_iter().chain(optional) {
         let path = gathered.program(name)?;
         let bytes = fs::read(&path).doing("read", &path)?;

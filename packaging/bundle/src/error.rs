@@ -32,6 +32,8 @@ pub enum Error {
     Tool { program: String, said: String },
     #[error("cannot bundle {path}: {reason}")]
     Unfit { path: PathBuf, reason: String },
+    #[error("cannot add {path}: {reason}")]
+    NoImage { path: PathBuf, reason: String },
 }
 
 impl From<Invalid> for Error {

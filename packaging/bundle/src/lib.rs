@@ -7,12 +7,14 @@ mod arch;
 mod build;
 mod download;
 mod error;
+pub mod images;
 mod linkage;
 mod oci;
 mod pause;
 mod programs;
 mod proxies;
 mod read;
+mod room;
 mod scratch;
 mod source;
 #[cfg(test)]
@@ -26,9 +28,11 @@ pub use linkage::Linkage;
 pub use programs::Programs;
 pub use proxies::Proxies;
 pub use read::Bundle;
+pub use room::require_room;
 pub use saltern_model::Version;
 pub use source::Source;
 pub use url::Url;
+pub use write::header;
 
 const MANIFEST: &str = "manifest.json";
 const BLOBS: &str = "blobs/";

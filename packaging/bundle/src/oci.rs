@@ -20,8 +20,8 @@ use crate::{
 /// No registry can have this name, so nothing is ever pulled in an image's place.
 pub const REGISTRY: &str = "saltern.invalid";
 
-const NAME: &str = "io.containerd.image.name";
-const REF_NAME: &str = "org.opencontainers.image.ref.name";
+pub const NAME: &str = "io.containerd.image.name";
+pub const REF_NAME: &str = "org.opencontainers.image.ref.name";
 
 /// Files by their path in an archive.
 pub type Files = BTreeMap<String, Vec<u8>>;
@@ -76,7 +76,17 @@ pub fn assemble(reference: &str, arch: Arch, program: &str, files: &Files) -> io
         "config": describe("config.v1+json", config.to_string().into()),
         "layers": [layer],
     });
-    let mut image = describe("manifest.v1+json", manifest.to_string().into());
+    let image = describe("manifest.v1+json", manifest.to_string().into());
+    named_archive(archive, image, reference, arch)
+}
+
+/// `archive` has the blobs, and `image` describes the manifest among them.
+pub fn named_archive(
+    mut archive: Files,
+    mut image: Value,
+    reference: &str,
+    arch: Arch,
+) -> io::Result<Vec<u8>> {
     image["platform"] = json!({"architecture": arch.to_string(), "os": "linux"});
     image["annotations"] = json!({NAME: reference, REF_NAME: reference});
 

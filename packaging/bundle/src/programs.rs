@@ -61,7 +61,8 @@ impl<'a> Programs<'a> {
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    fn unpack(&self, name: &str) -> io::Result<File> {
+    /// The program in memory. It runs as `/proc/self/fd/N`.
+    pub fn unpack(&self, name: &str) -> io::Result<File> {
         let manifest = self.bundle.manifest();
         if manifest.arch != Arch::HOST.to_string() {
             return Err(io::Error::other(format!("it is built for {}", manifest.arch)));

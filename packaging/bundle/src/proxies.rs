@@ -41,7 +41,7 @@ impl Proxies {
         Ok(client)
     }
 
-    pub(crate) fn pass_to(&self, command: &mut Command) {
+    pub fn pass_to(&self, command: &mut Command) {
         let exclusions = Some(self.exclusions());
         let variables = [("http_proxy", &self.http), ("https_proxy", &self.https), ("no_proxy", &exclusions)];
         for (name, value) in variables {

@@ -30,16 +30,11 @@ impl Writer {
         Self { scratch: scratch.to_owned(), blobs: BTreeMap::new() }
     }
 
-    pub fn pack(&mut self, mut content: impl Read) -> io::Result<Blob> {
-        let mut encoder = zstd::Encoder::new(Tally::new(tempfile::tempfile_in(&self.scratch)?), ZSTD_LEVEL)?;
-        // From one worker up, zstd's output does not depend on their number.
-        encoder.multithread(thread::available_parallelism().map_or(1, |cores| cores.get().min(8) as u32))?;
-        let mut plain = Tally::new(encoder);
-        io::copy(&mut content, &mut plain)?;
-        let (encoder, digest, size) = plain.finish();
-        let (file, packed, packed_size) = encoder.finish()?.finish();
-        self.blobs.insert(packed, file);
-        Ok(Blob { packed, packed_size, digest, size })
+    pub fn pack(&mut self, content: impl Read) -> io::Result<Blob> {
+        let file = tempfile::tempfile_in(&self.scratch)?;
+        let blob = pack(content, &file)?;
+        self.blobs.insert(blob.packed, file);
+        Ok(blob)
     }
 
     /// Puts the bundle at `path`, whole or not at all.
@@ -55,6 +50,17 @@ impl Writer {
         tar.into_inner()?.into_inner()?.sync_all()?;
         fs::rename(draft, path)
     }
+}
+
+pub fn pack(mut content: impl Read, into: &File) -> io::Result<Blob> {
+    let mut encoder = zstd::Encoder::new(Tally::new(into), ZSTD_LEVEL)?;
+    // From one worker up, zstd's output does not depend on their number.
+    encoder.multithread(thread::available_parallelism().map_or(1, |cores| cores.get().min(8) as u32))?;
+    let mut plain = Tally::new(encoder);
+    io::copy(&mut content, &mut plain)?;
+    let (encoder, digest, size) = plain.finish();
+    let (_, packed, packed_size) = encoder.finish()?.finish();
+    Ok(Blob { packed, packed_size, digest, size })
 }
 
 /// A file's header, with neither a time nor an owner.

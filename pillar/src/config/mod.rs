@@ -9,6 +9,7 @@ mod kubernetes;
 mod metalk8s;
 mod networks;
 mod nodes;
+mod pool;
 mod problem;
 mod protected;
 mod read;
@@ -19,6 +20,7 @@ mod schema;
 mod secrets;
 mod settings;
 mod site;
+mod storage;
 mod syntax;
 mod workable;
 mod yaml;
@@ -26,7 +28,7 @@ mod yaml;
 use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
 use ipnet::IpNet;
-use saltern_model::{Cni, NodeName, Roles, Secret};
+use saltern_model::{AddressRange, Cni, NodeName, Roles, Secret};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -46,6 +48,8 @@ pub struct Config {
     pub name: String,
     pub kubernetes: Kubernetes,
     pub networks: Networks,
+    /// `storage.local`
+    pub volumes: LocalStorage,
     pub api: Api,
     pub access: Access,
     pub proxies: Proxies,
@@ -150,6 +154,15 @@ pub struct Networks {
     pub node_mask_ipv6: u8,
     pub cni: Cni,
     pub mtu: Option<u32>,
+    /// Whether saltern enforces NetworkPolicy.
+    pub policy: bool,
+    pub load_balancers: Vec<AddressRange>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct LocalStorage {
+    pub enabled: bool,
+    pub directory: String,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]

@@ -1,7 +1,9 @@
 //! The `networks` section: ranges are read, resolved, and then judged together.
 
+use std::net::IpAddr;
+
 use ipnet::{IpNet, Ipv4Net};
-use saltern_model::{Cni, Family};
+use saltern_model::{AddressRange, Cni, Family};
 
 use super::{Fault, Networks, field::Field, syntax};
 use crate::subnet::{self, Notation, Pool, family, of_family, overlap};
@@ -15,6 +17,11 @@ impl Networks {
     /// The family of the first service range.
     pub fn primary_family(&self) -> Family {
         self.services.first().copied().map_or(Family::Ipv4, family)
+    }
+
+    /// The range of the pool for Services that has this address.
+    pub fn pool_with(&self, address: IpAddr) -> Option<AddressRange> {
+        self.load_balancers.iter().copied().find(|range| range.contains(address))
     }
 
     pub fn node_mask(&self, family: Family) -> u8 {
@@ -69,7 +76,7 @@ pub fn one_per_family(field: &Field, families: impl Iterator<Item = Family> + Cl
 
 /// A list of ranges that could not be read comes back empty, and nothing is judged against it.
 pub fn read(field: &Field) -> Networks {
-    let [prefix, control, workload, pods, services, mask, cni, mtu] = field.section([
+    let [prefix, control, workload, pods, services, mask, cni, mtu, policy, pool] = field.section([
         "prefix",
         "controlPlane",
         "workloadPlane",
@@ -78,6 +85,8 @@ pub fn read(field: &Field) -> Networks {
         "nodeMask",
         "cni",
         "mtu",
+        "policy",
+        "loadBalancers",
     ]);
     let blocks = prefix.list(|text| subnet::cidr(text).and_then(exact));
     one_per_family(&prefix, blocks.iter().copied().map(family));
@@ -105,7 +114,17 @@ pub fn read(field: &Field) -> Networks {
             _ => Cni::Routed,
         },
         mtu: mtu.number(576..=65_535),
+        policy: false,
+        load_balancers: Vec::new(),
     };
+    networks.load_balancers = super::pool::read(&pool, &networks);
+    networks.policy = policy.boolean().unwrap_or(networks.cni != Cni::None);
+    if networks.policy && networks.cni == Cni::None {
+        policy.fail(
+            "saltern enforces policies only on its own pod networks",
+            "remove this, and have your CNI enforce them",
+        );
+    }
     let primary = networks.primary_family();
     networks.pods.sort_by_key(|net| family(*net) != primary);
 

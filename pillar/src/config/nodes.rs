@@ -101,6 +101,12 @@ pub fn address(text: &str, networks: &Networks) -> Result<IpAddr, Fault> {
             ));
         }
     }
+    if let Some(range) = networks.pool_with(address) {
+        return Err(Fault::new(
+            format!("is inside networks.loadBalancers, {range}"),
+            "take it out of that pool",
+        ));
+    }
     let plane = &networks.control_plane;
     if !plane.is_empty() && !covers(plane, address) {
         return Err(Fault::new(

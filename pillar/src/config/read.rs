@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{
     Config, Drift, Fault, Problem, Problems, backup,
     field::{Field, Log},
-    foreign, gates, kubernetes, metalk8s, networks, nodes, registries, settings, site, syntax,
+    foreign, gates, kubernetes, metalk8s, networks, nodes, registries, settings, site, storage, syntax,
     yaml::{self, Kind, Node},
 };
 
@@ -70,6 +70,7 @@ fn read(root: &Field) -> Config {
         name,
         kubernetes,
         networks,
+        storage,
         api,
         access,
         proxies,
@@ -87,6 +88,7 @@ fn read(root: &Field) -> Config {
         "name",
         "kubernetes",
         "networks",
+        "storage",
         "api",
         "access",
         "proxies",
@@ -110,6 +112,7 @@ fn read(root: &Field) -> Config {
         kubernetes,
         api: site::api(&api, &networks),
         networks,
+        volumes: Default::default(),
         access: site::access(&access),
         proxies: site::proxies(&proxies),
         registries: Default::default(),
@@ -132,6 +135,7 @@ fn read(root: &Field) -> Config {
     if nodes::fit(&nodes, &defaults) {
         nodes::read(&nodes, &mut config);
     }
+    config.volumes = storage::read(&storage, &config);
     config.registries = registries::read(&registries, &config);
     config
 }

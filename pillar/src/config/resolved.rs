@@ -57,7 +57,10 @@ impl Config {
                 "nodeMask": {"ipv4": networks.node_mask_ipv4, "ipv6": networks.node_mask_ipv6},
                 "cni": networks.cni,
                 "mtu": networks.mtu,
+                "policy": networks.policy,
+                "loadBalancers": networks.load_balancers,
             })),
+            "storage": {"local": self.volumes},
             "api": tidy(json!({
                 "name": api.name,
                 "vip": api.vips,

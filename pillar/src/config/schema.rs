@@ -14,6 +14,7 @@ pub fn schema() -> Value {
             ("name", scalar("The cluster's name in kubeconfigs. Default: saltern.")),
             ("kubernetes", kubernetes()),
             ("networks", networks()),
+            ("storage", storage()),
             ("api", api()),
             ("access", access()),
             ("proxies", proxies()),
@@ -98,8 +99,19 @@ fn networks() -> Value {
                 ),
             ),
             ("mtu", number("Default: from the nodes' interfaces.", 576, 65_535)),
+            ("policy", switch("Enforces NetworkPolicy. Default: true, unless cni is none.")),
+            (
+                "loadBalancers",
+                list("Addresses for Services of the type LoadBalancer: FIRST-LAST, a CIDR or /LEN#N."),
+            ),
         ],
     )
+}
+
+fn storage() -> Value {
+    let local =
+        [("enabled", switch("Default: true.")), ("directory", scalar("Default: /var/lib/saltern-volumes."))];
+    section("Volumes for claims.", [("local", section("Directories on the nodes' own disks.", local))])
 }
 
 fn api() -> Value {

@@ -3,7 +3,7 @@
 use std::{net::IpAddr, ops::RangeInclusive, time::Duration};
 
 use ipnet::IpNet;
-use saltern_model::closest;
+use saltern_model::{AddressRange, closest};
 
 use super::Fault;
 use crate::subnet;
@@ -49,14 +49,15 @@ pub fn address(text: &str) -> Result<IpAddr, Fault> {
             "write one such as 192.0.2.11 or 2001:db8::11, with no leading zeros",
         )
     })?;
-    match reserved(address.into()) {
+    match reserved(IpNet::from(address)) {
         Some(kind) => Err(Fault::new(format!("is {kind}"), "use an address that other hosts can reach")),
         None => Ok(address),
     }
 }
 
 /// The kind of special addresses that a range touches, if it does.
-pub fn reserved(net: IpNet) -> Option<&'static str> {
+pub fn reserved(range: impl Into<AddressRange>) -> Option<&'static str> {
+    let range = range.into();
     let special = [
         ("127.0.0.0/8", "loopback"),
         ("::1/128", "loopback"),
@@ -69,7 +70,7 @@ pub fn reserved(net: IpNet) -> Option<&'static str> {
         ("::/128", "reserved"),
         ("::ffff:0:0/96", "IPv4-mapped"),
     ];
-    let touches = |range: &str| range.parse().is_ok_and(|range| subnet::overlap(range, net));
+    let touches = |special: &str| special.parse::<IpNet>().is_ok_and(|special| range.overlaps(special));
     special.into_iter().find(|(range, _)| touches(range)).map(|(_, kind)| kind)
 }
 

@@ -46,6 +46,7 @@ pub fn profiles(config: &Config, name: &NodeName, entry: &Entry) -> BTreeMap<Str
             Profile::client("front-proxy-client", FrontProxy, "front-proxy-client", ""),
             Profile::client("controller-manager", Kubernetes, "system:kube-controller-manager", ""),
             Profile::client("scheduler", Kubernetes, "system:kube-scheduler", ""),
+            Profile::client("addons", Kubernetes, "saltern:addons", ""),
             Profile::client("admin", Kubernetes, "kubernetes-admin", "system:masters"),
         ]);
         if !config.api.vips.is_empty() {

@@ -15,7 +15,7 @@ use ipnet::IpNet;
 use saltern_model::{
     Cni, Digest, Expectation, Facts, Family, NodeName, Role, Secret,
     action::cluster::EtcdPhase,
-    bundle::{BINARIES, CRICTL, ETCDUTL, Manifest},
+    bundle::{BINARIES, CRICTL, ETCDUTL, HELM, Manifest},
     ports,
 };
 use serde_json::{Map, Value};
@@ -73,6 +73,7 @@ impl Pillar {
                 taints: taints(config, name, entry),
                 data_dirs: settings.data_dirs.clone(),
                 cgroup_v1: facts.cgroup_v1,
+                has_addons: !facts.lacks_addons,
                 nameservers: facts.nameservers.iter().copied().filter(reachable).take(3).collect(),
                 search_domains: facts.search_domains.clone(),
             },
@@ -87,7 +88,10 @@ impl Pillar {
                 families,
                 cni: config.networks.cni,
                 mtu: pod_mtu(config, entry, facts),
+                policy: config.networks.policy,
+                load_balancers: config.networks.load_balancers.clone(),
             },
+            volumes: config.volumes.clone(),
             api: Api {
                 name: config.api.name.clone().unwrap_or_default(),
                 vips: config.api.vips.clone(),
@@ -178,6 +182,7 @@ pub fn expectation(config: &Config, name: &NodeName, entry: &Entry, manifest: &M
         workload_addresses: entry.workload_addresses.clone(),
         vips: config.api.vips.clone(),
         names_api: config.api.name.is_some(),
+        load_balancers: Vec::new(),
         peers: Vec::new(),
         nodes: Vec::new(),
     }
@@ -378,7 +383,7 @@ fn bundle(manifest: &Manifest) -> Bundle {
     };
     Bundle {
         versions: manifest.versions.clone(),
-        binaries: BINARIES.iter().chain([&ETCDUTL, &CRICTL]).filter_map(binary).collect(),
+        binaries: BINARIES.iter().chain([&ETCDUTL, &CRICTL, &HELM]).filter_map(binary).collect(),
         images: manifest.images.clone(),
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use ipnet::IpNet;
 use saltern_model::{
-    Cni, Digest, Family, NodeName, Roles, Secret,
+    AddressRange, Cni, Digest, Family, NodeName, Roles, Secret,
     action::cluster::{EtcdPhase, Profile},
     bundle::{Blob, Image},
 };
@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::registries::Registry;
-use crate::config::{DataDirs, Taint};
+use crate::config::{DataDirs, LocalStorage, Taint};
 
 /// What stands under the reserved pillar key `saltern`.
 #[derive(Debug, Clone, Serialize)]
@@ -25,6 +25,7 @@ pub struct Pillar {
     pub node: Node,
     pub cluster: Cluster,
     pub networks: Networks,
+    pub volumes: LocalStorage,
     pub api: Api,
     pub etcd: Etcd,
     /// By unit name.
@@ -62,6 +63,8 @@ pub struct Node {
     pub taints: Vec<Taint>,
     pub data_dirs: DataDirs,
     pub cgroup_v1: bool,
+    /// False until its saltern has been upgraded from 0.1.
+    pub has_addons: bool,
     /// The host's resolvers that pods can reach.
     pub nameservers: Vec<IpAddr>,
     pub search_domains: Vec<String>,
@@ -83,6 +86,9 @@ pub struct Networks {
     pub cni: Cni,
     /// Of pods' interfaces.
     pub mtu: u32,
+    /// Whether saltern enforces NetworkPolicy.
+    pub policy: bool,
+    pub load_balancers: Vec<AddressRange>,
 }
 
 #[derive(Debug, Clone, Serialize)]

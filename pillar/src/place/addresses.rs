@@ -131,7 +131,7 @@ impl Chooser<'_> {
             .map(|(link, held)| (held.tentative || !link.up, is_host(held.cidr), held.cidr.addr()))
             .filter(|(.., address)| Family::of(*address) == family && covers(plane, *address))
             .filter(|(.., address)| !self.config.api.vips.contains(address))
-            .filter(|(.., address)| config::reserved((*address).into()).is_none())
+            .filter(|(.., address)| config::reserved(IpNet::from(*address)).is_none())
             .collect();
         candidates.sort_unstable();
         let mut addresses = candidates.into_iter().map(|(.., address)| address);
@@ -172,6 +172,11 @@ impl Chooser<'_> {
             return refuse(format!(
                 "which belongs to {other}: join under that name, remove that node, or set networks.controlPlane \
                  to a network where the two differ"
+            ));
+        }
+        if let Some(range) = config.networks.pool_with(address) {
+            return refuse(format!(
+                "which is inside networks.loadBalancers, {range}: take it out of that pool, or give the machine another"
             ));
         }
         for (key, ranges) in [("pods", &config.networks.pods), ("services", &config.networks.services)] {

@@ -135,6 +135,12 @@ pub fn parse_argument(text: &str) -> Result<Value, crate::Error> {
     item.map(|item| item.to_json()).map_err(|fault| crate::Error::new(fault.describe(true)))
 }
 
+/// The documents of a Kubernetes manifest. The error quotes nothing of it.
+pub fn parse_manifest(text: &str) -> Result<Vec<Value>, crate::Error> {
+    let stream = read(text, Dialect::Manifest).map_err(|fault| crate::Error::new(fault.describe(true)))?;
+    Ok(stream.documents.iter().map(Item::to_json).collect())
+}
+
 /// A value as a YAML block, with its keys in their own order and no final newline.
 pub fn block_yaml(value: &Value) -> String {
     to_yaml(&value.into(), YamlStyle::File)

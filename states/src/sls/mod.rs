@@ -77,12 +77,12 @@ pub fn compile(renderers: &Renderers, roots: &[Listed], reach: Reach) -> Result<
 
 fn check_reach(step: &Step, reach: Reach) -> Result<()> {
     let sls = &step.state.origin.sls;
-    match (reach, step.state.module == "kubernetes") {
+    match (reach, matches!(step.state.module.as_str(), "kubernetes" | "helm")) {
         (Reach::Node, true) => Err(step.error(format!(
-            "Kubernetes objects belong to the cluster, not to a node: list `{sls}` under `cluster:` in top.sls"
+            "Kubernetes objects and Helm releases belong to the cluster, not to a node: list `{sls}` under `cluster:` in top.sls"
         ))),
         (Reach::Cluster, false) => Err(step.error(
-            "an SLS under `cluster:` in top.sls holds only kubernetes.applied states: move this one to an SLS under `base:`",
+            "an SLS under `cluster:` in top.sls holds only kubernetes and helm states: move this one to an SLS under `base:`",
         )),
         _ => Ok(()),
     }

@@ -9,7 +9,7 @@ use crate::{
     tool,
 };
 
-const SALTERNS: [&str; 3] = ["saltern", "kube-proxy", "cni_hostport"];
+const SALTERNS: [&str; 4] = ["saltern", "saltern-policy", "kube-proxy", "cni_hostport"];
 
 #[derive(Debug)]
 pub struct Table {

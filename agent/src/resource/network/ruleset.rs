@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, fmt, net::IpAddr};
 
 use ipnet::IpNet;
-use saltern_model::{Peers, Role, action::cluster::NetworkFirewall, ports};
+use saltern_model::{AddressRange, Family, Peers, Role, action::cluster::NetworkFirewall, ports};
 
 /// Declaring the table first lets the deletion pass where there is none. nft commits a file as a whole.
 pub const CLEAR: &str = "table inet saltern\ndelete table inet saltern\n";
@@ -108,6 +108,26 @@ impl Ruleset<'_> {
         self.own.iter().filter_map(rule).collect()
     }
 
+    /// kube-proxy has changed the address of all that is meant for a Service before this sees it.
+    fn close_pool(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.state.load_balancers.is_empty() {
+            return Ok(());
+        }
+        let first =
+            ["type filter hook input priority filter; policy accept;", "meta l4proto { 1, 58 } accept"];
+        let close = |range: &AddressRange| {
+            format!(
+                "{} daddr {range} counter drop",
+                if range.family() == Family::Ipv4 { "ip" } else { "ip6" }
+            )
+        };
+        chain(
+            f,
+            "load_balancers",
+            first.map(String::from).into_iter().chain(self.state.load_balancers.iter().map(close)),
+        )
+    }
+
     fn masquerade(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let pods = self.usable(&self.state.pods);
         if !self.state.masquerade || pods.is_empty() {
@@ -130,6 +150,7 @@ impl fmt::Display for Ruleset<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         writeln!(f, "# Managed by saltern.\n{CLEAR}table inet saltern {{")?;
         self.filter(f)?;
+        self.close_pool(f)?;
         self.pin_source(f)?;
         self.masquerade(f)?;
         writeln!(f, "}}")
@@ -161,6 +182,7 @@ mod tests {
             ssh: ssh.map(sample::list),
             pods: sample::list("10.233.0.0/16"),
             masquerade: true,
+            load_balancers: vec![],
         };
         let host =
             sample::host(&[["a", "", "192.0.2.1", ""], ["b", "control-plane", "192.0.2.2 2001:db8::2", ""]]);
@@ -180,8 +202,14 @@ mod tests {
 
     #[test]
     fn an_etcd_member_speaks_to_its_peers_from_its_pinned_address() {
-        let state =
-            NetworkFirewall { name: String::new(), api: None, ssh: None, pods: vec![], masquerade: false };
+        let state = NetworkFirewall {
+            name: String::new(),
+            api: None,
+            ssh: None,
+            pods: vec![],
+            masquerade: false,
+            load_balancers: vec![],
+        };
         let host = sample::host(&[
             ["a", "etcd", "2001:db8::1", ""],
             ["b", "etcd control-plane", "2001:db8::2", ""],

@@ -13,6 +13,7 @@ pub mod registration;
 pub mod secrets;
 mod servers;
 pub mod test_pods;
+pub mod workloads;
 
 use std::time::{Duration, Instant};
 

@@ -17,14 +17,11 @@ pub struct Pod {
 
 /// Those that have not finished.
 pub async fn on_node(kube: &Kube, name: &NodeName) -> Result<Vec<Pod>> {
-    let summarise = |pod: &v1::Pod| {
-        let mut conditions = pod.status.iter().flat_map(|status| &status.conditions).flatten();
-        Pod {
-            name: full_name(&pod.metadata),
-            uid: pod.metadata.uid.clone().unwrap_or_default(),
-            is_running: phase(pod) == Some("Running"),
-            is_ready: conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True"),
-        }
+    let summarise = |pod: &v1::Pod| Pod {
+        name: full_name(&pod.metadata),
+        uid: pod.metadata.uid.clone().unwrap_or_default(),
+        is_running: phase(pod) == Some("Running"),
+        is_ready: is_ready(pod),
     };
     Ok(list(kube, name).await?.iter().filter(|pod| !has_finished(pod)).map(summarise).collect())
 }
@@ -34,6 +31,11 @@ pub(super) async fn list(kube: &Kube, name: &NodeName) -> Result<Vec<v1::Pod>> {
     let mut pods: Vec<v1::Pod> = kube.all::<v1::Pod>().list(&format!("spec.nodeName={name}")).await?;
     pods.retain(|pod| !super::test_pods::is_ours(&pod.metadata));
     Ok(pods)
+}
+
+pub(super) fn is_ready(pod: &v1::Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| &status.conditions).flatten();
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
 pub(super) fn has_finished(pod: &v1::Pod) -> bool {

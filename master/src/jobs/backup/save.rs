@@ -15,6 +15,7 @@ use crate::{
     archive::{self, About, BackupKey, BundleInUse, Contents, KEY_FILE, Recipients, trees::Trees},
     blocking,
     error::{Context, Result, fail},
+    images::ImageFiles,
     jobs::{membership, services::Services},
     ledger::Ledger,
 };
@@ -134,6 +135,7 @@ async fn with_steady_keys<T, F: Future<Output = Result<T>>>(
 /// Writes the file, and reads it back.
 pub async fn write(services: &Services, snapshot: Snapshot, to: Destination) -> Result<Written> {
     let (keys, config_dir) = (services.ledger.read().keys.clone(), services.config_dir.clone());
+    let images = ImageFiles::new(&services.state_dir);
     let note = format!(
         "{} is written, {}. Keep a copy of the backup off this host, with {}.",
         to.file.display(),
@@ -149,7 +151,7 @@ pub async fn write(services: &Services, snapshot: Snapshot, to: Destination) -> 
             fs::remove_file(&to.file).context(format_args!("replace {}", to.file.display()))?;
         }
         Ok(Written {
-            digest: archive::write(&to.file, &snapshot.contents, &snapshot.etcd, &recipients)?,
+            digest: archive::write(&to.file, &snapshot.contents, &snapshot.etcd, &images, &recipients)?,
             note,
         })
     })

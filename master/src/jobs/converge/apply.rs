@@ -18,6 +18,7 @@ use crate::{
     Error, blocking,
     error::{Result, fail},
     executor::{Task, health::Vitals},
+    images,
     jobs::{membership, target},
     ledger::{Draft, Release},
     lock,
@@ -59,11 +60,11 @@ impl Converger<'_> {
     pub fn force<'b>(&'b self, node: Node<'b>, source: Source<'b>) -> BoxFuture<'b, Result<()>> {
         async move {
             let work = async {
-                let (revision, refreshes) = (self.revision_for(node.name, source)?, refreshes(node)?);
+                let (revision, due) = (self.revision_for(node.name, source)?, due(node)?);
                 node.place(source).await?;
                 let applied =
                     run(node, self.render(node.name, &revision, None).await?, Scope::Everything).await;
-                self.conclude(node, source, refreshes, applied.and_then(|it| verdict(&it.report))).await
+                self.conclude(node, source, due, applied.and_then(|it| verdict(&it.report))).await
             };
             let result = work.await;
             node.note_failure(&result).await?;
@@ -79,7 +80,7 @@ impl Converger<'_> {
         let (is_placed, previewed, packed) =
             inspected.map_or((false, None, None), |it| (it.is_placed, it.previewed, it.packed));
         let before = if allowed.is_risky() { Some(Box::pin(node.vitals()).await?) } else { None };
-        let (entry, refreshes) = (ledger.read().node(name)?.0.clone(), refreshes(node)?);
+        let (entry, due) = (ledger.read().node(name)?.0.clone(), due(node)?);
 
         let (new, scope) = match source {
             Source::Released(scope) => (node.released()?.drafted(), scope),
@@ -129,7 +130,7 @@ impl Converger<'_> {
         };
         match source {
             Source::Released(_) => outcome,
-            _ => self.conclude(node, source, refreshes, outcome).await,
+            _ => self.conclude(node, source, due, outcome).await,
         }
     }
 
@@ -139,7 +140,7 @@ impl Converger<'_> {
         &self,
         node: Node<'_>,
         source: Source<'_>,
-        refreshes: u32,
+        Due { refreshes, images }: Due,
         mut outcome: Result<()>,
     ) -> Result<()> {
         let revision = self.revision_for(node.name, source)?;
@@ -154,7 +155,7 @@ impl Converger<'_> {
                 .write()
                 .update_node(node.name, |_, record| record.refreshes -= refreshes.min(record.refreshes))?;
         }
-        Ok(())
+        node.ledger.note_images(node.name, images).await
     }
 
     /// Gives a member its new address. Once that is pinned, the former plan is no way back.
@@ -190,9 +191,19 @@ impl Converger<'_> {
     }
 }
 
-/// How many times the node's plan has gone out of date. Rendering it after this catches up with those.
-fn refreshes(node: Node<'_>) -> Result<u32> {
-    Ok(node.ledger.read().node(node.name)?.1.refreshes)
+/// What a plan that is rendered after this catches up with.
+#[derive(Clone, Copy)]
+struct Due {
+    /// How many times the node's plan has gone out of date.
+    refreshes: u32,
+    images: u64,
+}
+
+fn due(node: Node<'_>) -> Result<Due> {
+    let state = node.ledger.read();
+    let record = state.node(node.name)?.1;
+    let images = if record.facts.lacks_addons { record.images } else { state.images.serial };
+    Ok(Due { refreshes: record.refreshes, images })
 }
 
 /// If the new plan leaves something down that was healthy, the former one is put back.
@@ -287,8 +298,11 @@ async fn run(node: Node<'_>, (release, draft): (Release, Draft), scope: Scope) -
     }
     // The plan is not held while thousands of nodes run theirs, so it is read again.
     let states = if report.failures().next().is_some() { node.released()?.plan.states } else { Vec::new() };
-    let vital: BTreeSet<_> =
-        states.iter().filter(|it| it.origin.builtin || it.is_gated()).map(|it| it.key()).collect();
+    let vital: BTreeSet<_> = states
+        .iter()
+        .filter(|it| it.origin.builtin && !images::is_added(it) || it.is_gated())
+        .map(|it| it.key())
+        .collect();
     let failure = report.failures().find(|result| vital.contains(&result.key));
     let vital_failure = failure.map(|result| format!("{}: {}", result.id, result.comment.trim_end()));
     Ok(Applied { report, vital_failure })

@@ -33,6 +33,7 @@ use crate::{
     bundles::Bundles,
     clients::etcd::Etcd,
     error::{Context, Result, fail, refuse},
+    images::ImageFiles,
     ledger::{Ledger, Meta, Record, State},
     lock,
     store::{Sqlite, Store, Write},
@@ -188,7 +189,10 @@ impl<'a> Rebuild<'a> {
         }
 
         let mut snapshot = fs::File::create(state_dir.join(SNAPSHOT)).context(doing)?;
-        if archive::read(&self.archive.path, identities, &mut snapshot)?.id != self.archive.id {
+        let images = ImageFiles::new(state_dir);
+        if archive::read_with_images(&self.archive.path, identities, &mut snapshot, Some(&images))?.id
+            != self.archive.id
+        {
             fail!("{} changed while it was being read: run this again", self.archive.path.display());
         }
         snapshot.sync_all().context(doing)?;

@@ -58,7 +58,11 @@ async fn upgrade(services: &Services, job: &Arc<Job>, asked: Upgrade) -> Result<
     let upgrading = Upgrading {
         converger: Converger::new(services),
         backup: BackingUp::new(services, Destination::before_upgrade(ledger, &services.state_dir)?),
-        draining: Draining { seconds: asked.pace.drain_seconds, eviction: asked.pace.eviction },
+        draining: Draining {
+            seconds: asked.pace.drain_seconds,
+            eviction: asked.pace.eviction,
+            comes_back: true,
+        },
         revision,
         target,
         asked,

@@ -11,6 +11,7 @@ use super::request::PeerRequest;
 use crate::{
     Master, blocking,
     error::{Context, Result, fail, refuse},
+    images::ImageFiles,
     reply,
     server::admin,
     store::seal,
@@ -46,6 +47,11 @@ pub async fn answer(
                 tokio::fs::File::open(master.bundles.get(id)?.path()).await.context("read a bundle")?;
             let length = file.metadata().await.context("read a bundle")?.len();
             send_bytes(send, file, length).await
+        }
+        PeerRequest::ImageFile(packed) => {
+            let (file, length) =
+                ImageFiles::new(&master.settings.state_dir).open(&packed).context("read an image")?;
+            send_bytes(send, tokio::fs::File::from_std(file), length).await
         }
         PeerRequest::Admin(call) if call.request.is_about_this_host() => {
             refuse!(

@@ -8,6 +8,7 @@ use saltern_bundle::Bundle;
 use saltern_model::Digest;
 use saltern_wire::{frame, protocol::Request, quic};
 use serde::de::DeserializeOwned;
+use tempfile::NamedTempFile;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 
 use super::{Identity, request::PeerRequest, roster::Roster};
@@ -15,6 +16,7 @@ use crate::{
     blocking,
     bundles::Bundles,
     error::{Context, Result, fail},
+    images::ImageFiles,
     store::{apart, decide::MasterStatus, replicated::FirstCopy, seal},
 };
 
@@ -63,6 +65,22 @@ pub async fn fetch_bundle(connection: &Connection, bundles: Bundles, id: Digest)
         }
         bundle.verify()?;
         bundles.keep(Ok(draft), id)
+    })
+    .await
+}
+
+/// Likewise.
+pub async fn fetch_image_file(connection: &Connection, files: ImageFiles, packed: Digest) -> Result<()> {
+    const DOING: &str = "copy an image from the leader";
+    let draft = files.directory().and_then(NamedTempFile::new_in).context(DOING)?;
+    let mut file = tokio::fs::File::from_std(draft.reopen().context(DOING)?);
+    download(connection, &PeerRequest::ImageFile(packed), &mut file).await?;
+    file.flush().await.context(DOING)?;
+    blocking(move || {
+        if Digest::read(draft.as_file()).context(DOING)? != packed {
+            fail!("the leader's copy of an image is damaged: add it again");
+        }
+        files.keep(&packed, draft).context(DOING)
     })
     .await
 }

@@ -16,6 +16,8 @@ pub enum PeerRequest {
     Report(Option<String>),
     /// Answered by a length, and that many bytes.
     Bundle(Digest),
+    /// Likewise, a file of an added image.
+    ImageFile(Digest),
     /// Answered as on the admin socket.
     Admin(Box<Call>),
 }

@@ -1,4 +1,4 @@
-//! MasterStatus by: keep a whole copy, and serve when it is this master's turn.
+//! Standing by: keep a whole copy, and serve when it is this master's turn.
 
 use std::{
     sync::{Arc, Mutex, OnceLock, atomic::Ordering, mpsc},
@@ -20,7 +20,8 @@ use crate::{
     Listening, Settings, blocking,
     bundles::Bundles,
     error::{Context, Result, fail},
-    ledger::Meta,
+    images::ImageFiles,
+    ledger::{IMAGES, Images, Meta},
     lock,
     server::admin,
     store::{META, TICK, replicated::Replicated},
@@ -78,12 +79,14 @@ impl Standby {
     pub async fn wait(self, stop: impl Future<Output = ()>) -> Result<Option<Listening>> {
         let Self { standby, admin, takeovers } = self;
         tracing::info!("standing by");
+        crate::disk::sweep_drafts(&standby.settings.state_dir);
         let follower = standby.clone();
         let mut following = std::pin::pin!(blocking(move || follow(&follower, &takeovers)));
         let next = tokio::select! {
             next = &mut following => next?,
             () = forward::serve(&standby, &admin) => Next::End,
             () = attend(&standby) => Next::End,
+            () = copy_images(&standby) => Next::End,
             () = stop => {
                 standby.stops.store(true, Ordering::Release);
                 tokio::time::timeout(PARTING, following).await.unwrap_or(Ok(Next::End))?;
@@ -108,10 +111,32 @@ async fn attend(standby: &StandbyState) {
     }
 }
 
+/// Apart from the reports, which must go on while a large image is copied.
+async fn copy_images(standby: &StandbyState) {
+    let (mut warning, files) = (WarnOnce::default(), ImageFiles::new(&standby.settings.state_dir));
+    let copy = || async {
+        let Some(store) = standby.store.get() else { return Ok(()) };
+        let wanted = store.local.read::<Images>(IMAGES)?.unwrap_or_default().files();
+        files.retain(&wanted);
+        let (lacking, mut all) = (&wanted - &files.held(), Ok(()));
+        if !lacking.is_empty() {
+            let identity = Identity::of(&standby.settings)?;
+            let connection = identity.connect(&identity.masters).await?;
+            for packed in lacking {
+                all = all.and(ask::fetch_image_file(&connection, files.clone(), packed).await);
+            }
+        }
+        all
+    };
+    loop {
+        warning.check(copy().await);
+        tokio::time::sleep(TICK).await;
+    }
+}
+
 async fn report(standby: &StandbyState) -> Result<()> {
     let (identity, state_dir) = (Identity::of(&standby.settings)?, &standby.settings.state_dir);
     let connection = identity.connect(&identity.masters).await?;
-    crate::disk::sweep_drafts(state_dir);
     let mut lack = Some("it is copying the bundles".to_owned());
     loop {
         let report = PeerRequest::Report(lack.take().or(lock(&standby.problem).clone()));

@@ -7,7 +7,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use saltern_model::bundle::CRICTL;
+use saltern_model::bundle::{CRICTL, HELM};
 
 use super::{Gathered, Job, library_folders, programs};
 use crate::{
@@ -38,8 +38,8 @@ pub fn gather(job: &Job, folder: &Path) -> Result<Gathered> {
 
     let stated = stated_versions(&folder.join(VERSIONS))?;
     let mut versions = BTreeMap::new();
-    let crictl = folder.join(CRICTL.0).is_file().then_some((CRICTL.1, CRICTL.0));
-    for (project, speaker) in SPEAKERS.into_iter().chain(crictl) {
+    let tools = [CRICTL, HELM].into_iter().filter(|(name, _)| folder.join(name).is_file());
+    for (project, speaker) in SPEAKERS.into_iter().chain(tools.map(|(name, project)| (project, name))) {
         let speaker = folder.join(speaker);
         let version = stated.get(project).copied().or_else(|| ask_version(&speaker, arch));
         let version = version.ok_or_else(|| Error::Unfit {
@@ -78,7 +78,8 @@ fn ask_version(program: &Path, arch: Arch) -> Option<Version> {
     if arch != Arch::HOST {
         return None;
     }
-    let output = Command::new(program).arg("--version").stdin(Stdio::null()).output().ok()?;
+    let question = if program.ends_with(HELM.0) { "version" } else { "--version" };
+    let output = Command::new(program).arg(question).stdin(Stdio::null()).output().ok()?;
     let said = [output.stdout, output.stderr].concat();
     Version::find_in(String::from_utf8_lossy(&said).lines().next()?).filter(|_| output.status.success())
 }

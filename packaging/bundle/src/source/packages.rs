@@ -51,7 +51,7 @@ pub fn gather(job: &Job, suite: Option<&str>, mirror: Option<&Url>) -> Result<Ga
         )
     })?;
 
-    (job.progress)("Fetching Kubernetes and CoreDNS from conda-forge");
+    (job.progress)("Fetching Kubernetes, CoreDNS and Helm from conda-forge");
     let conda = job.scratch.join("conda");
     create_environment(job, &conda)?;
 
@@ -66,6 +66,7 @@ pub fn gather(job: &Job, suite: Option<&str>, mirror: Option<&Url>) -> Result<Ga
     for (project, folder, package) in [
         ("kubernetes", &records, "kubernetes-server-"),
         ("coredns", &records, "coredns-"),
+        ("helm", &records, "kubernetes-helm-"),
         ("containerd", &debs, "containerd_"),
         ("runc", &debs, "runc_"),
         ("etcd", &debs, "etcd-server_"),
@@ -87,7 +88,7 @@ fn create_environment(job: &Job, prefix: &Path) -> Result<()> {
     };
     let mut micromamba = Command::new("micromamba");
     micromamba.args(["create", "--yes", "--override-channels", "--channel", "conda-forge"]);
-    micromamba.args(["--platform", platform, "--prefix"]).arg(prefix).arg("coredns");
+    micromamba.args(["--platform", platform, "--prefix"]).arg(prefix).args(["coredns", "kubernetes-helm=4"]);
     let versions = match job.recipe.kubernetes {
         Some(exact @ Wanted { patch: Some(_), .. }) => format!("=={exact}"),
         Some(minor) => format!("={minor}"),

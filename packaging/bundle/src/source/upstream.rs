@@ -9,7 +9,7 @@ use std::{
 
 use flate2::read::MultiGzDecoder;
 use saltern_model::{
-    bundle::{BINARIES, CRICTL, ETCDUTL},
+    bundle::{BINARIES, CRICTL, ETCDUTL, HELM},
     releases::{self, Release},
 };
 use url::Url;
@@ -32,7 +32,7 @@ struct Asset {
 }
 
 fn assets(release: &Release, arch: Arch) -> Vec<Asset> {
-    let Release { kubernetes, etcd, coredns, containerd, runc, cni, crictl, .. } = *release;
+    let Release { kubernetes, etcd, coredns, containerd, runc, cni, crictl, helm, .. } = *release;
     // A `*` in the name of the checksums stands for the file's own.
     let github = |project, repository: &str, version, file: String, checksums: &str| Asset {
         project,
@@ -54,6 +54,7 @@ fn assets(release: &Release, arch: Arch) -> Vec<Asset> {
     let cni_file = format!("cni-plugins-linux-{arch}-v{cni}.tgz");
     let coredns_file = format!("coredns_{coredns}_linux_{arch}.tgz");
     let crictl_file = format!("crictl-v{crictl}-linux-{arch}.tar.gz");
+    let helm_file = format!("helm-v{helm}-linux-{arch}.tar.gz");
     let others = [
         github("etcd", "etcd-io/etcd", etcd, format!("etcd-v{etcd}-linux-{arch}.tar.gz"), "SHA256SUMS"),
         github("containerd", "containerd/containerd", containerd, containerd_file, "*.sha256sum"),
@@ -61,6 +62,13 @@ fn assets(release: &Release, arch: Arch) -> Vec<Asset> {
         github("cni", "containernetworking/plugins", cni, cni_file, "*.sha256"),
         github("coredns", "coredns/coredns", coredns, coredns_file, "*.sha256"),
         github("crictl", "kubernetes-sigs/cri-tools", crictl, crictl_file, "*.sha256"),
+        Asset {
+            project: "helm",
+            version: helm,
+            folder: "get.helm.sh".into(),
+            checksums: format!("{helm_file}.sha256"),
+            file: helm_file,
+        },
     ];
     components.chain(others).collect()
 }
@@ -97,7 +105,7 @@ fn unpack(archive: &Path, project: &str, into: &Path) -> io::Result<()> {
         let mut entry = entry?;
         let path = entry.path()?.into_owned();
         let wanted = programs()
-            .chain([ETCDUTL, CRICTL])
+            .chain([ETCDUTL, CRICTL, HELM])
             .find(|(name, owner)| *owner == project && path.ends_with(name));
         if let Some((name, _)) = wanted.filter(|_| entry.header().entry_type().is_file()) {
             io::copy(&mut entry, &mut File::create(into.join(name))?)?;

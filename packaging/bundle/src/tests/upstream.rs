@@ -19,7 +19,7 @@ type Site = BTreeMap<String, Vec<u8>>;
 
 /// The releases, with each project's own paths, archive layout and form of checksum.
 fn releases(release: &Release, arch: Arch) -> Site {
-    let Release { kubernetes, etcd, coredns, containerd, runc, cni, crictl, .. } = *release;
+    let Release { kubernetes, etcd, coredns, containerd, runc, cni, crictl, helm, .. } = *release;
     let mut site = Site::new();
     let kube = ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy"];
     for name in kube.into_iter().chain(["kubelet", "kubectl"]) {
@@ -62,6 +62,10 @@ fn releases(release: &Release, arch: Arch) -> Site {
     let (file, bytes) = (format!("crictl-v{crictl}-linux-{arch}.tar.gz"), tgz("", &["crictl"]));
     let lone = format!("{}\n", Digest::of(&bytes));
     publish("kubernetes-sigs/cri-tools", crictl, &file, bytes, "*.sha256", &lone);
+    let path = format!("/get.helm.sh/helm-v{helm}-linux-{arch}.tar.gz");
+    let bytes = tgz(&format!("linux-{arch}/"), &["LICENSE", "helm"]);
+    site.insert(format!("{path}.sha256"), format!("{}\n", Digest::of(&bytes)).into());
+    site.insert(path, bytes);
     site
 }
 
@@ -116,7 +120,7 @@ fn a_mirror_gives_the_whole_row_for_either_architecture() {
             manifest.images["coredns"].reference,
             format!("saltern.invalid/coredns:{}", release.coredns)
         );
-        assert!(manifest.binaries.contains_key("crictl"));
+        assert!(manifest.binaries.contains_key("crictl") && manifest.binaries.contains_key("helm"));
         for (name, blob) in &manifest.binaries {
             assert_eq!(unpacked(&bundle, blob), program(name, arch), "{name}");
         }

@@ -1,5 +1,6 @@
 //! Makes a state's content from `salt://` sources, templates, pillar and datasets.
 
+mod charts;
 mod objects;
 
 use std::collections::BTreeMap;
@@ -42,6 +43,7 @@ pub fn fill(renderers: &Renderers, state: &mut State, path: &str) -> Result<()> 
         "pkgrepo.managed" => |maker| maker.repository_key(),
         "test.check_pillar" => |maker| Ok(maker.pillar_check()),
         "kubernetes.applied" => |maker| maker.objects(),
+        "helm.release_present" => |maker| maker.chart(),
         _ => return Ok(()),
     };
     let variables = variables(state)?;

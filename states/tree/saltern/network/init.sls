@@ -69,13 +69,16 @@ Pods on other nodes are reachable:
     - services: {{ s.networks.services | json }}
 {%- endif %}
 
-{%- if own_cni or s.access or 'etcd' in s.roles %}
+{%- if own_cni or s.access or s.networks.load_balancers or 'etcd' in s.roles %}
 
 The nftables table is in place:
   network.firewall:
     - name: /etc/saltern/firewall.nft
     - pods: {{ s.networks.pods | json }}
     - masquerade: {{ own_cni }}
+    {%- if s.networks.load_balancers and s.node.has_addons %}
+    - load_balancers: {{ s.networks.load_balancers | json }}
+    {%- endif %}
     {%- for port, allowed in s.access.items() %}
     - {{ port }}: {{ allowed | json }}
     {%- endfor %}

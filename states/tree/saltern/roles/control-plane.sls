@@ -5,3 +5,4 @@ include:
   - saltern.controller-manager
   - saltern.scheduler
   - saltern.kubectl
+  - saltern.helm

@@ -13,3 +13,4 @@ include:
   - saltern.runtime.registries
   - saltern.kubelet
   - saltern.kube-proxy
+  - saltern.addons

@@ -48,13 +48,13 @@ pub fn of_state(state: &State) -> Result<Vec<Manifest>> {
 /// cannot be read, since that one may want any object.
 pub fn declared(plan: &Plan) -> Option<BTreeSet<String>> {
     let mut ids = BTreeSet::new();
-    for state in &plan.states {
+    for state in plan.states.iter().filter(|state| state.module == "kubernetes") {
         ids.extend(of_state(state).ok()?.iter().flat_map(|manifest| [manifest.id(true), manifest.id(false)]));
     }
     Some(ids)
 }
 
-fn read(object: Value, namespace: &str) -> Result<Manifest> {
+pub fn read(object: Value, namespace: &str) -> Result<Manifest> {
     let field = |pointer| object.pointer(pointer).and_then(Value::as_str).map(str::to_owned);
     let (Some(api_version), Some(kind), Some(name)) =
         (field("/apiVersion"), field("/kind"), field("/metadata/name"))

@@ -6,6 +6,7 @@ mod manifest;
 mod ports;
 mod prune;
 mod record;
+mod releases;
 #[cfg(test)]
 mod tests;
 
@@ -22,9 +23,11 @@ use self::{
     manifest::Manifest,
     prune::{Pruned, Unwanted},
     record::{Applied, Origin, Record},
+    releases::Releases,
 };
 use super::Kube;
 use crate::{
+    clients::helm::Helm,
     error::{Error, Result, fail},
     store::{Store, Write},
 };
@@ -48,7 +51,7 @@ pub enum Extent {
 }
 
 impl Extent {
-    fn includes(self, state: &State) -> bool {
+    pub fn includes(self, state: &State) -> bool {
         match self {
             Self::Preview | Self::Everything => true,
             Self::BuiltIn => state.origin.builtin,
@@ -61,14 +64,23 @@ pub fn ever_applied(store: &dyn Store) -> Result<bool> {
     Ok(store.get(COMPLETED)?.is_some())
 }
 
+/// `id` is the group, the kind and the name, as in `apps Deployment kube-system/coredns`.
+pub fn has_applied(store: &(dyn Store + 'static), id: &str) -> Result<bool> {
+    Ok(Record::load(store)?.objects.contains_key(id))
+}
+
+/// `helm` is needed only for a plan that has releases. The error says why there is none.
 pub async fn apply(
     kube: &Kube,
+    helm: std::result::Result<&Helm, String>,
     store: &(dyn Store + 'static),
     plan: &Plan,
     extent: Extent,
 ) -> Result<Report> {
     let mut run = Run {
         kube,
+        helm,
+        store,
         preview: extent == Extent::Preview,
         record: Record::load(store)?,
         discovery: Discovery::default(),
@@ -102,6 +114,8 @@ pub async fn apply(
 
 struct Run<'a> {
     kube: &'a Kube,
+    helm: std::result::Result<&'a Helm, String>,
+    store: &'a dyn Store,
     preview: bool,
     /// A preview changes it too, and never saves it.
     record: Record<'a>,
@@ -171,6 +185,13 @@ impl Run<'_> {
     }
 
     async fn apply_state(&mut self, state: &State, changes: &mut Changes) -> Result<()> {
+        if state.module == "helm" {
+            let helm = self.helm.clone().map_err(Error::Failed)?;
+            let Self { kube, store, preview, .. } = *self;
+            return Releases { helm, kube, store, discovery: &mut self.discovery, preview }
+                .apply(state, changes)
+                .await;
+        }
         for manifest in manifest::of_state(state)? {
             let began = Instant::now();
             let change = loop {

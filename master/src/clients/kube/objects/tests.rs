@@ -91,7 +91,9 @@ impl Cluster {
     }
 
     async fn run(&self, states: Vec<State>, extent: Extent) -> Report {
-        apply(&self.kube, &self.store, &Plan { states, ..Plan::default() }, extent).await.unwrap()
+        apply(&self.kube, Err(String::new()), &self.store, &Plan { states, ..Plan::default() }, extent)
+            .await
+            .unwrap()
     }
 
     async fn highstate(&self, names: &[&str]) -> bool {

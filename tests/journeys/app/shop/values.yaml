@@ -1,0 +1,3 @@
+image: shop:1
+greeting: hello
+password: ''
