@@ -93,6 +93,11 @@ print_table() {
     row master "Idle master, PSS (Salt)" MiB most 27
     row agent "Idle agent, PSS (Salt)" MiB most 16
     row empty "Empty highstate of a control-plane node" s most 0.3
+    row enforcement "Policy to enforcement, 1,000 pods" s most 1
+    row throughput "1 GiB between pods (policy off)" s share 1.05
+    row addons "Idle saltern-addons, PSS" MiB most 12
+    row loaded "The same, with 1,000 pods" MiB
+    row slack "saltern-addons ready after containerd" s most 0.001
     row five "Three control-plane nodes and two workers" s
   } | awk -F '\t' '{printf "%-42s %10s %9s %6s  %-17s %s\n", $1, $2, $3, $4, $5, $6}'
 }

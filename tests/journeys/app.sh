@@ -1,6 +1,6 @@
 #!/bin/bash
 # An ordinary app, with no registry and no route out: its image, its chart and its volume.
-# Usage: app.sh [PART...], of: images charts volumes. With none, only what a new user does first.
+# Usage: app.sh [PART...], of: newcomer images charts volumes. The others build on the first, which always runs.
 # shellcheck source=tests/journeys/lib.sh
 source "$(dirname "$0")/lib.sh"
 # shellcheck source=tests/journeys/cluster.bash
@@ -260,5 +260,6 @@ volumes() {
 }
 
 up --workers 1
+(($#)) || set -- images charts volumes
 newcomer
-for part; do "$part"; done
+for part; do [[ $part == newcomer ]] || "$part"; done
