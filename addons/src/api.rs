@@ -129,13 +129,15 @@ pub struct Condition {
 /// Which objects of a kind.
 #[derive(Debug, Clone, Default)]
 pub struct Filter {
+    /// Empty for all.
+    pub namespace: &'static str,
     pub fields: Option<String>,
     pub labels: Option<String>,
 }
 
 impl Filter {
     pub fn field(name: &str, value: impl std::fmt::Display) -> Self {
-        Self { fields: Some(format!("{name}={value}")), labels: None }
+        Self { fields: Some(format!("{name}={value}")), ..Self::default() }
     }
 }
 
@@ -183,7 +185,7 @@ impl Api {
         let mut asked = ListParams { field_selector, label_selector, ..ListParams::default().limit(PAGE) };
         let mut all = Vec::new();
         loop {
-            let page: Page<T> = self.send(T::KIND.within("").list(&asked)).await?;
+            let page: Page<T> = self.send(T::KIND.within(filter.namespace).list(&asked)).await?;
             all.extend(page.items.unwrap_or_default());
             asked.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if asked.continue_token.is_none() {
@@ -201,7 +203,7 @@ impl Api {
     ) -> Result<impl Stream<Item = Result<WatchEvent<T>>> + use<T>> {
         let (field_selector, label_selector) = (filter.fields.clone(), filter.labels.clone());
         let asked = WatchParams { field_selector, label_selector, ..WatchParams::default().timeout(seconds) };
-        let request = T::KIND.within("").watch(&asked, version).context("make a request")?;
+        let request = T::KIND.within(filter.namespace).watch(&asked, version).context("make a request")?;
         let events = tokio::time::timeout(TIMEOUT, self.0.request_events::<T>(request)).await;
         Ok(events.context("wait for the API")??.map(|event| Ok(event?)))
     }

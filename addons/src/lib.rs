@@ -7,6 +7,7 @@ mod error;
 mod files;
 mod lock;
 mod policy;
+mod settings;
 mod volumes;
 mod watch;
 
@@ -77,7 +78,7 @@ impl Addons {
         tokio::try_join!(
             if_some(enforcer.map(|enforcer| enforcer.run(&api))),
             if_some(pool.map(|config| balancer::announce(&api, config))),
-            if_some(controller.map(|api| balancer::assign(api, &config.load_balancers))),
+            if_some(controller.map(balancer::assign)),
             if_some(directory.map(|directory| volumes::keep_directories(&api, &config.node, directory))),
             if_some(controller.filter(|_| directory.is_some()).map(volumes::provision)),
         )

@@ -11,7 +11,12 @@ use saltern_model::{Digest, Plan, State, Tally, plan::Origin};
 use serde_json::json;
 use tempfile::NamedTempFile;
 
-use crate::{disk, ledger::Images};
+use crate::{
+    disk,
+    error::Result,
+    ledger::{IMAGES, Images},
+    store::Store,
+};
 
 const SLS: &str = "saltern.images";
 
@@ -36,6 +41,11 @@ impl ImageFiles {
     pub fn held(&self) -> BTreeSet<Digest> {
         let files = fs::read_dir(&self.0).into_iter().flatten().flatten();
         files.filter_map(|file| file.file_name().to_str()?.parse().ok()).collect()
+    }
+
+    /// Those that the store's images have, and this host does not.
+    pub fn lacking(&self, store: &(dyn Store + 'static)) -> Result<BTreeSet<Digest>> {
+        Ok(&store.read::<Images>(IMAGES)?.unwrap_or_default().files() - &self.held())
     }
 
     /// It replaces the file that is there, which may be damaged.

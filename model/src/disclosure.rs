@@ -7,8 +7,8 @@ use crate::{MASK, Plan, Report, Secret, plan::Content};
 
 /// Arguments that are handed to a program. They are masked wherever they are quoted.
 const INPUTS: [&str; 3] = ["env", "stdin", "password"];
-/// Arguments that hold a part of a file, or a script's arguments.
-const TEXTS: [&str; 11] = [
+/// Arguments that hold a part of a file, a script's arguments or a chart's values.
+const TEXTS: [&str; 13] = [
     "args",
     "text",
     "content",
@@ -20,6 +20,8 @@ const TEXTS: [&str; 11] = [
     "context",
     "defaults",
     "opts",
+    "values",
+    "set",
 ];
 /// The fields of a Kubernetes object that do the same, at any depth.
 const OBJECT_FIELDS: [&str; 6] = ["env", "args", "command", "data", "binaryData", "stringData"];

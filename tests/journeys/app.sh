@@ -96,6 +96,7 @@ only_the_new_layer_is_sent() {
   exits 1 has_image w1 shop:2
   saltern image add image.tar.gz --out json | jq -e '[.. | ."layers fetched"? // empty] == [1, 1]'
   prints two kubectl run two --image shop:2 --restart Never --rm --attach --quiet -- sh -c 'sleep 2; cat /text'
+  for node in cp1 w1; do eventually 90 exits 1 eval "on $node ctr -n k8s.io containers list | grep shop:2"; done
 }
 
 is_restored() {
@@ -177,12 +178,38 @@ from_a_repository() {
   changes_nothing
 }
 
+a_claim_is_not_dropped() {
+  local claim=$states/charts/shop/templates/claim.yaml
+  put cp1 $claim <<<'{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: extra},
+    spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}'
+  wants 'greeting: later' "{chart: 'salt://charts/shop'}, {wait: false}"
+  saltern highstate
+  on cp1 rm $claim
+  refuses "would delete PersistentVolumeClaim shop/extra" saltern highstate
+  shop delete pvc extra
+  saltern highstate
+}
+
+a_cancelled_install_is_tried_again() {
+  local state="fresh: {helm.release_present: [{chart: 'salt://charts/shop'}, {namespace: fresh}, {set: image=IMAGE}]}"
+  put cp1 $states/shop.sls <<<"${state/IMAGE/absent:1}"
+  saltern highstate &
+  eventually 60 kubectl -n fresh get pod fresh-0
+  saltern jobs cancel "$(saltern jobs --out json | jq 'map(select(.status == "running"))[0].id')" || true
+  exits 1 wait $!
+  put cp1 $states/shop.sls <<<"${state/IMAGE/shop:1}"
+  says installed saltern highstate
+  kubectl -n fresh wait --for condition=Ready pod/fresh-0
+}
+
 charts() {
   check "a preview shows the diff, and no secret" the_preview_has_no_secret
   check "the run changes the page" eval 'saltern highstate && only_the_page_is_open shop changed'
   check "a failed upgrade rolls back" a_failed_upgrade_rolls_back
   check "an upgrade whose master was killed is taken up again" a_killed_master_goes_on
   check "a deleted object comes back" eval 'shop delete networkpolicy shop && says "NetworkPolicy shop/shop" saltern highstate'
+  check "an upgrade that would delete a claim is refused" a_claim_is_not_dropped
+  check "an install that was cancelled is tried again" a_cancelled_install_is_tried_again
   wants 'greeting: x' "{chart: 'salt://charts/shpo'}"
   check "a misspelt chart is named" refuses "no salt://charts/shpo/Chart.yaml" saltern highstate
   check "a chart comes from a repository, which a second run does without" from_a_repository

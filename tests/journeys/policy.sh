@@ -72,10 +72,15 @@ a_new_pod_waits_for_the_enforcer() {
 
 it_is_turned_off_and_on() {
   configure networks policy false
+  on w1 systemctl stop saltern-agent
+  apply || true
+  eventually 30 exits 1 kubectl auth can-i list networkpolicies --as system:node:w1 --as-group system:nodes
+  on w1 systemctl restart saltern-addons
+  # A node that missed the change does not go on holding pods back.
+  eventually 10 gets stranger "$db"
+  on w1 systemctl start saltern-agent
   apply
-  eventually 5 gets stranger "$db"
   exits 1 eval 'on w1 nft list tables | grep saltern-policy'
-  exits 1 kubectl auth can-i list networkpolicies --as system:node:w1 --as-group system:nodes
   configure networks policy true
   refuses default/friends saltern apply /root/cluster.yaml
   gets stranger "$db"

@@ -8,7 +8,7 @@ mod speaker;
 
 use std::{net::IpAddr, sync::Arc};
 
-use saltern_model::{AddressRange, Family};
+use saltern_model::Family;
 use serde_json::json;
 use tokio::sync::{Notify, mpsc, watch};
 
@@ -23,6 +23,7 @@ use crate::{
     api::{Api, Filter, Node, Warning, now},
     error::{Context, LastProblem, Result},
     files, lock,
+    settings::Settings,
     watch::{Watched, next_round},
 };
 
@@ -34,17 +35,24 @@ fn load_balancers() -> Filter {
 }
 
 /// Runs on each control-plane node. An address is kept in its Service's status, and nowhere else.
-pub async fn assign(api: &Api, pool: &[AddressRange]) -> Result<()> {
+pub async fn assign(api: &Api) -> Result<()> {
     let changed = Arc::new(Notify::new());
     let (services, mut problem) =
         (Watched::<Service>::start(api, load_balancers(), &changed), LastProblem::default());
+    let settings = Watched::<Settings>::start(api, Settings::filter(), &changed);
     let is_new = |it: &&Decision| it.addresses != it.service.addresses();
     loop {
+        let Some(pool) = settings.read().all().find_map(Settings::pool) else {
+            changed.notified().await;
+            continue;
+        };
         let known: Vec<_> = services.read().all().cloned().collect();
-        let (decisions, round) = (allocate(&known, pool), async {
+        let (decisions, round) = (allocate(&known, &pool), async {
             // From a list that no other node's write can be missing from.
             let (all, _) = api.list::<Service>(&load_balancers()).await?;
-            for Decision { service, addresses, .. } in allocate(&all, pool).iter().filter(is_new) {
+            let (settings, _) = api.list::<Settings>(&Settings::filter()).await?;
+            let Some(pool) = settings.iter().find_map(Settings::pool) else { return Ok(()) };
+            for Decision { service, addresses, .. } in allocate(&all, &pool).iter().filter(is_new) {
                 record(api, service, addresses).await?;
             }
             Ok(())

@@ -32,6 +32,7 @@ use crate::{
     Config,
     api::{Api, Filter, Metadata, now},
     error::{Context, LastProblem, Result},
+    settings::Settings,
     watch::{Freshness, Watched},
 };
 
@@ -67,6 +68,8 @@ struct Objects {
     own_pods: Watched<Pod>,
     /// Each node would otherwise follow all pods for nothing, so only while a policy selects any as peers.
     others: Option<(Watched<Pod>, Watched<Namespace>)>,
+    /// Only while the policies cannot be read, which may be because enforcement has been turned off.
+    settings: Option<Watched<Settings>>,
 }
 
 impl Enforcer {
@@ -84,6 +87,7 @@ impl Enforcer {
             policies: Watched::start(api, Filter::default(), &changed),
             own_pods: Watched::start(api, Filter::field("spec.nodeName", &self.node), &changed),
             others: None,
+            settings: None,
         };
         let (mut problem, mut is_due) = (LastProblem::default(), true);
         loop {
@@ -97,6 +101,10 @@ impl Enforcer {
                     )
                 };
                 objects.others = names_pods.then(|| objects.others.take().unwrap_or_else(start));
+                let is_cut_off =
+                    matches!(objects.policies.read().freshness, Freshness::Forbidden | Freshness::Stale);
+                let start = || Watched::start(api, Settings::filter(), &changed);
+                objects.settings = is_cut_off.then(|| objects.settings.take().unwrap_or_else(start));
             }
             let done = self
                 .kernel
@@ -116,7 +124,8 @@ impl Enforcer {
     fn round(&mut self, api: &Api, objects: &Objects, changed: &Arc<Notify>) -> Result<()> {
         let sandboxes = list(&self.sandboxes)?;
         let (policies, own_pods) = (objects.policies.read(), objects.own_pods.read());
-        if policies.freshness == Freshness::Forbidden && !begun().exists() {
+        let is_off = objects.settings.iter().any(|it| it.read().all().any(|it| !it.enforces_policy()));
+        if is_off || policies.freshness == Freshness::Forbidden && !begun().exists() {
             return self.kernel.load(unfiltered(&sandboxes, &self.ranges));
         }
         let others = objects.others.as_ref().map(|(pods, namespaces)| (pods.read(), namespaces.read()));

@@ -14,7 +14,7 @@ use saltern_agent::{
 };
 use saltern_model::volumes::{MARKER, NAME_PREFIX};
 
-use super::objects::{Answer, bytes};
+use super::objects::{Answer, DATA, bytes};
 
 /// `size` is a quantity.
 pub fn make(root: &Path, name: &str, size: &str) -> Answer {
@@ -41,9 +41,6 @@ pub fn make(root: &Path, name: &str, size: &str) -> Answer {
         |()| Answer::Made(path.join(DATA)),
     )
 }
-
-/// A volume's own directory shuts the host's users out, wherever it is. Pods get this one within it.
-const DATA: &str = "data";
 
 /// Deletes only what `make` made, whatever path a PersistentVolume has. The root may have moved since.
 pub fn delete(name: &str, data: &Path) -> Answer {

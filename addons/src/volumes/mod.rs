@@ -29,7 +29,8 @@ const SUBJECT: &str = "local volumes";
 /// Runs on every node.
 pub async fn keep_directories(api: &Api, name: &NodeName, root: &Path) -> Result<()> {
     let changed = Arc::new(Notify::new());
-    let own = Filter { labels: Some(format!("{NODE_LABEL}={}", node_label(name.as_str()))), fields: None };
+    let own =
+        Filter { labels: Some(format!("{NODE_LABEL}={}", node_label(name.as_str()))), ..Filter::default() };
     let volumes = Watched::<Volume>::start(api, own, &changed);
     let claims = Watched::<Claim>::start(api, Filter::default(), &changed);
     let nodes = Watched::<Node>::start(api, Filter::field("metadata.name", name), &changed);
@@ -120,8 +121,11 @@ impl Disk {
 /// Runs on each control-plane node.
 pub async fn provision(api: &Api) -> Result<()> {
     let changed = Arc::new(Notify::new());
-    let volumes =
-        Watched::<Volume>::start(api, Filter { labels: Some(NODE_LABEL.into()), fields: None }, &changed);
+    let volumes = Watched::<Volume>::start(
+        api,
+        Filter { labels: Some(NODE_LABEL.into()), ..Filter::default() },
+        &changed,
+    );
     let claims = Watched::<Claim>::start(api, Filter::default(), &changed);
     let classes = Watched::<Class>::start(api, Filter::default(), &changed);
     let (mut nodes, mut problem) = (None, LastProblem::default());

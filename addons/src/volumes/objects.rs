@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize, de::IgnoredAny};
 use crate::api::{Kind, Metadata, Node, object};
 
 pub const ANSWERS: &str = "saltern.io/local-volumes";
+/// A volume's own directory shuts the host's users out, wherever it is. Pods get this one within it.
+pub const DATA: &str = "data";
 
 /// By the volume's name. It is an annotation of the node's own Node, which is all that a node can write, and
 /// has only what the control plane has yet to act on.

@@ -4,7 +4,7 @@
 use saltern_model::volumes::{CLASS, NODE_LABEL, PROVISIONER, node_label};
 use serde_json::{Value, json};
 
-use super::objects::{Answer, Claim, Class, Volume, answers};
+use super::objects::{Answer, Claim, Class, DATA, Volume, answers};
 use crate::api::{Node, Warning};
 
 #[derive(Default, Clone)]
@@ -70,7 +70,9 @@ fn of_claim<'a>(objects: &'a Objects, claim: &'a Claim) -> Vec<Step<'a>> {
         return Vec::new();
     };
     match answers(node).remove(&name) {
-        Some(Answer::Made(path)) => vec![Step::Create(volume(claim, class, node, &path))],
+        Some(Answer::Made(path)) if path.ends_with(format!("{name}/{DATA}")) => {
+            vec![Step::Create(volume(claim, class, node, &path))]
+        }
         Some(Answer::Refused(why)) => {
             let key = node.metadata.name.clone();
             let warning =
@@ -82,10 +84,8 @@ fn of_claim<'a>(objects: &'a Objects, claim: &'a Claim) -> Vec<Step<'a>> {
 }
 
 fn volume(claim: &Claim, class: &Class, node: &Node, path: &std::path::Path) -> Value {
-    // Fields of a node do not count in a volume's affinity, only labels.
-    const HOSTNAME: &str = "kubernetes.io/hostname";
-    let host = node.metadata.labels.get(HOSTNAME).unwrap_or(&node.metadata.name);
-    let term = json!({"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": [host]}]});
+    // Fields of a node do not count in a volume's affinity, only labels. Every kubelet gives this one its name.
+    let term = json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [node.metadata.name]}]});
     let of = &claim.metadata;
     json!({
         "metadata": {
@@ -148,6 +148,7 @@ mod tests {
         let objects = cluster("w1", made.clone(), "ReadWriteOnce");
         let [Step::Create(volume)] = &steps(&objects)[..] else { panic!() };
         assert_eq!(volume["spec"]["persistentVolumeReclaimPolicy"], "Retain");
+        assert_eq!(steps(&cluster("w1", json!({"made": "/etc"}), "ReadWriteOnce")), []);
         assert_eq!(steps(&cluster("w2", made.clone(), "ReadWriteOnce")), []);
         assert!(matches!(steps(&cluster("w1", made, "ReadWriteMany"))[..], [Step::Refuse(..)]));
         let full = cluster("w1", json!({"refused": "full"}), "ReadWriteOnce");

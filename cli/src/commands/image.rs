@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, Result};
 use indicatif::HumanBytes;
 use saltern_api::{Batch, Image, ImageChange, ImageJob, ImageList, Request};
-use tempfile::TempPath;
+use tempfile::TempDir;
 
 use super::highstate::parse_batch;
 use crate::{
@@ -87,7 +87,7 @@ pub fn run(Args { action, out }: Args) -> Result<ExitCode> {
 }
 
 /// The master cannot open this process's pipes, so it is given a copy of what comes through one.
-fn for_master(file: &Path, copies: &mut Vec<TempPath>) -> Result<PathBuf> {
+fn for_master(file: &Path, copies: &mut Vec<TempDir>) -> Result<PathBuf> {
     let file = if file == Path::new("-") { Path::new("/dev/stdin") } else { file };
     let unreadable = |error| usage(format_args!("cannot read {}: {error}", file.display()));
     let found = fs::metadata(file).map_err(unreadable)?;
@@ -96,10 +96,10 @@ fn for_master(file: &Path, copies: &mut Vec<TempPath>) -> Result<PathBuf> {
     }
     let (mut source, doing) =
         (File::open(file).map_err(unreadable)?, || format!("cannot write in {}", paths::MASTER_STATE));
-    let mut copy = tempfile::NamedTempFile::new_in(paths::MASTER_STATE).with_context(doing)?;
-    io::copy(&mut source, &mut copy).with_context(doing)?;
-    let path = copy.path().to_owned();
-    copies.push(copy.into_temp_path());
+    let folder = TempDir::new_in(paths::MASTER_STATE).with_context(doing)?;
+    let path = folder.path().join("piped archive");
+    File::create(&path).and_then(|mut copy| io::copy(&mut source, &mut copy)).with_context(doing)?;
+    copies.push(folder);
     Ok(path)
 }
 

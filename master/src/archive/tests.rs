@@ -198,7 +198,16 @@ fn a_write_that_fails_leaves_the_earlier_backup_and_no_draft() {
     let before = names();
     let of_killed_master = format!(".saltern-{}.partial-0-0", OWN_KEYS.fingerprint().unwrap().short());
     fs::write(desk.at(&of_killed_master), "").unwrap();
-    assert!(write(&desk.at("backup"), &desk.contents, &desk.at("absent"), &Recipients::default()).is_err());
+    assert!(
+        write(
+            &desk.at("backup"),
+            &desk.contents,
+            &desk.at("absent"),
+            &ImageFiles::new(&desk.at("")),
+            &Recipients::default()
+        )
+        .is_err()
+    );
     assert_eq!((fs::read(desk.at("backup")).unwrap(), names()), (good, before));
 }
 

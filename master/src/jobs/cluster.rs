@@ -1,8 +1,11 @@
 //! Steps that act on the cluster rather than on a host: its objects, its Nodes and its DNS records.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Mutex,
+    time::{Duration, Instant},
+};
 
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use saltern_api::Stage;
 use saltern_bundle::{Arch, Proxies};
 use saltern_model::{Changes, NodeName, Outcome, Report, State, StateResult};
@@ -22,8 +25,9 @@ use crate::{
         },
     },
     error::Result,
-    executor::Step,
+    executor::{Step, locks::Held},
     ledger::Ledger,
+    lock,
     revisions::Revision,
 };
 
@@ -61,7 +65,7 @@ impl<'a> Cluster<'a> {
 
     pub async fn apply_objects(self, revision: &Revision, extent: Extent) -> Result<()> {
         let Some(kube) = self.api().await? else { return Ok(()) };
-        let (extent, _lock) = match self.previewing {
+        let (extent, held) = match self.previewing {
             Some(_) => (Extent::Preview, None),
             None => (extent, Some(self.services.executor.locks.objects.take(self.step).await?)),
         };
@@ -73,23 +77,16 @@ impl<'a> Cluster<'a> {
                 self.step.job.note(reminder);
             }
         }
-        let helm = match plan.states.iter().any(|state| state.module == "helm" && extent.includes(state)) {
-            true => self.helm(revision).await.map_err(|error| error.to_string()),
-            false => Err(String::new()),
-        };
-        let (helm, store) = (helm.as_ref().map_err(String::clone), &*self.services.ledger.store);
-        self.report(CLUSTER, objects::apply(&kube, helm, store, &plan, extent).await?)
-    }
-
-    async fn helm(self, revision: &Revision) -> Result<Helm> {
-        let (bundle, keys, no_proxy) = {
-            let state = self.services.ledger.read();
-            let bundle = self.services.bundles.current(&state.meta, &Arch::HOST.to_string())?;
-            (bundle, state.keys.clone(), no_proxy(&revision.config, &state.inventory))
-        };
-        let (given, state_dir) = (revision.config.proxies.clone(), self.services.state_dir.clone());
-        let proxies = Proxies { http: given.http, https: given.https, no_proxy };
-        blocking(move || Helm::open(&bundle, &keys, proxies, &state_dir)).await
+        if extent == Extent::WithoutReleases && plan.states.iter().any(|state| state.module == "helm") {
+            self.step.job.note(
+                "Helm releases wait for the first `saltern highstate`: add images and workers before that.",
+            );
+        }
+        let caller = Applying { cluster: self, revision, lock: Mutex::new(held) };
+        self.report(
+            CLUSTER,
+            objects::apply(&kube, &caller, &*self.services.ledger.store, &plan, extent).await?,
+        )
     }
 
     /// Sets labels, taints and pod ranges, on the nodes that have been given their ranges.
@@ -203,5 +200,51 @@ impl<'a> Cluster<'a> {
         let verdict = verdict(&report);
         self.step.job.emit(Event::Report { of: of.into(), report });
         verdict
+    }
+}
+
+struct Applying<'a> {
+    cluster: Cluster<'a>,
+    revision: &'a Revision,
+    lock: Mutex<Option<Held>>,
+}
+
+impl objects::Caller for Applying<'_> {
+    fn helm(&self) -> BoxFuture<'_, Result<Helm>> {
+        async move {
+            let (services, config) = (self.cluster.services, &self.revision.config);
+            let (bundle, keys, no_proxy) = {
+                let state = services.ledger.read();
+                let bundle = services.bundles.current(&state.meta, &Arch::HOST.to_string())?;
+                (bundle, state.keys.clone(), no_proxy(config, &state.inventory))
+            };
+            let (given, state_dir) = (config.proxies.clone(), services.state_dir.clone());
+            let proxies = Proxies { http: given.http, https: given.https, no_proxy };
+            blocking(move || Helm::open(&bundle, &keys, proxies, &state_dir)).await
+        }
+        .boxed()
+    }
+
+    fn unlock(&self) {
+        lock(&self.lock).take();
+    }
+
+    fn lock(&self) -> BoxFuture<'_, Result<()>> {
+        async move {
+            // Also for a job that was cancelled, which still saves its record.
+            let held =
+                self.cluster.services.executor.locks.objects.take(&self.cluster.step.committed()).await?;
+            *lock(&self.lock) = Some(held);
+            Ok(())
+        }
+        .boxed()
+    }
+
+    fn running(&self, what: String) {
+        self.cluster.step.running(what);
+    }
+
+    fn cancelled(&self) -> BoxFuture<'_, ()> {
+        self.cluster.step.cancelled().boxed()
     }
 }

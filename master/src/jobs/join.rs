@@ -156,7 +156,7 @@ impl Performer for Joining<'_> {
                 // Later joins only keep CoreDNS in step with the cluster's size.
                 Work::ApplyObjects if self.founds_api => {
                     Cluster::new(services, step)
-                        .apply_objects(&*converger.proved()?, Extent::Everything)
+                        .apply_objects(&*converger.proved()?, Extent::WithoutReleases)
                         .boxed()
                         .await
                 }

@@ -26,6 +26,12 @@ impl History {
         self.0.iter().rfind(|it| it.status == "deployed")
     }
 
+    /// False while every try at installing it has failed.
+    pub fn has_worked(&self) -> bool {
+        self.last().is_some()
+            && self.0.iter().any(|it| matches!(it.status.as_str(), "deployed" | "superseded"))
+    }
+
     /// Whether helm is at work on it, or was killed while it was.
     pub fn is_pending(&self) -> bool {
         self.last().is_some_and(|it| it.status.starts_with("pending-"))

@@ -136,8 +136,12 @@ async fn with_steady_keys<T, F: Future<Output = Result<T>>>(
 pub async fn write(services: &Services, snapshot: Snapshot, to: Destination) -> Result<Written> {
     let (keys, config_dir) = (services.ledger.read().keys.clone(), services.config_dir.clone());
     let images = ImageFiles::new(&services.state_dir);
+    let lack = match images.lacking(&*services.ledger.store)?.is_empty() {
+        true => "",
+        false => " It lacks parts of the added images, which this master has lost: add them again.",
+    };
     let note = format!(
-        "{} is written, {}. Keep a copy of the backup off this host, with {}.",
+        "{} is written, {}. Keep a copy of the backup off this host, with {}.{lack}",
         to.file.display(),
         to.protection(&config_dir),
         snapshot.contents.about.bundles()

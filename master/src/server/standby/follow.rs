@@ -19,6 +19,7 @@ use crate::{
     Settings,
     bundles::Bundles,
     error::{Context, Result, fail},
+    images::ImageFiles,
     ledger::{Ledger, Meta},
     lock, mirror,
     store::{
@@ -277,6 +278,7 @@ impl Follower<'_> {
         let held = Bundles::new(&self.standby.settings.state_dir).held();
         let Meta { bundles, upgrade, .. } = self.store.local.require(META)?;
         let mut needed = bundles.into_values().chain(upgrade.iter().flat_map(|upgrade| upgrade.bundles()));
-        Ok(needed.all(|id| held.contains(&id)))
+        let images = ImageFiles::new(&self.standby.settings.state_dir);
+        Ok(needed.all(|id| held.contains(&id)) && images.lacking(&*self.store.local)?.is_empty())
     }
 }

@@ -139,6 +139,11 @@ async fn report(standby: &StandbyState) -> Result<()> {
     let connection = identity.connect(&identity.masters).await?;
     let mut lack = Some("it is copying the bundles".to_owned());
     loop {
+        if let Some(store) = standby.store.get()
+            && !ImageFiles::new(state_dir).lacking(&*store.local)?.is_empty()
+        {
+            lack = Some("it is copying the added images".into());
+        }
         let report = PeerRequest::Report(lack.take().or(lock(&standby.problem).clone()));
         let wanted = tokio::time::timeout(REPORTING, ask::ask::<Vec<Digest>>(&connection, &report)).await;
         let (wanted, bundles) = (wanted.context("reach the leader")??, Bundles::new(state_dir));

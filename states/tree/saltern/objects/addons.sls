@@ -20,6 +20,28 @@ ordering: requisites
           - {apiGroup: rbac.authorization.k8s.io, kind: {{ kind }}, name: '{{ subject }}'}
 {%- endmacro %}
 
+saltern-addons has the cluster's settings:
+  kubernetes.applied:
+    - dataset:
+      - apiVersion: v1
+        kind: ConfigMap
+        metadata: {name: saltern-addons, namespace: kube-system}
+        data:
+          policy: '{{ s.networks.policy | json }}'
+          loadBalancers: {{ s.networks.load_balancers | join(' ') | json }}
+      - apiVersion: rbac.authorization.k8s.io/v1
+        kind: Role
+        metadata: {name: 'saltern:addons-settings', namespace: kube-system}
+        rules:
+          - {apiGroups: [''], resources: [configmaps], resourceNames: [saltern-addons], verbs: [list, watch]}
+      - apiVersion: rbac.authorization.k8s.io/v1
+        kind: RoleBinding
+        metadata: {name: 'saltern:addons-settings', namespace: kube-system}
+        roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: 'saltern:addons-settings'}
+        subjects:
+          - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: 'system:nodes'}
+          - {apiGroup: rbac.authorization.k8s.io, kind: User, name: 'saltern:addons'}
+
 {%- if s.networks.policy %}
 
 # Nodes begin to enforce once they may read these.

@@ -1,5 +1,6 @@
 //! What an apply changed in an object.
 
+use saltern_model::{MASK, Redactor};
 use serde_json::Value;
 
 /// Lists the fields that differ, leaving out those that the API server keeps for itself.
@@ -30,6 +31,20 @@ pub fn compare(path: &str, before: &Value, after: &Value, secret: bool, lines: &
     }
 }
 
+/// Where a field gets a secret, what it had was one too, though the plan no longer says so.
+pub fn mask_former_secrets(diff: &mut String, redactor: &Redactor) {
+    let mut lines: Vec<_> = diff.lines().map(str::to_owned).collect();
+    for index in 1..lines.len() {
+        if lines[index].starts_with('+')
+            && redactor.finds(&lines[index])
+            && let Some((field, _)) = lines[index - 1].split_once(": ").filter(|it| it.0.starts_with('-'))
+        {
+            lines[index - 1] = format!("{field}: {MASK}");
+        }
+    }
+    *diff = lines.join("\n");
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -47,5 +62,24 @@ mod tests {
         };
         assert_eq!(differences(false), ["-.data.key: \"old\"", "+.data.key: \"new\""]);
         assert_eq!(differences(true), [" .data.key changes"]);
+    }
+
+    #[test]
+    fn a_secret_that_is_replaced_is_not_shown() {
+        let mut diff = "-.a: 1
++.a: 2
+-.b: former
++.b: present"
+            .to_owned();
+        mask_former_secrets(&mut diff, &Redactor::new(&[saltern_model::Secret::new("present")]));
+        assert_eq!(
+            diff,
+            format!(
+                "-.a: 1
++.a: 2
+-.b: {MASK}
++.b: present"
+            )
+        );
     }
 }

@@ -1,6 +1,6 @@
 //! The objects that a state declares.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use saltern_model::{Plan, State, action::cluster::KubernetesApplied, plan::Content};
 use serde_json::Value;
@@ -9,6 +9,13 @@ use crate::error::{Context, Result, fail};
 
 /// Stands for the group without a name in an object's id.
 pub const CORE_GROUP: &str = "core";
+
+/// Deleting these would delete data.
+pub const HOLD_DATA: [&str; 4] =
+    ["Namespace", "PersistentVolume", "PersistentVolumeClaim", "CustomResourceDefinition"];
+
+/// By label.
+pub type Objects = BTreeMap<String, Manifest>;
 
 pub struct Manifest {
     pub api_version: String,

@@ -1,5 +1,6 @@
 //! The cluster-wide plan: server-side apply of its objects, and pruning of those it no longer has.
 
+mod caller;
 mod diff;
 mod discovery;
 mod manifest;
@@ -7,6 +8,7 @@ mod ports;
 mod prune;
 mod record;
 mod releases;
+mod statefulsets;
 #[cfg(test)]
 mod tests;
 
@@ -18,6 +20,7 @@ use std::{
 use saltern_model::{Changes, Outcome, Plan, Redactor, Report, State, StateResult, plan::RequisiteKind};
 use serde_json::Value;
 
+pub use self::caller::Caller;
 use self::{
     discovery::Discovery,
     manifest::Manifest,
@@ -44,6 +47,8 @@ pub enum Extent {
     Preview,
     /// With pruning.
     Everything,
+    /// For a cluster that has had no time to get images or workers.
+    WithoutReleases,
     /// Leaves the operator's objects as the last highstate left them.
     BuiltIn,
     /// Only what shuts removed machines out. A new release's other objects wait for a rollout and its preview.
@@ -51,9 +56,10 @@ pub enum Extent {
 }
 
 impl Extent {
-    pub fn includes(self, state: &State) -> bool {
+    fn includes(self, state: &State) -> bool {
         match self {
             Self::Preview | Self::Everything => true,
+            Self::WithoutReleases => state.module != "helm",
             Self::BuiltIn => state.origin.builtin,
             Self::Removals => state.origin.builtin && state.origin.sls == "saltern.objects.removed",
         }
@@ -69,17 +75,17 @@ pub fn has_applied(store: &(dyn Store + 'static), id: &str) -> Result<bool> {
     Ok(Record::load(store)?.objects.contains_key(id))
 }
 
-/// `helm` is needed only for a plan that has releases. The error says why there is none.
 pub async fn apply(
     kube: &Kube,
-    helm: std::result::Result<&Helm, String>,
+    caller: &dyn Caller,
     store: &(dyn Store + 'static),
     plan: &Plan,
     extent: Extent,
 ) -> Result<Report> {
     let mut run = Run {
         kube,
-        helm,
+        caller,
+        helm: None,
         store,
         preview: extent == Extent::Preview,
         record: Record::load(store)?,
@@ -98,12 +104,20 @@ pub async fn apply(
     if !run.preview {
         run.record.save()?;
     }
-    if extent == Extent::Everything && !run.has_failed() && !ever_applied(store)? {
+    if matches!(extent, Extent::Everything | Extent::WithoutReleases)
+        && !run.has_failed()
+        && !ever_applied(store)?
+    {
         store.commit(&[Write::put(COMPLETED, &true)])?;
     }
     let mut report = Report { results: run.results.into_values().chain(pruning).collect() };
     let redactor = Redactor::new(&plan.secrets);
     for result in &mut report.results {
+        for change in result.changes.values_mut() {
+            if let Value::String(diff) = change {
+                diff::mask_former_secrets(diff, &redactor);
+            }
+        }
         redactor.map(&mut result.changes);
         [&mut result.comment, &mut result.id, &mut result.name, &mut result.key]
             .into_iter()
@@ -114,8 +128,9 @@ pub async fn apply(
 
 struct Run<'a> {
     kube: &'a Kube,
-    helm: std::result::Result<&'a Helm, String>,
-    store: &'a dyn Store,
+    caller: &'a dyn Caller,
+    helm: Option<Helm>,
+    store: &'a (dyn Store + 'static),
     preview: bool,
     /// A preview changes it too, and never saves it.
     record: Record<'a>,
@@ -186,11 +201,7 @@ impl Run<'_> {
 
     async fn apply_state(&mut self, state: &State, changes: &mut Changes) -> Result<()> {
         if state.module == "helm" {
-            let helm = self.helm.clone().map_err(Error::Failed)?;
-            let Self { kube, store, preview, .. } = *self;
-            return Releases { helm, kube, store, discovery: &mut self.discovery, preview }
-                .apply(state, changes)
-                .await;
+            return self.apply_release(state, changes).await;
         }
         for manifest in manifest::of_state(state)? {
             let began = Instant::now();
@@ -205,6 +216,25 @@ impl Run<'_> {
             changes.extend(change);
         }
         Ok(())
+    }
+
+    /// Helm may wait for minutes, and joins and removals must be able to apply their objects meanwhile.
+    async fn apply_release(&mut self, state: &State, changes: &mut Changes) -> Result<()> {
+        let Self { kube, caller, store, preview, .. } = *self;
+        let helm = match self.helm.take() {
+            Some(helm) => self.helm.insert(helm),
+            None => self.helm.insert(caller.helm().await?),
+        };
+        let mut releases = Releases { helm, kube, caller, store, discovery: &mut self.discovery, preview };
+        if preview {
+            return releases.apply(state, changes).await;
+        }
+        self.record.save()?;
+        caller.unlock();
+        let applied = releases.apply(state, changes).await;
+        caller.lock().await?;
+        self.record = Record::load(store)?;
+        applied
     }
 
     async fn apply_object(&mut self, state: &State, manifest: &Manifest) -> Result<Option<(String, Value)>> {

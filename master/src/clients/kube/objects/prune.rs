@@ -7,13 +7,11 @@ use serde_json::{Value, json};
 
 use super::{
     Run,
+    manifest::HOLD_DATA,
     record::{self, Applied, Origin},
 };
 use crate::error::{Error, Result};
 
-/// Deleting these would delete data, so they are left behind.
-const HOLD_DATA: [&str; 4] =
-    ["Namespace", "PersistentVolume", "PersistentVolumeClaim", "CustomResourceDefinition"];
 /// Its objects can refuse the writes of every other object.
 const ADMISSION_GROUP: &str = "admissionregistration.k8s.io";
 

@@ -1,9 +1,9 @@
 //! `helm.release_present` and `helm.release_absent`. A revision's description has a digest of what it was made
 //! from, so a chart that renders differently each time still changes nothing at a second run.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
-use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::Pod};
+use k8s_openapi::api::core::v1::Secret;
 use saltern_model::{
     Changes, State,
     action::{
@@ -15,10 +15,12 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    super::{Kube, pods},
+    super::Kube,
+    caller::Caller,
     diff,
     discovery::Discovery,
-    manifest::{self, Manifest},
+    manifest::{self, HOLD_DATA, Manifest, Objects},
+    statefulsets::{self, Stuck},
 };
 use crate::{
     clients::helm::{Chart, Helm, History, QUICK, Release},
@@ -31,9 +33,6 @@ const FORCED: [&str; 2] = ["--server-side=true", "--force-conflicts"];
 /// These may end and be deleted.
 const SHORT_LIVED: [&str; 2] = ["Job", "Pod"];
 
-/// By label.
-type Objects = BTreeMap<String, Manifest>;
-
 #[derive(Deserialize)]
 struct Rendered {
     #[serde(default)]
@@ -43,6 +42,7 @@ struct Rendered {
 pub struct Releases<'a> {
     pub helm: &'a Helm,
     pub kube: &'a Kube,
+    pub caller: &'a dyn Caller,
     pub store: &'a dyn Store,
     pub discovery: &'a mut Discovery,
     pub preview: bool,
@@ -50,6 +50,9 @@ pub struct Releases<'a> {
 
 impl Releases<'_> {
     pub async fn apply(&mut self, state: &State, changes: &mut Changes) -> Result<()> {
+        // Highstates may overlap, and one must not take the other's helm for one that was killed.
+        static RUNNING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+        let _running = if self.preview { None } else { Some(RUNNING.lock().await) };
         match Action::parse(state).map_err(|error| Error::Failed(error.0))? {
             Action::HelmReleasePresent(wanted) => self.present(state, &wanted, changes).await,
             Action::HelmReleaseAbsent(unwanted) => self.absent(&unwanted, changes).await,
@@ -60,10 +63,8 @@ impl Releases<'_> {
     async fn present(&mut self, state: &State, wanted: &Present, changes: &mut Changes) -> Result<()> {
         let (helm, release) = (self.helm, Release { namespace: &wanted.namespace, name: &wanted.name });
         let mut history = helm.history(&release).await?;
-        // While it is there, a pending revision is one that a killed master left.
-        let mark = format!("helm/{release}");
         if history.is_pending() {
-            if self.store.get(&mark)?.is_none() {
+            if self.store.get(&mark(&release))?.is_none() {
                 fail!(
                     "someone else's helm is at work on {release}, or was cut short. If none runs, end that with \
                      `helm rollback -n {} {}`",
@@ -75,8 +76,7 @@ impl Releases<'_> {
             if self.preview {
                 return Ok(());
             }
-            let last = history.deployed().or(history.last()).map_or(1, |it| it.revision);
-            self.roll_back(&release, last, None).await?;
+            self.abandon(&release, &history, None).await?;
             history = helm.history(&release).await?;
         }
 
@@ -88,27 +88,74 @@ impl Releases<'_> {
             return Ok(());
         }
 
-        let mut command =
-            [&["upgrade", "--install", "--create-namespace", "--reset-values"][..], &FORCED].concat();
+        // An upgrade would skip the hooks of an install that has never succeeded.
+        let verb =
+            if history.has_worked() { ["upgrade", "--reset-values"] } else { ["install", "--replace"] };
         let options =
             [format!("--description={description}"), format!("--timeout={}s", wanted.timeout.0.as_secs())];
-        command.extend(options.iter().map(String::as_str));
+        let command = [&verb[..], &FORCED, &["--create-namespace", &options[0], &options[1]]].concat();
         let arguments = chart.arguments().await?;
-        let rendered: Rendered = if self.preview {
-            command.push("--dry-run=server");
-            helm.json(&command, &arguments, QUICK).await?
-        } else {
-            command.extend(wanted.wait.then_some("--wait"));
-            self.store.commit(&[Write::put(&mark, &true)])?;
+        let tried: Rendered =
+            helm.json(&[&command[..], &["--dry-run=server"]].concat(), &arguments, QUICK).await?;
+        let after = self.read(&tried.manifest, &release).await?;
+        self.require_no_data_lost(&before, &after).await?;
+        if !self.preview {
+            let command = [&command[..], wanted.wait.then_some("--wait").as_slice()].concat();
+            self.run(&release, wanted, &history, &after, (&command, &arguments)).await?;
+        }
+        let summary =
+            history.deployed().map_or("installed".into(), |it| format!("upgraded, from {}", it.chart));
+        changes.insert(format!("release {release}"), summary.into());
+        changes.extend(differences(&before, &after, &missing));
+        Ok(())
+    }
+
+    async fn run(
+        &mut self,
+        release: &Release<'_>,
+        wanted: &Present,
+        before: &History,
+        objects: &Objects,
+        (command, arguments): (&[&str], &[String]),
+    ) -> Result<()> {
+        self.caller.running(format!("helm {} {release}", command[0]));
+        self.store.commit(&[Write::put(mark(release), &true)])?;
+        let mut wait = wanted.wait.then_some(wanted.timeout.0);
+        let stuck = if before.has_worked() { Stuck::IfAbandoned } else { Stuck::Always };
+        let ended = tokio::select! {
             // Hooks before, the wait, and hooks after each get the whole timeout.
-            match helm.json(&command, &arguments, 3 * wanted.timeout.0 + QUICK).await {
-                Ok(rendered) => self.store.commit(&[Write::delete(&mark)]).map(|()| rendered)?,
-                Err(error) => fail!("{error}\n{}", self.recover(&release, &history, wanted).await),
+            ended = self.helm.run(command, arguments, 3 * wanted.timeout.0 + QUICK) => ended.map(drop),
+            never = statefulsets::keep_replacing_stuck_pods(self.kube, objects, stuck) => never,
+            () = self.caller.cancelled() => {
+                wait = None;
+                Err(Error::Cancelled)
             }
         };
-        let summary = history.last().map_or("installed".into(), |it| format!("upgraded, from {}", it.chart));
-        changes.insert(format!("release {release}"), summary.into());
-        changes.extend(differences(&before, &self.read(&rendered.manifest, &release).await?, &missing));
+        let fate = match &ended {
+            Ok(()) => String::new(),
+            Err(_) => self.recover(release, before, wait).await?,
+        };
+        self.store.commit(&[Write::delete(mark(release))])?;
+        ended.map_err(|error| {
+            Error::Failed(format!(
+                "{error}
+{fate}"
+            ))
+        })
+    }
+
+    /// Helm deletes what a chart has dropped before it knows whether the upgrade works.
+    async fn require_no_data_lost(&mut self, before: &Objects, after: &Objects) -> Result<()> {
+        for (label, object) in
+            before.iter().filter(|(label, it)| HOLD_DATA.contains(&&*it.kind) && !after.contains_key(*label))
+        {
+            if self.live(object).await?.is_some_and(|live| !is_kept(&live)) {
+                fail!(
+                    "this would delete {label}, and its data with it. Nothing was changed. If that is meant, delete \
+                     it with kubectl first; to keep it, annotate it with helm.sh/resource-policy=keep"
+                );
+            }
+        }
         Ok(())
     }
 
@@ -130,39 +177,57 @@ impl Releases<'_> {
     }
 
     /// Says what has become of a release whose upgrade has failed. It never uninstalls.
-    async fn recover(&mut self, release: &Release<'_>, before: &History, wanted: &Present) -> String {
-        let number = |history: &History| history.last().map(|it| it.revision);
-        let is_untouched = self.helm.history(release).await.is_ok_and(|now| number(&now) == number(before));
-        let Some(former) = before.deployed().filter(|_| !is_untouched) else {
-            return match is_untouched {
-                true => "Nothing was changed.".into(),
-                false => {
-                    "No earlier revision works, so its objects stay as they are, for you to look at.".into()
-                }
-            };
-        };
-        match self.roll_back(release, former.revision, wanted.wait.then_some(wanted.timeout.0)).await {
-            Ok(()) => format!("It was rolled back to revision {}, {}.", former.revision, former.chart),
-            Err(error) => format!("Rolling back to revision {} failed too: {error}", former.revision),
-        }
-    }
-
-    async fn roll_back(
+    async fn recover(
         &mut self,
         release: &Release<'_>,
-        revision: u64,
+        before: &History,
+        wait: Option<Duration>,
+    ) -> Result<String> {
+        let (now, number) =
+            (self.helm.history(release).await?, |history: &History| history.last().map(|it| it.revision));
+        if number(&now) == number(before) {
+            return Ok("Nothing was changed.".into());
+        }
+        Ok(match (self.abandon(release, &now, wait).await, now.deployed()) {
+            (Ok(()), Some(former)) => {
+                format!("It was rolled back to revision {}, {}.", former.revision, former.chart)
+            }
+            (Ok(()), None) => {
+                "No earlier revision works, so its objects stay as they are, for you to look at.".into()
+            }
+            (Err(error), _) => format!("Rolling back failed too: {error}"),
+        })
+    }
+
+    /// Gives up the last revision, which has failed or was cut short.
+    async fn abandon(
+        &mut self,
+        release: &Release<'_>,
+        history: &History,
         wait: Option<Duration>,
     ) -> Result<()> {
-        let objects = self.read(&self.helm.manifest(release, revision).await?, release).await?;
+        let Some(former) = history.deployed() else {
+            // Helm has no command that ends a first install. Its objects stay, and the next one adopts them.
+            let Some(pending) = history.last().filter(|_| history.is_pending()) else { return Ok(()) };
+            let name = format!("sh.helm.release.v1.{}.v{}", release.name, pending.revision);
+            return self.kube.within::<Secret>(release.namespace).delete(&name, None).await;
+        };
+        self.caller.running(format!("helm rollback {release}"));
+        let objects = self.read(&self.helm.manifest(release, former.revision).await?, release).await?;
         let (patience, arguments) =
-            (wait.unwrap_or(QUICK), [release.arguments(), vec![revision.to_string()]].concat());
+            (wait.unwrap_or(QUICK), [release.arguments(), vec![former.revision.to_string()]].concat());
         let timeout = format!("--timeout={}s", patience.as_secs());
-        let mut command = [&["rollback", &timeout][..], &FORCED].concat();
-        command.extend(wait.map(|_| "--wait"));
+        let command = [&["rollback", &timeout][..], &FORCED, wait.map(|_| "--wait").as_slice()].concat();
         tokio::select! {
-            done = self.helm.run(&command, &arguments, 3 * patience + QUICK) => done.map(drop),
-            never = keep_replacing_stuck_pods(self.kube, &objects) => never,
+            done = self.helm.run(&command, &arguments, 3 * patience + QUICK) => done.map(drop)?,
+            never = statefulsets::keep_replacing_stuck_pods(self.kube, &objects, Stuck::IfAbandoned) => never,
+        };
+        if wait.is_none() {
+            let replacing =
+                statefulsets::keep_replacing_stuck_pods::<()>(self.kube, &objects, Stuck::IfAbandoned);
+            let _ = tokio::time::timeout(Duration::from_secs(3), replacing).await;
         }
+        Ok(())
     }
 
     async fn objects_of(&mut self, release: &Release<'_>, history: &History) -> Result<Objects> {
@@ -187,54 +252,31 @@ impl Releases<'_> {
     async fn missing(&mut self, objects: &Objects) -> Result<Vec<String>> {
         let mut missing = Vec::new();
         for (label, object) in objects.iter().filter(|(_, it)| !SHORT_LIVED.contains(&it.kind.as_str())) {
-            let Some(served) = self.discovery.find(self.kube, &object.api_version, &object.kind).await?
-            else {
-                continue;
-            };
-            let all = self.kube.discovered(&served.resource, served.namespaced.then_some(&object.namespace));
-            if all.get::<serde::de::IgnoredAny>(&object.name).await?.is_none() {
+            if self.live(object).await?.is_none() {
                 missing.push(label.clone());
             }
         }
         Ok(missing)
     }
-}
 
-/// A StatefulSet never replaces a pod that is not ready, even once its template has been put back.
-async fn keep_replacing_stuck_pods(kube: &Kube, objects: &Objects) -> Result<()> {
-    loop {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        for set in objects.values().filter(|it| it.kind == "StatefulSet") {
-            // Helm reports what stays wrong.
-            let _ = replace_stuck_pods(kube, set).await;
-        }
+    async fn live(&mut self, object: &Manifest) -> Result<Option<Value>> {
+        let Some(served) = self.discovery.find(self.kube, &object.api_version, &object.kind).await? else {
+            return Ok(None);
+        };
+        self.kube
+            .discovered(&served.resource, served.namespaced.then_some(&object.namespace))
+            .get(&object.name)
+            .await
     }
 }
 
-async fn replace_stuck_pods(kube: &Kube, Manifest { namespace, name, .. }: &Manifest) -> Result<()> {
-    let Some(set) = kube.within::<StatefulSet>(namespace).get::<StatefulSet>(name).await? else {
-        return Ok(());
-    };
-    let status = set.status.unwrap_or_default();
-    // Only once the controller has gone back to the revision that the set's other pods have.
-    let is_back = status.observed_generation == set.metadata.generation
-        && status.update_revision == status.current_revision;
-    let Some(wanted) = status.update_revision.filter(|_| is_back) else { return Ok(()) };
-    let all = kube.within::<Pod>(namespace);
-    for pod in
-        all.labelled::<Pod>(&format!("controller-revision-hash,controller-revision-hash!={wanted}")).await?
-    {
-        let is_its = pod
-            .metadata
-            .owner_references
-            .iter()
-            .flatten()
-            .any(|it| Some(&it.uid) == set.metadata.uid.as_ref());
-        if is_its && !pods::is_ready(&pod) {
-            all.delete(pod.metadata.name.as_deref().unwrap_or_default(), pod.metadata.uid.clone()).await?;
-        }
-    }
-    Ok(())
+/// The key that is in the store while helm runs. With it, a pending revision is one that a killed master left.
+fn mark(release: &Release) -> String {
+    format!("helm/{release}")
+}
+
+fn is_kept(object: &Value) -> bool {
+    object["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep"
 }
 
 fn differences(before: &Objects, after: &Objects, missing: &[String]) -> Vec<(String, Value)> {
@@ -247,8 +289,7 @@ fn differences(before: &Objects, after: &Objects, missing: &[String]) -> Vec<(St
         (!lines.is_empty()).then(|| (label.clone(), lines.join("\n").into()))
     };
     let fate = |(label, old): (&String, &Manifest)| {
-        let is_kept = old.object["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep";
-        (label.clone(), if is_kept { "left as it is" } else { "deleted" }.into())
+        (label.clone(), if is_kept(&old.object) { "left as it is" } else { "deleted" }.into())
     };
     after
         .iter()

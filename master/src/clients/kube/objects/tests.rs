@@ -1,5 +1,6 @@
 use std::sync::{Arc, Mutex};
 
+use futures::future::BoxFuture;
 use serde_json::json;
 
 use super::{super::mock, *};
@@ -76,6 +77,22 @@ fn things(names: &[&str]) -> Vec<State> {
         .collect()
 }
 
+struct NoReleases;
+
+impl Caller for NoReleases {
+    fn helm(&self) -> BoxFuture<'_, Result<Helm>> {
+        Box::pin(async { fail!("there is no helm") })
+    }
+    fn unlock(&self) {}
+    fn lock(&self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async { Ok(()) })
+    }
+    fn running(&self, _: String) {}
+    fn cancelled(&self) -> BoxFuture<'_, ()> {
+        Box::pin(std::future::pending())
+    }
+}
+
 struct Cluster {
     kube: Kube,
     store: mock::Memory,
@@ -91,7 +108,7 @@ impl Cluster {
     }
 
     async fn run(&self, states: Vec<State>, extent: Extent) -> Report {
-        apply(&self.kube, Err(String::new()), &self.store, &Plan { states, ..Plan::default() }, extent)
+        apply(&self.kube, &NoReleases, &self.store, &Plan { states, ..Plan::default() }, extent)
             .await
             .unwrap()
     }
