@@ -88,15 +88,19 @@ it_is_turned_off_and_on() {
   eventually 10 holds_everywhere
 }
 
+start_pods() {
+  pod db w1
+  pod friend cp1 'role: friend' && pod near-friend w1 'role: friend' && pod stranger cp1 && pod near-stranger w1
+  kubectl create service nodeport db --tcp 80:8080
+  kubectl patch service db -p '{"spec": {"externalTrafficPolicy": "Local"}}'
+  are_ready db friend near-friend stranger near-stranger
+}
+
 up --workers 1
-pod db w1
-pod friend cp1 'role: friend' && pod near-friend w1 'role: friend' && pod stranger cp1 && pod near-stranger w1
-kubectl create service nodeport db --tcp 80:8080
-kubectl patch service db -p '{"spec": {"externalTrafficPolicy": "Local"}}'
-must "five pods run" are_ready db friend near-friend stranger near-stranger
+must "five pods run" start_pods
 db=$(address_of db) service=$(service_addresses db)
 must "with no policy, all is open" eventually 10 gets stranger "$service" 80
-policy friends 'podSelector: {matchLabels: {app: db}}, ingress: [{from: [{podSelector: {matchLabels: {role: friend}}}]}]'
+policy friends 'podSelector: {matchLabels: {app: db}}, ingress: [{from: [{podSelector: {matchLabels: {role: friend}}}]}]' >/dev/null
 check "a policy holds on one node and across two, by address and by Service" eventually 10 holds_everywhere
 check "the kubelet's probes pass" prints True kubectl get pod db -o 'jsonpath={.status.conditions[?(@.type=="Ready")].status}'
 check "the pod reaches itself through its Service" gets db "$service" 80

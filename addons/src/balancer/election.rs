@@ -72,6 +72,10 @@ impl Candidate {
     }
 
     pub fn hear(&mut self, priority: Priority, now: Instant) {
+        // That one lets go, whatever becomes of this node's fitness.
+        if self.is_holder && priority < self.priority {
+            return;
+        }
         let is_news = self.rival.is_none_or(|(last, _)| last != priority) || now - self.quiet_since > SILENCE;
         let is_outbid =
             |(last, _): (Priority, Instant)| last > priority && now - self.quiet_since < ADVERTISE_EVERY;

@@ -2,6 +2,7 @@
 //! is kept, which serves until it has.
 
 use std::{
+    collections::BTreeSet,
     fs, io,
     path::{Path, PathBuf},
     time::Instant,
@@ -57,10 +58,13 @@ impl ServiceRules {
         let (began, Watched { name, chain, handle }) = (Instant::now(), &self.table);
         let listed = nft::list(&name.to_string());
         self.next_copy = Instant::now() + began.elapsed() * REST;
+        let listed = listed?;
+        self.is_lost |= listed.as_deref().is_some_and(was_emptied);
         // A table that was lost meanwhile must not replace the good copy.
-        if let (Some(listed), Some(handle)) =
-            (listed?, tables.handle(*name, *chain)?.filter(|now| Some(*now) == *handle))
-        {
+        if let (Some(listed), Some(handle)) = (
+            listed.filter(|_| !self.is_lost),
+            tables.handle(*name, *chain)?.filter(|now| Some(*now) == *handle),
+        ) {
             crate::disk::make_dirs(Path::new(COPIES), 0o700)?;
             let draft = self.copy().with_extension("new");
             fs::write(&draft, format!("# {handle}\n{listed}"))?;
@@ -82,6 +86,17 @@ impl ServiceRules {
         (self.is_stale, self.next_copy) = (true, Instant::now());
         Ok(())
     }
+}
+
+/// Whether a Service's traffic goes to a chain with no rules. kube-proxy leaves it so when its table is flushed
+/// just before it starts: it fills its base chains again, and takes the others for complete.
+fn was_emptied(table: &str) -> bool {
+    let lines: Vec<_> = table.lines().map(str::trim).collect();
+    let empty = lines.windows(2).filter(|pair| pair[1] == "}");
+    let empty: BTreeSet<_> =
+        empty.filter_map(|pair| pair[0].strip_prefix("chain ")?.strip_suffix(" {")).collect();
+    let mut targets = table.split("goto ").skip(1).filter_map(|rest| rest.split([',', ' ', '\n']).next());
+    targets.any(|chain| empty.contains(chain))
 }
 
 /// Puts back the tables that are lost, and copies those that have changed.
@@ -123,6 +138,14 @@ mod tests {
 
     use super::*;
     use crate::resource::fixture::{Build, plan, state};
+
+    #[test]
+    fn an_empty_chain_is_a_loss_only_while_traffic_goes_to_it() {
+        let table = |target| {
+            format!("chain endpoint-a {{\n}}\nchain service-a {{\nvmap {{ 0 : goto {target}, 1 : drop }}\n}}")
+        };
+        assert_eq!([was_emptied(&table("endpoint-a")), was_emptied(&table("service-a"))], [true, false]);
+    }
 
     #[test]
     fn rules_are_put_back_only_for_a_kube_proxy_that_is_meant_to_write_them() {

@@ -7,7 +7,7 @@ use std::{
 
 use futures::{FutureExt, StreamExt, stream};
 use saltern_api::{Check, Condition, Member, Node, Stage, Status};
-use saltern_model::{NodeName, Role, ports};
+use saltern_model::{Component, NodeName, Probes, Role, ports};
 use saltern_pillar::records::api_addresses;
 use saltern_wire::protocol::Order;
 
@@ -19,7 +19,7 @@ use crate::{
         kube::Servers,
         lookup::{cluster_dns, compare, expects_dns, resolve},
     },
-    error::Result,
+    error::{Result, fail},
     jobs::smoke,
 };
 
@@ -72,6 +72,8 @@ async fn of_parts(master: &Master, status: &Status, asks_dns: bool) -> Result<Ve
 
     let connected: Vec<_> =
         status.nodes.iter().filter(|node| node.connected).map(|node| node.name.clone()).collect();
+    let problems = on_each(&connected, |name| async move { runs_addons(master, &name).await }).await;
+    checks.push(check("Every node serves policies, LoadBalancers and volumes", problems));
     if asks_dns && expects_dns(&config) {
         let config = &config;
         let problems =
@@ -143,6 +145,20 @@ fn revisions(master: &Master) -> Result<Check> {
         ));
     }
     Ok(check)
+}
+
+/// Pods that run go on working without it, so no other check may show that it is down.
+async fn runs_addons(master: &Master, name: &NodeName) -> Result<()> {
+    let probes = match master.agents.get(name) {
+        Some(agent) => agent.ask::<Probes>(&Order::Probe).await.unwrap_or_default(),
+        None => Probes::new(),
+    };
+    match probes.get(&Component::Addons) {
+        Some(Some(why)) => {
+            fail!("saltern-addons is down ({why:.200}): see its journal there, and run `saltern highstate`")
+        }
+        _ => Ok(()),
+    }
 }
 
 async fn on_each<F: Future<Output = Result<()>>>(

@@ -100,7 +100,7 @@ fn the_cluster_plan_holds_the_objects_of_manifests() {
     assert_says(&cluster(&[top, ("main.sls", main)]).unwrap_err().to_string(), &["has no salt://a.yaml"]);
     assert_says(
         &cluster(&[top, ("main.sls", "a: test.nop")]).unwrap_err().to_string(),
-        &["only kubernetes.applied"],
+        &["only kubernetes and helm states"],
     );
 }
 

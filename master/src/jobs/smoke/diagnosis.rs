@@ -273,7 +273,7 @@ impl Diagnosis<'_> {
     /// fault is in that end's forwarding, or in its way back.
     fn of_link(&self, from: usize, to: usize, address: IpAddr, miss: &Miss) -> (Option<usize>, Cause) {
         if let Some((node, cause)) =
-            [from, to].into_iter().find_map(|node| Some((node, self.down(node, &[])?)))
+            [from, to].into_iter().find_map(|node| Some((node, self.down(node, &[Component::Addons])?)))
         {
             return (Some(node), cause);
         }
@@ -322,7 +322,7 @@ impl Diagnosis<'_> {
         if !self.config.kubernetes.proxy_enabled {
             return likely("kube-proxy is turned off in cluster.yaml: see to what takes its place.".into());
         }
-        self.down(node, &[Component::KubeProxy, Component::ApiProxy]).unwrap_or_else(|| {
+        self.down(node, &[Component::KubeProxy, Component::ApiProxy, Component::Addons]).unwrap_or_else(|| {
             likely(format!(
                 "kube-proxy on {name} has not written its rules, or a forward chain there drops the traffic: see \
                  `journalctl -u kube-proxy` and `nft list ruleset`, and run `saltern highstate`."
