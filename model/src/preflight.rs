@@ -17,6 +17,8 @@ pub struct Expectation {
     pub services: Vec<IpNet>,
     pub cni: Cni,
     pub kube_proxy: bool,
+    /// saltern enforces NetworkPolicy.
+    pub policy: bool,
     /// The shared libraries that the bundle's binaries need.
     pub libraries: BTreeSet<String>,
     /// The oldest glibc that they run on; empty for any.

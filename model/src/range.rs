@@ -21,7 +21,7 @@ impl AddressRange {
             return Err(Invalid("write a range for each family".into()));
         }
         if first > last {
-            return Err(Invalid(format!("write the lower address first: {last}-{first}")));
+            return Err(Invalid(format!("write the lower address first, as in {last}-{first}")));
         }
         Ok(Self { first, last })
     }

@@ -23,3 +23,25 @@ YAML
 }
 
 are_ready() { kubectl wait --for condition=Ready --timeout 90s "${@/#/pod/}"; }
+
+# Usage: save NAME TEXT. Writes /root/image.tar.gz as `docker save` would: busybox, and a layer with /text.
+save() (
+  local folder=$scratch/image
+  mkdir -p "$folder"/{base/bin,own}
+  cd "$folder" || exit
+  if [[ ! -e base.tar ]]; then
+    on cp1 cat /usr/bin/busybox >base/bin/busybox
+    chmod 755 base/bin/busybox
+    for applet in sh httpd cat sleep ls stat; do ln -s busybox "base/bin/$applet"; done
+    tar cf base.tar -C base bin
+  fi
+  echo "$2" >own/text
+  tar cf own.tar -C own text
+  sha256sum base.tar own.tar | jq -Rn --arg architecture "$(dpkg --print-architecture)" '{$architecture, os: "linux",
+    config: {Env: ["PATH=/bin"]}, rootfs: {type: "layers", diff_ids: [inputs | "sha256:" + .[:64]]}}' >config.json
+  jq -n --arg name "$1" '[{Config: "config.json", RepoTags: [$name], Layers: ["base.tar", "own.tar"]}]' >manifest.json
+  tar cz base.tar own.tar config.json manifest.json | put cp1 /root/image.tar.gz
+)
+
+# Usage: has_image NODE NAME
+has_image() { on "$1" ctr -n k8s.io images list "name==docker.io/library/$2" | grep -F pinned=pinned; }

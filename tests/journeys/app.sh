@@ -10,28 +10,6 @@ source "$(dirname "$0")/addons.bash"
 
 states=/etc/saltern/states
 
-# Usage: save NAME TEXT. Writes /root/image.tar.gz as `docker save` would: busybox, and a layer with /text.
-save() (
-  local folder=$scratch/image
-  mkdir -p "$folder"/{base/bin,own}
-  cd "$folder"
-  if [[ ! -e base.tar ]]; then
-    on cp1 cat /usr/bin/busybox >base/bin/busybox
-    chmod 755 base/bin/busybox
-    for applet in sh httpd cat sleep ls stat; do ln -s busybox "base/bin/$applet"; done
-    tar cf base.tar -C base bin
-  fi
-  echo "$2" >own/text
-  tar cf own.tar -C own text
-  sha256sum base.tar own.tar | jq -Rn --arg architecture "$(dpkg --print-architecture)" '{$architecture, os: "linux",
-    config: {Env: ["PATH=/bin"]}, rootfs: {type: "layers", diff_ids: [inputs | "sha256:" + .[:64]]}}' >config.json
-  jq -n --arg name "$1" '[{Config: "config.json", RepoTags: [$name], Layers: ["base.tar", "own.tar"]}]' >manifest.json
-  tar cz base.tar own.tar config.json manifest.json | put cp1 /root/image.tar.gz
-)
-
-# Usage: has_image NODE NAME
-has_image() { on "$1" ctr -n k8s.io images list "name==docker.io/library/$2" | grep -F pinned=pinned; }
-
 # Usage: wants VALUES [MORE-ARGUMENTS]. The release shop, with these values in pillar.
 wants() {
   put cp1 /etc/saltern/pillar/shop.sls <<<"shop: {$1}"
@@ -126,7 +104,7 @@ images() {
   check "and the next changes nothing" changes_nothing
   check "a restored master has them" is_restored
   lab add w2
-  check "and gives them to a node that joins" eval 'on w2 saltern join "$(saltern token create)" && has_image w2 shop:3'
+  check "and gives them to a node that joins" eval "on w2 saltern join $(saltern token create) && has_image w2 shop:3"
   check "the Service has kept its address" eventually 90 prints welcome fetch "$address"
   saltern node remove w2 --skip-drain >/dev/null 2>&1
   lab stop w2

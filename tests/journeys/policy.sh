@@ -88,6 +88,13 @@ it_is_turned_off_and_on() {
   eventually 10 holds_everywhere
 }
 
+a_label_counts() {
+  kubectl label pod stranger role=friend
+  eventually 2 gets stranger "$db"
+  kubectl label pod stranger role-
+  eventually 3 is_blocked stranger "$db"
+}
+
 start_pods() {
   pod db w1
   pod friend cp1 'role: friend' && pod near-friend w1 'role: friend' && pod stranger cp1 && pod near-stranger w1
@@ -106,8 +113,7 @@ check "the kubelet's probes pass" prints True kubectl get pod db -o 'jsonpath={.
 check "the pod reaches itself through its Service" gets db "$service" 80
 check "a NodePort is open only to an allowed block" node_ports_follow_blocks
 check "egress is filtered by protocol, also to the host" udp_is_filtered
-check "a changed label counts at once" eval 'kubectl label pod stranger role=friend && eventually 2 gets stranger "$db" &&
-  kubectl label pod stranger role- && eventually 3 is_blocked stranger "$db"'
+check "a changed label counts at once" a_label_counts
 check "a new pod is never more open than its policies, and is let through within a second" new_pods_are_right_at_once
 check "the rules outlast the enforcer, a new pod waits for it, and validate says so" a_new_pod_waits_for_the_enforcer
 check "they are back after a flush" eval 'on w1 nft flush ruleset && eventually 15 holds_everywhere'

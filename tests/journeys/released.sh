@@ -50,7 +50,7 @@ dns_outlasts_a_highstate() {
   local asking='while [ ! -e /tmp/done ]; do
     timeout 1 nslookup -type=a web.default.svc.cluster.local. >/dev/null 2>&1; printf %s $(($? > 0)); sleep 0.2; done'
   kubectl exec client -- sh -c "($asking) >/tmp/answers 2>&1 &"
-  saltern highstate
+  saltern highstate --yes
   kubectl -n kube-system rollout status deployment/coredns --timeout 120s
   kubectl exec client -- sh -c 'touch /tmp/done; cat /tmp/answers; grep -q 000 /tmp/answers && ! grep -q 11 /tmp/answers'
 }
@@ -67,12 +67,15 @@ part_upgrade() {
   check "and so does the worker" runs_this_version w1
   check "no pod has restarted" same "$before" "$(containers --all-namespaces)"
   check "a preview names the new defaults" says "New default: CoreDNS" saltern highstate --test
+  check "a highstate lists the policies that were ignored, and asks" refuses default/closed saltern highstate
+  check "until then they have no effect" reaches client closed
   check "a highstate passes, and DNS answers throughout" dns_outlasts_a_highstate
   check "the next one changes nothing" changes_nothing
   check "the cluster is well" is_well
   check "no job has failed" no_job_has_failed
   check "no workload has restarted" same "$workloads" "$(containers --namespace=default)"
   check "the pods reach each other" eventually 30 reaches client web
+  check "but not the one that a policy closes" eventually 10 exits 1 reaches client closed
   check "the audit trail still has what $release wrote" says "join w1" saltern audit
   check "this version replaces a backup that $release made" saltern backup /root/plain.backup
   lab add w2
@@ -96,7 +99,9 @@ part_restore() {
   check "the worker's pod never stopped" prints "$server" on w1 pgrep --oldest --full 'httpd -f'
   check "a new pod reaches it through its Service" \
     eval 'serve fresh cp1 && eventually 60 reaches fresh web'
-  check "a highstate changes nothing" changes_nothing
+  check "the restore has enforced no policy unasked" eventually 20 reaches fresh closed
+  check "a highstate does, once it may" eval 'saltern highstate --yes && eventually 10 exits 1 reaches fresh closed'
+  check "the next changes nothing" changes_nothing
 }
 
 (($#)) || set -- upgrade restore
@@ -105,7 +110,9 @@ find_binary
 must "the former release is $release" says "saltern $release" "$released" --version
 must "there is a bundle" lab bundle
 SALTERN_BIN=$released up --workers 1
-must "a pod runs on each node" eval 'serve web w1 && serve client cp1'
+must "a pod runs on each node" eval 'serve web w1 && serve client cp1 && serve closed w1'
+must "a policy is made" kubectl apply -f - <<<'{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: closed},
+  spec: {podSelector: {matchLabels: {app: closed}}}}'
 must "a Secret is made" kubectl create secret generic kept --from-literal word=kept
 must "$release makes a backup" saltern backup /root/plain.backup
 must "and an encrypted one" saltern backup /root/released.backup --recipient "$(grep -o 'age1.*' "$identity")"

@@ -5,6 +5,8 @@
 source "$(dirname "$0")/lib.sh"
 # shellcheck source=tests/journeys/cluster.bash
 source "$(dirname "$0")/cluster.bash"
+# shellcheck source=tests/journeys/addons.bash
+source "$(dirname "$0")/addons.bash"
 
 masters=(cp1 cp2 cp3)
 
@@ -73,6 +75,11 @@ sharing() {
 power() {
   local old joining
   old=$(leader)
+  save shared:1 text
+  must "an image is added" saltern image add image.tar.gz
+  for node in cp2 cp3; do
+    check "$node gets a copy" eventually 20 prints "$(on cp1 ls /var/lib/saltern/master/images)" on $node ls /var/lib/saltern/master/images
+  done
   lab add w1
   on w1 saltern join "$(saltern token create)" &>"$scratch/join" &
   joining=$!
@@ -86,6 +93,7 @@ power() {
   must "the old leader comes back" eventually 120 all_are_ready "$old"
   check "as a standby" leader_is_not "$old" "$old"
   check "w1 is Ready" eventually 60 is_ready w1
+  check "and has the image" has_image w1 shared:1
   check "the new leader renders the same plans" eventually 30 changes_nothing
 }
 

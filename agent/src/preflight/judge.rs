@@ -330,7 +330,13 @@ pub fn features(Snapshot { kernel, .. }: &Snapshot, expected: &Expectation) -> V
             format!("remove the line `install {module}` from /etc/modprobe.d"),
         )
     });
-    old.into_iter().chain(no_ipv6).chain(lacking).chain(forbidden).collect()
+    let no_policy = (expected.policy && kernel.lacks_policy).then(|| {
+        (
+            "the kernel cannot enforce NetworkPolicy: it lacks CONFIG_NF_TABLES_BRIDGE or CONFIG_NFT_FIB_INET".into(),
+            "use a kernel that has them, or set networks.policy to false in cluster.yaml".into(),
+        )
+    });
+    old.into_iter().chain(no_ipv6).chain(lacking).chain(forbidden).chain(no_policy).collect()
 }
 
 pub fn cgroups(Snapshot { kernel, .. }: &Snapshot, _: &Expectation) -> Vec<(String, String)> {

@@ -8,6 +8,7 @@ use super::obstacles::setting;
 use crate::{
     disk::entries,
     facts::{has_ipv6, read},
+    netlink::nft,
 };
 
 /// Each module, with the build option that makes it.
@@ -21,6 +22,9 @@ const MODULES: [(&str, &str); 7] = [
     ("vxlan", "VXLAN"),
 ];
 
+const POLICY_RULES: &str = "table bridge saltern-trial { chain a { type filter hook prerouting priority 0; }; }
+    table inet saltern-trial { chain a { type filter hook forward priority 0; fib daddr type broadcast counter; }; }\n";
+
 #[derive(Debug, Default)]
 pub struct Kernel {
     pub release: String,
@@ -31,6 +35,8 @@ pub struct Kernel {
     pub forbidden: Vec<&'static str>,
     pub os_release: String,
     pub controllers: BTreeSet<String>,
+    /// nftables works, but not with all that NetworkPolicy needs.
+    pub lacks_policy: bool,
 }
 
 impl Kernel {
@@ -64,7 +70,14 @@ impl Kernel {
                 && commands.any(|command| !command.contains("modprobe"))
         };
         let forbidden = MODULES.iter().map(|(name, _)| *name).filter(is_forbidden).collect();
-        Self { release, ipv6: has_ipv6(), lacks, forbidden, os_release: read("/etc/os-release"), controllers }
+        let lacks_policy = nft::check(POLICY_RULES).is_err()
+            && nft::check(
+                "table inet saltern-trial
+",
+            )
+            .is_ok();
+        let (ipv6, os_release) = (has_ipv6(), read("/etc/os-release"));
+        Self { release, ipv6, lacks, forbidden, os_release, controllers, lacks_policy }
     }
 }
 

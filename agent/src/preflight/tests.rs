@@ -174,3 +174,13 @@ fn kube_proxys_ports_are_needed_exactly_while_it_is_enabled() {
         assert_eq!(super::snapshot::needed_ports(&expected).any(|port| port.number == 10256), kube_proxy);
     }
 }
+
+#[test]
+fn a_kernel_must_be_fit_for_policies_only_where_they_are_enforced() {
+    let mut machine = Snapshot::default();
+    machine.kernel.lacks_policy = true;
+    for policy in [true, false] {
+        let problems = super::judge::features(&machine, &Expectation { policy, ..Expectation::default() });
+        assert_eq!(problems.iter().any(|(cause, _)| cause.contains("NetworkPolicy")), policy);
+    }
+}

@@ -256,6 +256,19 @@ mod tests {
     }
 
     #[test]
+    fn only_the_layers_that_containerd_lacks_are_fetched_and_each_once() {
+        let machine = Machine::new();
+        let layer = |text| Blob { digest: saltern_model::Digest::of(text), ..Blob::default() };
+        machine.program("ctr", &format!("echo sha256:{}", layer("base").digest));
+        let (ctr, root) = (machine.path("bin/ctr"), Some(machine.path("")));
+        let layers = ["base", "app", "app"].map(layer).into();
+        let mut image = ImagePresent { name: "app:1".into(), blob: Blob::default(), ctr, layers, root };
+        assert_eq!(lacking_layers(&image).unwrap(), [layer("app")]);
+        image.layers = vec![Blob { size: 1 << 60, ..layer("vast") }];
+        assert!(lacking_layers(&image).unwrap_err().to_string().contains("no room for app:1"));
+    }
+
+    #[test]
     fn an_image_waits_for_containerd_and_its_client() {
         for program in ["/bin/false", "/nonexistent/ctr"] {
             let name = "saltern.invalid/pause:1".into();

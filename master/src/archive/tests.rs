@@ -96,6 +96,18 @@ impl Desk {
 }
 
 #[test]
+fn a_backup_carries_the_added_images() {
+    let (desk, layer) = (Desk::new(), Digest::of("layer"));
+    ImageFiles::new(&desk.at("")).copy_in(&layer, &b"layer"[..]).unwrap();
+    desk.write(&Recipients::default());
+    let restored = ImageFiles::new(&desk.at("restored"));
+    let found =
+        read_with_images(&desk.at("backup"), &Identities::default(), &mut Vec::new(), Some(&restored));
+    assert!(found.unwrap().contents == desk.contents);
+    assert_eq!(fs::read(restored.path(&layer)).unwrap(), b"layer");
+}
+
+#[test]
 fn a_backup_reads_back_and_no_damage_to_it_goes_unseen() {
     let desk = Desk::new();
     // Decrypting is slow without optimisation, so there every seventh place is tried.

@@ -2,7 +2,7 @@
 
 use saltern_model::AddressRange;
 
-use super::{Fault, Networks, field::Field, networks::exact, syntax};
+use super::{Fault, Networks, field::Field, syntax};
 use crate::subnet::{self, Notation, family, of_family};
 
 pub fn read(field: &Field, networks: &Networks) -> Vec<AddressRange> {
@@ -27,7 +27,10 @@ fn range(text: &str, networks: &Networks) -> Result<AddressRange, Fault> {
     }
     let notation: Notation = text.parse()?;
     let net = match (notation, of_family(&networks.prefix, notation.family())) {
-        (Notation::Cidr(net), _) => exact(net),
+        (Notation::Cidr(net), _) if net == net.trunc() => Ok(net),
+        (Notation::Cidr(_), _) => {
+            Err(Fault::new("has host bits set", "write FIRST-LAST, or one address without a length"))
+        }
         (Notation::Numbered { len, index }, Some(parent)) => subnet::carve(parent, len, index),
         (Notation::Numbered { .. }, None) => Err(Fault::new(
             format!("has no {} networks.prefix to be carved from", notation.family()),

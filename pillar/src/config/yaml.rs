@@ -97,6 +97,12 @@ pub fn load(text: &str) -> Result<Node, Error> {
     // The parser stumbles over a no-break space some lines later, and never names it.
     let tree = document(text);
     let upto = tree.as_ref().err().map_or(0, |(line, _)| *line);
+    if let Some(index) = text.lines().take(upto).position(|line| line.starts_with("```")) {
+        return Err((
+            index + 1,
+            Fault::new("this line is Markdown's, and no YAML", "remove the lines of backticks"),
+        ));
+    }
     let is_misplaced = |line: &str| !line.trim_start().starts_with('#') && line.contains(NO_BREAK_SPACE);
     match text.lines().take(upto).position(is_misplaced) {
         Some(index) => Err((index + 1, no_break_space())),

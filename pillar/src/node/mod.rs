@@ -175,6 +175,7 @@ pub fn expectation(config: &Config, name: &NodeName, entry: &Entry, manifest: &M
         services: config.networks.services.clone(),
         cni: config.networks.cni,
         kube_proxy: config.kubernetes.proxy_enabled,
+        policy: config.networks.policy,
         libraries: manifest.libraries.clone(),
         glibc: manifest.glibc.clone(),
         data_dirs: etcd.into_iter().chain([dirs.containerd, dirs.kubelet]).collect(),

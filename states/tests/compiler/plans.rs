@@ -105,6 +105,41 @@ fn the_cluster_plan_holds_the_objects_of_manifests() {
 }
 
 #[test]
+fn a_release_has_its_chart_unrendered_and_its_values_in_order() {
+    let cluster = |arguments: &str| {
+        let main = format!("web: {{helm.release_present: [{arguments}]}}");
+        let files = [
+            ("top.sls", "cluster: [main]"),
+            ("main.sls", &main),
+            ("web/Chart.yaml", "name: web"),
+            ("web/templates/a.yaml", "{{ .Values.a }}"),
+            ("values.yaml", "a: {{ 1 + 1 }}"),
+        ];
+        let pillar = saltern_states::Pillar { data: json!({"web": {"c": 3}}), ..Default::default() };
+        compiler(&files, &[]).cluster(&node(), &pillar).map_err(|error| error.to_string())
+    };
+    let arguments =
+        "chart: 'salt://web/', values_pillar: web, values: ['salt://values.yaml', {b: 2}], template: jinja";
+    let state = cluster(arguments).unwrap().states.remove(0);
+    assert_eq!(state.args["values"], json!(["a: 2", {"b": 2}, {"c": 3}]));
+    assert!(
+        matches!(&state.content, Content::Tree(files) if files["templates/a.yaml"].0 == b"{{ .Values.a }}")
+    );
+    for (arguments, says) in [
+        ("chart: 'salt://wbe'", "no salt://wbe/Chart.yaml"),
+        ("chart: bitnami/nginx", "repo: URL"),
+        ("chart: 'salt://web', version: 1.0.0", "`version` is for a chart from a repository"),
+        ("chart: 'salt://web', values: /root/values.yaml", "a salt:// file"),
+        ("chart: 'salt://web', values_pillar: wbe", "no pillar key wbe"),
+        ("chart: 'salt://web', flags: [force]", "`flags`"),
+        ("chart: 'salt://web', timeout: soon", "from 1s to 2h"),
+        ("namespace: web", "needs the argument `chart`"),
+    ] {
+        assert_says(&cluster(arguments).unwrap_err(), &[says]);
+    }
+}
+
+#[test]
 fn a_packages_file_and_a_repositorys_key_come_from_the_tree() {
     let main = "a: {pkg.installed: [sources: [{one: 'salt://file'}, {two: /on/node}]]}\n\
         b: {pkgrepo.managed: [key_url: 'salt://file']}";

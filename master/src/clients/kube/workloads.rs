@@ -16,11 +16,10 @@ pub async fn policies(kube: &Kube) -> Result<Vec<String>> {
     struct Named {
         metadata: ObjectMeta,
     }
-    Ok(kube
-        .all::<NetworkPolicy>()
-        .list::<Named>("")
-        .await?
+    let all = kube.all::<NetworkPolicy>().list::<Named>("").await?;
+    Ok(all
         .iter()
+        .filter(|it| !super::test_pods::is_ours(&it.metadata))
         .map(|it| full_name(&it.metadata))
         .collect())
 }
