@@ -12,8 +12,6 @@ use serde::Deserialize;
 pub struct Settings {
     pub(crate) drift: Drift,
     pub data_dirs: DataDirs,
-    /// Where local volumes are made, or were while they were on.
-    pub volume_directory: Option<PathBuf>,
 }
 
 #[derive(Deserialize)]

@@ -44,8 +44,8 @@ pub enum Request {
     Recall(u64),
     /// Answered by the [`RoleChange`](crate::RoleChange)s that applying it would make.
     RoleChanges(Proposal),
-    /// Answered by the names of the existing NetworkPolicies that it would begin to enforce.
-    NewlyEnforced(Rollout),
+    /// Answered by what it would do to existing workloads, as texts for the operator to agree to.
+    Consequences(Rollout),
     /// Answered by the digest of the program that the master runs.
     Program,
     /// Answered by [`Status`](crate::Status).

@@ -3,12 +3,12 @@
 use std::{fs, path::Path, sync::Arc};
 
 use saltern_agent::{
-    displaced,
+    addons, displaced,
     executor::{self, Options},
     home::{Document, Home, Kept},
     host::{Host, NoMaster, WriteAccess},
     process::Tools,
-    reset::{clear_runtime, remove_tree, volumes_in},
+    reset::{clear_runtime, remove_tree},
     settings::{DataDirs, Settings},
 };
 use saltern_model::Plan;
@@ -29,10 +29,7 @@ pub async fn run(operator: &impl Operator) -> Result<()> {
         operator.say("saltern has put nothing on this host.");
         return Ok(());
     }
-    // The settings go with the other files, so a reset that is run again needs its own copy.
-    let settings = home.0.join("resetting.json");
-    let volumes =
-        stranded_volumes(Settings::read(paths::AGENT_SETTINGS.as_ref()).or(Settings::read(&settings)));
+    let volumes = stranded_volumes();
     let consequences = [
         "This stops every pod on this host, and removes Kubernetes from it.",
         match is_master {
@@ -41,6 +38,8 @@ pub async fn run(operator: &impl Operator) -> Result<()> {
         },
     ];
     operator.confirm(&Vec::from_iter(consequences.into_iter().chain(volumes.as_deref())))?;
+    // The settings go with the other files, so a reset that is run again needs its own copy.
+    let settings = home.0.join("resetting.json");
     let _ = fs::copy(paths::AGENT_SETTINGS, &settings);
     // A host that never got a plan may have a runtime of its own in the usual folders.
     let had_plan = home.0.join(Kept::FILE).exists();
@@ -62,9 +61,8 @@ pub async fn run(operator: &impl Operator) -> Result<()> {
     Ok(())
 }
 
-fn stranded_volumes(settings: Option<Settings>) -> Option<String> {
-    let volumes = volumes_in(&settings?.volume_directory?);
-    let lines: String = volumes.iter().map(|path| format!("\n  {}", path.display())).collect();
+fn stranded_volumes() -> Option<String> {
+    let lines: String = addons::volumes().iter().map(|path| format!("\n  {}", path.display())).collect();
     (!lines.is_empty()).then(|| {
         format!("These local volumes keep their data. No pod can use them unless this host joins again under its name:{lines}")
     })

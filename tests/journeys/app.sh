@@ -92,6 +92,7 @@ images() {
   check "only a layer that a node lacks is sent" only_the_new_layer_is_sent
   check "a file that is no image is refused" refuses "not a whole tar" saltern image add /etc/os-release
   check "so is a name that was never added" refuses "did you mean" saltern image remove shop:9
+  check "a removal names the pods that use the image" says shop/shop-0 saltern image remove shop:1 --test
   lab stop w1
   save shop:3 three
   check "one comes through a pipe while a node is off" says "when they are back: w1" \
@@ -193,6 +194,8 @@ charts() {
   check "a chart comes from a repository, which a second run does without" from_a_repository
   : | put cp1 $states/shop.sls
   check "a release stays when its state goes" eval 'changes_nothing && shop get statefulset shop'
+  put cp1 $states/shop.sls <<<'shop: helm.release_absent'
+  check "a forgotten namespace is noticed" refuses "namespace: shop" saltern highstate cp1
   put cp1 $states/shop.sls <<<'shop: {helm.release_absent: [namespace: shop]}'
   check "release_absent takes it, and leaves its claim" \
     eval 'saltern highstate && refuses NotFound shop get statefulset shop && shop get pvc data-shop-0 && changes_nothing'
@@ -246,6 +249,10 @@ they_are_named_and_kept() {
   local path
   claim precious 1Mi && are_ready precious
   path=$(path_of precious)
+  configure storage local '{enabled: false}'
+  refuses "default/precious, in $path" saltern apply /root/cluster.yaml
+  configure storage local '{directory: /srv/volumes}'
+  apply
   says "default/precious, in $path" saltern node reboot w1 --force --test
   says "default/precious, in $path" saltern node remove w1 --force
   says "${path%/data}" on w1 saltern reset --yes

@@ -119,6 +119,10 @@ check "a Service gets an address of each family, for which one node answers" bot
 check "the node's own ports are closed there" refuses "timed out" fetch 192.0.2.200 10250
 check "an address can be asked for, and Local keeps the client's" the_client_is_seen
 check "a full pool is an Event, and another class is left alone" a_full_pool_is_an_event
+configure networks loadBalancers 192.0.2.201-192.0.2.202
+check "a smaller pool names who would lose an address, and asks" refuses "default/web, at 192.0.2.200" saltern apply /root/cluster.yaml
+configure networks loadBalancers 192.0.3.0/28
+check "one on no node's network gets a note" says "on no node's network" saltern apply /root/cluster.yaml --test
 check "a highstate changes nothing" changes_nothing
 check "a restart of saltern-addons interrupts nothing" a_restart_interrupts_nothing
 check "after a partition, one node answers" one_answers_after_a_partition

@@ -54,6 +54,12 @@ pub async fn assign(api: &Api) -> Result<()> {
             let Some(pool) = settings.iter().find_map(Settings::pool) else { return Ok(()) };
             for Decision { service, addresses, .. } in allocate(&all, &pool).iter().filter(is_new) {
                 record(api, service, addresses).await?;
+                for lost in
+                    service.addresses().into_iter().filter(|it| !pool.iter().any(|range| range.contains(*it)))
+                {
+                    let message = format!("{lost} is no longer in networks.loadBalancers of cluster.yaml");
+                    api.warn(*service, &Warning::new("AddressWithdrawn", message)).await?;
+                }
             }
             Ok(())
         });

@@ -2,19 +2,31 @@
 
 use std::{
     fs::{self, Permissions},
-    io,
+    io::{self, Write},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
 use nix::sys::statvfs::statvfs;
 use saltern_agent::{
+    addons::{STATE, VOLUME_ROOTS},
     disk::{make_dirs, sync_above},
     reset::remove_tree,
 };
 use saltern_model::volumes::{MARKER, NAME_PREFIX};
 
 use super::objects::{Answer, DATA, bytes};
+
+/// For `saltern reset`, which names the volumes also after the config has moved on.
+pub fn remember(root: &Path) -> io::Result<()> {
+    let mut list =
+        fs::File::options().read(true).append(true).create(true).open(Path::new(STATE).join(VOLUME_ROOTS))?;
+    list.lock()?;
+    if io::read_to_string(&list)?.lines().all(|known| Path::new(known) != root) {
+        writeln!(list, "{}", root.display()).and_then(|()| list.sync_all())?;
+    }
+    Ok(())
+}
 
 /// `size` is a quantity.
 pub fn make(root: &Path, name: &str, size: &str) -> Answer {

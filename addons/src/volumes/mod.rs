@@ -99,7 +99,10 @@ impl Disk {
         let changed = self.changed.clone();
         tokio::spawn(async move {
             let working = tokio::task::spawn_blocking(move || match work {
-                Work::Make { root, size } => directories::make(&root, &name, &size),
+                Work::Make { root, size } => match directories::remember(&root) {
+                    Ok(()) => directories::make(&root, &name, &size),
+                    Err(error) => Answer::Refused(format!("in {}: {error}", saltern_agent::addons::STATE)),
+                },
                 Work::Delete(path) => {
                     tracing::info!("deleting {}, since its claim was deleted", path.display());
                     directories::delete(&name, &path)

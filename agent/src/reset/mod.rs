@@ -69,9 +69,15 @@ fn release(kubelet_dir: &Path, containerd_dir: &Path) -> Vec<String> {
     problems.extend(remove_bridge().err().map(|error| format!("cannot remove {BRIDGE}: {error}")));
     problems.extend(LEASES.iter().filter_map(|folder| remove_tree(&Path::new(folder).join(NETWORK))));
     problems.extend(forget_results(NETWORK));
-    problems.extend(
-        [crate::upkeep::COPIES, addons::RUN, addons::STATE].iter().filter_map(|it| remove_tree(it.as_ref())),
-    );
+    // While there are volumes, the list of their directories stays for the next reset.
+    let state = match addons::volumes().is_empty() {
+        true => vec![addons::STATE.into()],
+        false => {
+            entries(addons::STATE).into_iter().filter(|it| !it.ends_with(addons::VOLUME_ROOTS)).collect()
+        }
+    };
+    let folders = [crate::upkeep::COPIES, addons::RUN].map(PathBuf::from);
+    problems.extend(folders.iter().chain(&state).filter_map(|it| remove_tree(it)));
     // A kernel that lacks a family has no table of it.
     for table in addons::POLICY_TABLES.iter().filter(|it| matches!(nft::list(&it.to_string()), Ok(Some(_)))) {
         problems.extend(delete_tables([table]));
@@ -115,11 +121,6 @@ delete table {table}
         })
         .collect();
     nft::load(&script).err().map(|error| format!("cannot delete the pods' rules: {error}"))
-}
-
-/// The directories of the local volumes under `root`.
-pub fn volumes_in(root: &Path) -> Vec<PathBuf> {
-    entries(root).into_iter().filter(|path| has_prefix(path, saltern_model::volumes::NAME_PREFIX)).collect()
 }
 
 fn forget_results(network: &str) -> Vec<String> {

@@ -188,7 +188,7 @@ fn run_locally(args: &Args, call: &Call) -> Result<ExitCode> {
     let report = executor::run(&plan, &host, writer.as_ref(), &Options::default(), &|_| {});
     match args.out {
         Out::Json => output::json(&json!({"local": report.to_salt()}))?,
-        Out::Text => display::report::show("local", &report),
+        Out::Text => display::report::show("local", &report, false),
     }
     Ok(output::exit(report.succeeded()))
 }

@@ -68,7 +68,7 @@ struct How {
     /// At most this many workers at a time, as a number or a percentage [default: 25% for a change, all for a repair]
     #[arg(long, short, value_parser = parse_batch)]
     batch: Option<Batch>,
-    /// Agree to what would be asked: changes of etcd's members or of who holds keys, or enforcing existing policies
+    /// Agree to what would be asked: changes of etcd's members, of who holds keys, or to existing workloads
     #[arg(long, short)]
     yes: bool,
     /// How to print the result
@@ -154,26 +154,21 @@ pub fn apply(args: ApplyArgs) -> Result<ExitCode> {
     admin::block_on(roll_out(rollout, Some(&file), &args.how))
 }
 
-/// Whether existing NetworkPolicies may begin to be enforced.
-async fn confirm_policies(rollout: &Rollout, how: &How) -> Result<bool> {
-    let policies: Vec<String> = admin::ask(Request::NewlyEnforced(rollout.clone())).await?;
-    if policies.is_empty() {
+/// Whether the operator has agreed to what the rollout does to existing workloads.
+async fn confirm_consequences(rollout: &Rollout, how: &How) -> Result<bool> {
+    let all: Vec<String> = admin::ask(Request::Consequences(rollout.clone())).await?;
+    if all.is_empty() {
         return Ok(how.yes);
     }
-    let question = format!(
-        "These NetworkPolicies have had no effect so far, and will now be enforced:\n  {}\n\
-         To keep that off, set networks.policy to false and run `saltern apply`.",
-        policies.join("\n  ")
-    );
     match how.yes || how.test {
-        true => remark(question),
-        false => Terminal::default().confirm(&[&question])?,
+        true => all.iter().for_each(remark),
+        false => Terminal::default().confirm(&Vec::from_iter(all.iter().map(String::as_str)))?,
     }
     Ok(true)
 }
 
 async fn roll_out(rollout: Rollout, file: Option<&ConfigFile>, how: &How) -> Result<ExitCode> {
-    let may_enforce = confirm_policies(&rollout, how).await?;
+    let may_enforce = confirm_consequences(&rollout, how).await?;
     let rollout = Rollout { batch: how.batch, preview: how.test, may_enforce, ..rollout };
     let events = admin::job(Request::Rollout(rollout)).await?;
     let mut events = Box::pin(events.peekable());

@@ -98,7 +98,9 @@ fn for_master(file: &Path, copies: &mut Vec<TempDir>) -> Result<PathBuf> {
         (File::open(file).map_err(unreadable)?, || format!("cannot write in {}", paths::MASTER_STATE));
     let folder = TempDir::new_in(paths::MASTER_STATE).with_context(doing)?;
     let path = folder.path().join("piped archive");
-    File::create(&path).and_then(|mut copy| io::copy(&mut source, &mut copy)).with_context(doing)?;
+    if File::create(&path).and_then(|mut copy| io::copy(&mut source, &mut copy)).with_context(doing)? == 0 {
+        return Err(usage(format_args!("nothing came through {}", file.display())));
+    }
     copies.push(folder);
     Ok(path)
 }

@@ -51,7 +51,7 @@ pub fn apply(test: bool, out: Out) -> Result<ExitCode> {
     })?;
     match out {
         Out::Json => output::json(&json!({"local": report.to_salt()}))?,
-        Out::Text => display::report::show("local", &report),
+        Out::Text => display::report::show("local", &report, false),
     }
     Ok(output::exit(report.succeeded()))
 }

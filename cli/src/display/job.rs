@@ -105,7 +105,9 @@ impl Account {
         }
         for (node, report) in &self.reports {
             say("");
-            report::show(node, report);
+            let is_its = |step: &&Step| step.node.as_ref().map_or(CLUSTER, NodeName::as_str) == node;
+            let has_failed = self.steps.values().filter(is_its).any(|step| step.status == Status::Failed);
+            report::show(node, report, has_failed && report.failures().next().is_none());
         }
         Ok(())
     }

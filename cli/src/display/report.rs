@@ -7,8 +7,10 @@ use serde_json::Value;
 use crate::output::say;
 
 /// Prints what changed or failed, and a summary. States that were as they should be are only counted.
-pub fn show(node: &str, report: &Report) {
-    say(format_args!("{}: {}", style(node).bold(), summary(report)));
+/// With `has_failed_apart`, a step for the node has failed outside any state.
+pub fn show(node: &str, report: &Report, has_failed_apart: bool) {
+    let summary = if has_failed_apart { "failed, as shown above".into() } else { summary(report) };
+    say(format_args!("{}: {summary}", style(node).bold()));
     for result in &report.results {
         if result.outcome != Outcome::Blocked
             && (result.outcome != Outcome::Done || !result.changes.is_empty())

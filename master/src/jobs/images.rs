@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     Error, blocking,
+    clients::kube::{Kube, workloads},
     error::{Context, Result, fail, refuse},
     executor::{Inspection, Job, Performer, Spec, Task},
     images::{ImageFiles, put_into},
@@ -59,7 +60,7 @@ pub fn start(services: &Arc<Services>, user: &str, asked: ImageJob) -> Result<Ar
             let _changing = services.changing_images.lock().await;
             match change {
                 ImageChange::Add { files, name } => add(&services, &job, files, name).await?,
-                ImageChange::Remove(names) => remove(&services, &job, &names)?,
+                ImageChange::Remove(names) => remove(&services, &job, &names).await?,
             }
             ImageFiles::new(&services.state_dir).retain(&services.ledger.read().images.files());
         }
@@ -101,7 +102,11 @@ async fn add(services: &Services, job: &Job, paths: Vec<PathBuf>, name: Option<S
         let read =
             move || unpack(&path, name.as_deref(), &scratch).map_err(|it| Error::Usage(it.to_string()));
         let unpacked = blocking(read).await?;
-        all.images.extend(unpacked.images);
+        for (key, image) in unpacked.images {
+            if all.images.insert(key.clone(), image.clone()).is_some_and(|other| other != image) {
+                refuse!("two of the files have different images named {}: give one of them", key.0);
+            }
+        }
         all.files.extend(unpacked.files);
     }
     review(services, &all)?.into_iter().for_each(|note| job.note(note));
@@ -163,10 +168,17 @@ fn review(services: &Services, new: &Unpacked) -> Result<Vec<String>> {
     Ok(notes)
 }
 
-fn remove(services: &Services, job: &Job, names: &[String]) -> Result<()> {
-    job.note(
-        "A node keeps an image that a container still uses, until the first highstate after that has gone.",
-    );
+async fn remove(services: &Services, job: &Job, names: &[String]) -> Result<()> {
+    let users = async { workloads::pods_with(&Kube::connect(&services.ledger).await?, names).await };
+    if let Some(users) = users.await.ok().filter(|it| !it.is_empty()) {
+        job.note(format!(
+            "These pods use it, and cannot move to a node without it. Their own nodes keep it until the first highstate \
+             after they have gone:
+  {}",
+            users.join("
+  ")
+        ));
+    }
     if job.is_preview() {
         return Ok(());
     }

@@ -115,7 +115,7 @@ impl Draining {
 }
 
 async fn name_volumes(kube: &Kube, step: &Step, name: &NodeName) -> Result<()> {
-    let volumes = workloads::volumes_on(kube, name).await?;
+    let volumes = workloads::volumes(kube, Some(name)).await?;
     if !volumes.is_empty() {
         let volumes = volumes.join("\n  ");
         step.job.note(format!(

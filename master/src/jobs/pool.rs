@@ -1,6 +1,6 @@
 //! The addresses of Services: that no other machine has one, and that a node has given its own up.
 
-use std::{net::IpAddr, time::Duration};
+use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 
 use futures::future::join_all;
 use saltern_model::{AddressRange, Role};
@@ -8,7 +8,10 @@ use saltern_pillar::config::Config;
 use saltern_wire::protocol::Order;
 
 use super::{converge::Node, services::Services};
-use crate::error::{Result, fail, refuse};
+use crate::{
+    error::{Result, fail, refuse},
+    ledger::State,
+};
 
 /// An address stays for longer only where no other node is fit for it.
 const MOVING: Duration = Duration::from_secs(5);
@@ -43,6 +46,20 @@ pub async fn require_free(services: &Services, config: &Config) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// A note for each new range that is on no node's network. A router may send it there, so it is no error.
+pub fn off_the_segments(state: &State, config: &Config) -> Vec<String> {
+    let networks: BTreeSet<_> =
+        state.records.values().flat_map(|it| it.facts.addresses()).map(|(_, it)| it.cidr.trunc()).collect();
+    let new =
+        config.networks.load_balancers.iter().filter(|it| !state.config.networks.load_balancers.contains(it));
+    let note = |range| {
+        format!(
+            "{range} is on no node's network, so clients reach it only if your router sends it to the nodes."
+        )
+    };
+    new.filter(|range| !networks.iter().any(|network| range.overlaps(*network))).map(note).collect()
 }
 
 /// A cordoned node hands its addresses over. This waits a moment for that, and stops nothing.

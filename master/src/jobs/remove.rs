@@ -78,7 +78,7 @@ async fn remove(services: &Services, job: &Arc<Job>, asked: &Removal) -> Result<
 
 /// A removal does not wait for the API.
 async fn name_volumes(ledger: &Ledger, job: &Job, name: &NodeName) {
-    let volumes = async { workloads::volumes_on(&Kube::connect(ledger).await?, name).await };
+    let volumes = async { workloads::volumes(&Kube::connect(ledger).await?, Some(name)).await };
     if let Some(volumes) = volumes.await.ok().filter(|it| !it.is_empty()) {
         job.note(format!(
             "These local volumes stay on {name}'s disk, and their pods stay Pending until it joins again or you \

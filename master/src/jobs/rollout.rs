@@ -31,7 +31,8 @@ pub async fn start(services: &Arc<Services>, user: &str, asked: Rollout) -> Resu
         Some(proposal) => super::settings::check_proposal(services, proposal).await?,
         None => Vec::new(),
     };
-    check(services, &asked)?;
+    let remote =
+        check(services, &asked)?.map(|it| super::pool::off_the_segments(&services.ledger.read(), &it));
     let given = services.revisions.on_disk()?;
     services.revisions.check_complete(given.trees())?;
     target::select(&services.ledger, &services.revisions, &asked.target)?;
@@ -41,6 +42,7 @@ pub async fn start(services: &Arc<Services>, user: &str, asked: Rollout) -> Resu
     };
     services.start(spec, |services, job| async move {
         notes.iter().for_each(|note| job.note(format!("note: {note}")));
+        remote.iter().flatten().for_each(|note| job.note(format!("note: {note}")));
         let locks = &services.executor.locks;
         let lock =
             if asked.proposal.is_some() { locks.cluster(&job).await } else { locks.highstate(&job).await };

@@ -24,7 +24,7 @@ use crate::{
     error::{Context, Result, fail},
     executor::Spec,
     jobs::{
-        backup, certs, command, config, defragment, history, images, policies, reboot, rejoin, remove,
+        backup, certs, command, config, consequences, defragment, history, images, reboot, rejoin, remove,
         repair, restore, roles, rollout, rotate, upgrade,
     },
     pki::{self, tokens},
@@ -116,8 +116,8 @@ pub async fn dispatch(
             let changes = roles::changes(&master.ledger.read(), &config);
             return reply(stream, changes).await;
         }
-        Request::NewlyEnforced(asked) => {
-            return reply(stream, policies::ahead_of(services, &asked).await?).await;
+        Request::Consequences(asked) => {
+            return reply(stream, consequences::of(services, &asked).await?).await;
         }
         Request::Program => return reply(stream, upgrade::binary::running().await?).await,
         Request::Status => return reply(stream, status::status(master).await?).await,

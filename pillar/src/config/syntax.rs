@@ -161,7 +161,7 @@ pub fn data_dir(text: &str) -> Result<String, Fault> {
     {
         return Err(Fault::new(
             "is used by the system",
-            "give it a directory of its own, such as /data/etcd",
+            "give it a directory of its own, such as one under /data",
         ));
     }
     Ok(path)

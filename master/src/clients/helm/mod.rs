@@ -74,6 +74,16 @@ impl Helm {
         }
     }
 
+    pub async fn namespaces_with(&self, name: &str) -> Result<Vec<String>> {
+        #[derive(serde::Deserialize)]
+        struct Listed {
+            name: String,
+            namespace: String,
+        }
+        let all: Vec<Listed> = self.json(&["list", "--all-namespaces", "--max=0"], &[], QUICK).await?;
+        Ok(all.into_iter().filter(|it| it.name == name).map(|it| it.namespace).collect())
+    }
+
     pub async fn manifest(&self, release: &Release<'_>, revision: u64) -> Result<String> {
         self.run(&["get", "manifest", &format!("--revision={revision}")], &release.arguments(), QUICK).await
     }

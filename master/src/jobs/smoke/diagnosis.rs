@@ -299,8 +299,9 @@ impl Diagnosis<'_> {
                 let sysctl = if address.is_ipv4() { "net.ipv4.ip_forward" } else { "net.ipv6.conf.all.forwarding" };
                 let text = format!(
                     "{} does not forward pods' traffic: look there for a forward chain that drops it, with `nft list \
-                     ruleset`. `saltern highstate` puts back its routes and {sysctl}.",
-                    self.name(node)
+                     ruleset`. `saltern highstate` puts back its routes and {sysctl}.{}",
+                    self.name(node),
+                    if self.config.networks.policy { " If only new pods are cut off, restart saltern-addons there." } else { "" }
                 );
                 return (Some(node), likely(text));
             }

@@ -11,7 +11,7 @@ use std::{
 };
 
 use futures::{FutureExt, future::BoxFuture};
-use saltern_api::{JobKind, Replacement, Rollout};
+use saltern_api::{JobKind, Replacement};
 use saltern_bundle::Linkage;
 use saltern_model::{Digest, NodeName, bundle::Blob};
 use saltern_planner::{Change, Effect, Work, requests};
@@ -20,6 +20,7 @@ use saltern_wire::protocol::{Order, Outdated, Service};
 use super::{check::check_glibc, skew};
 use crate::{
     Error, blocking,
+    clients::kube::Kube,
     error::{Context, Result, fail, refuse},
     executor::{Inspection, Job, Performer, Spec, Task},
     jobs::{converge::Node, policies, services::Services, target},
@@ -94,8 +95,9 @@ async fn replace(services: &Services, job: Arc<Job>, binaries: Binaries, asked: 
         services.bundles.withdraw();
     }
     let has_succeeded = plan?.succeeded() && !job.is_preview();
-    let everywhere = Rollout { target: "*".into(), ..Rollout::default() };
-    let unenforced = policies::ahead_of(services, &everywhere).await.unwrap_or_default();
+    let config = ledger.read().config.clone();
+    let unenforced = async { policies::unenforced(ledger, &Kube::connect(ledger).await?, &config).await };
+    let unenforced = unenforced.await.unwrap_or_default();
     policies::reminder(&unenforced).into_iter().for_each(|note| job.note(note));
     let Some(name) = master.filter(|_| has_succeeded) else { return Ok(()) };
     let agent = services.agents.wait_for(&name, RESTARTING).await?;

@@ -60,9 +60,15 @@ pub fn unpack(path: &Path, name: Option<&str>, scratch: &Path) -> Result<Unpacke
                 "an image in it has no name: give one with --name, or save it by its name".into(),
             ));
         };
-        let name = full_name(given).filter(|name| name.split('/').next() != Some(oci::REGISTRY));
-        let name = name
-            .ok_or_else(|| unfit(format!("{given:.200?} cannot be an image's name: give one with --name")))?;
+        let name = full_name(given).ok_or_else(|| {
+            unfit(format!("{given:.200?} cannot be an image's name: write REPOSITORY:TAG, in lower case"))
+        })?;
+        if name.split('/').next() == Some(oci::REGISTRY) {
+            return Err(unfit(format!(
+                "names in {} are saltern's own: give another with --name",
+                oci::REGISTRY
+            )));
+        }
         let mut found = Vec::new();
         find_manifests(&members, descriptor, MAX_DEPTH, &mut found);
         if found.is_empty() {

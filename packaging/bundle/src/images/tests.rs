@@ -114,7 +114,8 @@ fn what_is_no_whole_named_image_is_refused_with_the_remedy() {
         (tar(&vec![("bin/sh".into(), "x".into())]), "docker save"),
         (tar(&saved(Value::Null)), "--name"),
         (tar(&layout(json!({REF_NAME: "1"}))), "--name"),
-        (tar(&saved(json!(["saltern.invalid/pause:1"]))), "cannot be an image's name"),
+        (tar(&saved(json!(["saltern.invalid/pause:1"]))), "saltern's own"),
+        (tar(&saved(json!(["App:1"]))), "in lower case"),
         (tar(&damaged), "save it again"),
         (tar(&partial), "no whole docker.io/library/app:1"),
     ] {

@@ -10,7 +10,7 @@ The agent has its settings:
   file.serialize:
     - name: /etc/saltern/agent.json
     - serializer: json
-    - dataset: {{ {'drift': s.drift, 'data_dirs': s.node.data_dirs, 'volume_directory': s.volumes.directory} | json }}
+    - dataset: {{ {'drift': s.drift, 'data_dirs': s.node.data_dirs} | json }}
     - user: root
     - mode: '0644'
     - require:

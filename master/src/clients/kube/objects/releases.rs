@@ -55,7 +55,7 @@ impl Releases<'_> {
         let _running = if self.preview { None } else { Some(RUNNING.lock().await) };
         match Action::parse(state).map_err(|error| Error::Failed(error.0))? {
             Action::HelmReleasePresent(wanted) => self.present(state, &wanted, changes).await,
-            Action::HelmReleaseAbsent(unwanted) => self.absent(&unwanted, changes).await,
+            Action::HelmReleaseAbsent(unwanted) => self.absent(state, &unwanted, changes).await,
             _ => fail!("this is no state of Helm's"),
         }
     }
@@ -63,6 +63,9 @@ impl Releases<'_> {
     async fn present(&mut self, state: &State, wanted: &Present, changes: &mut Changes) -> Result<()> {
         let (helm, release) = (self.helm, Release { namespace: &wanted.namespace, name: &wanted.name });
         let mut history = helm.history(&release).await?;
+        if history.last().is_none() {
+            self.require_meant(state, &release).await?;
+        }
         if history.is_pending() {
             if self.store.get(&mark(&release))?.is_none() {
                 fail!(
@@ -144,6 +147,20 @@ impl Releases<'_> {
         })
     }
 
+    /// For a release that is not there. A state that names no namespace may mean one that is elsewhere.
+    async fn require_meant(&self, state: &State, release: &Release<'_>) -> Result<()> {
+        if state.args.get("namespace").is_some_and(|it| !it.is_null()) {
+            return Ok(());
+        }
+        match self.helm.namespaces_with(release.name).await?.first() {
+            Some(other) => fail!(
+                "the release {} is in the namespace {other}: give `namespace: {other}`, or `namespace: default`",
+                release.name
+            ),
+            None => Ok(()),
+        }
+    }
+
     /// Helm deletes what a chart has dropped before it knows whether the upgrade works.
     async fn require_no_data_lost(&mut self, before: &Objects, after: &Objects) -> Result<()> {
         for (label, object) in
@@ -159,11 +176,11 @@ impl Releases<'_> {
         Ok(())
     }
 
-    async fn absent(&mut self, unwanted: &Absent, changes: &mut Changes) -> Result<()> {
+    async fn absent(&mut self, state: &State, unwanted: &Absent, changes: &mut Changes) -> Result<()> {
         let release = Release { namespace: &unwanted.namespace, name: &unwanted.name };
         let history = self.helm.history(&release).await?;
         if history.last().is_none() {
-            return Ok(());
+            return self.require_meant(state, &release).await;
         }
         let before = self.objects_of(&release, &history).await?;
         if !self.preview {
