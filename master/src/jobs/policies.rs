@@ -9,12 +9,16 @@ use crate::{
     ledger::Ledger,
 };
 
-/// The built-in state that lets nodes read policies, and so has them begin.
-const STATE: &str = "Nodes enforce NetworkPolicy";
-const BINDING: &str = "rbac.authorization.k8s.io ClusterRoleBinding saltern:network-policy";
+/// It lets nodes read policies, and so has them begin. Its binding has the same name.
+const ROLE: &str = "saltern:network-policy";
+const SETTINGS: &str = "saltern-addons";
 
 pub fn would_begin(ledger: &Ledger, config: &Config) -> Result<bool> {
-    Ok(config.networks.policy && !objects::has_applied(&*ledger.store, BINDING)?)
+    Ok(config.networks.policy
+        && !objects::has_applied(
+            &*ledger.store,
+            &format!("rbac.authorization.k8s.io ClusterRoleBinding {ROLE}"),
+        )?)
 }
 
 /// Those that applying the objects of `config` would begin to enforce.
@@ -22,10 +26,14 @@ pub async fn unenforced(ledger: &Ledger, kube: &Kube, config: &Config) -> Result
     if would_begin(ledger, config)? { workloads::policies(kube).await } else { Ok(Vec::new()) }
 }
 
-/// Takes out of the cluster-wide plan what would have nodes begin.
+/// Makes the cluster-wide plan one that enforces nothing. After a restore, some nodes may have begun already.
 pub fn withhold(plan: &mut Plan) {
-    for state in plan.states.iter_mut().filter(|state| state.origin.builtin && state.id == STATE) {
-        state.args.insert("objects".into(), serde_json::Value::Array(Vec::new()));
+    let built_in = plan.states.iter_mut().filter(|state| state.origin.builtin);
+    for objects in built_in.filter_map(|state| state.args.get_mut("objects")?.as_array_mut()) {
+        objects.retain(|object| object["metadata"]["name"] != ROLE);
+        let settings =
+            objects.iter_mut().filter(|it| it["kind"] == "ConfigMap" && it["metadata"]["name"] == SETTINGS);
+        settings.for_each(|settings| settings["data"]["policy"] = "false".into());
     }
 }
 
