@@ -1,5 +1,6 @@
 # shellcheck shell=bash disable=SC2154 # tests/bench sets the shared variables.
-# What NetworkPolicy, LoadBalancer addresses and local volumes cost. The peer is the same cluster with policy off.
+# What NetworkPolicy, LoadBalancer addresses and local volumes cost. The peer is the same cluster with the
+# policies' tables dormant, which takes their hooks out of the kernel.
 
 simulated_pods=1000
 simulated_policies=200
@@ -13,15 +14,15 @@ bench_addons() {
   quietly on cp1 saltern apply /root/cluster.yaml
   start_workloads
   sleep "$rest"
-  record addons ours "$(for node in cp1 w1; do memory_of $node saltern-addons && echo; done | sort -g | tail -n 1)"
+  record addons ours "$(for node in cp1 w1; do memory_of $node saltern-addons Private_ && echo; done | sort -g | tail -n 1)"
 
-  for ((run = 1; run <= runs; run++)); do
-    with_policy false peer
-    with_policy true ours
+  for ((run = 1; run <= 2 * runs * repeats; run++)); do
+    time_transfer 'flags dormant;' peer
+    time_transfer '' ours
   done
   simulate
   for ((run = 1; run <= runs * repeats; run++)); do time_enforcement; done
-  record loaded ours "$(memory_of w1 saltern-addons)"
+  record loaded ours "$(memory_of w1 saltern-addons Private_)"
 }
 
 objects() { jq -n "{apiVersion: \"v1\", kind: \"List\", items: [$1]}"; }
@@ -33,7 +34,7 @@ start_workloads() {
 ---
 {apiVersion: v1, kind: Pod, metadata: {name: server, labels: {app: server}}, spec: {nodeSelector: {kubernetes.io/hostname: w1},
   volumes: [{name: v, persistentVolumeClaim: {claimName: server}}], containers: [{name: c, image: "lab.invalid/busybox:1",
-  volumeMounts: [{name: v, mountPath: /v}], command: [sh, -c, "cd /v; echo >index.html; truncate -s 1G large; exec httpd -f -p 8080"]}]}}
+  volumeMounts: [{name: v, mountPath: /v}], command: [sh, -c, "cd /v; echo >index.html; truncate -s 1G large; exec taskset 2 httpd -f -p 8080"]}]}}
 ---
 {apiVersion: v1, kind: Pod, metadata: {name: client, labels: {app: client}}, spec: {nodeName: cp1,
   containers: [{name: c, image: "lab.invalid/busybox:1", command: [sleep, "9999"]}]}}
@@ -47,15 +48,14 @@ YAML
   server=$(lab kubectl get pod server -o 'jsonpath={.status.podIP}')
 }
 
-# Usage: with_policy SWITCH SIDE. Times a gibibyte from one node's pod to the other's.
-with_policy() {
-  local repeat
-  quietly on cp1 sed -i -e '/^  policy:/d' -e "/^networks:/a\\  policy: $1" /root/cluster.yaml
-  quietly on cp1 saltern apply /root/cluster.yaml --yes
-  sleep 5
-  for ((repeat = 1; repeat <= repeats; repeat++)); do
-    record throughput "$2" "$(lab kubectl exec client -- time -f %e wget -qO /dev/null "http://$server:8080/large" 2>&1)"
+# Usage: time_transfer TABLE-FLAGS SIDE. A gibibyte from one node's pod to the other's, each on a core of its own.
+time_transfer() {
+  local node
+  for node in cp1 w1; do
+    on $node nft "add table inet saltern-policy { $1 }; add table bridge saltern-policy { $1 }"
+    [[ $(on $node nft list ruleset | grep -c dormant || true) == $((${#1} ? 2 : 0)) ]] || fail "the tables did not take: $1"
   done
+  record throughput "$2" "$(lab kubectl exec client -- time -f %e taskset 1 wget -qO /dev/null "http://$server:8080/large" 2>&1)"
 }
 
 # Pods of a node that does not exist, and policies that each let five of them reach the server.

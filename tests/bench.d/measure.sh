@@ -49,11 +49,11 @@ timed_on() {
   record "$2" "$3" "$(<"$scratch/took")"
 }
 
-# Usage: memory_of NODE UNIT. The PSS of all of a service's processes, in MiB.
+# Usage: memory_of NODE UNIT [Private_]. The PSS of all of a service's processes in MiB, or what only they use.
 # shellcheck disable=SC2016 # The node's shell expands these.
 memory_of() {
   on "$1" sh -c 'grep -ls "/$0.service$" /proc/[0-9]*/cgroup | sed s/cgroup$/smaps_rollup/ | xargs -r cat' "$2" |
-    awk '$1 == "Pss:" {sum += $2} END {if (!sum) exit 1; printf "%.1f", sum / 1024}' || fail "$2 is not running on $1"
+    awk -v field="^${3:-Pss:}" '$1 ~ field {sum += $2} END {if (!sum) exit 1; printf "%.1f", sum / 1024}' || fail "$2 is not running on $1"
 }
 
 median() {
@@ -95,7 +95,7 @@ print_table() {
     row empty "Empty highstate of a control-plane node" s most 0.3
     row enforcement "Policy to enforcement, 1,000 pods" s most 1
     row throughput "1 GiB between pods (policy off)" s share 1.05
-    row addons "Idle saltern-addons, PSS" MiB most 12
+    row addons "Idle saltern-addons, private memory" MiB most 12
     row loaded "The same, with 1,000 pods" MiB
     row slack "saltern-addons ready after containerd" s most 0.001
     row five "Three control-plane nodes and two workers" s

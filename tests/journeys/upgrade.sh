@@ -106,11 +106,11 @@ part_binary() {
   on cp1 sh -c 'cp /usr/local/bin/saltern /root/next && echo >>/root/next'
   digest=$(on cp1 sha256sum /root/next | cut -d' ' -f1)
   check "another program is refused" refuses "is not saltern" saltern upgrade --binary /usr/bin/true
-  check "a preview names the restarts" says "saltern-agent, saltern-proxy on w1" saltern upgrade --binary /root/next --test
+  check "a preview names the restarts" says "saltern-agent, saltern-proxy, saltern-addons on w1" saltern upgrade --binary /root/next --test
   check "traffic flows" start_traffic
   check "saltern itself is upgraded, the master first" says "Upgrade the master on cp1" saltern upgrade --binary /root/next
   check "no client noticed" stop_traffic
-  check "four agents, four proxies and the master run it" prints "9 $digest" saltern_digests
+  check "the master, and three services on each node, run it" prints "13 $digest" saltern_digests
   check "the former program is kept" on w1 saltern.previous --version
   runs=$(unit_runs cp1 && unit_runs w1)
   check "a second run passes" saltern upgrade --binary /root/next
