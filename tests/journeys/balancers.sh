@@ -18,7 +18,7 @@ service() {
 # Usage: holders ADDRESS [NODE]
 holders() {
   local node
-  for node in ${2:-$(lab nodes)}; do if on "$node" ip -brief address 2>/dev/null | grep -qF " $1/"; then echo "$node"; fi; done
+  for node in ${2:-$(lab nodes)}; do if [[ $(on "$node" ip -brief address 2>/dev/null) == *" $1/"* ]]; then echo "$node"; fi; done
 }
 
 has_one_holder() { holders "$1" | wc -l | grep -x 1; }
