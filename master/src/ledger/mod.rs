@@ -15,12 +15,13 @@ pub mod upgrade;
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Deref,
-    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock, RwLockReadGuard},
+    sync::{Arc, Mutex, MutexGuard, OnceLock},
 };
 
 use documents::node_key;
 pub use documents::{Issued, KEYS, Meta, Record, RevisionId, StoredNode, revision_key};
 pub use images::{IMAGES, Images};
+use parking_lot::{RwLock, RwLockReadGuard};
 use peers::{Feed, peer};
 use release::release_key;
 pub use release::{Draft, Release};
@@ -108,8 +109,9 @@ impl Ledger {
         })
     }
 
+    /// A reader never queues behind a writer that waits: it may be the very one that the writer waits for.
     pub fn read(&self) -> RwLockReadGuard<'_, State> {
-        self.state.read().unwrap_or_else(PoisonError::into_inner)
+        self.state.read_recursive()
     }
 
     pub fn write(&self) -> Writer<'_> {
@@ -384,7 +386,7 @@ impl Writer<'_> {
     fn change<T>(&mut self, change: impl FnOnce(&mut State) -> T) -> T {
         let serial = self.peers_serial;
         self.state = None;
-        let result = change(&mut self.ledger.state.write().unwrap_or_else(PoisonError::into_inner));
+        let result = change(&mut self.ledger.state.write());
         self.state = Some(self.ledger.read());
         if self.peers_serial != serial {
             self.ledger.peers_changed.send_replace(());

@@ -98,3 +98,22 @@ fn the_indexes_follow_a_node_that_changes_or_goes() {
     writer.forget_node(name).unwrap();
     assert_eq!((writer.holder_of(Digest::of("new")), writer.with_role(Role::Worker).count()), (None, 0));
 }
+
+#[test]
+fn a_writer_that_comes_between_two_reads_of_one_thread_stops_neither() {
+    let (ledger, _, names, _directory) = fleet(1);
+    let (done, outcome) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        let refreshes = |state: &State| state.records[&names[0]].refreshes;
+        let seen = std::thread::scope(|scope| {
+            let first = ledger.read();
+            scope.spawn(|| ledger.write().update_node(&names[0], |_, record| record.refreshes = 7).unwrap());
+            while ledger.state.try_read().is_some() {
+                std::thread::yield_now();
+            }
+            [refreshes(&first), refreshes(&ledger.read())]
+        });
+        done.send((seen, refreshes(&ledger.read()))).unwrap();
+    });
+    assert_eq!(outcome.recv_timeout(std::time::Duration::from_secs(30)), Ok(([0, 0], 7)));
+}
