@@ -69,9 +69,14 @@ impl Admin {
     }
 
     pub async fn apply(&self, text: String) -> Result<Job> {
-        let proposal = Some(Proposal { file: "cluster.yaml".into(), text, bundle: None });
-        let rollout =
-            Rollout { target: "*".into(), batch: Some(Batch::Percent(100)), proposal, ..Rollout::default() };
+        let proposal = Proposal { file: "cluster.yaml".into(), text, bundle: None };
+        let rollout = Rollout {
+            target: "*".into(),
+            batch: Some(Batch::Percent(100)),
+            confirmed: self.ask(Request::RoleChanges(proposal.clone())).await?,
+            proposal: Some(proposal),
+            ..Rollout::default()
+        };
         self.call(Request::Rollout(rollout)).await.map(Job::new)
     }
 }
