@@ -1,11 +1,14 @@
 //! What can be asked of the master.
 
+use std::path::PathBuf;
+
 use saltern_model::{Facts, NodeName};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Backup, Command, Defragmentation, ImageChange, ImageJob, Inquiry, Origin, Proposal, Reboot, Recovery,
-    Rejoin, Removal, Renewal, Replacement, Rollout, Rotate, Terms, Upgrade, Visitor,
+    AuditQuery, Backup, Command, Defragmentation, ImageChange, ImageJob, Inquiry, Invitation, Login,
+    OperatorName, Origin, Proposal, Reboot, Recovery, Rejoin, Removal, Renewal, Replacement, Rollout, Rotate,
+    Terms, Upgrade, Visitor,
 };
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -42,6 +45,10 @@ pub enum Request {
     Revisions,
     /// Answered by that revision's text, fit for the Kubernetes version that runs now.
     Recall(u64),
+    /// Answered by the [`Contents`](crate::Contents) in force: the config, and the trees on the master's disk.
+    Contents,
+    /// Answered by the paths of the files in which it differs from those, unless it would undo another's work.
+    Changes(Proposal),
     /// Answered by the [`RoleChange`](crate::RoleChange)s that applying it would make.
     RoleChanges(Proposal),
     /// Answered by what it would do to existing workloads, as texts for the operator to agree to.
@@ -70,6 +77,19 @@ pub enum Request {
     Support(Inquiry),
     /// Answered by an [`ImageList`](crate::ImageList).
     Images,
+    /// Answered by the manifest of each architecture's bundle.
+    Bundles,
+    /// Answered by the token.
+    AddOperator(Invitation),
+    /// Answered by the [`Operator`](crate::Operator)s.
+    Operators,
+    RemoveOperator(OperatorName),
+    /// As [`Message::Login`](crate::Message::Login), for a machine that reaches the master only by SSH.
+    Login(Login),
+    /// Answered by lists of [`AuditEntry`](crate::AuditEntry), of which only the last is empty.
+    Audit(AuditQuery),
+    /// Answered by the text of a file with the cluster's backup key.
+    BackupKey,
     /// Answered by each job's [`Summary`](crate::Summary).
     Jobs,
     /// This and all below are answered by a job's events.
@@ -103,16 +123,34 @@ impl Request {
     }
 
     /// Whether it names files of the host that it was made on, so that only a master there can serve it.
-    pub fn is_about_this_host(&self) -> bool {
+    pub fn is_about_this_host(&mut self) -> bool {
         match self {
-            Self::Found { .. } | Self::Takeover { .. } | Self::Backup(_) => true,
-            Self::Upgrade(_) | Self::Replace(_) | Self::Program => true,
-            Self::ChangeImages(asked) => matches!(asked.change, ImageChange::Add { .. }),
+            Self::Found { .. } | Self::Takeover { .. } | Self::Backup(_) | Self::Program => true,
             Self::Restore(recovery) => matches!(recovery.origin, Origin::Backup(_)),
-            Self::Rollout(rollout) => {
-                rollout.proposal.as_ref().is_some_and(|proposal| proposal.bundle.is_some())
+            Self::Changes(_) | Self::RoleChanges(_) | Self::Consequences(_) => false,
+            _ => !self.inputs().is_empty(),
+        }
+    }
+
+    /// The files that the master would read.
+    pub fn inputs(&mut self) -> Vec<&mut PathBuf> {
+        match self {
+            Self::Upgrade(Upgrade { bundles: files, .. })
+            | Self::Replace(Replacement { binaries: files, .. })
+            | Self::ChangeImages(ImageJob { change: ImageChange::Add { files, .. }, .. }) => {
+                files.iter_mut().collect()
             }
-            _ => false,
+            _ => self.proposal().and_then(|proposal| proposal.bundle.as_mut()).into_iter().collect(),
+        }
+    }
+
+    pub fn proposal(&mut self) -> Option<&mut Proposal> {
+        match self {
+            Self::Found { proposal, .. } | Self::Changes(proposal) | Self::RoleChanges(proposal) => {
+                Some(proposal)
+            }
+            Self::Rollout(rollout) | Self::Consequences(rollout) => rollout.proposal.as_mut(),
+            _ => None,
         }
     }
 }

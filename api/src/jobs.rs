@@ -6,7 +6,7 @@ use saltern_model::{Digest, NodeName, Role, Roles};
 use saltern_wire::job::{self, Status};
 use serde::{Deserialize, Serialize};
 
-use crate::{Batch, Rotated};
+use crate::{Batch, Proposal, Rotated};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -31,6 +31,8 @@ pub enum JobKind {
     Restore,
     Run,
     Upgrade,
+    /// Of scheduled backups, to S3.
+    Upload,
 }
 
 /// As it is serialised.
@@ -97,15 +99,6 @@ pub struct Command {
     pub timeout_seconds: u64,
     #[serde(default)]
     pub preview: bool,
-}
-
-/// A `cluster.yaml` as the operator has it.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Proposal {
-    pub file: String,
-    pub text: String,
-    /// A bundle to take in with it.
-    pub bundle: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -22,6 +22,18 @@ pub struct About {
     pub first_node: Option<NodeName>,
     pub api_name: Option<String>,
     pub api_addresses: Vec<IpAddr>,
+    /// The networks that node addresses are taken from, where the config names none.
+    #[serde(default)]
+    pub control_plane: Vec<IpNet>,
+    /// A restore from a backup has begun, and has not finished.
+    #[serde(default)]
+    pub is_restoring: bool,
+    /// The age public key that pillar values are encrypted to.
+    #[serde(default)]
+    pub recipient: Option<String>,
+    /// The master's release.
+    #[serde(default)]
+    pub version: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -39,6 +51,9 @@ pub struct Status {
     /// Of versions that should be left, each with its remedy.
     #[serde(default)]
     pub warnings: Vec<String>,
+    /// Why the latest scheduled backup is not in `backup.s3`.
+    #[serde(default)]
+    pub upload_failure: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -87,17 +102,6 @@ pub enum Condition {
     Drifted(Vec<String>),
     Waiting(String),
     Failed(String),
-}
-
-/// A `cluster.yaml` as it was adopted.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Revision {
-    pub number: u64,
-    pub text: String,
-    pub adopted_at: i64,
-    /// Only in an answer: the store does not keep it.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_in_force: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

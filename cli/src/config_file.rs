@@ -8,13 +8,12 @@ use std::{
 
 use anyhow::Result;
 use saltern_api::Proposal;
-use saltern_pillar::config::{self, Config};
-use saltern_setup::{
-    ThisHost,
-    config::{DEFAULTS, Source},
-};
+use saltern_pillar::config::{self, Config, DEFAULTS};
 
-use crate::{operator::Terminal, output::usage, paths};
+use crate::{
+    output::{remark, usage},
+    paths,
+};
 
 pub struct ConfigFile {
     pub name: String,
@@ -53,13 +52,16 @@ impl ConfigFile {
         Self { name: paths::CONFIG.into(), text: DEFAULTS.into() }
     }
 
-    pub fn source(&self) -> Source {
-        Source { name: self.name.clone(), text: self.text.clone() }
+    #[cfg(feature = "node")]
+    pub fn source(&self) -> saltern_setup::config::Source {
+        saltern_setup::config::Source { name: self.name.clone(), text: self.text.clone() }
     }
 
     /// Parses it, and prints its notes.
     pub fn parse(&self) -> Result<Config> {
-        Ok(self.source().parse(&Terminal::default())?)
+        let parsed = config::parse(&self.name, &self.text).map_err(usage)?;
+        parsed.notes.iter().for_each(|note| remark(format_args!("note: {note}")));
+        Ok(parsed.config)
     }
 
     pub fn proposal(&self, bundle: Option<&Path>) -> Result<Proposal> {
@@ -67,11 +69,14 @@ impl ConfigFile {
             file: self.name.clone(),
             text: self.text.clone(),
             bundle: bundle.map(std::path::absolute).transpose()?,
+            ..Proposal::default()
         })
     }
 
     /// Makes it the usual file, so that a later `saltern apply` does not undo it.
     pub fn install(&self) -> Result<()> {
-        Ok(saltern_setup::config::install(&ThisHost, &self.text)?)
+        #[cfg(feature = "node")]
+        saltern_setup::config::install(&saltern_setup::ThisHost, &self.text)?;
+        Ok(())
     }
 }

@@ -1,15 +1,12 @@
 //! The flags that override the checks of a host.
 
-use anyhow::Result;
-use clap::builder::PossibleValuesParser;
-use ipnet::IpNet;
-use saltern_agent::preflight::CHECKS;
-use saltern_setup::preflight::Overrides;
+use saltern_api::hosts::Overrides;
 
 #[derive(clap::Args)]
 pub struct Preflight {
     /// Go on although this check finds something; may be repeated
-    #[arg(long, value_name = "CHECK", value_delimiter = ',', value_parser = PossibleValuesParser::new(CHECKS))]
+    #[arg(long, value_name = "CHECK", value_delimiter = ',')]
+    #[cfg_attr(feature = "node", arg(value_parser = saltern_agent::preflight::CHECKS))]
     skip_check: Vec<String>,
     #[command(flatten)]
     pub lockout: Lockout,
@@ -28,8 +25,9 @@ impl From<Preflight> for Overrides {
     }
 }
 
+#[cfg(feature = "node")]
 impl Lockout {
-    pub fn check(&self, ssh: Option<&[IpNet]>) -> Result<()> {
-        Ok(Overrides { allow_ssh_lockout: self.allow_ssh_lockout, ..Default::default() }.check_ssh(ssh)?)
+    pub fn check(&self, ssh: Option<&[ipnet::IpNet]>) -> anyhow::Result<()> {
+        Ok(saltern_setup::preflight::check_ssh(ssh, self.allow_ssh_lockout)?)
     }
 }

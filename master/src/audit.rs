@@ -8,7 +8,7 @@ use std::{
     sync::Mutex,
 };
 
-use saltern_api::{Requester, Summary};
+use saltern_api::{AuditEntry as Entry, JobKind, Requester, Summary};
 use saltern_model::NodeName;
 use saltern_wire::job::Status;
 use serde::{Deserialize, Serialize};
@@ -23,22 +23,11 @@ use crate::{
 const FORMAT: u32 = 1;
 // Each kind of entry has its own file and its own limit, so that no kind can push out another.
 const OPERATORS: &str = "audit.log";
+const PREVIEWS: &str = "audit-previews.log";
 const ENROLLMENTS: &str = "audit-enrollments.log";
 const NODES: &str = "audit-nodes.log";
 /// About 200,000 entries.
 const FILE_BYTES: u64 = 32 << 20;
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Entry {
-    pub format: u32,
-    /// In seconds since 1970.
-    pub at: i64,
-    pub user: String,
-    /// A job has one entry when it begins, and one when it ends.
-    pub job: Option<u64>,
-    pub status: Status,
-    pub what: String,
-}
 
 /// An entry as it is stored.
 #[derive(Serialize, Deserialize)]
@@ -61,8 +50,9 @@ impl Trail {
     }
 
     /// What the master does unasked is left to the job history and the journal.
-    pub fn job(&self, Summary { requester, user, id, status, title, .. }: &Summary) {
+    pub fn job(&self, Summary { requester, kind, user, id, status, title, .. }: &Summary) {
         let file = match requester {
+            Requester::Operator if *kind == Some(JobKind::Preview) => PREVIEWS,
             Requester::Operator => OPERATORS,
             Requester::Node => NODES,
             Requester::Master => return,
@@ -129,7 +119,7 @@ fn append(present: &Path, line: &Line, file_bytes: u64) -> io::Result<()> {
 /// Oldest first. It needs no running master.
 pub fn read(state_dir: &Path) -> Result<Vec<Entry>> {
     let mut files = Vec::new();
-    for name in [OPERATORS, ENROLLMENTS, NODES] {
+    for name in [OPERATORS, PREVIEWS, ENROLLMENTS, NODES] {
         files.push(read_lines(state_dir, name)?.into_iter().peekable());
     }
     // A merge, not a sort: each file keeps its own order even if the clock was set back.

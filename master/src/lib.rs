@@ -7,6 +7,7 @@ mod clients;
 pub mod components;
 mod controllers;
 mod disk;
+mod encrypted;
 mod error;
 mod etcd;
 mod executor;
@@ -34,7 +35,7 @@ use std::{
 };
 
 use clients::agents;
-pub use clients::dns;
+pub use clients::{dns, s3};
 pub use error::Error;
 use error::{Context, Result};
 pub use jobs::restore::Rebuild;
@@ -68,6 +69,7 @@ struct Master {
     bundles: Arc<bundles::Bundles>,
     agents: Arc<agents::Agents>,
     applicants: Applicants,
+    operators: clients::connections::Connections<saltern_api::OperatorName>,
     audit: Arc<audit::Trail>,
     /// The part of all this that jobs are given.
     services: Arc<jobs::Services>,
@@ -145,9 +147,19 @@ impl Listening {
             config_dir,
             standby_problem: Box::new(move |name| reports.problem(name)),
         });
-        let applicants = Applicants::default();
-        let master =
-            Master { settings, store, standbys, ledger, bundles, agents, applicants, audit, services };
+        let (applicants, operators) = Default::default();
+        let master = Master {
+            settings,
+            store,
+            standbys,
+            ledger,
+            bundles,
+            agents,
+            applicants,
+            operators,
+            audit,
+            services,
+        };
         Ok(Self { master: Arc::new(master), endpoint, admin })
     }
 
@@ -164,6 +176,9 @@ impl Listening {
         // If the store takes nothing now, the next highstate does this.
         tokio::task::spawn_blocking(move || clients::kube::registration::record_ownership(&ledger));
         let services = &self.master.services;
+        if let Err(error) = services.revisions.install() {
+            tracing::error!("the files of the revision in force are not in place: {error}");
+        }
         jobs::reboot::resume(services);
         tokio::select! {
             () = server::quic::serve(self.master.clone(), &self.endpoint) => {}
@@ -172,6 +187,7 @@ impl Listening {
             () = controllers::refresh::run(services.clone()) => {}
             () = controllers::images::run(services.clone()) => {}
             () = controllers::backups::run(services.clone()) => {}
+            () = controllers::uploads::run(services.clone()) => {}
             () = controllers::rejoin::run(services.clone()) => {}
             () = controllers::witnesses::run(&services.ledger, &services.agents) => {}
             () = controllers::test_pods::run(services) => {}

@@ -8,10 +8,10 @@ use std::{
     fs::{self, DirBuilder},
     io,
     os::unix::fs::DirBuilderExt,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
-use saltern_api::Revision;
+use saltern_api::{Revision, Source};
 use saltern_model::Digest;
 use saltern_states::Tree;
 
@@ -27,12 +27,8 @@ const TREES: [&str; 2] = ["states", "pillar"];
 /// For each tree, since it goes into etcd.
 const MAX_TREE_BYTES: usize = 32 << 20;
 
-/// Shares the trees that a job is about to render from.
-pub fn record_trees(store: &Replicated, trees: &[Tree; 2]) -> Result<()> {
-    if store.duty() == Duty::ReadOnly {
-        return Ok(());
-    }
-    let mut writes = Vec::new();
+/// For a cluster with several masters.
+pub fn check_size(trees: &[Tree; 2]) -> Result<()> {
     for (name, tree) in TREES.into_iter().zip(trees) {
         if tree.files().map(|(_, bytes)| bytes.len()).sum::<usize>() > MAX_TREE_BYTES {
             refuse!(
@@ -40,6 +36,18 @@ pub fn record_trees(store: &Replicated, trees: &[Tree; 2]) -> Result<()> {
                 MAX_TREE_BYTES >> 20
             );
         }
+    }
+    Ok(())
+}
+
+/// Shares the trees that a job is about to render from.
+pub fn record_trees(store: &Replicated, trees: &[Tree; 2]) -> Result<()> {
+    if store.duty() == Duty::ReadOnly {
+        return Ok(());
+    }
+    check_size(trees)?;
+    let mut writes = Vec::new();
+    for (name, tree) in TREES.into_iter().zip(trees) {
         let digest = digest(tree);
         if shared_tree(&*store.local, name)?.as_ref().map(self::digest) != Some(digest) {
             let files: Tree = tree.files().collect();
@@ -60,56 +68,110 @@ pub fn record_trees(store: &Replicated, trees: &[Tree; 2]) -> Result<()> {
 }
 
 /// Brings in the adopted config, if it has changed since this master last did. A file that was there
-/// before the first time stays until the next change, unless `insists`.
-pub fn mirror_config(store: &(dyn Store + 'static), config_dir: &Path, insists: bool) -> Result<()> {
-    let number = store.require::<Meta>(META)?.revision;
-    let Some(Revision { text, .. }) = store.read(&revision_key(number))? else { return Ok(()) };
-    let (known, wanted) = (store.read::<Digest>(&known_key(CONFIG))?, Digest::of(&text));
-    if known == Some(wanted) {
-        return Ok(());
+/// before the first time stays until the next change, unless `insists`. Gives where an edit was moved.
+pub fn mirror_config(
+    store: &(dyn Store + 'static),
+    config_dir: &Path,
+    insists: bool,
+) -> Result<Option<PathBuf>> {
+    let known = store.read::<Digest>(&known_key(CONFIG))?;
+    match wanted_config(store)?.filter(|text| known != Some(Digest::of(text))) {
+        Some(text) if known.is_some() || insists || !config_dir.join(CONFIG).exists() => {
+            replace_config(store, config_dir, &text)
+        }
+        Some(text) => store.commit(&[Write::put(known_key(CONFIG), &Digest::of(text))]).map(|()| None),
+        None => Ok(None),
     }
-    let path = config_dir.join(CONFIG);
+}
+
+/// Whether this master has ever written the config there.
+pub fn keeps_config(store: &(dyn Store + 'static)) -> Result<bool> {
+    Ok(store.get(&known_key(CONFIG))?.is_some())
+}
+
+/// The latest. One that was withdrawn stays only if it was written on a master, where it is then corrected.
+fn wanted_config(store: &(dyn Store + 'static)) -> Result<Option<String>> {
+    let meta = store.require::<Meta>(META)?;
+    let latest = store.read::<Revision>(&revision_key(meta.revision))?;
+    Ok(match latest.filter(|latest| latest.source == Source::Master) {
+        Some(latest) => Some(latest.text),
+        None => store.read::<Revision>(&revision_key(meta.config_in_force()))?.map(|it| it.text),
+    })
+}
+
+pub fn replace_config(
+    store: &(dyn Store + 'static),
+    config_dir: &Path,
+    text: &str,
+) -> Result<Option<PathBuf>> {
+    let (path, mut aside) = (config_dir.join(CONFIG), None);
     let held = match fs::read(&path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-        read => Some(Digest::of(read.context(format_args!("read {}", path.display()))?)),
+        read => Some(read.context(format_args!("read {}", path.display()))?),
     };
-    if held.is_none() || (held != Some(wanted) && (known.is_some() || insists)) {
-        if held.is_some() && held != known {
-            set_aside(&path)?;
+    if held.as_deref() != Some(text.as_bytes()) {
+        if let Some(held) = held
+            && store.read_all::<Revision>("config/")?.iter().all(|revision| revision.text.as_bytes() != held)
+        {
+            aside = Some(set_aside(&path)?);
         }
         put(&path, text.as_bytes())?;
     }
-    store.commit(&[Write::put(known_key(CONFIG), &wanted)])
+    store.commit(&[Write::put(known_key(CONFIG), &Digest::of(text))]).map(|()| aside)
 }
 
 /// Brings in the leader's trees if they have changed, or in any case if `insists`.
 pub fn mirror_trees(store: &(dyn Store + 'static), config_dir: &Path, insists: bool) -> Result<()> {
     for name in TREES {
         let Some(wanted) = shared_tree(store, name)? else { continue };
-        let known = store.read::<Digest>(&known_key(name))?;
-        if known == Some(digest(&wanted)) && !insists {
-            continue;
+        if insists || store.read::<Digest>(&known_key(name))? != Some(digest(&wanted)) {
+            replace_tree(store, config_dir, name, &wanted)?;
         }
-        let root = config_dir.join(name);
-        let mut held = Tree::load(&root)?;
-        if !held.is_empty() && ![known, Some(digest(&wanted))].contains(&Some(digest(&held))) {
-            set_aside(&root)?;
-            held = Tree::default();
-        }
-        let (held, files): (BTreeMap<_, _>, BTreeMap<_, _>) =
-            (held.files().collect(), wanted.files().collect());
-        for path in held.keys().filter(|path| !files.contains_key(*path)).map(|path| root.join(path)) {
-            fs::remove_file(&path).context(format_args!("remove {}", path.display()))?;
-            // Folders go once they are empty, since a file may take the name of one.
-            let mut folders = path.ancestors().skip(1).take_while(|folder| *folder != root);
-            let _ = folders.try_for_each(fs::remove_dir);
-        }
-        for (path, bytes) in files.iter().filter(|(path, bytes)| held.get(*path) != Some(bytes)) {
-            put(&root.join(path), bytes)?;
-        }
-        store.commit(&[Write::put(known_key(name), &digest(&wanted))])?;
     }
     Ok(())
+}
+
+/// On the leader: puts a revision's trees in place, and if it `shares` them, on the standbys too.
+pub fn replace_trees(
+    store: &(dyn Store + 'static),
+    config_dir: &Path,
+    trees: &[Tree; 2],
+    shares: bool,
+) -> Result<Vec<PathBuf>> {
+    let (mut moved, mut writes) = (Vec::new(), Vec::new());
+    for (name, tree) in TREES.into_iter().zip(trees) {
+        moved.extend(replace_tree(store, config_dir, name, tree)?);
+        if shares && shared_tree(store, name)?.as_ref().map(digest) != Some(digest(tree)) {
+            writes.push(Write::put(tree_key(name), &tree.files().collect::<Tree>()));
+        }
+    }
+    store.commit(&writes).map(|()| moved)
+}
+
+fn replace_tree(
+    store: &(dyn Store + 'static),
+    config_dir: &Path,
+    name: &str,
+    wanted: &Tree,
+) -> Result<Option<PathBuf>> {
+    let (root, known) = (config_dir.join(name), store.read::<Digest>(&known_key(name))?);
+    let (mut held, mut aside) = (Tree::load(&root)?, None);
+    // A link or a checkout is the operator's own, whatever it holds.
+    let is_own = known == Some(digest(&held)) && !root.is_symlink() && !root.join(".git").exists();
+    if !held.is_empty() && digest(&held) != digest(wanted) && !is_own {
+        (held, aside) = (Tree::default(), Some(set_aside(&root)?));
+    }
+    let (held, files): (BTreeMap<_, _>, BTreeMap<_, _>) = (held.files().collect(), wanted.files().collect());
+    for path in held.keys().filter(|path| !files.contains_key(*path)).map(|path| root.join(path)) {
+        fs::remove_file(&path).context(format_args!("remove {}", path.display()))?;
+        // Folders go once they are empty, since a file may take the name of one.
+        let mut folders = path.ancestors().skip(1).take_while(|folder| *folder != root);
+        let _ = folders.try_for_each(fs::remove_dir);
+    }
+    for (path, bytes) in files.iter().filter(|(path, bytes)| held.get(*path) != Some(bytes)) {
+        put(&root.join(path), bytes)?;
+    }
+    store.commit(&[Write::put(known_key(name), &digest(wanted))]).map(|()| aside)
 }
 
 /// The first tree on this master that someone has changed.
@@ -123,12 +185,16 @@ pub fn edited(store: &(dyn Store + 'static), config_dir: &Path) -> Result<Option
     Ok(None)
 }
 
-fn set_aside(path: &Path) -> Result<()> {
+fn set_aside(path: &Path) -> Result<PathBuf> {
     let names = (1u32..).map(|number| path.with_added_extension(format!("edited-{number}")));
     let aside = names.into_iter().find(|name| name.symlink_metadata().is_err()).unwrap_or_default();
     fs::rename(path, &aside).context(format_args!("move {} aside", path.display()))?;
-    tracing::warn!("{} had edits that the leader lacks: they are now in {}", path.display(), aside.display());
-    Ok(())
+    tracing::warn!(
+        "{} had edits that the revision in force lacks: they are now in {}",
+        path.display(),
+        aside.display()
+    );
+    Ok(aside)
 }
 
 fn put(path: &Path, bytes: &[u8]) -> Result<()> {

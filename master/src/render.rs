@@ -7,12 +7,14 @@ use saltern_pillar::{
     inventory::Entry,
     node::{self, Fleet, Inputs},
 };
-use saltern_states::{Compiler, Node, Sources, Tree, grains};
+use saltern_states::{Compiler, Node, Pillar, Sources, Tree, grains};
 use serde_json::{Value, json};
 
 use crate::{
+    encrypted::Encrypted,
     error::Result,
     images,
+    keys::Keys,
     ledger::{Images, Release},
     store,
 };
@@ -22,6 +24,7 @@ pub(crate) struct Compiled {
     compiler: Arc<Compiler>,
     /// Whether any of the operator's files speaks of the mine. The built-in ones never do.
     reads_mine: bool,
+    encrypted: Arc<Encrypted>,
 }
 
 impl Compiled {
@@ -30,7 +33,7 @@ impl Compiled {
         let reads_mine = trees.iter().flat_map(Tree::files).any(mentions);
         let [states, pillar] = trees.clone();
         let compiler = Arc::new(Compiler::new(Sources { builtin: true, states, pillar }));
-        Arc::new(Self { trees, compiler, reads_mine })
+        Arc::new(Self { encrypted: Encrypted::find(&trees[1]).into(), trees, compiler, reads_mine })
     }
 }
 
@@ -50,6 +53,9 @@ pub struct Rendering {
     node: Node,
     /// With the architecture that the node takes of them.
     images: Option<(Arc<Images>, String)>,
+    encrypted: Arc<Encrypted>,
+    /// Without them, encrypted values stay unread.
+    keys: Option<Arc<Keys>>,
 }
 
 impl Renderer {
@@ -93,6 +99,8 @@ impl Renderer {
             builtin,
             node,
             images: None,
+            encrypted: self.compiled.encrypted.clone(),
+            keys: None,
         }
     }
 
@@ -113,8 +121,17 @@ impl Rendering {
 
     /// The whole pillar, and the secrets in it.
     pub fn pillar(&self) -> Result<(Value, Vec<Secret>)> {
-        let pillar = self.compiler.pillar(&self.node)?;
+        let pillar = self.open_pillar()?;
         Ok((pillar.data, [pillar.secrets, self.node.secrets.clone()].concat()))
+    }
+
+    fn open_pillar(&self) -> Result<Pillar> {
+        let mut pillar = self.compiler.pillar(&self.node)?;
+        self.encrypted.open(&mut pillar, self.keys.as_deref()).map(|()| pillar)
+    }
+
+    pub(crate) fn with_keys(self, keys: Option<Arc<Keys>>) -> Self {
+        Self { keys, ..self }
     }
 
     pub fn masked_pillar(&self) -> Result<Value> {
@@ -124,7 +141,7 @@ impl Rendering {
     }
 
     pub fn plan(&self) -> Result<Plan> {
-        let mut plan = self.compiler.highstate(&self.node, &self.compiler.pillar(&self.node)?)?;
+        let mut plan = self.compiler.highstate(&self.node, &self.open_pillar()?)?;
         if let Some((images, arch)) = self.images.as_ref().filter(|_| self.builtin.node.has_addons) {
             images::put_into(&mut plan, images, arch, &self.builtin.node.data_dirs.containerd);
         }
@@ -143,7 +160,7 @@ impl Rendering {
     /// The cluster-wide plan, if this is the master's node.
     pub fn cluster_plan(mut self, fleet: &Fleet) -> Result<Plan> {
         self.node.builtin.get_or_insert_default()["fleet"] = json!(fleet);
-        Ok(self.compiler.cluster(&self.node, &self.compiler.pillar(&self.node)?)?)
+        Ok(self.compiler.cluster(&self.node, &self.open_pillar()?)?)
     }
 
     pub fn masked_plan(&self) -> Result<Plan> {

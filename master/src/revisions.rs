@@ -1,30 +1,35 @@
 //! A revision is a config with the operator's trees, taken once and kept in the store.
 //!
+//! The trees that an `apply` brings are put on the disk, so that editing in place goes on from them.
 //! Only a rollout reads the trees from the disk. Every other job renders each node from the revision that
 //! the node has, so none can spread a config that failed or a tree that is half edited.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::PathBuf,
-    sync::{Arc, Mutex, Weak},
+    sync::{
+        Arc, Mutex, Weak,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
+use parking_lot::RwLock;
 use saltern_api::Stage;
 use saltern_model::{Digest, Facts, NodeName, Plan, Role, bundle::Manifest};
 use saltern_pillar::{
     config::Config,
     inventory::Entry,
-    node::{Fleet, Inputs},
+    node::{self, Fleet, Inputs, placeholder},
 };
 use saltern_states::Tree;
 use tokio::sync::Semaphore;
 
 use crate::{
-    blocking,
+    Error, blocking,
     bundles::Bundles,
     error::{Context, Result, fail, refuse},
     ledger::{Draft, Ledger, Release, RevisionId, State, upgrade::Host},
-    lock,
+    lock, mirror,
     render::{self, Compiled, Renderer, Rendering},
     store::{self, Write},
 };
@@ -34,11 +39,17 @@ static RENDERING: Semaphore = Semaphore::const_new(2 * AT_ONCE);
 const AT_ONCE: usize = 4;
 /// Trees that no node has yet may be those of a rollout under way.
 const LATEST_KEPT: usize = 3;
+/// How many of the latest revisions keep their trees, to be gone back to.
+pub const HISTORY: u64 = 30;
 
 pub struct Revisions {
     ledger: Arc<Ledger>,
     bundles: Arc<Bundles>,
     config_dir: PathBuf,
+    /// Nobody reads the trees on the disk while they are being replaced.
+    disk: RwLock<()>,
+    /// How often they have been.
+    installs: AtomicU64,
     /// By the digest of their trees, while some job uses them. Jobs that overlap parse each template once.
     compiled: Mutex<BTreeMap<Digest, Weak<Compiled>>>,
     rendered: Mutex<BTreeMap<NodeName, Rendered>>,
@@ -49,6 +60,8 @@ pub struct Revision {
     pub config: Arc<Config>,
     /// In a preview, stands in for the bundle of its architecture.
     pub bundle: Option<Manifest>,
+    /// Its templates get placeholders for the keys and for encrypted values.
+    hides_secrets: bool,
     renderer: Renderer,
     rendering: Semaphore,
 }
@@ -65,16 +78,75 @@ impl Revision {
     pub fn trees(&self) -> &[Tree; 2] {
         self.renderer.trees()
     }
+
+    /// For what a read-only operator is shown. No plan from it may be released.
+    pub fn without_secrets(self) -> Self {
+        Self { hides_secrets: true, ..self }
+    }
 }
 
 impl Revisions {
     pub fn new(ledger: Arc<Ledger>, bundles: Arc<Bundles>, config_dir: PathBuf) -> Self {
-        Self { ledger, bundles, config_dir, compiled: Mutex::default(), rendered: Mutex::default() }
+        let (disk, installs, compiled, rendered) = Default::default();
+        Self { ledger, bundles, config_dir, disk, installs, compiled, rendered }
     }
 
     /// The config in force with the trees as they are on the disk.
     pub fn on_disk(&self) -> Result<Revision> {
-        self.with_trees(render::trees(&self.config_dir)?)
+        self.with_trees(self.trees_on_disk()?)
+    }
+
+    pub fn trees_on_disk(&self) -> Result<[Tree; 2]> {
+        self.install()?;
+        let _reading = self.disk.read();
+        render::trees(&self.config_dir)
+    }
+
+    /// Puts the files of the revision in force on the disk, if that is due. Gives where edits were moved.
+    pub fn install(&self) -> Result<Vec<PathBuf>> {
+        let is_due = || self.ledger.read().meta.is_installing;
+        let Some(_writing) = is_due().then(|| self.disk.write()).filter(|_| is_due()) else {
+            return Ok(Vec::new());
+        };
+        let (store, revision) = (&*self.ledger.store, self.ledger.revision_in_force()?);
+        self.installs.fetch_add(1, Ordering::AcqRel);
+        let mut moved = Vec::from_iter(mirror::replace_config(store, &self.config_dir, &revision.text)?);
+        let finish = |moved: &mut Vec<PathBuf>| {
+            if let Some(trees) = revision.trees {
+                moved.extend(mirror::replace_trees(
+                    store,
+                    &self.config_dir,
+                    &self.stored(trees)?,
+                    self.has_standbys(),
+                )?);
+            }
+            self.ledger.write().update_meta(|meta| meta.is_installing = false)
+        };
+        match finish(&mut moved) {
+            // The disk is right, and the store is told once it takes writes.
+            Ok(()) | Err(Error::ReadOnly(_)) => Ok(moved),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Changes whenever an `apply` replaces the trees on the disk.
+    pub fn installs(&self) -> u64 {
+        self.installs.load(Ordering::Acquire)
+    }
+
+    /// Makes the config on the disk the one in force. Gives where an edit was moved.
+    pub fn install_config(&self) -> Result<Option<PathBuf>> {
+        mirror::replace_config(&*self.ledger.store, &self.config_dir, &self.ledger.revision_in_force()?.text)
+    }
+
+    /// For a config that the master has changed by itself, on a disk whose file it keeps.
+    pub fn refresh_config_file(&self) {
+        let store = &*self.ledger.store;
+        if mirror::keeps_config(store).unwrap_or_default()
+            && let Err(error) = mirror::mirror_config(store, &self.config_dir, false)
+        {
+            tracing::warn!("{error}");
+        }
     }
 
     /// The config in force with these trees.
@@ -88,7 +160,7 @@ impl Revisions {
     }
 
     /// A tree that has gone is no order to delete what it made.
-    pub fn check_complete(&self, trees: &[Tree; 2]) -> Result<()> {
+    pub fn check_complete(&self, trees: &[Tree; 2], is_on_disk: bool) -> Result<()> {
         let has_top = |tree: &Tree| tree.files().any(|(path, _)| path == "top.sls");
         let Some(proved) = self.ledger.read().meta.proved.filter(|_| !trees.iter().all(has_top)) else {
             return Ok(());
@@ -99,7 +171,9 @@ impl Revisions {
                 refuse!(
                     "{} is missing, and the cluster runs what it named: put it back. To do without all of \
                      that, write a top.sls with only `base: {{}}` in it",
-                    self.config_dir.join(name).join("top.sls").display()
+                    if is_on_disk { self.config_dir.join(name) } else { name.into() }
+                        .join("top.sls")
+                        .display()
                 );
             }
         }
@@ -113,7 +187,11 @@ impl Revisions {
             return Ok(());
         }
         let used = ledger.records.values().filter_map(|record| record.revision).chain(ledger.meta.proved);
-        let used: BTreeSet<_> = used.map(|id| id.trees).chain([digest]).collect();
+        let mut used: BTreeSet<_> = used.map(|id| id.trees).chain([digest]).collect();
+        let latest = ledger.meta.revision;
+        for number in (latest.saturating_sub(HISTORY)..=latest).chain(ledger.meta.fallback) {
+            used.extend(self.ledger.revision(number)?.and_then(|revision| revision.trees));
+        }
         let held = ledger.meta.trees.clone();
         let older = &held[..held.len().saturating_sub(LATEST_KEPT)];
         let unused: Vec<_> = older.iter().filter(|old| !used.contains(old)).collect();
@@ -170,7 +248,7 @@ impl Revisions {
         RevisionId { config, trees, digest: Digest::of(store::encode(&contents)) }
     }
 
-    fn stored(&self, trees: Digest) -> Result<[Tree; 2]> {
+    pub fn stored(&self, trees: Digest) -> Result<[Tree; 2]> {
         self.ledger.store.require(&key(trees))
     }
 
@@ -193,7 +271,14 @@ impl Revisions {
             id.trees,
             nodes.map(|((name, entry), record)| (name, entry, &record.facts)),
         );
-        Ok(Revision { id, config, bundle: None, renderer, rendering: Semaphore::new(AT_ONCE) })
+        Ok(Revision {
+            id,
+            config,
+            bundle: None,
+            hides_secrets: false,
+            renderer,
+            rendering: Semaphore::new(AT_ONCE),
+        })
     }
 
     /// A node as the ledger has it.
@@ -229,9 +314,12 @@ impl Revisions {
             }
         };
         let (config, inventory, keys) = (&*revision.config, &state.core, state.pillar_keys()?);
+        let hidden =
+            revision.hides_secrets.then(|| node::Keys { public: keys.public.clone(), ..placeholder::keys() });
+        let (keys, age) = (hidden.as_ref().unwrap_or(keys), hidden.is_none().then(|| state.keys.clone()));
         let inputs =
             Inputs { config, inventory, keys, manifest, name, entry, facts, blocked: &state.meta.blocked };
-        Ok(revision.renderer.prepare(inputs).with_images(&state.images, &facts.arch))
+        Ok(revision.renderer.prepare(inputs).with_images(&state.images, &facts.arch).with_keys(age))
     }
 
     /// Renders in its turn. Only then is `prepare` called, so that a queue of nodes takes no memory.

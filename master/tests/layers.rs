@@ -15,7 +15,7 @@ const LAYERS: &[&[&str]] = &[
     &["executor"],
     &["revisions"],
     &["archive", "audit", "bundles", "clients", "components", "mirror", "pki", "render", "rollback"],
-    &["images"],
+    &["encrypted", "images"],
     &["ledger"],
     &["keys", "store"],
     &["etcd"],

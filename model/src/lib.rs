@@ -12,6 +12,7 @@ pub mod graph;
 pub mod job;
 mod name;
 mod net;
+pub mod paths;
 mod peers;
 pub mod plan;
 mod preflight;

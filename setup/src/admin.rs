@@ -20,15 +20,18 @@ pub async fn job(host: &impl Host, request: Request) -> Result<impl Stream<Item 
 }
 
 async fn call(host: &impl Host, request: Request) -> Result<Client> {
-    let Ok(mut client) = Client::connect(&host.path(paths::ADMIN_SOCKET)).await else {
-        fail!("the master is not running: see `systemctl status saltern-master`");
-    };
     let user = env::var("SUDO_USER").or_else(|_| env::var("USER")).unwrap_or_else(|_| "root".into());
-    client.send(&Call { user, request }).await?;
-    Ok(client)
+    pass_on(host, &Call { user, request }).await
 }
 
-fn explain(error: saltern_wire::Error) -> Error {
+pub async fn pass_on(host: &impl Host, call: &Call) -> Result<Client> {
+    match Client::call(&host.path(paths::ADMIN_SOCKET), call).await {
+        Ok(client) => Ok(client),
+        Err(_) => fail!("the master is not running: see `systemctl status saltern-master`"),
+    }
+}
+
+pub fn explain(error: saltern_wire::Error) -> Error {
     match error {
         saltern_wire::Error::Refused(refusal) if refusal.usage => Error::Usage(refusal.message),
         saltern_wire::Error::Lost(_) => {

@@ -3,11 +3,11 @@
 use std::{path::PathBuf, time::Instant};
 
 use saltern_agent::{enroll::Candidate, home::Enrollment};
-use saltern_api::{About, Proposal, Request, Rollout};
+use saltern_api::{About, Proposal, Request, Rollout, Trees};
 use saltern_bundle::Bundle;
 use saltern_model::{Facts, NodeName, Role};
 use saltern_pillar::{
-    config::Config,
+    config::{Config, DEFAULTS},
     inventory::{Entry, Inventory},
     node, place,
 };
@@ -19,12 +19,14 @@ use crate::{
     error::{Context, fail, refuse},
     install::Service,
     join, paths,
-    preflight::Overrides,
+    preflight::{self, Overrides},
 };
 
 pub struct Bootstrap {
     /// `None` keeps the config of a cluster that has begun, and gives a new one the defaults.
     pub config: Option<Source>,
+    /// `None`: those on this host.
+    pub trees: Option<Trees>,
     pub bundle: Option<PathBuf>,
     pub name: Option<NodeName>,
     pub overrides: Overrides,
@@ -62,7 +64,7 @@ pub async fn run(host: &impl Host, operator: &impl Operator, asked: Bootstrap) -
         } else {
             expected.load_balancers.clone_from(&config.networks.load_balancers);
         }
-        asked.overrides.check(host, &expected, config.access.ssh.as_deref(), Vec::new())
+        preflight::check(host, &asked.overrides, &expected, config.access.ssh.as_deref(), Vec::new())
     };
     operator.step("Check this host", check).await?;
 
@@ -77,7 +79,13 @@ pub async fn run(host: &impl Host, operator: &impl Operator, asked: Bootstrap) -
     let about: About = admin::ask(host, Request::About).await?;
 
     let bundle = std::path::absolute(bundle.path()).context("find the bundle")?;
-    let proposal = Proposal { file: source.name.clone(), text: source.text.clone(), bundle: Some(bundle) };
+    let proposal = Proposal {
+        file: source.name.clone(),
+        text: source.text.clone(),
+        bundle: Some(bundle),
+        trees: asked.trees,
+        is_remote: false,
+    };
     let found =
         Request::Found { proposal: proposal.clone(), name: name.clone(), facts: Box::new(facts.clone()) };
     let token: String = operator.step("Give it the config and the bundle", admin::ask(host, found)).await?;
@@ -118,7 +126,7 @@ async fn adopted_config(host: &impl Host, operator: &impl Operator) -> Result<So
         host.start(Service::Master, false)?;
         adopted = admin::ask::<About>(host, Request::About).await?.config;
     }
-    Ok(Source { name: paths::CONFIG.into(), text: adopted.unwrap_or_else(|| config::DEFAULTS.into()) })
+    Ok(Source { name: paths::CONFIG.into(), text: adopted.unwrap_or_else(|| DEFAULTS.into()) })
 }
 
 /// The hostname, or the name under which the config lists this host: its short or full name, or its address.

@@ -6,7 +6,7 @@ use std::{
     thread,
 };
 
-use saltern_bundle::{Arch, Bundle, Proxies, Recipe, Source};
+use saltern_bundle::{Arch, Bundle, Proxies, Recipe, Source, usual};
 use saltern_master::components;
 use saltern_model::{Cni, releases};
 use saltern_pillar::config::{self, Config};
@@ -14,22 +14,18 @@ use saltern_pillar::config::{self, Config};
 use crate::{
     Error, Operator, Result,
     error::{Context, fail},
-    paths,
+    paths::{self, BUNDLE_FILE as FILE, SHARED_DIR},
 };
 
-pub const FILE: &str = "saltern-bundle.tar";
-const SHARED_DIR: &str = "/usr/local/share/saltern";
-
-/// The given bundle, else the one beside this program, else the shared one.
+/// The given bundle, else the usual one.
 pub(crate) fn find(
     operator: &impl Operator,
     given: Option<&Path>,
     config: &Config,
     may_build: bool,
 ) -> Result<Bundle> {
-    let shared = Path::new(SHARED_DIR).join(FILE);
-    let beside = env::current_exe().context("find this program")?.with_file_name(FILE);
-    let path = given.unwrap_or(if beside.exists() { &beside } else { &shared });
+    let usual = usual();
+    let path = given.unwrap_or(&usual);
     if !may_build || given.is_some() || path.exists() {
         return Ok(Bundle::open(path)?);
     }

@@ -6,9 +6,6 @@ use saltern_pillar::config::{self, Config};
 
 use crate::{Error, Host, Operator, Result, install, paths};
 
-/// What stands for no file at all.
-pub const DEFAULTS: &str = "# Every field is optional. After a change, run `saltern apply`.\napiVersion: saltern/v1\nkind: Cluster\n";
-
 pub struct Source {
     /// For messages.
     pub name: String,

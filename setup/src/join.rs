@@ -66,7 +66,7 @@ pub async fn run(host: &impl Host, operator: &impl Operator, join: Join) -> Resu
             true => Vec::new(),
             false => try_with_master(host, &candidate, &facts, &expectation).await?,
         };
-        join.overrides.check(host, &expectation, ssh.as_deref(), between)
+        crate::preflight::check(host, &join.overrides, &expectation, ssh.as_deref(), between)
     };
     operator.step("Check this host", check).await?;
     if candidate.proof.is_none() && !known {

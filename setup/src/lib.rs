@@ -15,8 +15,10 @@ pub mod join;
 mod operator;
 pub mod paths;
 pub mod preflight;
+pub mod remote;
 pub mod reset;
 pub mod restore;
+pub mod s3;
 
 pub use error::{Error, Result};
 pub use host::{Host, ThisHost};

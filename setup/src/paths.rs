@@ -1,14 +1,6 @@
 //! Where saltern's own files are.
 
-pub const BINARY: &str = "/usr/local/bin/saltern";
-pub const CONFIG_DIR: &str = "/etc/saltern";
-pub const CONFIG: &str = "/etc/saltern/cluster.yaml";
-pub const AGENT_SETTINGS: &str = "/etc/saltern/agent.json";
-pub const STATE_DIR: &str = "/var/lib/saltern";
-pub const AGENT_STATE: &str = "/var/lib/saltern/agent";
-pub const MASTER_STATE: &str = "/var/lib/saltern/master";
-pub const ADMIN_SOCKET: &str = "/run/saltern/admin.sock";
-pub const UNITS: &str = "/etc/systemd/system";
+pub use saltern_model::paths::*;
 
 pub fn agent_home() -> saltern_agent::home::Home {
     saltern_agent::home::Home(AGENT_STATE.into())

@@ -2,6 +2,7 @@
 
 use ipnet::IpNet;
 use saltern_agent::preflight::{Finding, ssh};
+pub use saltern_api::hosts::Overrides;
 use saltern_model::Expectation;
 
 use crate::{
@@ -9,47 +10,43 @@ use crate::{
     error::{fail, refuse},
 };
 
-/// What the operator has said to go on in spite of.
-#[derive(Debug, Clone, Default)]
-pub struct Overrides {
-    pub skipped_checks: Vec<String>,
-    pub allow_ssh_lockout: bool,
+/// Reports every finding at once, those in `more` too.
+pub(crate) fn check(
+    host: &impl Host,
+    overrides: &Overrides,
+    expected: &Expectation,
+    ssh: Option<&[IpNet]>,
+    more: Vec<Finding>,
+) -> Result<()> {
+    let found = findings(host, overrides, expected, ssh, more);
+    if !found.is_empty() {
+        let list: String = found.iter().map(|it| format!("\n- {}", it.replace('\n', "\n  "))).collect();
+        fail!("this host is not ready, and nothing was changed:{list}");
+    }
+    Ok(())
 }
 
-impl Overrides {
-    /// Reports every finding at once, those in `more` too.
-    pub(crate) fn check(
-        &self,
-        host: &impl Host,
-        expected: &Expectation,
-        ssh: Option<&[IpNet]>,
-        more: Vec<Finding>,
-    ) -> Result<()> {
-        let mut found = String::new();
-        for Finding { check, problem, remedy } in host.preflight(expected).into_iter().chain(more) {
-            if !self.skips(check) {
-                found += &format!("\n- {problem}\n  {remedy}\n  To go on anyway: --skip-check {check}");
-            }
-        }
-        if let Err(lockout) = self.check_ssh(ssh) {
-            found += &format!("\n- {lockout}");
-        }
-        if !found.is_empty() {
-            fail!("this host is not ready, and nothing was changed:{found}");
-        }
-        Ok(())
-    }
+/// Each with its remedy.
+pub(crate) fn findings(
+    host: &impl Host,
+    overrides: &Overrides,
+    expected: &Expectation,
+    ssh: Option<&[IpNet]>,
+    more: Vec<Finding>,
+) -> Vec<String> {
+    let all = host.preflight(expected).into_iter().chain(more).filter(|it| !overrides.skips(it.check));
+    all.map(|Finding { check, problem, remedy }| {
+        format!("{problem}\n{remedy}\nTo go on anyway: --skip-check {check}")
+    })
+    .chain(check_ssh(ssh, overrides.allow_ssh_lockout).err().map(|lockout| lockout.to_string()))
+    .collect()
+}
 
-    pub(crate) fn skips(&self, check: &str) -> bool {
-        self.skipped_checks.iter().any(|skipped| skipped == check)
-    }
-
-    pub fn check_ssh(&self, allowed: Option<&[IpNet]>) -> Result<()> {
-        match allowed.and_then(ssh::locked_out) {
-            Some(client) if !self.allow_ssh_lockout => refuse!(
-                "access.ssh would lock out {client}, which you are connected from: add it, or pass --allow-ssh-lockout"
-            ),
-            _ => Ok(()),
-        }
+pub fn check_ssh(allowed: Option<&[IpNet]>, may_lock_out: bool) -> Result<()> {
+    match allowed.and_then(ssh::locked_out) {
+        Some(client) if !may_lock_out => refuse!(
+            "access.ssh would lock out {client}, which you are connected from: add it, or pass --allow-ssh-lockout"
+        ),
+        _ => Ok(()),
     }
 }

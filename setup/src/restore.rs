@@ -15,49 +15,89 @@ use saltern_pillar::node;
 use crate::{
     Host, Operator, Result, admin, bundle,
     config::{self, Source},
-    error::fail,
+    error::{Context, fail},
     install::{self, Service},
     paths,
-    preflight::Overrides,
+    preflight::{self, Overrides},
+    s3,
 };
 
 pub struct Restore {
-    pub file: PathBuf,
+    pub backup: Location,
     /// Files of age secret keys.
     pub identities: Vec<PathBuf>,
     pub bundles: Vec<PathBuf>,
     pub name: Option<NodeName>,
-    /// In place of the backup's.
-    pub config: Option<Source>,
+    pub config: Option<Replacement>,
     pub preview: bool,
     pub overrides: Overrides,
 }
 
+pub enum Location {
+    File(PathBuf),
+    S3(Box<s3::Object>),
+}
+
+/// A config in place of the backup's.
+pub enum Replacement {
+    Always(Source),
+    /// Only if it gives this node other addresses. A restore gives its config to all nodes at once, unproved.
+    IfMoved(Source),
+}
+
 /// Says whether the cluster is restored. If not, the operator has been shown why.
 pub async fn run(host: &impl Host, operator: &impl Operator, asked: Restore) -> Result<bool> {
+    let (facts, installed) = (host.facts(), Rebuild::installed(&host.path(paths::MASTER_STATE)));
+    let (id, is_in_place) = match (&asked.backup, installed) {
+        // The restored master may have sent a later backup there by now.
+        (Location::S3(object), Some(id)) if object.is_latest() => (id, true),
+        _ => {
+            let id = install_backup(host, operator, &asked, installed, &facts).await?;
+            (id, installed == Some(id))
+        }
+    };
+    if asked.preview {
+        if is_in_place {
+            operator
+                .say("This backup is in place here already, and a restore would only finish what is left.");
+        }
+        return Ok(true);
+    }
+
+    operator.step("Start the master and the agent", start(host, operator, &facts)).await?;
+    let recovery = Recovery { origin: Origin::Backup(id), preview: false };
+    let succeeded = operator.follow(admin::job(host, Request::Restore(recovery)).await?).await?;
+    install::name_displaced(host, operator);
+    Ok(succeeded)
+}
+
+/// Gives the backup's id.
+async fn install_backup(
+    host: &impl Host,
+    operator: &impl Operator,
+    asked: &Restore,
+    installed: Option<Digest>,
+    facts: &Facts,
+) -> Result<Digest> {
     let identities = match &asked.identities[..] {
         // A host that was a master has kept the cluster's backup key.
         [] => Identities::read(&[host.path(paths::CONFIG_DIR).join(archive::KEY_FILE)]).unwrap_or_default(),
         given => Identities::read(given)?,
     };
-    let read = async { Ok(archive::read(&asked.file, &identities, &mut io::sink())?) };
+    let (file, _download) = match &asked.backup {
+        Location::File(file) => (file.clone(), None),
+        Location::S3(object) => {
+            let folder = tempfile::tempdir().context("make a temporary folder")?;
+            (operator.step("Fetch the backup", object.fetch(operator, folder.path())).await?, Some(folder))
+        }
+    };
+    let read = async { Ok(archive::read(&file, &identities, &mut io::sink())?) };
     let archive = operator.step("Check the backup", read).await?;
     operator.say(&archive.contents.about);
-
-    let facts = host.facts();
-    if !Rebuild::is_installed(&host.path(paths::MASTER_STATE), &archive) {
-        become_master(host, operator, &asked, &archive, &identities, &facts).await?;
-    } else if asked.preview {
-        operator.say("This backup is in place here already, and a restore would only finish what is left.");
+    if installed != Some(archive.id) {
+        become_master(host, operator, asked, &archive, &identities, facts).await?;
     }
-    if asked.preview {
-        return Ok(true);
-    }
-    operator.step("Start the master and the agent", start(host, operator, &facts)).await?;
-    let recovery = Recovery { origin: Origin::Backup(archive.id), preview: false };
-    let succeeded = operator.follow(admin::job(host, Request::Restore(recovery)).await?).await?;
-    install::name_displaced(host, operator);
-    Ok(succeeded)
+    Ok(archive.id)
 }
 
 /// Every reason to refuse is found before the first write.
@@ -79,7 +119,15 @@ async fn become_master(
     }
     let of_backup =
         Source { name: "the backup's cluster.yaml".into(), text: archive.contents.config.clone() };
-    let source = asked.config.as_ref().unwrap_or(&of_backup);
+    let addresses = |source: &Source| {
+        let config = saltern_pillar::config::parse(&source.name, &source.text).ok()?.config;
+        Some(config.nodes.get(asked.name.as_ref()?)?.addresses.clone()).filter(|it| !it.is_empty())
+    };
+    let source = match &asked.config {
+        Some(Replacement::Always(given)) => given,
+        Some(Replacement::IfMoved(given)) if addresses(given) != addresses(&of_backup) => given,
+        _ => &of_backup,
+    };
     let config = source.parse(operator)?;
     let rebuild = Rebuild::new(archive, &source.text, config.clone(), asked.name.clone(), facts)?;
     operator
@@ -98,7 +146,7 @@ async fn become_master(
     let bundles = operator.step("Find the bundle", find).await?;
     let check = async {
         let expected = node::expectation(&config, &rebuild.name, &rebuild.entry, bundles.manifest());
-        asked.overrides.check(host, &expected, config.access.ssh.as_deref(), Vec::new())
+        preflight::check(host, &asked.overrides, &expected, config.access.ssh.as_deref(), Vec::new())
     };
     operator.step("Check this host", check).await?;
     rebuild.outline().iter().for_each(|line| operator.say(line));

@@ -32,13 +32,24 @@ pub(crate) enum Entry {
 impl Tree {
     /// Reads a folder. One that does not exist is an empty tree.
     pub fn load(folder: &Path) -> Result<Self> {
+        Self::load_within(folder, folder)
+    }
+
+    /// As [`Tree::load`], where links may lead to anything under `boundary`.
+    pub fn load_within(folder: &Path, boundary: &Path) -> Result<Self> {
         let failed =
             |error| Place::file(folder.display().to_string()).error(format!("cannot read it: {error}"));
         let root = match folder.canonicalize() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Self::default()),
             root => root.map_err(failed)?,
         };
-        let mut walk = Walk { open: vec![root], entries: BTreeMap::new(), seen: 0, bytes: 0 };
+        let mut walk = Walk {
+            boundary: boundary.canonicalize().map_err(failed)?,
+            open: vec![root],
+            entries: BTreeMap::new(),
+            seen: 0,
+            bytes: 0,
+        };
         walk.folder("").map_err(failed)?;
         if walk.is_over_limit() {
             return Err(Error::new(format!(
@@ -55,6 +66,14 @@ impl Tree {
         self.entries.iter().filter_map(|(path, entry)| match entry {
             Entry::File(body) => Some((path.as_str(), &body.0[..])),
             Entry::Refused(_) => None,
+        })
+    }
+
+    /// Each path that was not read, with the reason.
+    pub fn refused(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.entries.iter().filter_map(|(path, entry)| match entry {
+            Entry::File(_) => None,
+            Entry::Refused(reason) => Some((path.as_str(), reason.as_str())),
         })
     }
 
@@ -79,6 +98,7 @@ impl<P: Into<String>, B: Into<Vec<u8>>> FromIterator<(P, B)> for Tree {
 }
 
 struct Walk {
+    boundary: PathBuf,
     /// The real paths of the folders being read, from the root down.
     open: Vec<PathBuf>,
     entries: BTreeMap<String, Entry>,
@@ -114,12 +134,12 @@ impl Walk {
     fn entry(&mut self, item: &fs::DirEntry, path: &str) -> io::Result<()> {
         let refuse = |reason: &str| Err(io::Error::other(reason));
         let real = if item.file_type()?.is_symlink() { item.path().canonicalize()? } else { item.path() };
-        if !real.starts_with(&self.open[0]) {
+        if !real.starts_with(&self.boundary) {
             return refuse("it is a link that leaves the tree; copy its target into the tree");
         }
         let metadata = real.metadata()?;
         if metadata.is_dir() {
-            if self.open.contains(&real) {
+            if self.open.iter().any(|open| open.starts_with(&real)) {
                 return refuse("it is a link to a folder that holds it");
             }
             self.open.push(real);

@@ -2,9 +2,10 @@
 # From nothing to a cluster, by the same commands that an operator runs.
 
 lab_up() {
-  local control_planes=1 workers=2 family=ipv4 cni='' extra=/dev/null bare=false nodes=() node n
+  local control_planes=1 workers=2 family=ipv4 cni='' extra=/dev/null bare=false ssh=false nodes=() node n
   read_up_options "$@"
   [[ ! -d $lab ]] || fail "a lab named $lab_name exists: run tests/lab down, or set LAB_NAME"
+  if $ssh; then node_packages+=,openssh-server,sudo; fi
   gather_supplies
   load_modules
 
@@ -13,18 +14,20 @@ lab_up() {
   ln -s "$image" "$lab/image"
   ln -s "$bundle" "$lab/bundle"
   install "$SALTERN_BIN" "$lab/saltern"
-  cluster_config "$(<"$extra")" >"$lab/cluster.yaml"
   create_switch
 
   for ((n = 1; n <= control_planes; n++)); do nodes+=("cp$n"); done
   for ((n = 1; n <= workers; n++)); do nodes+=("w$n"); done
+  for node in "${nodes[@]}"; do register "$node"; done
+  cluster_config "$(<"$extra")" >"$lab/cluster.yaml"
+  if $ssh; then make_operator_key; fi
   for node in "${nodes[@]}"; do
-    register "$node"
     make_disk "$node"
     power_on "$node"
   done
   for node in "${nodes[@]}"; do await_boot "$node"; done
   say "booted ${nodes[*]}"
+  if $ssh; then say "try: tests/lab outside --operator saltern up cluster"; fi
   if $bare; then return; fi
 
   on cp1 bootstrap.sh --config /root/cluster.yaml || fail "bootstrap failed: look with tests/lab on cp1 bash"
@@ -38,6 +41,7 @@ read_up_options() {
     case $1 in
       --*=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" && continue ;;
       --bare) bare=true && shift && continue ;;
+      --ssh) bare=true ssh=true && shift && continue ;;
       --control-planes) control_planes=${2:-} ;;
       --workers) workers=${2:-} ;;
       --family) family=${2:-} ;;
@@ -92,6 +96,7 @@ EOF
   if ((control_planes > 1)); then
     section api <<<"  vip: $(by_family "$(address_at "$vip_number" 4)" "$(address_at "$vip_number" 6)")"
   fi
+  if $ssh; then section nodes <<<"$(ssh_nodes)"; fi
   [[ -z $extra_config ]] || echo "$extra_config"
 }
 

@@ -63,6 +63,10 @@ make_disk() (
   printf '[Journal]\nReadKMsg=no\nRateLimitBurst=0\nSystemMaxUse=256M\n' >etc/systemd/journald.conf.d/lab.conf
   for unit in "${idle_units[@]}"; do ln -s /dev/null "etc/systemd/system/$unit"; done
 
+  if has_sshd; then
+    admit_operator "$1"
+    return
+  fi
   cp --reflink=auto "$lab/saltern" "$checkout/packaging/bootstrap.sh" usr/local/bin/
   if [[ $1 == cp1 ]]; then
     install -d -m 700 root
@@ -153,6 +157,7 @@ lab_push() {
   local node
   find_binary
   install "$SALTERN_BIN" "$lab/saltern"
+  [[ ! -d $operator_home/bin ]] || install "$SALTERN_BIN" "$operator_home/bin/saltern"
   for node in $(lab_nodes); do
     is_off "$node" || lab_copy "$node" "$lab/saltern" /usr/local/bin/saltern
   done

@@ -118,6 +118,7 @@ lab_mend() {
 }
 
 lab_outside() {
+  [[ $1 != --operator ]] || as_operator "${@:2}"
   exec nsenter --net="/run/netns/$switch" env -u http_proxy -u https_proxy -u all_proxy \
     -u HTTP_PROXY -u HTTPS_PROXY -u ALL_PROXY "$@"
 }

@@ -33,7 +33,7 @@ pub async fn read<T: DeserializeOwned>(
     decode(&read_body(stream, limit).await?)
 }
 
-fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
+pub fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
     serde_json::from_slice(body).map_err(|error| Error::Malformed(error.column()))
 }
 

@@ -13,6 +13,9 @@ pub const CLUSTER: &str = "(cluster)";
 pub enum Event {
     Began {
         job: u64,
+        /// The cluster's name. Only an operator is told.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        cluster: Option<String>,
     },
     Step {
         index: usize,

@@ -10,8 +10,10 @@ use saltern_model::{Digest, Invalid};
 use crate::protocol::Proof;
 
 const PREFIX: &str = "saltern1.";
+/// Begins the id of a token that is for an operator. A node's is hexadecimal.
+const OPERATOR: &str = "op";
 
-/// A join token: where the masters are, how to know them, and the right to enroll.
+/// Where the masters are, how to know them, and the right to enroll or to log in.
 ///
 /// Its text is `saltern1.ID.BODY`. The body is, in base64url: the secret, the CA's fingerprint,
 /// each address as length, octets and port, and four bytes of checksum.
@@ -34,6 +36,15 @@ impl Token {
             ca,
             masters,
         }
+    }
+
+    pub fn for_operator(ca: Digest, masters: Vec<SocketAddr>) -> Self {
+        let token = Self::generate(ca, masters);
+        Self { id: format!("{OPERATOR}{}", token.id), ..token }
+    }
+
+    pub fn is_for_operator(&self) -> bool {
+        self.id.starts_with(OPERATOR)
     }
 
     pub fn proof(&self) -> Proof {
@@ -87,14 +98,14 @@ impl FromStr for Token {
         if text.len() > Self::MAX_BYTES {
             let limit = Self::MAX_BYTES;
             return Err(Invalid(format!(
-                "this is over {limit} bytes, so it is no join token: give the token alone"
+                "this is over {limit} bytes, so it is no token: give the token alone"
             )));
         }
         // Terminals wrap tokens, and mail and editors add marks of their own.
         let text: String =
             text.chars().filter(|c| !c.is_whitespace() && !"\"'`“”‘’\u{feff}\u{200b}".contains(*c)).collect();
         let rest = text.strip_prefix(PREFIX).ok_or_else(|| {
-            Invalid(format!("this is not a join token, which begins with `{PREFIX}`: get one from `saltern token create` on the master"))
+            Invalid(format!("this is not a token, which begins with `{PREFIX}`: get one from `saltern token create` for a node, or `saltern operator add` for a person"))
         })?;
         Self::decode(rest).ok_or_else(|| {
             Invalid("the token is cut short or has a wrong character: copy all of it again".into())

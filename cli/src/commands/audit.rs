@@ -1,12 +1,13 @@
-use std::{path::Path, process::ExitCode, time::Duration};
+use std::{pin::pin, process::ExitCode, time::Duration};
 
 use anyhow::Result;
-use saltern_master::audit::{self, Entry};
+use futures::TryStreamExt;
+use saltern_api::{AuditEntry, AuditQuery, Request};
 
 use crate::{
+    admin,
     display::table,
     output::{self, Out},
-    paths,
 };
 
 /// Shows who asked this master for what, and how it ended
@@ -25,14 +26,8 @@ pub struct Args {
 }
 
 pub fn run(Args { since, user, out }: Args) -> Result<ExitCode> {
-    let earliest =
-        since.map_or(i64::MIN, |since| saltern_wire::now().saturating_sub_unsigned(since.as_secs()));
-    let mut entries = audit::read(Path::new(paths::MASTER_STATE))?;
-    // A standby passes a call on as "USER on NODE".
-    let is_theirs =
-        |entry: &Entry, user: &str| entry.user.split(" on ").next() == Some(user) || entry.user == user;
-    entries.retain(|entry| entry.at >= earliest && user.as_ref().is_none_or(|user| is_theirs(entry, user)));
-    let row = |entry: &Entry| {
+    let entries = admin::block_on(entries(AuditQuery { since_seconds: since.map(|it| it.as_secs()), user }))?;
+    let row = |entry: &AuditEntry| {
         [
             table::time(entry.at),
             printable(&entry.user),
@@ -46,6 +41,22 @@ pub fn run(Args { since, user, out }: Args) -> Result<ExitCode> {
         Out::Text => table::show(["WHEN", "BY", "JOB", "STATUS", "WHAT"], entries.iter().map(row)),
     }
     Ok(ExitCode::SUCCESS)
+}
+
+async fn entries(query: AuditQuery) -> Result<Vec<AuditEntry>> {
+    // On a master it is read from the disk, so that it works while the master is down or stands by.
+    #[cfg(feature = "node")]
+    if admin::is_local()? {
+        let mut entries = saltern_master::audit::read(crate::paths::MASTER_STATE.as_ref())?;
+        entries.retain(|entry| query.matches(entry, saltern_wire::now()));
+        return Ok(entries);
+    }
+    let (mut answers, mut entries) =
+        (pin!(admin::answers::<Vec<_>>(Request::Audit(query)).await?), Vec::new());
+    while let Some(some) = answers.try_next().await?.filter(|some| !some.is_empty()) {
+        entries.extend(some);
+    }
+    Ok(entries)
 }
 
 /// On one line, so that no command can pass for further entries.

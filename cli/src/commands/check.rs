@@ -18,10 +18,11 @@ use crate::{
     after_help = "Examples:\n  saltern check cluster.yaml\n  saltern check --schema > cluster.schema.json"
 )]
 pub struct Args {
-    /// A cluster.yaml, or a MetalK8s bootstrap.yaml [default: /etc/saltern/cluster.yaml]
+    /// A cluster.yaml, its folder, or a MetalK8s bootstrap.yaml [default: /etc/saltern/cluster.yaml]
     file: Option<PathBuf>,
     /// The bundle whose programs check the flags and feature gates [default: the master's, or the one that bootstrap would find]
     #[arg(long, value_name = "FILE", conflicts_with = "schema")]
+    #[cfg_attr(not(feature = "node"), arg(hide = true, value_parser = |_: &str| Err::<PathBuf, _>("a client cannot run a bundle's programs")))]
     bundle: Option<PathBuf>,
     /// Print the JSON Schema of cluster.yaml instead
     #[arg(long, conflicts_with = "file")]
@@ -36,7 +37,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         output::json(&config::schema())?;
         return Ok(ExitCode::SUCCESS);
     }
-    let file = ConfigFile::read(args.file.as_deref())?.unwrap_or_else(|| {
+    let path =
+        args.file.map(|path| if path.is_dir() { path.join(saltern_api::Contents::CONFIG) } else { path });
+    let file = ConfigFile::read(path.as_deref())?.unwrap_or_else(|| {
         output::remark(format_args!("note: there is no {}, so these are the defaults", paths::CONFIG));
         ConfigFile::defaults()
     });
@@ -61,9 +64,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn check(ConfigFile { name, text }: &ConfigFile, bundle: Option<Bundle>) -> Result<Parsed, Problems> {
     let mut parsed = config::parse(name, text)?;
-    parsed.notes.extend(match bundle.or_else(|| saltern_setup::bundle::at_hand(&parsed.config)) {
+    #[cfg(feature = "node")]
+    let bundle = bundle.or_else(|| saltern_setup::bundle::at_hand(&parsed.config));
+    parsed.notes.extend(match bundle {
+        #[cfg(feature = "node")]
         Some(bundle) => saltern_master::components::check(name, text, &bundle)?,
-        None => config::components::check(name, text, None)?,
+        _ => config::components::check(name, text, None)?,
     });
     Ok(parsed)
 }

@@ -10,7 +10,7 @@ use crate::{
     output::{self, Out, usage},
 };
 
-/// Shows the configs that the cluster has had; `saltern apply --revision` goes back to one
+/// Shows the revisions that the cluster has had; `saltern apply --revision` goes back to one
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  diff <(saltern config show 3) <(saltern config show)")]
 pub struct Args {
@@ -26,7 +26,7 @@ enum Action {
     /// Lists the revisions
     #[command(after_help = "Example:\n  saltern config list")]
     List,
-    /// Prints a revision exactly as it was applied, with any secrets in it
+    /// Prints a revision's cluster.yaml exactly as it was applied, with any secrets in it
     #[command(after_help = "Example:\n  saltern config show 3")]
     Show {
         /// [default: the one in force]
@@ -43,7 +43,10 @@ pub fn run(Args { action, out }: Args) -> Result<ExitCode> {
     };
     match (action, out) {
         (Action::List, Out::Json) => {
-            let entry = |it: &Revision| json!({"number": it.number, "adopted_at": it.adopted_at, "in_force": it.is_in_force});
+            let entry = |it: &Revision| {
+                json!({"number": it.number, "adopted_at": it.adopted_at, "in_force": it.is_in_force, "user": it.user,
+                       "source": it.source, "commit": it.commit, "withdrawn": it.is_withdrawn, "has_trees": it.has_trees})
+            };
             output::json(&all.iter().map(entry).collect::<Vec<_>>())?;
         }
         (Action::List, Out::Text) => {
@@ -51,10 +54,20 @@ pub fn run(Args { action, out }: Args) -> Result<ExitCode> {
                 [
                     it.number.to_string(),
                     table::time(it.adopted_at),
-                    if it.is_in_force { "yes" } else { "" }.into(),
+                    if it.is_in_force {
+                        "yes"
+                    } else if it.is_withdrawn {
+                        "withdrawn"
+                    } else {
+                        ""
+                    }
+                    .into(),
+                    table::list(Some(&it.user).filter(|user| !user.is_empty())),
+                    table::list(&it.commit),
+                    it.source.to_string(),
                 ]
             };
-            table::show(["REVISION", "ADOPTED", "IN FORCE"], all.iter().map(row));
+            table::show(["REVISION", "ADOPTED", "IN FORCE", "BY", "COMMIT", "FROM"], all.iter().map(row));
         }
         (Action::Show { revision }, Out::Json) => output::json(find(revision)?)?,
         (Action::Show { revision }, Out::Text) => {

@@ -1,24 +1,18 @@
-//! `highstate` and `apply`, which are one job with and without a new config.
+//! `highstate`, and the rollout that `apply` shares with it.
 
-use std::{
-    io::{IsTerminal, stdin},
-    path::PathBuf,
-    process::ExitCode,
-};
+use std::process::ExitCode;
 
 use anyhow::Result;
 use futures::StreamExt;
-use saltern_api::{About, Batch, Request, RoleChange, Rollout};
-use saltern_setup::Operator;
+use saltern_api::{About, Batch, Request, Rollout};
 
 use crate::{
     admin,
     config_file::ConfigFile,
+    confirm::confirm,
     display::job,
-    operator::Terminal,
-    output::{self, Out, remark, usage},
+    output::{self, Out, remark},
     paths,
-    preflight::Lockout,
 };
 
 /// With `--detailed-exit-code`: all is well, but something would change.
@@ -39,29 +33,11 @@ pub struct Args {
     how: How,
 }
 
-/// Adopts a changed cluster.yaml and rolls it out, stopping at the first node that fails
-#[derive(clap::Args)]
-#[command(after_help = "Examples:\n  saltern apply --test\n  saltern apply cluster.yaml")]
-pub struct ApplyArgs {
-    /// [default: /etc/saltern/cluster.yaml]
-    file: Option<PathBuf>,
-    /// Apply an earlier config again, by its number in `saltern config list`
-    #[arg(long, value_name = "N", conflicts_with = "file")]
-    revision: Option<u64>,
-    /// Also upload this bundle, with the cluster's own binaries: for another architecture, or with more images
-    #[arg(long, value_name = "FILE")]
-    bundle: Option<PathBuf>,
-    #[command(flatten)]
-    how: How,
-    #[command(flatten)]
-    lockout: Lockout,
-}
-
-#[derive(clap::Args)]
-struct How {
+#[derive(clap::Args, Default)]
+pub struct How {
     /// Show the steps, and what would change and restart, and write nothing
     #[arg(long)]
-    test: bool,
+    pub test: bool,
     /// With --test, exit with 3 if something would change
     #[arg(long, requires = "test")]
     detailed_exit_code: bool,
@@ -70,10 +46,16 @@ struct How {
     batch: Option<Batch>,
     /// Agree to what would be asked: changes of etcd's members, of who holds keys, or to existing workloads
     #[arg(long, short)]
-    yes: bool,
+    pub yes: bool,
     /// How to print the result
     #[arg(long, value_enum, default_value_t)]
     out: Out,
+}
+
+impl How {
+    pub fn new(test: bool, yes: bool) -> Self {
+        Self { test, yes, ..Self::default() }
+    }
 }
 
 /// Salt's flags for a target that is all of one kind.
@@ -123,35 +105,18 @@ pub fn parse_batch(text: &str) -> std::result::Result<Batch, &'static str> {
 pub fn run(Args { target, expression, how }: Args) -> Result<ExitCode> {
     admin::block_on(async {
         let about: About = admin::ask(Request::About).await?;
-        if ConfigFile::read(None).ok().flatten().is_some_and(|file| Some(file.text) != about.config) {
+        let differs = |file: ConfigFile| Some(file.text) != about.config;
+        if admin::is_local()? && ConfigFile::read(None).ok().flatten().is_some_and(differs) {
             remark(format_args!("note: {} has changes that only `saltern apply` takes up", paths::CONFIG));
         }
-        roll_out(Rollout { target: target.compound(&expression), ..Rollout::default() }, None, &how).await
+        roll_out(Rollout { target: target.compound(&expression), ..Rollout::default() }, &how, || Ok(()))
+            .await
     })
 }
 
-pub fn apply(args: ApplyArgs) -> Result<ExitCode> {
-    let file = match args.revision {
-        Some(number) => {
-            let text = admin::block_on(admin::ask(Request::Recall(number)))?;
-            Some(ConfigFile { name: format!("revision {number}"), text })
-        }
-        None => ConfigFile::read(args.file.as_deref())?,
-    };
-    let file =
-        file.ok_or_else(|| usage(format_args!("there is no {}: name the file to apply", paths::CONFIG)))?;
-    args.lockout.check(file.parse()?.access.ssh.as_deref())?;
-    let proposal = file.proposal(args.bundle.as_deref())?;
-    let confirmed: Vec<RoleChange> = admin::block_on(admin::ask(Request::RoleChanges(proposal.clone())))?;
-    let lines: Vec<_> = confirmed.iter().map(ToString::to_string).collect();
-    let is_asked = confirmed.iter().any(|change| change.needs_consent() || stdin().is_terminal());
-    if is_asked && !args.how.yes && !args.how.test {
-        Terminal::default().confirm(&lines.iter().map(String::as_str).collect::<Vec<_>>())?;
-    } else {
-        lines.iter().for_each(remark);
-    }
-    let rollout = Rollout { target: "*".into(), proposal: Some(proposal), confirmed, ..Rollout::default() };
-    admin::block_on(roll_out(rollout, Some(&file), &args.how))
+/// Asks the operator, and says which cluster it is about.
+pub fn agree_to(consequences: &[String]) -> Result<()> {
+    confirm(consequences, admin::remote()?.map(|remote| remote.name.as_str()))
 }
 
 /// Whether the operator has agreed to what the rollout does to existing workloads.
@@ -162,19 +127,19 @@ async fn confirm_consequences(rollout: &Rollout, how: &How) -> Result<bool> {
     }
     match how.yes || how.test {
         true => all.iter().for_each(remark),
-        false => Terminal::default().confirm(&Vec::from_iter(all.iter().map(String::as_str)))?,
+        false => agree_to(&all)?,
     }
     Ok(true)
 }
 
-async fn roll_out(rollout: Rollout, file: Option<&ConfigFile>, how: &How) -> Result<ExitCode> {
+/// `taken` is called once the master has taken a real rollout on.
+pub async fn roll_out(rollout: Rollout, how: &How, taken: impl FnOnce() -> Result<()>) -> Result<ExitCode> {
     let may_enforce = confirm_consequences(&rollout, how).await?;
     let rollout = Rollout { batch: how.batch, preview: how.test, may_enforce, ..rollout };
     let events = admin::job(Request::Rollout(rollout)).await?;
     let mut events = Box::pin(events.peekable());
-    // The job has begun, so the master has taken the file.
-    if let (Some(file), Some(Ok(_))) = (file.filter(|_| !how.test), events.as_mut().peek().await) {
-        file.install()?;
+    if !how.test && matches!(events.as_mut().peek().await, Some(Ok(_))) {
+        taken()?;
     }
     let account = job::follow(events, true).await?;
     account.show_states(how.out)?;

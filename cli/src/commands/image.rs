@@ -94,9 +94,10 @@ fn for_master(file: &Path, copies: &mut Vec<TempDir>) -> Result<PathBuf> {
     if found.is_file() || found.is_dir() {
         return fs::canonicalize(file).map_err(unreadable);
     }
+    let place = if admin::is_local()? { paths::MASTER_STATE.into() } else { tempfile::env::temp_dir() };
     let (mut source, doing) =
-        (File::open(file).map_err(unreadable)?, || format!("cannot write in {}", paths::MASTER_STATE));
-    let folder = TempDir::new_in(paths::MASTER_STATE).with_context(doing)?;
+        (File::open(file).map_err(unreadable)?, || format!("cannot write in {}", place.display()));
+    let folder = TempDir::new_in(&place).with_context(doing)?;
     let path = folder.path().join("piped archive");
     if File::create(&path).and_then(|mut copy| io::copy(&mut source, &mut copy)).with_context(doing)? == 0 {
         return Err(usage(format_args!("nothing came through {}", file.display())));

@@ -1,25 +1,30 @@
-use std::{path::PathBuf, process::ExitCode};
+use std::{collections::BTreeMap, env, path::PathBuf, process::ExitCode};
 
 use anyhow::Result;
 use saltern_api::{Origin, Recovery, Request};
-use saltern_model::NodeName;
-use saltern_setup::{
-    ThisHost,
-    restore::{self, Restore},
-};
+use saltern_model::{NodeName, Secret};
 
-use crate::{admin, config_file::ConfigFile, display::job, operator::Terminal, output, preflight::Preflight};
+use crate::{
+    admin,
+    display::job,
+    output::{self, usage},
+    preflight::Preflight,
+};
 
 /// Brings the cluster back from a backup, on a blank machine, or from one surviving etcd member
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  saltern restore demo.backup --identity key.txt    # on a blank machine\n  \
+                  saltern restore s3://backups/demo/ --endpoint https://s3.example -i key.txt\n  \
                   saltern restore --from-member cp1                 # on the master, after etcd lost its quorum"
 )]
 pub struct Args {
-    /// What `saltern backup` wrote
+    /// What `saltern backup` wrote, or s3://BUCKET/PREFIX/ for the latest there, with the login in the AWS_ variables
     #[arg(required_unless_present = "from_member")]
     file: Option<PathBuf>,
+    /// The S3 server [default: $AWS_ENDPOINT_URL, that of backup.s3 in --config, or Amazon's]
+    #[arg(long, value_name = "URL")]
+    endpoint: Option<String>,
     /// The age secret key's file, for an encrypted backup; may be repeated [default: /etc/saltern/backup-key.txt]
     #[arg(long = "identity", short, value_name = "FILE")]
     identities: Vec<PathBuf>,
@@ -33,7 +38,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Start etcd again from this member's data, and have the others join it afresh
-    #[arg(long, value_name = "NODE", conflicts_with_all = ["file", "identities", "bundles", "name", "config"])]
+    #[arg(long, value_name = "NODE", conflicts_with_all = ["file", "endpoint", "identities", "bundles", "name", "config"])]
     from_member: Option<NodeName>,
     /// Check everything and say what would be done, but change nothing
     #[arg(long)]
@@ -43,17 +48,56 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let Args { file, identities, bundles, name, config, from_member, test: preview, preflight } = args;
     let succeeded = admin::block_on(async {
-        if let Some(member) = from_member {
-            let request = Request::Restore(Recovery { origin: Origin::Member(member), preview });
-            return Ok(job::follow(admin::job(request).await?, false).await?.succeeded);
+        match args.from_member.clone() {
+            Some(member) => {
+                let request =
+                    Request::Restore(Recovery { origin: Origin::Member(member), preview: args.test });
+                Ok(job::follow(admin::job(request).await?, false).await?.succeeded)
+            }
+            #[cfg(feature = "node")]
+            None if admin::is_local()? => here(args).await,
+            None => Err(usage(
+                "this would make a master of the machine that it runs on: run it on the server, or use \
+                 `saltern up DIR --restore` from here",
+            )),
         }
-        let file = file.ok_or_else(|| output::usage("give a backup, or --from-member"))?;
-        let config = config.map(|path| ConfigFile::read(Some(&path))).transpose()?;
-        let config = config.flatten().map(|file| file.source());
-        let asked = Restore { file, identities, bundles, name, config, preview, overrides: preflight.into() };
-        Ok(restore::run(&ThisHost, &Terminal::default(), asked).await?)
     })?;
     Ok(output::exit(succeeded))
+}
+
+/// The `AWS_` variables that a restore from S3 heeds.
+pub fn aws_variables() -> BTreeMap<String, Secret> {
+    let names = ["ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN", "REGION", "ENDPOINT_URL"];
+    let read =
+        |name: String| Some((name.clone(), Secret::new(env::var(name).ok().filter(|it| !it.is_empty())?)));
+    names.into_iter().filter_map(|name| read(format!("AWS_{name}"))).collect()
+}
+
+#[cfg(feature = "node")]
+async fn here(args: Args) -> Result<bool> {
+    use saltern_setup::{
+        ThisHost,
+        restore::{self, Location, Replacement, Restore},
+        s3,
+    };
+
+    use crate::{config_file::ConfigFile, terminal::Terminal};
+
+    let Args { file, endpoint, identities, bundles, name, config, test: preview, preflight, .. } = args;
+    let file = file.ok_or_else(|| usage("give a backup, or --from-member"))?;
+    let config = config.map(|path| ConfigFile::read(Some(&path))).transpose()?.flatten();
+    let backup = match file.to_str().filter(|it| it.starts_with(s3::SCHEME)) {
+        Some(url) => {
+            let mut variables = aws_variables();
+            variables.extend(endpoint.map(|url| ("AWS_ENDPOINT_URL".into(), Secret::new(url))));
+            let config = config.as_ref().map(ConfigFile::parse).transpose()?;
+            Location::S3(s3::Object::locate(url, config.as_ref(), variables)?.into())
+        }
+        None if endpoint.is_some() => return Err(usage("--endpoint goes with s3://BUCKET/PREFIX/")),
+        None => Location::File(file),
+    };
+    let config = config.map(|file| Replacement::Always(file.source()));
+    let asked = Restore { backup, identities, bundles, name, config, preview, overrides: preflight.into() };
+    Ok(restore::run(&ThisHost, &Terminal::default(), asked).await?)
 }

@@ -47,6 +47,9 @@ pub fn show(out: Out) -> Result<ExitCode> {
     if let Some(rollback) = &status.rollback {
         say(format_args!("\n{} {rollback}", style("Warning:").red()));
     }
+    if let Some(failure) = &status.upload_failure {
+        say(format_args!("\n{} the latest backup has not reached S3: {failure}.", style("Warning:").red()));
+    }
     for warning in &status.warnings {
         say(format_args!("\n{} {warning}.", style("Warning:").yellow()));
     }

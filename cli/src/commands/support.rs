@@ -12,7 +12,6 @@ use std::{
 use anyhow::{Context, Result, bail};
 use flate2::{Compression, write::GzEncoder};
 use futures::StreamExt;
-use saltern_agent::support;
 use saltern_api::{Finding, Inquiry, Request};
 use saltern_wire::now;
 
@@ -21,7 +20,8 @@ use crate::{
     admin,
     display::{progress::step, table},
     output::{self, remark, say, usage},
-    paths, version,
+    scrub::scrub,
+    version,
 };
 
 /// Collects versions, config, plans, reports and logs into one archive, without secrets
@@ -48,7 +48,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    if !nix::unistd::geteuid().is_root() {
+    if (args.local || admin::is_local()?) && !nix::unistd::geteuid().is_root() {
         bail!("only root can read the logs and the plans: run this with sudo");
     }
     let name = format!("saltern-support-{}", table::time(now()).replace([':', '-'], ""));
@@ -81,11 +81,12 @@ async fn collect(args: &Args, archive: &mut Archive) -> Result<Vec<String>> {
             Inquiry { target: args.target.compound(&args.expression), since_seconds: args.since.as_secs() };
         match from_master(inquiry, archive, &mut missing).await {
             Ok(()) => return archive.add("missing.txt", missing.join("\n")).map(|()| missing),
-            Err(error) if error.is::<output::Usage>() => return Err(error),
+            Err(error) if error.is::<output::Usage>() || !admin::is_local()? => return Err(error),
             Err(error) => missing.push(format!("Only this host is in the archive, since {error:#}")),
         }
     }
-    for (path, text) in support::collect(&paths::agent_home(), args.since.as_secs()) {
+    #[cfg(feature = "node")]
+    for (path, text) in saltern_agent::support::collect(&crate::paths::agent_home(), args.since.as_secs()) {
         archive.add(&format!("this-host/{path}"), text)?;
     }
     archive.add("missing.txt", missing.join("\n")).map(|()| missing)
@@ -114,7 +115,7 @@ impl Archive {
     }
 
     fn add(&mut self, path: &str, text: String) -> Result<()> {
-        let text = support::scrub(&text);
+        let text = scrub(&text);
         let mut header = tar::Header::new_gnu();
         header.set_size(text.len().try_into()?);
         header.set_mode(0o600);

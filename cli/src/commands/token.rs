@@ -58,7 +58,7 @@ enum Action {
 pub fn run(Args { action, out }: Args) -> Result<ExitCode> {
     match action {
         Action::Create { roles, name, ttl, uses, replace } => {
-            let expires_at = saltern_wire::now().saturating_add_unsigned(ttl.as_secs());
+            let expires_at = admin::block_on(admin::now())?.saturating_add_unsigned(ttl.as_secs());
             let terms =
                 Terms { roles: roles.into_iter().collect(), name, expires_at, uses_left: uses, replace };
             let token: String = admin::block_on(admin::ask(Request::CreateToken(terms)))?;

@@ -130,6 +130,10 @@ pub async fn follow(request: Request, out: Out) -> Result<bool> {
 
 /// Makes the same change to the operator's file as the master has made to its own copy.
 fn restate(version: &str) -> Result<()> {
+    if !admin::is_local()? {
+        remark(format_args!("note: if your cluster.yaml sets kubernetes.version, make that fit {version}"));
+        return Ok(());
+    }
     let Some(file) = ConfigFile::read(None)? else { return Ok(()) };
     match with_version(&file.text, version) {
         Some(text) if text == file.text => {}

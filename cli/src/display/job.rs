@@ -42,9 +42,10 @@ pub async fn follow(events: impl Stream<Item = Result<Event>>, reports_follow: b
         board.tick();
         let Ok(event) = event else { continue };
         match event.context("the job's events ended early")?? {
-            Event::Began { job } => board.head(format!(
-                "Job {job} runs on the master: Ctrl-C does not stop it, `saltern jobs cancel {job}` does"
-            )),
+            Event::Began { job, cluster } => {
+                cluster.inspect(|cluster| board.print(&format!("Job {job}, for the cluster {cluster}")));
+                board.head(format!("Ctrl-C does not stop the job: `saltern jobs cancel {job}` does"));
+            }
             Event::Step { index, mut step } => {
                 account.steps.insert(index, step.clone());
                 if reports_follow && step.status == Status::Failed {

@@ -1,7 +1,5 @@
 //! The cluster's own backup key, for when the operator has named no recipient.
-//!
-//! It is derived from the enrollment CA's key, which never changes. So every master has the same one,
-//! also after a restore, and one copy opens all the backups that the cluster ever encrypts to it.
+//! It never changes, so one copy opens all the backups that the cluster ever encrypts to it.
 
 use std::{
     fs::{self, DirBuilder},
@@ -10,17 +8,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use aws_lc_rs::hmac;
-use bech32::{Bech32, Hrp};
 use saltern_api::Revision;
 use saltern_model::Secret;
 use saltern_pillar::config;
 
 use super::Recipients;
 use crate::{
-    Error,
     error::{Context, Result},
-    keys::Keys,
+    keys::{Keys, derived::Purpose},
     ledger::{KEYS, Meta, revision_key},
     store::{META, Store},
 };
@@ -35,13 +30,19 @@ pub struct BackupKey {
 
 impl BackupKey {
     pub fn of(keys: &Keys) -> Result<Self> {
-        let root = hmac::Key::new(hmac::HMAC_SHA256, keys.enrollment.key.expose().as_bytes());
-        let bytes = hmac::sign(&root, b"saltern backup key 1");
-        let secret = bech32::encode_upper::<Bech32>(Hrp::parse_unchecked("age-secret-key-"), bytes.as_ref())
-            .context("make the backup key")?;
-        let identity: age::x25519::Identity =
-            secret.parse().map_err(|cause| Error::Failed(format!("cannot make the backup key: {cause}")))?;
-        Ok(Self { secret: Secret::new(secret), public: identity.to_public().to_string() })
+        let key = keys.age_key(Purpose::Backups)?;
+        Ok(Self { public: key.public(), secret: key.secret })
+    }
+
+    /// As `age-keygen` writes one.
+    pub fn file(&self) -> String {
+        let (secret, public) = (self.secret.expose(), &self.public);
+        format!(
+            "# Opens saltern's backups. Keep a copy off the masters.
+# public key: {public}
+{secret}
+"
+        )
     }
 
     /// The only way to encrypt to this key, so that its file is on disk before any backup needs it.
@@ -57,11 +58,8 @@ impl BackupKey {
             Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
             read => read.context(format_args!("read {}", path.display()))?,
         };
-        let (secret, public) = (self.secret.expose(), &self.public);
-        if held.lines().all(|line| line != secret) {
-            let text = format!(
-                "# Opens saltern's backups. Keep a copy off this host.\n# public key: {public}\n{secret}\n{held}"
-            );
+        if held.lines().all(|line| line != self.secret.expose()) {
+            let text = self.file() + &held;
             let made = DirBuilder::new().recursive(true).mode(0o700).create(config_dir);
             made.and_then(|()| crate::disk::replace(&path, text.as_bytes()))
                 .context(format_args!("write {}", path.display()))?;

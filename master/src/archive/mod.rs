@@ -6,6 +6,7 @@
 
 mod destination;
 mod key;
+mod name;
 mod read;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,7 @@ use std::{collections::BTreeMap, fmt, path::PathBuf};
 pub use destination::check_destination;
 pub use key::KEY_FILE;
 pub(crate) use key::{BackupKey, keep_key_if_used};
+pub use name::Name;
 pub(crate) use read::read_with_images;
 pub use read::{Identities, read};
 use saltern_model::Digest;

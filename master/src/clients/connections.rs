@@ -1,7 +1,7 @@
-//! Every connection that a node has open, so that all can be closed and none can crowd the master.
+//! Every connection that a node or an operator has open, so that all can be closed and none can crowd the master.
 
 use std::{
-    collections::HashMap,
+    collections::BTreeMap,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -18,8 +18,13 @@ const MAX_CONNECTIONS: usize = 8;
 const INTERVAL: Duration = Duration::from_millis(10);
 const BURST: Duration = Duration::from_secs(5);
 
-#[derive(Default)]
-pub struct Connections(Mutex<HashMap<NodeName, Arc<Mutex<PerNode>>>>);
+pub struct Connections<Name = NodeName>(Mutex<BTreeMap<Name, Arc<Mutex<PerNode>>>>);
+
+impl<Name> Default for Connections<Name> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
 
 /// What one node's connections share.
 struct PerNode {
@@ -35,8 +40,8 @@ pub struct Registration {
     id: usize,
 }
 
-impl Connections {
-    pub fn register(&self, name: &NodeName, connection: &Connection) -> Registration {
+impl<Name: Ord + Clone> Connections<Name> {
+    pub fn register(&self, name: &Name, connection: &Connection) -> Registration {
         let empty = || Mutex::new(PerNode { connections: Vec::new(), busy_until: Instant::now() }).into();
         let mut nodes = lock(&self.0);
         let node = nodes.entry(name.clone()).or_insert_with(empty).clone();
@@ -44,7 +49,7 @@ impl Connections {
         Registration { node, id: connection.stable_id() }
     }
 
-    pub fn close_all(&self, name: &NodeName, reason: &str) {
+    pub fn close_all(&self, name: &Name, reason: &str) {
         let Some(node) = lock(&self.0).remove(name) else { return };
         for connection in &lock(&node).connections {
             connection.close(saltern_wire::protocol::SHUT_OUT.into(), reason.as_bytes());

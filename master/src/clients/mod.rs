@@ -9,3 +9,4 @@ pub mod kube;
 pub mod lookup;
 
 pub use crate::probe::Probe;
+pub mod s3;

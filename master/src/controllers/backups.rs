@@ -15,6 +15,7 @@ use saltern_wire::now;
 
 use super::retention::Series;
 use crate::{
+    archive::Name,
     blocking,
     error::{Context, Result},
     executor::{Job, Performer, Spec, Task},
@@ -75,9 +76,8 @@ async fn scheduled(services: &Services, job: &Arc<Job>, config: &Config, series:
     let (settings, began) = (&config.backup, now());
     let created = DirBuilder::new().recursive(true).mode(0o700).create(&settings.directory);
     created.context(format_args!("create {}", settings.directory))?;
-    let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(['-', ':'], "");
-    let suffix = if settings.encrypt { ".age" } else { "" };
-    let name = format!("{}-{}-{time}.backup{suffix}", config.name, cluster_tag(&services.ledger)?);
+    let name =
+        Name::write(&config.name, &cluster_tag(&services.ledger)?, SystemTime::now(), settings.encrypt);
 
     let to = Destination::automatic(&services.ledger, series.path(&name))?;
     let (backup, keep) = (BackingUp::new(services, to), settings.keep as usize);
@@ -114,6 +114,6 @@ impl Performer for Scheduled<'_> {
 }
 
 /// Tells this cluster's files from those of another that shares a directory.
-fn cluster_tag(ledger: &Ledger) -> Result<String> {
+pub(super) fn cluster_tag(ledger: &Ledger) -> Result<String> {
     Ok(ledger.read().keys.fingerprint()?.short())
 }

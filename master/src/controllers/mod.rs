@@ -10,4 +10,5 @@ pub mod renewal;
 mod retention;
 mod retry;
 pub mod test_pods;
+pub mod uploads;
 pub mod witnesses;

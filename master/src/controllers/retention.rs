@@ -43,6 +43,11 @@ impl Series {
         self.directory.join(name)
     }
 
+    /// Oldest first.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.made.iter().map(|made| made.name.as_str())
+    }
+
     /// A last backup that lies far ahead was made under a wrong clock, and holds nothing up.
     pub fn is_due(&self, now: i64, interval: Duration) -> bool {
         self.made.last().is_none_or(|last| now.abs_diff(last.at) >= interval.as_secs())

@@ -5,13 +5,13 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use saltern_api::{Requester, Summary};
+use saltern_api::{JobKind, Requester, Summary};
 use saltern_model::NodeName;
 use saltern_wire::job::{Event, Status};
 
 use crate::store;
 
-/// How many of the jobs that operators asked for are kept.
+/// How many of the jobs that operators asked for are kept. As many previews are, which push out no other.
 pub const JOBS: usize = 200;
 /// And of the others, which a node can bring about at will.
 pub const UNATTENDED: usize = 100;
@@ -25,6 +25,7 @@ const DETAIL_BYTES: usize = 8 << 10;
 #[derive(Default)]
 pub struct Index {
     commands: BTreeSet<u64>,
+    previews: BTreeSet<u64>,
     /// Each with the node that it was about.
     unattended: BTreeMap<u64, Option<NodeName>>,
 }
@@ -32,6 +33,7 @@ pub struct Index {
 impl Index {
     pub fn add(&mut self, job: &Summary) {
         match job.requester {
+            Requester::Operator if job.kind == Some(JobKind::Preview) => _ = self.previews.insert(job.id),
             Requester::Operator => _ = self.commands.insert(job.id),
             Requester::Node | Requester::Master => _ = self.unattended.insert(job.id, job.node.clone()),
         }
@@ -39,18 +41,20 @@ impl Index {
 
     pub fn remove(&mut self, id: u64) {
         self.commands.remove(&id);
+        self.previews.remove(&id);
         self.unattended.remove(&id);
     }
 
     pub fn contains(&self, id: u64) -> bool {
-        self.commands.contains(&id) || self.unattended.contains_key(&id)
+        self.commands.contains(&id) || self.previews.contains(&id) || self.unattended.contains_key(&id)
     }
 
     /// The job that must make room for a new one. Of the unattended, it is the oldest of the node with the
     /// most, so that no node can push out what was done on the others.
     pub fn surplus(&self, new: &Summary) -> Option<u64> {
         if new.requester == Requester::Operator {
-            return self.commands.first().copied().filter(|_| self.commands.len() >= JOBS);
+            let alike = if new.kind == Some(JobKind::Preview) { &self.previews } else { &self.commands };
+            return alike.first().copied().filter(|_| alike.len() >= JOBS);
         }
         let mut counts = BTreeMap::<_, usize>::new();
         self.unattended.values().for_each(|node| *counts.entry(node).or_default() += 1);

@@ -93,7 +93,7 @@ impl Job {
             spec,
             began: Instant::now(),
             summary: Mutex::new(summary),
-            events: watch::Sender::new(vec![Event::Began { job: id }.into()]),
+            events: watch::Sender::new(vec![Event::Began { job: id, cluster: None }.into()]),
             results: Mutex::default(),
             is_cancelled: watch::Sender::new(false),
         }

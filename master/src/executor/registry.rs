@@ -72,7 +72,7 @@ impl Jobs {
         let steps = summary.steps.into_iter().enumerate().map(|(index, step)| Event::Step { index, step });
         let results = self.store.read::<Vec<Event>>(&results_key(id))?.unwrap_or_default();
         Ok(Follower::replaying(
-            [Event::Began { job: id }].into_iter().chain(steps).chain(results).chain([end]),
+            [Event::Began { job: id, cluster: None }].into_iter().chain(steps).chain(results).chain([end]),
         ))
     }
 

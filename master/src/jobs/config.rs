@@ -2,10 +2,11 @@
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
     sync::Arc,
 };
 
-use saltern_api::{Proposal, Stage, Terms};
+use saltern_api::{Proposal, Source, Stage, Terms, Trees};
 use saltern_bundle::Bundle;
 use saltern_model::{Facts, NodeName, Role, bundle::Manifest};
 use saltern_pillar::{
@@ -15,12 +16,13 @@ use saltern_pillar::{
 };
 use saltern_wire::{Token, now};
 
-use super::services::Services;
+use super::{proposal, services::Services};
 use crate::{
     Error, blocking,
     error::{Result, fail, refuse},
     ledger::State,
     pki::tokens,
+    revisions::Revision,
 };
 
 /// The config, if the cluster as it stands can change to it.
@@ -71,7 +73,14 @@ fn check_binaries(given: &Manifest, held: &Manifest) -> Result<()> {
 }
 
 /// With `rolls_out`, the change counts as unfinished from here until it has reached every node.
-pub async fn adopt(services: &Services, proposal: &Proposal, rolls_out: bool) -> Result<()> {
+/// `given` has its trees. Gives where edits on the master's disk were moved.
+pub async fn adopt(
+    services: &Services,
+    user: &str,
+    proposal: &Proposal,
+    given: &Revision,
+    rolls_out: bool,
+) -> Result<Vec<PathBuf>> {
     let config = check(services, proposal)?;
     let mut imported = None;
     if let Some(path) = proposal.bundle.clone() {
@@ -79,12 +88,48 @@ pub async fn adopt(services: &Services, proposal: &Proposal, rolls_out: bool) ->
         let bundle = blocking(move || importer.import(&path)).await?;
         imported = Some((bundle.manifest().arch.clone(), bundle.id()));
     }
+    let (source, commit) = match &proposal.trees {
+        Some(Trees::Folder(folder)) => (Source::Folder, folder.commit.clone()),
+        Some(Trees::OfRevision(number)) => {
+            (Source::Revision(*number), services.ledger.revision(*number)?.and_then(|it| it.commit))
+        }
+        None => (if proposal.is_remote { Source::File } else { Source::Master }, None),
+    };
+    let entry = saltern_api::Revision { source, commit, ..entry(user, &proposal.text, given) };
+    services.revisions.keep(given)?;
     let mut ledger = services.ledger.write();
     ledger.update_meta(|meta| {
         meta.bundles.extend(imported);
         meta.is_rolling_out |= rolls_out;
     })?;
-    ledger.adopt(&proposal.text, config)
+    ledger.adopt(entry, config, proposal.trees.is_some())?;
+    drop(ledger);
+    install(services, proposal)
+}
+
+/// Makes the master's own files follow a proposal from elsewhere, or its withdrawal.
+pub fn install(services: &Services, proposal: &Proposal) -> Result<Vec<PathBuf>> {
+    match proposal.trees {
+        None if proposal.is_remote => services.revisions.install_config().map(Vec::from_iter),
+        _ => services.revisions.install(),
+    }
+}
+
+/// Puts trees that were edited in place in the history, with the config in force.
+pub fn record_edits(services: &Services, user: &str, edited: &Revision) -> Result<()> {
+    let in_force = services.ledger.revision_in_force()?;
+    if in_force.number == 0 || in_force.trees == Some(edited.id.trees) {
+        return Ok(());
+    }
+    services.revisions.keep(edited)?;
+    let mut ledger = services.ledger.write();
+    let config = ledger.config.clone();
+    ledger.adopt(entry(user, &in_force.text, edited), config, false)
+}
+
+fn entry(user: &str, text: &str, with: &Revision) -> saltern_api::Revision {
+    let (trees, contents) = (Some(with.id.trees), Some(proposal::contents(text, with.trees()).digest()));
+    saltern_api::Revision { text: text.into(), user: user.into(), trees, contents, ..Default::default() }
 }
 
 /// The master that runs a job cannot be the one that the job stops.
@@ -132,6 +177,7 @@ fn check_versions<'a>(config: &Config, manifests: impl Iterator<Item = &'a Manif
 /// Once that node has joined this changes nothing, and a changed config is for `apply` to roll out.
 pub async fn found(
     services: &Services,
+    user: &str,
     port: u16,
     proposal: Proposal,
     name: NodeName,
@@ -150,7 +196,7 @@ pub async fn found(
             .ledger
             .write()
             .update_meta(|meta| (meta.first_node, meta.proved) = (Some(name.clone()), None))?;
-        adopt(services, &proposal, false).await?;
+        adopt(services, user, &proposal, &proposal::trees(services, Some(&proposal))?, false).await?;
         let mut ledger = services.ledger.write();
         if ledger.records.is_empty() && ledger.config.networks.control_plane.is_empty() {
             match first_networks(&ledger.config, &name, &facts) {

@@ -6,19 +6,25 @@ use saltern_pillar::config;
 use crate::{
     bundles::Bundles,
     error::{Result, refuse},
-    ledger::{Ledger, revision_key},
+    ledger::Ledger,
 };
 
 /// Oldest first.
 pub fn list(ledger: &Ledger) -> Result<Vec<Revision>> {
-    let (all, in_force) =
-        (ledger.store.read_all::<Revision>("config/")?, ledger.read().meta.config_in_force());
-    Ok(all.into_iter().map(|it| Revision { is_in_force: it.number == in_force, ..it }).collect())
+    let (all, state) = (ledger.history()?, ledger.read());
+    let shown = |it: Revision| Revision {
+        is_in_force: it.number == state.meta.config_in_force(),
+        has_trees: it.trees.is_some(),
+        trees: None,
+        contents: None,
+        ..it
+    };
+    Ok(all.into_iter().map(shown).collect())
 }
 
 /// An earlier config, ready to be applied again. It never takes the cluster back to an earlier Kubernetes.
 pub fn recall(ledger: &Ledger, bundles: &Bundles, number: u64) -> Result<String> {
-    let Some(revision) = ledger.store.read::<Revision>(&revision_key(number))? else {
+    let Some(revision) = ledger.revision(number)? else {
         refuse!("there is no revision {number}: `saltern config list` lists them");
     };
     let running = ledger.read().meta.bundles.values().next().copied();

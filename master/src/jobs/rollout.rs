@@ -3,16 +3,16 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use futures::{FutureExt, future::BoxFuture};
-use saltern_api::{JobKind, Rollout, Stage};
+use saltern_api::{JobKind, Proposal, Rollout, Stage};
 use saltern_model::{Digest, NodeName, Role, Roles, action::cluster::EtcdPhase};
 use saltern_pillar::config::Config;
 use saltern_planner::{self as planner, Change, Disruption, Effect, Outcome, Work, requests};
 
 use super::{
     cluster::Cluster,
-    config,
+    compare, config,
     converge::{Converger, Source, is_leaving_address},
-    roles,
+    lineage, proposal, roles,
     services::Services,
     target,
 };
@@ -33,23 +33,30 @@ pub async fn start(services: &Arc<Services>, user: &str, asked: Rollout) -> Resu
     };
     let remote =
         check(services, &asked)?.map(|it| super::pool::off_the_segments(&services.ledger.read(), &it));
-    let given = services.revisions.on_disk()?;
-    services.revisions.check_complete(given.trees())?;
+    let (installs, given) =
+        (services.revisions.installs(), proposal::trees(services, asked.proposal.as_ref())?);
+    if let Some(proposal) = &asked.proposal {
+        proposal::changes(services, user, proposal, &given)?;
+    }
     target::select(&services.ledger, &services.revisions, &asked.target)?;
     let spec = match asked.proposal {
         Some(_) => Spec::command(JobKind::Apply, "apply", user, asked.preview),
         None => Spec::command(JobKind::Highstate, format!("highstate {}", asked.target), user, asked.preview),
     };
-    services.start(spec, |services, job| async move {
+    let user = user.to_owned();
+    services.start(spec, move |services, job| async move {
         notes.iter().for_each(|note| job.note(format!("note: {note}")));
         remote.iter().flatten().for_each(|note| job.note(format!("note: {note}")));
         let locks = &services.executor.locks;
         let lock =
             if asked.proposal.is_some() { locks.cluster(&job).await } else { locks.highstate(&job).await };
-        match lock {
-            Some(lock) => roll_out(&services, &job, &asked, given, &lock).await,
-            None => Ok(()),
-        }
+        let Some(lock) = lock else { return Ok(()) };
+        // The job that this one waited for may have brought other trees, which this one must not undo.
+        let given = match services.revisions.installs() == installs {
+            true => given,
+            false => proposal::trees(&services, asked.proposal.as_ref())?,
+        };
+        roll_out(&services, &job, &user, &asked, given, &lock).await
     })
 }
 
@@ -66,19 +73,37 @@ fn check(services: &Services, asked: &Rollout) -> Result<Option<Arc<Config>>> {
 async fn roll_out(
     services: &Services,
     job: &Arc<Job>,
+    user: &str,
     asked: &Rollout,
     given: Revision,
     lock: &ClusterLock,
 ) -> Result<()> {
     let Services { ledger, revisions, .. } = services;
-    let (proposed, before) = (check(services, asked)?, Before::of(&ledger.read()));
+    let proposed = check(services, asked)?;
+    let with_trees = asked.proposal.as_ref().filter(|proposal| proposal.trees.is_some());
+    if let Some((proposal, config)) = with_trees.zip(proposed.as_ref()) {
+        let changes = proposal::changes(services, user, proposal, &given)?;
+        if asked.preview {
+            compare::show_sources(job, &changes, &ledger.read().config, config);
+        } else {
+            job.note(format!("This changes {}.", lineage::describe(&changes)));
+            // So that there is a way back to them.
+            config::record_edits(services, "", &revisions.on_disk()?)?;
+        }
+    }
+    let before = Before::of(&ledger.read());
     if !asked.preview {
-        if revisions.has_standbys() {
+        if revisions.has_standbys() && with_trees.is_none() {
             record_trees(&services.store, given.trees())?;
         }
-        revisions.keep(&given)?;
-        if let Some(proposal) = &asked.proposal {
-            config::adopt(services, proposal, true).await?;
+        match &asked.proposal {
+            Some(proposal) => match config::adopt(services, user, proposal, &given, true).await {
+                Ok(moved) => moved.iter().for_each(|path| {
+                    job.note(format!("What the master had in its place is now in {}.", path.display()))
+                }),
+                Err(error) => return withdraw(services, job, Some(proposal), &before).and(Err(error)),
+            },
+            None => revisions.keep(&given)?,
         }
     }
     let mut revision = revisions.with_trees(given.trees().clone())?;
@@ -102,7 +127,16 @@ async fn roll_out(
     let (converger, revision) = (Converger::new(services), Arc::new(revision));
     let rolling = Rolling { converger, revision, names, lock, may_enforce: asked.may_enforce };
     let plan = services.executor.execute(job, request, &rolling).await?;
-    if asked.preview { Ok(()) } else { rolling.conclude(job, &plan, &before).await }
+    if asked.preview {
+        return Ok(());
+    }
+    rolling.conclude(job, &plan, asked.proposal.as_ref(), &before).await?;
+    let meta = ledger.read().meta.clone();
+    // While a config is withdrawn or half rolled out, its file on the disk is still being worked on.
+    if meta.proved == Some(rolling.revision.id) && meta.fallback.is_none() && !meta.is_rolling_out {
+        config::record_edits(services, user, &rolling.revision)?;
+    }
+    Ok(())
 }
 
 /// The part that each of the nodes plays.
@@ -231,13 +265,22 @@ impl Performer for Rolling<'_> {
 
 impl Rolling<'_> {
     /// Records which nodes have the revision, and whether it is proved or withdrawn.
-    async fn conclude(&self, job: &Job, plan: &planner::Job, before: &Before) -> Result<()> {
+    async fn conclude(
+        &self,
+        job: &Job,
+        plan: &planner::Job,
+        proposal: Option<&Proposal>,
+        before: &Before,
+    ) -> Result<()> {
         let (ledger, id) = (&self.converger.services.ledger, self.revision.id);
         let converges = |(task, _): &(usize, &planner::Task)| plan.stage_of(*task).work == Work::Converge;
         let tasks: Vec<_> = plan.tasks.iter().enumerate().filter(converges).map(|(_, task)| task).collect();
         let is_repair =
             |task: &planner::Task| task.effect.is_some_and(|effect| effect.change == Change::None);
-        if plan.is_halted() && !tasks.iter().all(|task| is_repair(task)) && self.withdraw(job, before)? {
+        if plan.is_halted()
+            && !tasks.iter().all(|task| is_repair(task))
+            && withdraw(self.converger.services, job, proposal, before)?
+        {
             return Ok(());
         }
         // A highstate that overtook this one knows better.
@@ -282,27 +325,24 @@ impl Rolling<'_> {
             meta.is_rolling_out &= !is_everywhere;
         })
     }
+}
 
-    /// Puts the former config back in force, if this one has stayed on no node.
-    fn withdraw(&self, job: &Job, before: &Before) -> Result<bool> {
-        let ledger = &self.converger.services.ledger;
-        let (former, mut ledger) = (ledger.config(before.config)?, ledger.write());
-        let now = Before::of(&ledger);
-        let is_untouched =
-            before.nodes.iter().all(|(name, had)| now.nodes.get(name).is_none_or(|has| has == had));
-        if !is_untouched {
-            return Ok(false);
-        }
-        if (now.config, &now.bundles) != (before.config, &before.bundles) {
-            ledger.withdraw(before.config, former)?;
-            ledger.update_meta(|meta| {
-                (meta.bundles, meta.is_rolling_out) = (before.bundles.clone(), before.is_rolling_out)
-            })?;
-            job.note(format!(
-                "No node has kept this change, so config revision {} stays in force. Mend the cause, and apply again.",
-                before.config
-            ));
-        }
-        Ok(true)
-    }
+/// Puts the former revision back in force, if this one has stayed on no node. Says whether that is so.
+fn withdraw(services: &Services, job: &Job, proposal: Option<&Proposal>, before: &Before) -> Result<bool> {
+    let (former, mut ledger) = (services.ledger.config(before.config)?, services.ledger.write());
+    let now = Before::of(&ledger);
+    let is_untouched =
+        before.nodes.iter().all(|(name, had)| now.nodes.get(name).is_none_or(|has| has == had));
+    let is_adopted = (now.config, &now.bundles) != (before.config, &before.bundles);
+    let Some(proposal) = proposal.filter(|_| is_untouched && is_adopted) else { return Ok(is_untouched) };
+    ledger.withdraw(before.config, former, proposal.trees.is_some())?;
+    ledger.update_meta(|meta| {
+        (meta.bundles, meta.is_rolling_out) = (before.bundles.clone(), before.is_rolling_out)
+    })?;
+    drop(ledger);
+    job.note(format!(
+        "No node has kept this change, so config revision {} stays in force. Mend the cause, and apply again.",
+        before.config
+    ));
+    config::install(services, proposal).map(|_| true)
 }

@@ -1,5 +1,6 @@
 //! The cluster's keys, and signing with them. No I/O.
 
+pub mod derived;
 pub mod rotation;
 #[cfg(test)]
 pub mod tests;

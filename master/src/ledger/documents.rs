@@ -27,6 +27,8 @@ pub struct Meta {
     pub trees: Vec<Digest>,
     /// An `apply` has begun, and none has reached every node since.
     pub is_rolling_out: bool,
+    /// The files in the config directory have yet to be made those of the revision in force.
+    pub is_installing: bool,
     /// The host that ran bootstrap.
     pub first_node: Option<NodeName>,
     /// The bundle in use, by architecture.

@@ -8,6 +8,7 @@ mod images;
 mod peers;
 pub mod reboot;
 mod release;
+mod revisions;
 #[cfg(test)]
 mod tests;
 pub mod upgrade;
@@ -248,11 +249,11 @@ impl Writer<'_> {
         self.update_meta_with(Vec::new(), change)
     }
 
-    /// In one commit with `writes`, if it changes anything.
+    /// In one commit with `writes`.
     pub fn update_meta_with(&mut self, mut writes: Vec<Write>, change: impl FnOnce(&mut Meta)) -> Result<()> {
         let mut meta = self.meta.clone();
         change(&mut meta);
-        if meta != self.meta {
+        if meta != self.meta || !writes.is_empty() {
             writes.push(Write::put(META, &meta));
             self.ledger.store.commit(&writes)?;
             self.change(|state| {
@@ -264,29 +265,6 @@ impl Writer<'_> {
                 state.meta = meta;
             });
         }
-        Ok(())
-    }
-
-    /// Makes `config`, read from `text`, the one in force.
-    pub fn adopt(&mut self, text: &str, config: Arc<Config>) -> Result<()> {
-        let latest = self.ledger.store.read::<Revision>(&revision_key(self.meta.revision))?;
-        if latest.is_some_and(|latest| latest.text == text) {
-            self.update_meta(|meta| meta.fallback = None)?;
-        } else {
-            let number = self.meta.revision + 1;
-            let revision =
-                Revision { number, text: text.into(), adopted_at: saltern_wire::now(), is_in_force: false };
-            let write = Write::put(revision_key(number), &revision);
-            self.update_meta_with(vec![write], |meta| (meta.revision, meta.fallback) = (number, None))?;
-        }
-        self.change(|state| state.config = config);
-        Ok(())
-    }
-
-    /// Puts an earlier config back in force. The latest stays in the history.
-    pub fn withdraw(&mut self, number: u64, config: Arc<Config>) -> Result<()> {
-        self.update_meta(|meta| meta.fallback = Some(number).filter(|number| *number != meta.revision))?;
-        self.change(|state| state.config = config);
         Ok(())
     }
 

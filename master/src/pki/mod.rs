@@ -2,6 +2,7 @@
 
 pub mod expiries;
 pub mod leaves;
+pub mod operators;
 #[cfg(test)]
 mod tests;
 pub mod tokens;

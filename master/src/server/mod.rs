@@ -2,11 +2,13 @@
 
 pub mod admin;
 pub mod applicants;
+mod calls;
 pub mod enroll;
 mod handshakes;
 mod knock;
 pub mod metrics;
 mod node;
+mod operator;
 pub mod quic;
 pub mod standby;
 mod status;

@@ -1,8 +1,9 @@
-//! The QUIC server: it lets peers in, and tells nodes from strangers.
+//! The QUIC server: it lets peers in, and tells nodes and operators from strangers.
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use quinn::{Endpoint, Incoming};
+use quinn::{Connection, Endpoint, Incoming, SendStream};
+use saltern_api::Message;
 use saltern_model::{
     Digest,
     action::cluster::{Issuer, Profile},
@@ -12,12 +13,15 @@ use saltern_wire::{
     protocol::{Admission, Refusal, Request},
     quic::{self, Credentials, MASTER_NAME},
 };
+use serde::Serialize;
 use tokio::time::timeout;
 
 use super::{
+    calls,
     handshakes::{HandshakeLimiter, Ticket},
     knock::knock,
     node::Caller,
+    operator,
 };
 use crate::{
     Error, Master,
@@ -59,6 +63,7 @@ pub async fn serve(master: Arc<Master>, endpoint: &Endpoint) {
 /// What a peer turned out to be.
 enum Peer {
     Node(Caller),
+    Operator(Box<operator::Caller>),
     TokenHolder,
 }
 
@@ -69,6 +74,10 @@ async fn admit(master: Arc<Master>, limiter: Arc<HandshakeLimiter>, mut ticket: 
     // Boxed, so that a node's task does not carry the handshake for as long as it is connected.
     let caller = match timeout(STRANGER_TIMEOUT, Box::pin(greet(&master, incoming))).await {
         Ok(Some(Peer::Node(caller))) => caller,
+        Ok(Some(Peer::Operator(operator))) => {
+            drop(ticket);
+            return Box::pin(operator.serve()).await;
+        }
         Ok(Some(Peer::TokenHolder)) => return,
         Ok(None) | Err(_) => return limiter.penalize(ticket).await,
     };
@@ -81,15 +90,47 @@ async fn admit(master: Arc<Master>, limiter: Arc<HandshakeLimiter>, mut ticket: 
     caller.serve(registration).await;
 }
 
-/// Whoever is not a node gets one request, and only to enroll.
+/// Whoever is neither a node nor an operator gets one request, and only to enroll or to log in.
 async fn greet(master: &Arc<Master>, incoming: Incoming) -> Option<Peer> {
     let connection = incoming.await.ok()?;
     if let Some(caller) = Caller::identify(master, &connection) {
         return Some(Peer::Node(caller));
     }
+    let unknown = match operator::Caller::identify(master, &connection) {
+        Some(Ok(operator)) => return Some(Peer::Operator(operator.into())),
+        unknown => unknown.and_then(Result::err),
+    };
     let (mut send, mut receive) = connection.accept_bi().await.ok()?;
+    let (body, from) =
+        (frame::read_body(&mut receive, frame::STRANGER_LIMIT).await, connection.remote_address());
+    let welcome = match (unknown, body.as_deref().map(frame::decode)) {
+        (Some(error), _) => Err(error),
+        (None, Ok(Ok(Message::Login(login)))) => {
+            calls::log_in(master, &login, &from.ip().to_canonical().to_string())
+        }
+        (None, Ok(Ok(_))) => {
+            Err(Error::Failed("this is no operator's certificate: run `saltern login`".into()))
+        }
+        (None, _) => {
+            let (answer, has_token) =
+                enroll(master, &connection, body.and_then(|body| frame::decode(&body))).await;
+            answer_stranger(&connection, &mut send, answer).await?;
+            return has_token.then_some(Peer::TokenHolder);
+        }
+    };
+    let has_token = welcome.is_ok();
+    answer_stranger(&connection, &mut send, welcome).await?;
+    has_token.then_some(Peer::TokenHolder)
+}
+
+/// Also says whether it has a token that works.
+async fn enroll(
+    master: &Master,
+    connection: &Connection,
+    request: std::result::Result<Request, saltern_wire::Error>,
+) -> (Result<Admission>, bool) {
     let mut has_token = false;
-    let answer = match frame::read(&mut receive, frame::STRANGER_LIMIT).await {
+    let answer = match request {
         Ok(Request::Enroll(application)) => {
             has_token =
                 application.proof.as_ref().is_some_and(|proof| tokens::check(&master.ledger, proof).is_ok());
@@ -106,11 +147,19 @@ async fn greet(master: &Arc<Master>, incoming: Incoming) -> Option<Peer> {
         Ok(_) => Err(Error::NotEnrolled),
         Err(error) => Err(error.into()),
     };
+    (answer, has_token)
+}
+
+async fn answer_stranger(
+    connection: &Connection,
+    send: &mut SendStream,
+    answer: Result<impl Serialize>,
+) -> Option<()> {
     if let Err(error) = &answer {
         tracing::info!(from = %connection.remote_address(), "refused: {error}");
     }
-    frame::write(&mut send, &answer.map_err(Refusal::from)).await.ok()?;
+    frame::write(send, &answer.map_err(Refusal::from)).await.ok()?;
     // Closing first could drop the answer.
     connection.closed().await;
-    has_token.then_some(Peer::TokenHolder)
+    Some(())
 }

@@ -10,6 +10,7 @@ use saltern_planner::Health;
 use crate::{
     Master,
     clients::kube::{Kube, nodes},
+    controllers::uploads::Uploads,
     error::Result,
     executor::health,
     rollback,
@@ -24,6 +25,7 @@ pub async fn status(master: &Master) -> Result<Status> {
     let health = health?;
     let (leader, masters) = (master.name(), masters(master));
     let rollback = rollback::evidence(&master.ledger)?;
+    let upload_failure = Uploads::read(&master.ledger)?.and_then(|uploads| uploads.failure);
     let state = master.ledger.read();
     let describe = |((name, entry), record): (
         (&NodeName, &saltern_pillar::inventory::Entry),
@@ -83,6 +85,7 @@ pub async fn status(master: &Master) -> Result<Status> {
         etcd,
         api: members(|member| &member.api),
         rollback,
+        upload_failure,
         warnings: warnings(&master.bundles.in_use(&state.meta), state.config.networks.cni),
     })
 }

@@ -35,6 +35,13 @@ pub async fn validate(master: &Master) -> Result<Vec<Check>> {
     Ok([of_parts(master, &status, has_worked).await?, tried].concat())
 }
 
+/// As [`validate`], for an operator who may create nothing.
+pub async fn without_pods(master: &Master) -> Result<Vec<Check>> {
+    let notes = vec!["A read-only operator starts no test pods.".into()];
+    Ok([look(master).await?, vec![Check { notes, ..Check::skipped("Pods run, and reach each other") }]]
+        .concat())
+}
+
 /// The checks that create nothing.
 pub async fn look(master: &Master) -> Result<Vec<Check>> {
     of_parts(master, &status::status(master).await?, true).await
@@ -69,6 +76,11 @@ async fn of_parts(master: &Master, status: &Status, asks_dns: bool) -> Result<Ve
         check("Every API server is ready", of_members(&status.api)),
         check("Every Node is Ready", of_nodes(|node| node.not_ready_reason.clone())),
     ];
+
+    if config.backup.s3.is_some() {
+        checks
+            .push(check("No upload of a backup is failing", status.upload_failure.iter().cloned().collect()));
+    }
 
     let connected: Vec<_> =
         status.nodes.iter().filter(|node| node.connected).map(|node| node.name.clone()).collect();

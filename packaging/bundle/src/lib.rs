@@ -11,6 +11,7 @@ pub mod images;
 mod linkage;
 mod oci;
 mod pause;
+#[cfg(target_os = "linux")]
 mod programs;
 mod proxies;
 mod read;
@@ -25,9 +26,10 @@ pub use arch::Arch;
 pub use build::{Recipe, build};
 pub use error::Error;
 pub use linkage::Linkage;
+#[cfg(target_os = "linux")]
 pub use programs::Programs;
 pub use proxies::Proxies;
-pub use read::Bundle;
+pub use read::{Bundle, usual};
 pub use room::require_room;
 pub use saltern_model::Version;
 pub use source::Source;

@@ -38,6 +38,13 @@ struct Extent {
     length: u64,
 }
 
+/// Where a bundle is when none is named: beside this program if one is there, else in the shared folder.
+pub fn usual() -> PathBuf {
+    use saltern_model::paths::{BUNDLE_FILE, SHARED_DIR};
+    let beside = std::env::current_exe().map(|program| program.with_file_name(BUNDLE_FILE));
+    beside.ok().filter(|path| path.exists()).unwrap_or_else(|| Path::new(SHARED_DIR).join(BUNDLE_FILE))
+}
+
 impl Bundle {
     /// Reads the table of contents and sees that every part is there. It hashes no blob.
     pub fn open(path: &Path) -> Result<Self> {

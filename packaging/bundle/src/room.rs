@@ -8,7 +8,8 @@ const EVICTION_PERCENT: u64 = 15;
 /// Refuses to take so much of the disk under `path` that its node would suffer.
 pub fn require_room(path: &Path, bytes: u64) -> io::Result<()> {
     let disk = statvfs(path)?;
-    let [free, size] = [disk.blocks_available(), disk.blocks()].map(|blocks| blocks * disk.fragment_size());
+    let [free, size] =
+        [disk.blocks_available(), disk.blocks()].map(|blocks| product(blocks, disk.fragment_size()));
     let spare = spare(free, size);
     if bytes <= spare {
         return Ok(());
@@ -17,6 +18,11 @@ pub fn require_room(path: &Path, bytes: u64) -> io::Result<()> {
     let message =
         format!("it needs {bytes} MiB in {path}, which can spare {spare} MiB before the disk is nearly full");
     Err(io::Error::new(io::ErrorKind::StorageFull, message))
+}
+
+/// The widths of statvfs' numbers differ from system to system.
+fn product(blocks: impl Into<u64>, size: impl Into<u64>) -> u64 {
+    blocks.into() * size.into()
 }
 
 /// A disk that is past the default already has another threshold, or nothing left to lose but its space.

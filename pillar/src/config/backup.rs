@@ -2,7 +2,10 @@
 
 use std::{path::Path, time::Duration};
 
-use super::{Fault, field::Field, syntax};
+use saltern_model::Secret;
+use url::Url;
+
+use super::{Fault, field::Field, registries::certificates, syntax};
 
 const INTERVALS: std::ops::RangeInclusive<Duration> =
     Duration::from_secs(10)..=Duration::from_secs(365 * 86_400);
@@ -17,6 +20,22 @@ pub struct Backup {
     pub recipients: Vec<String>,
     /// Whether, with no recipients, the master's own backups are encrypted to the cluster's backup key.
     pub encrypt: bool,
+    pub s3: Option<S3>,
+}
+
+/// Where each scheduled backup is sent.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct S3 {
+    /// `None`: Amazon's, for the region.
+    pub endpoint: Option<String>,
+    pub bucket: String,
+    /// Empty, or a folder with a slash at its end.
+    pub prefix: String,
+    pub region: Option<String>,
+    /// The access key's id, and its secret, which may be encrypted. `None`: those of the environment.
+    pub login: Option<(String, Secret)>,
+    /// In PEM, trusted beside the system's.
+    pub ca: Option<String>,
 }
 
 impl Backup {
@@ -26,9 +45,9 @@ impl Backup {
 }
 
 pub fn read(field: &Field) -> Backup {
-    let [interval, directory, keep, recipients, encrypt] =
-        field.section(["interval", "directory", "keep", "recipients", "encrypt"]);
-    if interval.is_absent() && !(directory.is_absent() && keep.is_absent()) {
+    let [interval, directory, keep, recipients, encrypt, s3] =
+        field.section(["interval", "directory", "keep", "recipients", "encrypt", "s3"]);
+    if interval.is_absent() && !(directory.is_absent() && keep.is_absent() && s3.is_absent()) {
         field.note("without an interval no backup is made", "add one, such as `interval: 24h`");
     }
     let (mut keys, failures) = (Vec::new(), field.failures());
@@ -48,7 +67,11 @@ pub fn read(field: &Field) -> Backup {
         keep: keep.number(1..=10_000).unwrap_or(7),
         recipients: keys,
         encrypt: encrypt.boolean().unwrap_or(true),
+        s3: read_s3(&s3),
     };
+    if !backup.encrypt && backup.s3.is_some() {
+        encrypt.fail("backups that go to S3 are always encrypted", "remove this, or s3");
+    }
     if !backup.encrypt && !backup.recipients.is_empty() {
         encrypt.fail("backups with recipients are always encrypted", "remove this, or the recipients");
     }
@@ -59,6 +82,70 @@ pub fn read(field: &Field) -> Backup {
         );
     }
     backup
+}
+
+fn read_s3(field: &Field) -> Option<S3> {
+    let [endpoint, bucket, prefix, region, id, secret, ca] =
+        field.section(["endpoint", "bucket", "prefix", "region", "accessKeyId", "secretAccessKey", "ca"]);
+    if !field.is_map() {
+        return None;
+    }
+    let word = |extra: &'static str, what: &'static str| {
+        move |text: &str| match text.chars().all(|c| c.is_ascii_alphanumeric() || extra.contains(c)) {
+            true => Ok(text.to_owned()),
+            false => Err(Fault::new(
+                format!("is not {what}"),
+                format!("write only that, in letters, digits and {extra}"),
+            )),
+        }
+    };
+    let failures = field.failures();
+    let login =
+        (id.parse_secret(word("-_.+=@/:", "a key's id")), secret.parse_secret(|text| Ok(Secret::new(text))));
+    let name = bucket.parse(word("-_.", "a bucket's name"));
+    if field.failures() == failures {
+        match (&name, &login) {
+            (None, _) => bucket.fail("missing", "give the bucket's name"),
+            (_, (Some(_), None)) => secret.fail("missing", "give it, or take accessKeyId out"),
+            (_, (None, Some(_))) => id.fail("missing", "give it, or take secretAccessKey out"),
+            _ => {}
+        }
+    }
+    Some(S3 {
+        endpoint: endpoint.parse(S3::endpoint),
+        bucket: name.unwrap_or_default(),
+        prefix: prefix.parse(folder).unwrap_or_default(),
+        region: region.parse(word("-_", "a region")),
+        login: login.0.zip(login.1),
+        ca: ca.parse_secret(certificates),
+    })
+}
+
+impl S3 {
+    pub fn endpoint(text: &str) -> Result<String, Fault> {
+        let is_plain = |url: &Url| {
+            ["http", "https"].contains(&url.scheme())
+                && !url.authority().contains('@')
+                && url.path() == "/"
+                && url.query().is_none()
+        };
+        match Url::parse(text).ok().filter(is_plain) {
+            Some(url) => Ok(url.origin().ascii_serialization()),
+            None => Err(Fault::new(
+                "is not an S3 server's URL",
+                "write https://HOST or https://HOST:PORT, without the bucket",
+            )),
+        }
+    }
+}
+
+fn folder(text: &str) -> Result<String, Fault> {
+    let parts = || text.split('/').filter(|part| !part.is_empty());
+    if parts().any(|part| [".", ".."].contains(&part) || part.contains(|c: char| c.is_control() || c == ':'))
+    {
+        return Err(Fault::new("is not a folder in a bucket", "write one such as backups/demo/"));
+    }
+    Ok(parts().map(|part| format!("{part}/")).collect())
 }
 
 fn is_public_key(text: &str) -> bool {
@@ -95,6 +182,29 @@ mod tests {
         assert!(refusal("{directory: /etc/backups}").contains("may not write"));
         assert!(refusal("{directory: backups}").contains("absolute"));
         assert!(refusal(&format!("{{encrypt: false, recipients: {key}}}")).contains("always encrypted"));
+    }
+
+    #[test]
+    fn s3_is_read_with_its_prefix_as_a_folder_and_is_always_encrypted() {
+        let read = |section: &str| parse("c.yaml", &format!("backup: {{interval: 1h, {section}}}"));
+        for prefix in ["demo", "demo/", "/demo//"] {
+            let section = format!("s3: {{endpoint: 'https://S3.example:443/', bucket: b, prefix: {prefix}}}");
+            let s3 = read(&section).unwrap().config.backup.s3.unwrap();
+            assert_eq!((s3.endpoint.as_deref(), s3.prefix.as_str()), (Some("https://s3.example"), "demo/"));
+        }
+        let config = read("s3: {bucket: b, accessKeyId: id, secretAccessKey: hush}").unwrap().config;
+        assert!(config.secrets()[0].expose() == "hush" && !config.resolved().to_string().contains("hush"));
+        for (section, refusal) in [
+            ("s3: {prefix: a}", "bucket's name"),
+            ("s3: {bucket: 's3://b'}", "bucket's name"),
+            ("s3: {bucket: b, endpoint: s3.example}", "https://HOST"),
+            ("s3: {bucket: b, endpoint: 'https://s3.example/b'}", "without the bucket"),
+            ("s3: {bucket: b, prefix: a/../b}", "not a folder"),
+            ("s3: {bucket: b, accessKeyId: id}", "secretAccessKey"),
+            ("s3: {bucket: b}, encrypt: false", "always encrypted"),
+        ] {
+            assert!(read(section).unwrap_err().to_string().contains(refusal), "{section}");
+        }
     }
 
     #[test]

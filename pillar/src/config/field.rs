@@ -26,6 +26,24 @@ pub struct Log<'a> {
     pub notes: RefCell<Vec<Problem>>,
     /// With those beyond [`MAX_PROBLEMS`], which are not kept.
     failures: Cell<usize>,
+    /// For the schema: what each path has been read as.
+    pub types: Option<RefCell<BTreeMap<String, Vec<Type>>>>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Type {
+    Section(Vec<String>),
+    /// With keys that the operator chooses.
+    Map,
+    /// Another program's.
+    Object,
+    /// It is read otherwise if it is a mapping.
+    MaybeMap,
+    List,
+    Text,
+    Boolean,
+    Number(RangeInclusive<u32>),
+    Choice(Vec<&'static str>),
 }
 
 impl<'a> Log<'a> {
@@ -36,6 +54,7 @@ impl<'a> Log<'a> {
             problems: RefCell::default(),
             notes: RefCell::default(),
             failures: Cell::new(0),
+            types: None,
         }
     }
 }
@@ -53,6 +72,12 @@ pub struct Field<'a> {
 impl<'a> Field<'a> {
     pub fn root(log: &'a Log<'a>, node: &'a Node) -> Self {
         Self { log, kind: &node.kind, path: String::new(), line: node.line }
+    }
+
+    fn read_as(&self, kind: impl FnOnce() -> Type) {
+        if let Some(types) = &self.log.types {
+            types.borrow_mut().entry(self.path.clone()).or_default().push(kind());
+        }
     }
 
     pub fn fail(&self, cause: impl Into<String>, remedy: impl Into<String>) {
@@ -90,6 +115,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn is_map(&self) -> bool {
+        self.read_as(|| Type::MaybeMap);
         matches!(self.kind, Kind::Map(_))
     }
 
@@ -124,6 +150,7 @@ impl<'a> Field<'a> {
 
     /// The fields of a section that has these keys and no others.
     pub fn section<const N: usize>(&self, keys: [&str; N]) -> [Self; N] {
+        self.read_as(|| Type::Section(keys.map(String::from).into()));
         let choices = format!("choose from {}", keys.join(", "));
         if !self.is_absent() && !self.is_map() {
             self.fail("expected a section of `key: value` lines", choices);
@@ -142,6 +169,7 @@ impl<'a> Field<'a> {
 
     /// The fields of a mapping whose keys the operator chooses.
     pub fn entries(&self) -> Vec<(&'a str, Self)> {
+        self.read_as(|| Type::Map);
         let entries = match self.kind {
             Kind::Map(entries) => entries.as_slice(),
             Kind::Null => &[],
@@ -165,6 +193,7 @@ impl<'a> Field<'a> {
 
     /// A list's items. A single value is a list of one.
     pub fn items(&self) -> Vec<Self> {
+        self.read_as(|| Type::List);
         let item = |node: &'a Node| Self { kind: &node.kind, line: node.line, ..self.clone() };
         let items = match self.kind {
             Kind::List(items) => items.iter().map(item).collect(),
@@ -174,6 +203,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn text(&self) -> Option<&'a str> {
+        self.read_as(|| Type::Text);
         match self.kind {
             Kind::Scalar { text, .. } => Some(text),
             Kind::Null => None,
@@ -228,12 +258,14 @@ impl<'a> Field<'a> {
     }
 
     pub fn boolean(&self) -> Option<bool> {
+        self.read_as(|| Type::Boolean);
         self.parse(|text| {
             yaml::boolean(text).ok_or_else(|| Fault::new("is no switch", "write true or false"))
         })
     }
 
     pub fn number(&self, range: RangeInclusive<u32>) -> Option<u32> {
+        self.read_as(|| Type::Number(range.clone()));
         self.parse(|text| {
             text.parse().ok().filter(|number| range.contains(number)).ok_or_else(|| {
                 let remedy = format!("write a whole number from {} to {}", range.start(), range.end());
@@ -244,11 +276,13 @@ impl<'a> Field<'a> {
 
     /// One of `choices`, in any letter case.
     pub fn choice(&self, choices: &[&'static str]) -> Option<&'static str> {
+        self.read_as(|| Type::Choice(choices.into()));
         self.parse(|text| super::syntax::choice(text, choices))
     }
 
     /// A mapping that belongs to another program.
     pub fn object(&self) -> Map<String, Value> {
+        self.read_as(|| Type::Object);
         self.entries().into_iter().map(|(key, field)| (key.to_owned(), field.value(key))).collect()
     }
 

@@ -2,6 +2,7 @@
 
 mod backup;
 pub mod components;
+mod descriptions;
 mod field;
 mod foreign;
 mod gates;
@@ -34,7 +35,7 @@ use serde_json::{Map, Value};
 
 pub(crate) use self::syntax::reserved;
 pub use self::{
-    backup::Backup,
+    backup::{Backup, S3},
     gates::{Gate, GatePlace},
     problem::{Fault, Problem, Problems},
     read::{Parsed, is_metalk8s, parse},
@@ -42,6 +43,9 @@ pub use self::{
     schema::schema,
     yaml::MAX_BYTES,
 };
+
+/// What stands for no file at all.
+pub const DEFAULTS: &str = "# Every field is optional. After a change, run `saltern apply`.\napiVersion: saltern/v1\nkind: Cluster\n";
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Config {
@@ -215,6 +219,8 @@ pub struct Node {
     pub roles: Option<Roles>,
     pub addresses: Vec<IpAddr>,
     pub pod_cidrs: Vec<PodCidr>,
+    /// Where `saltern up` finds it.
+    pub ssh: Option<String>,
     pub settings: NodeSettings,
 }
 

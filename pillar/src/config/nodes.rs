@@ -62,10 +62,11 @@ pub fn read(section: &Field, config: &mut Config) {
 }
 
 fn node(field: &Field, config: &Config) -> Node {
-    let [roles, addresses, pod_cidrs, settings @ ..] = field.section([
+    let [roles, addresses, pod_cidrs, ssh, settings @ ..] = field.section([
         "roles",
         "addresses",
         "podCIDRs",
+        "ssh",
         "labels",
         "taints",
         "kubelet",
@@ -84,10 +85,27 @@ fn node(field: &Field, config: &Config) -> Node {
         roles: (!given.is_empty()).then(|| Roles::from_iter(given)),
         addresses: addresses.list(|text| address(text, &config.networks)),
         pod_cidrs: ranges.iter().filter_map(|range| pod_cidr(range, &config.networks)).collect(),
+        ssh: ssh.parse(destination),
         settings: settings::read(settings, &config.node_defaults),
     };
     networks::one_per_family(&addresses, node.addresses.iter().copied().map(Family::of));
     node
+}
+
+/// One argument of `ssh`, which it cannot take for an option.
+fn destination(text: &str) -> Result<String, Fault> {
+    let remedy = "write [USER@]HOST or ssh://[USER@]HOST[:PORT], and put options in ~/.ssh/config";
+    let host = text.rsplit('@').next().unwrap_or(text);
+    if text.starts_with('-')
+        || host.is_empty()
+        || text.contains(|c: char| c.is_whitespace() || c.is_control())
+    {
+        return Err(Fault::new("is not a destination for ssh", remedy));
+    }
+    if !text.starts_with("ssh://") && host.matches(':').count() == 1 {
+        return Err(Fault::new("has a port, which ssh takes only in a URL", remedy));
+    }
+    Ok(text.into())
 }
 
 /// An address on the control plane: a node's, or the VIP.

@@ -63,7 +63,7 @@ impl Default for Config {
     }
 }
 
-fn read(root: &Field) -> Config {
+pub(super) fn read(root: &Field) -> Config {
     let [
         api_version,
         kind,

@@ -116,7 +116,7 @@ fn mirror(text: &str) -> Result<String, Fault> {
 }
 
 /// Only the certificates are kept, each in lines of 64: an editor may have folded or indented them.
-fn certificates(text: &str) -> Result<String, Fault> {
+pub(super) fn certificates(text: &str) -> Result<String, Fault> {
     const ARMOUR: [&str; 2] = ["-----BEGIN CERTIFICATE-----", "-----END CERTIFICATE-----"];
     let fault = |cause| Fault::new(cause, "paste the CA's certificate in PEM, after `ca: |`");
     if text.contains("PRIVATE KEY") {

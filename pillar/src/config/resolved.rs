@@ -19,6 +19,7 @@ impl Config {
                 "roles": node.roles.clone().unwrap_or([Role::Worker].into()),
                 "addresses": node.addresses,
                 "podCIDRs": entry.pod_cidrs,
+                "ssh": node.ssh,
             }));
             shown.extend(settings(&node.settings, Some(&self.node_defaults)));
             (name.to_string(), Value::from(shown))
@@ -89,6 +90,15 @@ impl Config {
                 "keep": self.backup.interval.map(|_| self.backup.keep),
                 "recipients": self.backup.recipients,
                 "encrypt": (!self.backup.encrypt).then_some(false),
+                "s3": self.backup.s3.as_ref().map(|s3| tidy(json!({
+                    "endpoint": s3.endpoint,
+                    "bucket": s3.bucket,
+                    "prefix": Some(&s3.prefix).filter(|prefix| !prefix.is_empty()),
+                    "region": s3.region,
+                    "accessKeyId": s3.login.as_ref().map(|(id, _)| id),
+                    "secretAccessKey": s3.login.as_ref().map(|_| MASK),
+                    "ca": s3.ca,
+                }))),
             })),
             "gates": gates.collect::<Map<_, _>>(),
             "certificates": {"lifetime": show_duration(self.certificate_lifetime)},

@@ -1,274 +1,128 @@
-//! The JSON Schema of `cluster.yaml`, for editors. It knows the shape; only the parser knows the rules.
+//! The JSON Schema of `cluster.yaml`, for editors. It is made from the types that the parser reads each
+//! field as, so the two cannot differ. Only the parser knows the rules between fields.
+
+use std::{cell::RefCell, collections::BTreeMap};
 
 use saltern_model::Role;
 use serde_json::{Map, Value, json};
 
+use super::{
+    descriptions::DESCRIPTIONS,
+    field::{Field, Log, Type},
+    read,
+    yaml::{Kind, Node},
+};
+
+const ANY: &str = "*";
+
+type Types = BTreeMap<String, Vec<Type>>;
+
 pub fn schema() -> Value {
     let mut schema =
         json!({"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "cluster.yaml"});
-    let root = section(
-        "A saltern cluster. Every field is optional.",
-        [
-            ("apiVersion", choice("The version of this format.", &["saltern/v1"])),
-            ("kind", choice("What this file describes.", &["Cluster"])),
-            ("name", scalar("The cluster's name in kubeconfigs. Default: saltern.")),
-            ("kubernetes", kubernetes()),
-            ("networks", networks()),
-            ("storage", storage()),
-            ("api", api()),
-            ("access", access()),
-            ("proxies", proxies()),
-            ("registries", map("Image registries by host. \"*\" stands for all others.", registry())),
-            (
-                "metrics",
-                section("The master's metrics.", [("listen", scalar("ADDRESS:PORT. Default: none."))]),
-            ),
-            ("drift", drift()),
-            ("backup", backup()),
-            ("gates", map("Your own checks by name, which must pass before a node is disrupted.", gate())),
-            ("certificates", section("Leaf certificates.", [("lifetime", scalar("Default: 365d."))])),
-            ("nodeDefaults", section("What every node starts from.", settings())),
-            ("nodes", map("Nodes by name. Others may join by token.", node())),
-        ],
-    );
-    for (key, value) in root.as_object().into_iter().flatten() {
+    for (key, value) in describe(&types(), "").as_object().into_iter().flatten() {
         schema[key] = value.clone();
     }
+    schema["description"] = "A saltern cluster. Every field is optional.".into();
+    schema["properties"]["nodes"]["additionalProperties"]["properties"]["roles"]["items"] =
+        json!({"enum": Role::ALL});
     schema
 }
 
-fn kubernetes() -> Value {
-    let component = |name| section(name, [("extraArgs", flags())]);
-    let audit = section(
-        "Audit logging: true, or its settings.",
-        [
-            ("enabled", switch("Default: true, once this section is there.")),
-            ("policy", object("An audit Policy. Default: the built-in one.")),
-            ("maxAgeDays", number("How long old logs are kept. Default: 30.", 0, 36_500)),
-            ("maxSizeMiB", number("The size at which the log is rotated. Default: 100.", 1, 1_000_000)),
-            ("maxBackups", number("How many old logs are kept. Default: 10.", 0, 100_000)),
-        ],
-    );
-    let file = section(
-        "The file's text, or its settings.",
-        [("content", scalar("The file's text.")), ("secret", switch("Masks the text wherever it is shown."))],
-    );
-    let proxy = [
-        ("enabled", switch("Default: true.")),
-        ("extraArgs", flags()),
-        ("config", object("Merged into KubeProxyConfiguration.")),
-    ];
-    section(
-        "Kubernetes and its components.",
-        [
-            ("version", scalar("1.33 or later. Default: the bundle's.")),
-            ("clusterDomain", scalar("Default: cluster.local.")),
-            (
-                "apiServer",
-                section("kube-apiserver", [("extraArgs", flags()), ("audit", or("boolean", audit))]),
-            ),
-            ("controllerManager", component("kube-controller-manager")),
-            ("scheduler", component("kube-scheduler")),
-            ("etcd", component("etcd")),
-            ("proxy", section("kube-proxy", proxy)),
-            ("kubelet", kubelet()),
-            (
-                "extraFiles",
-                map("Files for /etc/kubernetes/extra on control-plane nodes.", or("string", file)),
-            ),
-        ],
-    )
+/// Has the parser read a file with every mapping that is known so far, until it asks for no further path.
+fn types() -> Types {
+    let mut types = Types::new();
+    loop {
+        let (file, known) = (skeleton(&types, ""), types.len());
+        let mut log = Log::new("", "");
+        log.types = Some(RefCell::new(types));
+        read::read(&Field::root(&log, &file));
+        types = log.types.take().unwrap_or_default().into_inner();
+        if types.len() == known {
+            return types;
+        }
+    }
 }
 
-fn networks() -> Value {
-    let masks = [("ipv4", number("Default: 24.", 1, 30)), ("ipv6", number("Default: 64.", 1, 126))];
-    section(
-        "A range is a CIDR, or /LEN#N or /LEN to carve it from prefix.",
-        [
-            ("prefix", list("The site's block, at most one for each family.")),
-            ("controlPlane", list("Chooses node addresses. Default: the first node's networks.")),
-            ("workloadPlane", list("Carries pod traffic. Default: controlPlane.")),
-            ("pods", list("One for each family. Default: 10.233.0.0/16.")),
-            ("services", list("The first sets the primary family. Default: 10.96.0.0/12.")),
-            ("nodeMask", section("The length of each node's pod range.", masks)),
-            (
-                "cni",
-                choice(
-                    "How pod traffic gets from node to node. Default: routed.",
-                    &["routed", "vxlan", "none"],
-                ),
-            ),
-            ("mtu", number("Default: from the nodes' interfaces.", 576, 65_535)),
-            ("policy", switch("Enforces NetworkPolicy. Default: true, unless cni is none.")),
-            (
-                "loadBalancers",
-                list("Addresses for Services of the type LoadBalancer: FIRST-LAST, a CIDR or /LEN#N."),
-            ),
-        ],
-    )
+fn skeleton(types: &Types, path: &str) -> Node {
+    let entry = |key: String| (key.clone(), skeleton(types, &join(path, &key)));
+    let kind = keys(types, path).map_or(Kind::Null, |keys| Kind::Map(keys.into_iter().map(entry).collect()));
+    Node { line: 1, kind }
 }
 
-fn storage() -> Value {
-    let local =
-        [("enabled", switch("Default: true.")), ("directory", scalar("Default: /var/lib/saltern-volumes."))];
-    section("Volumes for claims.", [("local", section("Directories on the nodes' own disks.", local))])
+/// `None` unless the path may be a mapping of saltern's own.
+fn keys(types: &Types, path: &str) -> Option<Vec<String>> {
+    let all = types.get(path).filter(|all| !all.contains(&Type::Object))?;
+    let section =
+        all.iter().find_map(|kind| if let Type::Section(keys) = kind { Some(keys.clone()) } else { None });
+    let map = || all.contains(&Type::Map).then(|| vec![ANY.into()]);
+    section.or_else(map).or_else(|| all.contains(&Type::MaybeMap).then(Vec::new))
 }
 
-fn api() -> Value {
-    let dns = [
-        ("server", scalar("The address of the zone's primary server, with or without a port.")),
-        ("zone", scalar("The zone that holds api.name.")),
-        ("ttl", number("In seconds. Default: 60.", 0, 604_800)),
-        ("keyName", scalar("The TSIG key's name.")),
-        ("algorithm", choice("Default: hmac-sha256.", &["hmac-sha256", "hmac-sha384", "hmac-sha512"])),
-        ("secret", scalar("The TSIG key's secret, in base64.")),
-    ];
-    section(
-        "How the Kubernetes API is reached.",
-        [
-            ("name", scalar("Resolves on every node, and is in the certificate.")),
-            ("vip", list("A floating address in controlPlane, at most one for each family.")),
-            ("extraSANs", list("More names and addresses for the certificate.")),
-            ("dns", section("Keeps the records of api.name in the site's DNS, by RFC 2136.", dns)),
-        ],
-    )
-}
-
-fn access() -> Value {
-    section(
-        "Firewall rules. A list that is absent leaves its port open.",
-        [("api", list("Who may reach the API.")), ("ssh", list("Who may reach SSH."))],
-    )
-}
-
-fn proxies() -> Value {
-    section(
-        "The site's HTTP proxy.",
-        [
-            ("http", scalar("The proxy's URL, for HTTP.")),
-            ("https", scalar("The proxy's URL, for HTTPS.")),
-            ("noProxy", list("What bypasses it, beside the cluster's own networks and names.")),
-        ],
-    )
-}
-
-fn registry() -> Value {
-    section(
-        "How containerd pulls from it.",
-        [
-            ("mirrors", list("URLs that are tried in order, before the registry itself.")),
-            ("ca", scalar("Certificates in PEM, trusted for this host.")),
-            ("username", scalar("For pods that bring no login of their own.")),
-            ("password", scalar("That user's password.")),
-        ],
-    )
-}
-
-fn drift() -> Value {
-    section(
-        "How nodes watch for changes made by hand.",
-        [("interval", scalar("Default: 10m.")), ("repair", switch("Undoes them. Default: false."))],
-    )
-}
-
-fn backup() -> Value {
-    section(
-        "Backups that the master makes by itself.",
-        [
-            ("interval", scalar("How often, such as 6h. Default: never.")),
-            ("directory", scalar("On the master. Default: /var/backups/saltern.")),
-            ("keep", number("How many scheduled backups are kept. Default: 7.", 1, 10_000)),
-            ("recipients", list("The age public keys that backups are encrypted to.")),
-            ("encrypt", switch("With no recipients, use the cluster's own backup key. Default: true.")),
-        ],
-    )
-}
-
-fn gate() -> Value {
-    section(
-        "A gate.",
-        [
-            ("run", scalar("A shell command. The gate is open when it exits with 0.")),
-            ("timeout", scalar("How long it is retried. Default: 10m.")),
-            ("where", choice("Where it runs. Default: master.", &["master", "node"])),
-            ("nodes", list("A target: the nodes that it guards. Default: all.")),
-        ],
-    )
-}
-
-fn node() -> Value {
-    let mut roles = list("Default: all four for the first node, the token's for any other.");
-    roles["items"] = json!({"enum": Role::ALL});
-    let own = [
-        ("roles", roles),
-        ("addresses", list("At most one for each family. Default: found in controlPlane.")),
-        ("podCIDRs", list("Carved from networks.pods. Default: the lowest free, kept for good.")),
-    ];
-    section("A node.", own.into_iter().chain(settings()))
-}
-
-fn settings() -> [(&'static str, Value); 5] {
-    let mut taints = list("KEY=VALUE:EFFECT. A final - removes a default one.");
-    taints["items"] = json!({"type": ["string", "object"]});
-    let dirs =
-        ["etcd", "containerd", "kubelet"].map(|name| (name, scalar(&format!("Default: /var/lib/{name}."))));
-    [
-        ("labels", map("Node labels.", scalar("A null removes a default one."))),
-        ("taints", taints),
-        ("kubelet", kubelet()),
-        ("containerd", section("containerd", [("config", object("Merged into config.toml."))])),
-        ("dataDirs", section("Where data is kept. Fixed once a node has joined.", dirs)),
-    ]
-}
-
-fn kubelet() -> Value {
-    section("kubelet", [("config", object("Merged into KubeletConfiguration.")), ("extraArgs", flags())])
-}
-
-fn flags() -> Value {
-    let value = or("array", scalar("A list repeats the flag. A null removes saltern's default."));
-    map("Flags by name, without their dashes.", value)
-}
-
-fn section(description: &str, fields: impl IntoIterator<Item = (&'static str, Value)>) -> Value {
-    let mut section = map(description, false.into());
-    section["properties"] =
-        fields.into_iter().map(|(key, field)| (key.into(), field)).collect::<Map<_, _>>().into();
-    section
-}
-
-fn map(description: &str, values: Value) -> Value {
-    json!({"description": description, "type": ["object", "null"], "additionalProperties": values})
-}
-
-fn object(description: &str) -> Value {
-    map(description, true.into())
-}
-
-fn list(description: &str) -> Value {
-    json!({"description": description, "type": ["array", "string", "null"], "items": {"type": "string"}})
-}
-
-/// Text, which an editor's YAML may take for a number or a boolean.
-fn scalar(description: &str) -> Value {
-    json!({"description": description, "type": ["string", "number", "boolean", "null"]})
-}
-
-fn switch(description: &str) -> Value {
-    json!({"description": description, "type": ["boolean", "null"]})
-}
-
-fn number(description: &str, least: u32, most: u32) -> Value {
-    json!({"description": description, "type": ["integer", "null"], "minimum": least, "maximum": most})
-}
-
-fn choice(description: &str, choices: &[&str]) -> Value {
-    json!({"description": description, "enum": choices})
-}
-
-fn or(other_type: &str, mut schema: Value) -> Value {
-    if let Some(types) = schema["type"].as_array_mut() {
-        types.push(other_type.into());
+fn describe(types: &Types, path: &str) -> Value {
+    let all = types.get(path).map_or(&[][..], Vec::as_slice);
+    let (mut schema, has) = (json!({"description": description(path)}), |kind| all.contains(&kind));
+    // An editor's YAML may take text for a number or a boolean.
+    let scalar = ["string", "number", "boolean"];
+    let mut names = if has(Type::Text) || has(Type::List) { scalar.to_vec() } else { Vec::new() };
+    for kind in all {
+        match kind {
+            Type::Boolean => names = vec!["boolean"],
+            Type::Number(range) => {
+                names = vec!["integer"];
+                (schema["minimum"], schema["maximum"]) = ((*range.start()).into(), (*range.end()).into());
+            }
+            Type::Choice(choices) => return json!({"description": description(path), "enum": choices}),
+            _ => {}
+        }
+    }
+    names.extend(has(Type::List).then_some("array"));
+    let keys = keys(types, path);
+    names.extend((keys.is_some() || has(Type::Object)).then_some("object"));
+    names.push("null");
+    schema["type"] = names.into();
+    match keys {
+        Some(keys) if keys == [ANY] => schema["additionalProperties"] = describe(types, &join(path, ANY)),
+        Some(keys) => {
+            let field = |key: String| (key.clone(), describe(types, &join(path, &key)));
+            schema["additionalProperties"] = false.into();
+            schema["properties"] = keys.into_iter().map(field).collect::<Map<_, _>>().into();
+        }
+        None => {}
     }
     schema
+}
+
+fn description(path: &str) -> Option<&'static str> {
+    let fitting = DESCRIPTIONS.iter().filter(|(end, _)| format!(".{path}").ends_with(&format!(".{end}")));
+    fitting.max_by_key(|(end, _)| end.len()).map(|(_, text)| *text)
+}
+
+fn join(path: &str, key: &str) -> String {
+    if path.is_empty() { key.into() } else { format!("{path}.{key}") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_field_has_a_description_and_every_description_a_field() {
+        let text = schema().to_string();
+        assert!(!text.contains(r#""description":null"#), "{text}");
+        for (path, description) in DESCRIPTIONS {
+            assert!(text.contains(&json!(description).to_string()), "{path}");
+        }
+    }
+
+    #[test]
+    fn a_field_has_the_type_that_it_is_read_as() {
+        let field = |path: &str| schema().pointer(&path.replace('.', "/properties/")).unwrap().clone();
+        assert_eq!(field(".backup.keep")["maximum"], 10_000);
+        assert_eq!(field(".networks.cni")["enum"], json!(["routed", "vxlan", "none"]));
+        assert_eq!(field(".kubernetes.apiServer.audit")["type"], json!(["boolean", "object", "null"]));
+        assert_eq!(field(".kubernetes.apiServer.audit.maxBackups")["type"], json!(["integer", "null"]));
+        assert_eq!(field(".kubernetes.kubelet.config")["type"], json!(["object", "null"]));
+        assert_eq!(field(".gates/additionalProperties.where")["enum"], json!(["master", "node"]));
+    }
 }

@@ -15,6 +15,7 @@ impl Config {
         found.extend(
             self.registries.values().filter_map(|registry| Some(registry.login.as_ref()?.1.expose())),
         );
+        found.extend(self.backup.s3.iter().filter_map(|s3| Some(s3.login.as_ref()?.1.expose())));
         found.extend(self.api.dns.iter().map(|dns| dns.secret.expose()));
         found.extend(
             kubernetes.extra_files.values().filter(|file| file.secret).map(|file| file.content.as_str()),

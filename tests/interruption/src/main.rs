@@ -75,6 +75,7 @@ async fn bootstrap(operator: &Unattended, settings: &str) -> Result<bool> {
     let asked = Bootstrap {
         bundle: Some(master::bundle(&text)?),
         config: Some(Source { name: "cluster.yaml".into(), text }),
+        trees: None,
         name: None,
         overrides: Default::default(),
     };

@@ -44,9 +44,7 @@ pub fn start() -> Result<SocketAddr, saltern_master::Error> {
 }
 
 async fn call(request: Request) -> Result<Client> {
-    let mut client = Client::connect(Path::new(SOCKET)).await?;
-    client.send(&Call { user: "root".into(), request }).await?;
-    Ok(client)
+    Ok(Client::call(Path::new(SOCKET), &Call { user: "root".into(), request }).await?)
 }
 
 pub async fn ask<T: DeserializeOwned>(request: Request) -> Result<T> {

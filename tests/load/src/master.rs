@@ -48,15 +48,14 @@ impl Admin {
     /// Waits for a master that is starting.
     async fn call(&self, request: Request) -> Result<Client> {
         let began = Instant::now();
-        let mut client = loop {
-            match Client::connect(&self.socket).await {
-                Ok(client) => break client,
+        let call = Call { user: "the load generator".into(), request };
+        loop {
+            match Client::call(&self.socket, &call).await {
+                Ok(client) => return Ok(client),
                 Err(error) if began.elapsed() > PATIENCE => bail!("the master does not answer: {error}"),
                 Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
             }
-        };
-        client.send(&Call { user: "the load generator".into(), request }).await?;
-        Ok(client)
+        }
     }
 
     pub async fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
@@ -69,7 +68,7 @@ impl Admin {
     }
 
     pub async fn apply(&self, text: String) -> Result<Job> {
-        let proposal = Proposal { file: "cluster.yaml".into(), text, bundle: None };
+        let proposal = Proposal { file: "cluster.yaml".into(), text, ..Proposal::default() };
         let rollout = Rollout {
             target: "*".into(),
             batch: Some(Batch::Percent(100)),

@@ -108,8 +108,12 @@ async fn a_fleet_outlives_a_crash_and_one_stuck_agent_holds_up_no_one() -> Resul
 
     let (admin, facts) = (Admin { socket: path("socket"), config_dir: path("config") }, agent::facts(0)?);
     write_bundle(&path("bundle"), &facts.arch)?;
-    let proposal =
-        Proposal { file: "cluster.yaml".into(), text: CONFIG.into(), bundle: Some(path("bundle")) };
+    let proposal = Proposal {
+        file: "cluster.yaml".into(),
+        text: CONFIG.into(),
+        bundle: Some(path("bundle")),
+        ..Proposal::default()
+    };
     let name = "load0".parse()?;
     let token: String = admin.ask(Request::Found { proposal, name, facts: facts.into() }).await?;
     let address = master.settings.listen;

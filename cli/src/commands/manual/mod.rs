@@ -53,6 +53,11 @@ fn markdown() -> Result<String> {
         "# Commands\n\nThis page is the output of `saltern manual`: each command's `--help`.\n".to_owned();
     for mut command in all() {
         let name = command.get_bin_name().unwrap_or("saltern").to_owned();
+        if name != "saltern" {
+            // It stands once, at the top.
+            command = command
+                .mut_args(|option| if option.get_id() == "context" { option.hide(true) } else { option });
+        }
         let help = command.render_help().to_string();
         let lines: Vec<_> = help.lines().map(str::trim_end).collect();
         write!(page, "\n## {name}\n\n```text\n{}\n```\n", lines.join("\n"))?;
@@ -64,7 +69,10 @@ fn markdown() -> Result<String> {
 fn all() -> Vec<Command> {
     fn add(command: &Command, all: &mut Vec<Command>) {
         all.push(command.clone());
-        command.get_subcommands().filter(|it| it.get_name() != "help").for_each(|it| add(it, all));
+        command
+            .get_subcommands()
+            .filter(|it| it.get_name() != "help" && !it.is_hide_set())
+            .for_each(|it| add(it, all));
     }
     let (mut root, mut all) = (Cli::command(), Vec::new());
     root.build();

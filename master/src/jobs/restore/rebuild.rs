@@ -17,7 +17,7 @@ use std::{
 
 use self::bundles::Chosen;
 use futures::future::join_all;
-use saltern_api::Stage;
+use saltern_api::{Revision, Source, Stage};
 use saltern_bundle::Bundle;
 use saltern_model::{Digest, Facts, NodeName, Role, ports};
 use saltern_pillar::{change, config::Config, inventory::Entry, place::place};
@@ -63,23 +63,30 @@ impl<'a> Rebuild<'a> {
         facts: &'a Facts,
     ) -> Result<Self> {
         let mut documents = archive.contents.store.clone();
-        // A token may have been used up or revoked since, and what is local was the lost machine's.
-        documents.retain(|key, _| !key.starts_with("token/") && !key.starts_with("local/"));
+        // A token or an operator may have been revoked since, and what is local was the lost machine's.
+        documents
+            .retain(|key, _| !["token/", "operator/", "local/"].iter().any(|gone| key.starts_with(gone)));
         let ledger = Ledger::load(Arc::new(Memory(Mutex::new(documents))))?;
         let (name, entry) = {
             let mut writer = ledger.write();
             let name = choose_name(&writer, name, facts)?;
             let entry = place_here(&writer, &config, &name, facts)?;
-            writer.adopt(text, Arc::new(config))?;
+            let trees = writer.meta.proved.map(|proved| proved.trees);
+            let revision =
+                Revision { text: text.into(), source: Source::Restore, trees, ..Revision::default() };
+            writer.adopt(revision, Arc::new(config), false)?;
             (name, entry)
         };
         Ok(Self { archive, ledger, facts, name, entry })
     }
 
-    /// Whether an earlier run got as far as the store.
-    pub fn is_installed(state_dir: &Path, archive: &Archive) -> bool {
-        store_path(state_dir).exists()
-            && fs::read_to_string(state_dir.join(ORIGIN)).is_ok_and(|id| id == archive.id.to_string())
+    /// The id of the backup, if an earlier run got as far as the store.
+    pub fn installed(state_dir: &Path) -> Option<Digest> {
+        fs::read_to_string(state_dir.join(ORIGIN))
+            .ok()?
+            .parse()
+            .ok()
+            .filter(|_| store_path(state_dir).exists())
     }
 
     /// Refuses to make a second cluster beside one that still works.
@@ -163,6 +170,11 @@ impl<'a> Rebuild<'a> {
         if state.meta.reboot.is_some() {
             lines.push(
                 "The reboot that was under way does not go on, and may have left a node cordoned.".into(),
+            );
+        }
+        if self.archive.contents.store.keys().any(|key| key.starts_with("operator/")) {
+            lines.push(
+                "Some operators may have been removed since, so none is let in: add them again.".into(),
             );
         }
         lines.extend(witnesses::warning(&state, name));

@@ -233,6 +233,11 @@ fn examine(path: &Path) -> Result<(&'static str, Vec<u8>)> {
         else {
             refuse!("{shown} is not saltern, or does not run on this host: try `{shown} --version`");
         };
+        if said.contains("client only") {
+            refuse!(
+                "{shown} was built without the feature `node`, so it cannot run one: give a whole saltern"
+            );
+        }
         let number = |version: &'_ str| version.split(['-', '+']).next().unwrap_or_default().to_owned();
         skew::check("saltern", &number(env!("CARGO_PKG_VERSION")), &number(version))?;
     }

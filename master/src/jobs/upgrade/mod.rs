@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use check::Target;
 use futures::{FutureExt, future::BoxFuture};
-use saltern_api::{JobKind, Upgrade};
+use saltern_api::{JobKind, Revision, Upgrade};
 use saltern_model::{Digest, NodeName, bundle::Manifest};
 use saltern_pillar::config;
 use saltern_planner::{
@@ -294,15 +294,24 @@ impl Upgrading<'_> {
         let text = history::restated(&history::adopted(ledger)?, self.target.manifest.kubernetes())?;
         let parsed =
             config::parse("the adopted cluster.yaml", &text).map_err(|e| Error::Failed(e.to_string()))?;
+        let Revision { trees, commit, .. } = ledger.revision_in_force()?;
+        let revision = Revision {
+            text: text.clone(),
+            trees,
+            commit,
+            source: saltern_api::Source::Upgrade,
+            ..Revision::default()
+        };
         let (former, number, proved) = {
             let mut ledger = ledger.write();
             if ledger.config != Arc::new(parsed.config.clone()) {
-                ledger.adopt(&text, Arc::new(parsed.config))?;
+                ledger.adopt(revision, Arc::new(parsed.config), false)?;
             }
             let former = ledger.meta.bundles.clone();
             ledger.update_meta(|meta| (meta.bundles, meta.upgrade) = (self.target.bundles.clone(), None))?;
             (former, ledger.meta.config_in_force(), ledger.meta.proved)
         };
+        revisions.refresh_config_file();
         let had: Vec<_> = ledger
             .read()
             .records

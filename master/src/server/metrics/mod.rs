@@ -9,6 +9,7 @@ pub use server::serve;
 
 use crate::{
     Master,
+    controllers::uploads::Uploads,
     error::Result,
     executor::{BUCKETS, Tally},
     pki, rollback,
@@ -70,6 +71,20 @@ fn render(master: &Master) -> Result<String> {
     for certificate in expiries.certificates {
         let node = certificate.node.map(|node| node.to_string()).unwrap_or_default();
         page.sample("", &[("node", &node), ("name", &certificate.name)], certificate.not_after);
+    }
+    if let Some(uploads) = Uploads::read(&master.ledger)? {
+        page.family(
+            "backup_upload_failed",
+            "gauge",
+            "1 while the latest scheduled backup cannot be sent to S3.",
+        );
+        page.sample("", &[], u8::from(uploads.failure.is_some()));
+        page.family(
+            "backup_upload_last_success_timestamp_seconds",
+            "gauge",
+            "When this master last sent one.",
+        );
+        uploads.succeeded_at.into_iter().for_each(|at| page.sample("", &[], at));
     }
     write_jobs(&master.services.jobs.tally, &mut page);
     Ok(page.text)

@@ -13,7 +13,7 @@ use crate::{
     error::{Context, Result, fail, refuse},
     images::ImageFiles,
     reply,
-    server::admin,
+    server::calls,
     store::seal,
 };
 
@@ -53,14 +53,14 @@ pub async fn answer(
                 ImageFiles::new(&master.settings.state_dir).open(&packed).context("read an image")?;
             send_bytes(send, tokio::fs::File::from_std(file), length).await
         }
-        PeerRequest::Admin(call) if call.request.is_about_this_host() => {
-            refuse!(
-                "this uses files of the leading master: run it on {name}, or `saltern takeover` here first"
-            )
-        }
-        PeerRequest::Admin(call) => {
+        PeerRequest::Admin(mut call) => {
+            if call.request.is_about_this_host() {
+                refuse!(
+                    "this uses files of the leading master: run it on {name}, or `saltern takeover` here first"
+                );
+            }
             let call = Call { user: format!("{} on {caller}", call.user), ..*call };
-            admin::dispatch(master, call, send).await
+            calls::dispatch(master, call, send).await
         }
     }
 }

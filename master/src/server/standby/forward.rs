@@ -74,10 +74,11 @@ async fn answer(standby: &StandbyState, stream: &mut UnixStream) -> Result<()> {
 
 /// Whoever has edited a tree here expects it to be used, and the leader would use its own.
 fn check_trees(standby: &StandbyState, call: &Call) -> Result<()> {
-    if let (
-        Some(store),
-        Request::Rollout(_) | Request::Render(_) | Request::RenderCluster | Request::Pillar(_),
-    ) = (standby.store.get(), &call.request)
+    let reads_them = match &call.request {
+        Request::Rollout(asked) => asked.proposal.as_ref().is_none_or(|proposal| proposal.trees.is_none()),
+        request => matches!(request, Request::Render(_) | Request::RenderCluster | Request::Pillar(_)),
+    };
+    if let Some(store) = standby.store.get().filter(|_| reads_them)
         && let Some(tree) = mirror::edited(&*store.local, &standby.settings.config_dir)?
     {
         refuse!(

@@ -280,8 +280,7 @@ fn a_standby_mirrors_the_operators_files_and_moves_edits_aside() {
     let (store, etc) = (&*b.store.local, b.directory.path());
     let read = |path: &str| fs::read_to_string(etc.join(path)).ok();
     let share = |number, states: &[(&str, &str)]| {
-        let revision =
-            Revision { number, text: format!("name: v{number}"), adopted_at: 0, is_in_force: false };
+        let revision = Revision { number, text: format!("name: v{number}"), ..Revision::default() };
         let meta = Write::put(META, &Meta { revision: number, ..Meta::default() });
         a.store.commit(&[meta, Write::put(revision_key(number), &revision)]).unwrap();
         mirror::record_trees(&a.store, &[states.iter().copied().collect(), Tree::default()]).unwrap();

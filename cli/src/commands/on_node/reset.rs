@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::{admin, operator::Terminal};
+use crate::{admin, terminal::Terminal};
 
 /// Removes what saltern put on this host; etcd's data and the master's keys are moved aside
 #[derive(clap::Args)]

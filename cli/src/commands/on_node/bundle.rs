@@ -13,12 +13,15 @@ use saltern_model::{
     releases::{self, Wanted},
 };
 use saltern_pillar::config::Config;
-use saltern_setup::bundle::{FILE as DEFAULT_FILE, build, default_recipe};
+use saltern_setup::{
+    bundle::{build, default_recipe},
+    paths::BUNDLE_FILE as DEFAULT_FILE,
+};
 use serde_json::json;
 
 use crate::config_file::ConfigFile;
-use crate::operator::Terminal;
 use crate::output::{self, Out, say, usage};
+use crate::terminal::Terminal;
 
 /// Builds, shows or verifies a bundle of Kubernetes binaries and images.
 #[derive(clap::Args)]

@@ -1,15 +1,13 @@
 use std::{
     env,
-    fs::File,
     io::{self, IsTerminal, Write},
-    net::{IpAddr, SocketAddr, ToSocketAddrs},
     os::unix::process::CommandExt,
     path::PathBuf,
     process::{Command, ExitCode},
 };
 
 use anyhow::Result;
-use saltern_model::{Digest, NodeName, ports};
+use saltern_model::{Digest, NodeName};
 use saltern_setup::{
     ThisHost, install,
     join::{self, Join},
@@ -18,10 +16,10 @@ use saltern_wire::Token;
 
 use crate::{
     admin,
-    config_file::read_text,
-    operator::Terminal,
-    output::{self, remark, usage},
+    output::{self, usage},
     preflight::Preflight,
+    terminal::Terminal,
+    token_input,
 };
 
 /// Enrolls this machine, and follows it until it is Ready
@@ -51,14 +49,22 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let token = read_token(&args)?;
+    if args.token.as_deref() == Some("-") && io::stdin().is_terminal() {
+        install::require_root()?;
+    }
+    let token = token_input::read(args.token.as_deref(), args.token_file.as_deref())?;
+    if token.as_ref().is_some_and(Token::is_for_operator) {
+        return Err(usage(
+            "this token is an operator's, for `saltern login`: get a node's from `saltern token create`",
+        ));
+    }
     install::require_root()?;
     if let Some(text) = args.token.as_deref().filter(|text| *text != "-") {
         return Err(hide_token(text).into());
     }
     let (masters, ca) = match (&token, &args.master, args.fingerprint) {
         (Some(token), ..) => (token.masters.clone(), token.ca),
-        (None, Some(master), Some(ca)) => (locate(master)?, ca),
+        (None, Some(master), Some(ca)) => (token_input::locate(master)?, ca),
         _ => return Err(usage("give a token, or --master with --fingerprint")),
     };
     let proof = token.as_ref().map(Token::proof);
@@ -78,31 +84,4 @@ fn hide_token(token: &str) -> io::Error {
         Ok(command)
     };
     again().map_or_else(|error| error, |mut command| command.exec())
-}
-
-fn read_token(args: &Args) -> Result<Option<Token>> {
-    let text = match (args.token.as_deref(), &args.token_file) {
-        (Some("-"), _) => {
-            if io::stdin().is_terminal() {
-                install::require_root()?;
-                remark("Paste the token, then press Enter and Ctrl-D.");
-            }
-            read_text(Ok(io::stdin()), Token::MAX_BYTES)
-                .map_err(|error| usage(format_args!("cannot read the token: {error}")))?
-        }
-        (Some(text), _) => text.to_owned(),
-        (None, Some(file)) => read_text(File::open(file), Token::MAX_BYTES)
-            .map_err(|error| usage(format_args!("cannot read {}: {error}", file.display())))?,
-        (None, None) => return Ok(None),
-    };
-    text.parse().map(Some).map_err(usage)
-}
-
-/// An address or a name, with or without a port.
-fn locate(master: &str) -> Result<Vec<SocketAddr>> {
-    if let Ok(address) = master.trim_matches(['[', ']']).parse::<IpAddr>() {
-        return Ok(vec![(address, ports::MASTER).into()]);
-    }
-    let found = master.to_socket_addrs().or_else(|_| (master, ports::MASTER).to_socket_addrs());
-    Ok(found.map_err(|error| usage(format_args!("cannot find the master {master}: {error}")))?.collect())
 }

@@ -8,7 +8,7 @@ use saltern_setup::{
     install,
 };
 
-use crate::{admin, config_file::ConfigFile, operator::Terminal, output, preflight::Preflight};
+use crate::{admin, config_file::ConfigFile, output, preflight::Preflight, terminal::Terminal};
 
 /// Makes this host the first node of a cluster; bootstrap.sh runs this
 #[derive(clap::Args)]
@@ -33,6 +33,6 @@ pub fn run(Args { config, bundle, name, preflight }: Args) -> Result<ExitCode> {
     // Only root may read the usual config.
     install::require_root()?;
     let config = ConfigFile::read(config.as_deref())?.map(|file| file.source());
-    let asked = Bootstrap { config, bundle, name, overrides: preflight.into() };
+    let asked = Bootstrap { config, trees: None, bundle, name, overrides: preflight.into() };
     admin::block_on(async { Ok(output::exit(bootstrap::run(&ThisHost, &Terminal::default(), asked).await?)) })
 }

@@ -1,15 +1,13 @@
 //! The person at the terminal, as bootstrap, join, restore and reset see them.
 
-use std::{
-    fmt::Display,
-    io::{IsTerminal, stdin},
-};
+use std::fmt::Display;
 
 use futures::{Stream, TryStreamExt};
 use saltern_setup::{Error, Operator, Result};
 use saltern_wire::job::Event;
 
 use crate::{
+    confirm::confirm,
     display::{job, progress},
     output,
 };
@@ -41,21 +39,14 @@ impl Operator for Terminal {
         if self.has_agreed {
             return Ok(());
         }
-        consequences.iter().for_each(output::remark);
-        if !stdin().is_terminal() {
-            return Err(Error::Usage(
-                "nothing was changed: confirm this on a terminal, or pass --yes".into(),
-            ));
-        }
-        output::remark("Type yes to go on:");
-        match stdin().lines().next() {
-            Some(Ok(answer)) if answer.trim().eq_ignore_ascii_case("yes") => Ok(()),
-            _ => Err(Error::Failed("nothing was changed".into())),
-        }
+        confirm(consequences, None).map_err(typed)
     }
 }
 
 /// Gives back the error that went into the display.
 fn typed(error: anyhow::Error) -> Error {
-    error.downcast().unwrap_or_else(|other| Error::Failed(format!("{other:#}")))
+    error.downcast().unwrap_or_else(|other| match other.is::<output::Usage>() {
+        true => Error::Usage(other.to_string()),
+        false => Error::Failed(format!("{other:#}")),
+    })
 }
