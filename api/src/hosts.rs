@@ -77,6 +77,7 @@ pub struct Restoring {
     pub config: Secret,
     /// The operator's `AWS_` variables.
     pub variables: BTreeMap<String, Secret>,
+    pub preview: bool,
 }
 
 /// What the operator has said to go on in spite of.

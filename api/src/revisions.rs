@@ -52,7 +52,7 @@ pub struct Commit {
 /// Tells the master which revisions a folder has seen, so that it undoes no later one.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Lineage {
-    /// What the folder held when it was written or applied: see [`Contents::digest`].
+    /// What the folder held when it was written or applied, the latest first: see [`Contents::digest`].
     pub contents: Vec<Digest>,
     /// The commits of the history that the folder's own descends from.
     pub commits: Vec<String>,

@@ -140,7 +140,12 @@ pub fn replace_trees(
 ) -> Result<Vec<PathBuf>> {
     let (mut moved, mut writes) = (Vec::new(), Vec::new());
     for (name, tree) in TREES.into_iter().zip(trees) {
-        moved.extend(replace_tree(store, config_dir, name, tree)?);
+        // The folder that was applied may be this very one, with a file open in an editor.
+        let held = Tree::load(&config_dir.join(name))?;
+        let written: Tree = held.files().filter(|(path, _)| !saltern_api::is_editor_file(path)).collect();
+        if digest(&held) == digest(tree) || digest(&written) != digest(tree) {
+            moved.extend(replace_tree(store, config_dir, name, tree)?);
+        }
         if shares && shared_tree(store, name)?.as_ref().map(digest) != Some(digest(tree)) {
             writes.push(Write::put(tree_key(name), &tree.files().collect::<Tree>()));
         }

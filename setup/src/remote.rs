@@ -81,7 +81,7 @@ async fn carry_out(host: &impl Host, order: Order) -> Result<Value> {
         }
         Order::Restore {
             name,
-            backup: Restoring { source, identities, config, variables },
+            backup: Restoring { source, identities, config, variables, preview },
             bundles,
             overrides,
         } => {
@@ -93,7 +93,7 @@ async fn carry_out(host: &impl Host, order: Order) -> Result<Value> {
                 false => Location::File(source.into()),
             };
             let (name, config) = (Some(name), Some(Replacement::IfMoved(config)));
-            let asked = Restore { backup, identities, bundles, name, config, preview: false, overrides };
+            let asked = Restore { backup, identities, bundles, name, config, preview, overrides };
             json!(restore::run(host, &Relay, asked).await?)
         }
         Order::Join { name, masters, ca, proof, overrides } => {

@@ -50,7 +50,7 @@ pub async fn run(host: &impl Host, operator: &impl Operator, asked: Restore) -> 
     let (facts, installed) = (host.facts(), Rebuild::installed(&host.path(paths::MASTER_STATE)));
     let (id, is_in_place) = match (&asked.backup, installed) {
         // The restored master may have sent a later backup there by now.
-        (Location::S3(object), Some(id)) if object.is_latest() => (id, true),
+        (Location::S3(object), Some(id)) if object.is_latest() && !asked.preview => (id, true),
         _ => {
             let id = install_backup(host, operator, &asked, installed, &facts).await?;
             (id, installed == Some(id))

@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
+    time::{Duration, SystemTime},
 };
 
 use saltern_bundle::Proxies;
@@ -44,10 +45,9 @@ impl Object {
                 |_| Error::Usage("give the S3 server as https://HOST[:PORT], without the bucket".into());
             settings.endpoint = Some(S3::endpoint(endpoint.expose()).map_err(wrong)?);
         }
-        let is_encrypted = |(_, secret): &(String, Secret)| secret.expose().contains("AGE ENCRYPTED FILE");
         if variables.contains_key("AWS_SECRET_ACCESS_KEY") {
             settings.login = None;
-        } else if settings.login.as_ref().is_some_and(is_encrypted) {
+        } else if settings.is_secret_encrypted() {
             refuse!(
                 "backup.s3.secretAccessKey is encrypted to a key that is in the backup: set AWS_ACCESS_KEY_ID and \
                  AWS_SECRET_ACCESS_KEY"
@@ -68,7 +68,16 @@ impl Object {
         let name = match &self.name {
             Some(name) => name.clone(),
             None => {
-                let name = latest(&bucket.url(""), &bucket.list().await?)?.to_owned();
+                // The server refuses a host whose clock is far off, so such a name is the one that is wrong.
+                let soon = Name::time(SystemTime::now() + Duration::from_secs(3600));
+                let is_ahead = |name: &String| Name::read(name).is_some_and(|parts| *parts.time > *soon);
+                let (ahead, names): (Vec<_>, Vec<_>) = bucket.list().await?.into_iter().partition(is_ahead);
+                for name in ahead {
+                    operator.remark(format_args!(
+                        "{name} is passed over, since it was made under a wrong clock."
+                    ));
+                }
+                let name = latest(&bucket.url(""), &names)?.to_owned();
                 operator.remark(format_args!("The latest backup is {}.", bucket.url(&name)));
                 name
             }

@@ -97,6 +97,11 @@ impl<P: Into<String>, B: Into<Vec<u8>>> FromIterator<(P, B)> for Tree {
     }
 }
 
+/// Of real paths. `.git` is outside, since it may hold the login to the repository.
+fn is_within(path: &Path, boundary: &Path) -> bool {
+    path.strip_prefix(boundary).is_ok_and(|rest| rest.iter().all(|part| part != ".git"))
+}
+
 struct Walk {
     boundary: PathBuf,
     /// The real paths of the folders being read, from the root down.
@@ -134,7 +139,7 @@ impl Walk {
     fn entry(&mut self, item: &fs::DirEntry, path: &str) -> io::Result<()> {
         let refuse = |reason: &str| Err(io::Error::other(reason));
         let real = if item.file_type()?.is_symlink() { item.path().canonicalize()? } else { item.path() };
-        if !real.starts_with(&self.boundary) {
+        if !is_within(&real, &self.boundary) {
             return refuse("it is a link that leaves the tree; copy its target into the tree");
         }
         let metadata = real.metadata()?;

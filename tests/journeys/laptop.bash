@@ -135,10 +135,13 @@ build_by_hand() {
 
 s3_id=lab-backups s3_secret=lab-secret-key
 
+s3_server() { echo "http://$(lab address outside):9000"; }
+with_s3_login() { me AWS_ACCESS_KEY_ID=$s3_id AWS_SECRET_ACCESS_KEY=$s3_secret "$@"; }
+
 # Usage: s3 KEY [OPTION...]
 s3() {
   lab outside curl --silent --show-error --fail --aws-sigv4 aws:amz:us-east-1:s3 --user $s3_id:$s3_secret \
-    --header x-amz-content-sha256:UNSIGNED-PAYLOAD "http://$(lab address outside):9000/backups/$1" "${@:2}"
+    --header x-amz-content-sha256:UNSIGNED-PAYLOAD "$(s3_server)/backups/$1" "${@:2}"
 }
 
 start_s3() {
@@ -163,7 +166,7 @@ backup:
   interval: 15s
   keep: 2
   s3:
-    endpoint: http://$(lab address outside):9000
+    endpoint: $(s3_server)
     bucket: backups
     prefix: demo/
     accessKeyId: $s3_id

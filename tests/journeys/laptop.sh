@@ -22,12 +22,13 @@ part_first() {
   for node in cp1 w1; do on $node systemctl stop ssh; done
 
   must "the folder goes into git, with a state" eval 'motd one && commit'
-  check "a preview shows the diff, and exits with 3" eval 'exits 3 saltern apply cluster --test --detailed-exit-code | grep -F +one'
+  check "a preview shows the change, and exits with 3" eval 'exits 3 saltern apply cluster --test --detailed-exit-code | grep -F /etc/motd.d/lab'
   check "and leaves nothing behind" eval 'lacks cp1 /etc/saltern/states/motd.sls /etc/motd.d/lab && revisions_are 1'
   check "apply names the cluster first, and rolls it out" eval 'saltern apply cluster 2>&1 | grep -F "for the cluster" && motd_is one'
   check "the history has the operator and the commit" says "operator  $(me git -C cluster rev-parse --short=12 HEAD)" saltern config list
   check "nothing is pending then" saltern apply cluster --test --detailed-exit-code
-  check "going back restores the trees" eval 'motd two && commit && saltern apply cluster && saltern apply --revision 2 && motd_is one'
+  check "the next preview has the diff" eval 'motd two && commit && says +two saltern apply cluster --test'
+  check "going back restores the trees" eval 'saltern apply cluster && saltern apply --revision 2 && motd_is one'
 }
 
 part_hosts() {
@@ -127,7 +128,12 @@ part_whole() {
   lab wipe cp1
   check "without --restore, no second cluster is made" refuses "nothing was changed" saltern up cluster
   check "a restore needs the login" refuses AWS_ACCESS_KEY_ID saltern up cluster --restore -i key.txt
-  must "it comes from S3, onto a blank node" me AWS_ACCESS_KEY_ID=$s3_id AWS_SECRET_ACCESS_KEY=$s3_secret saltern up cluster --restore -i key.txt
+  s3 "$(head -n 1 "$scratch/held" | sed -E 's/-2[0-9]{3}([0-9]{4}T)/-2999\1/')" --request PUT --data 'from the future'
+  check "and its preview the key" refuses --identity with_s3_login saltern up cluster --restore --test
+  me cat key.txt | put w1 /root/key.txt
+  check "restore itself reads from S3" refuses "backup is intact" on w1 env AWS_ACCESS_KEY_ID=$s3_id \
+    AWS_SECRET_ACCESS_KEY=$s3_secret saltern restore s3://backups/demo --endpoint "$(s3_server)" -i key.txt --test
+  must "the latest comes from there, onto a blank node" says "passed over" with_s3_login saltern up cluster --restore -i key.txt
   check "the data is back" eventually 60 says yes own_kubectl get configmap precious -o 'jsonpath={.data.kept}'
   for node in cp2 cp3; do lab wipe $node; done
   check "the other control planes are rebuilt" saltern up cluster --replace

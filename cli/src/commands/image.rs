@@ -88,19 +88,23 @@ pub fn run(Args { action, out }: Args) -> Result<ExitCode> {
 
 /// The master cannot open this process's pipes, so it is given a copy of what comes through one.
 fn for_master(file: &Path, copies: &mut Vec<TempDir>) -> Result<PathBuf> {
-    let file = if file == Path::new("-") { Path::new("/dev/stdin") } else { file };
     let unreadable = |error| usage(format_args!("cannot read {}: {error}", file.display()));
-    let found = fs::metadata(file).map_err(unreadable)?;
-    if found.is_file() || found.is_dir() {
+    let mut source: Box<dyn io::Read> = if file == Path::new("-") {
+        Box::new(io::stdin())
+    } else if fs::metadata(file).map(|found| found.is_file() || found.is_dir()).map_err(unreadable)? {
         return fs::canonicalize(file).map_err(unreadable);
-    }
+    } else {
+        Box::new(File::open(file).map_err(unreadable)?)
+    };
     let place = if admin::is_local()? { paths::MASTER_STATE.into() } else { tempfile::env::temp_dir() };
-    let (mut source, doing) =
-        (File::open(file).map_err(unreadable)?, || format!("cannot write in {}", place.display()));
+    let doing = || format!("cannot write in {}", place.display());
     let folder = TempDir::new_in(&place).with_context(doing)?;
     let path = folder.path().join("piped archive");
     if File::create(&path).and_then(|mut copy| io::copy(&mut source, &mut copy)).with_context(doing)? == 0 {
-        return Err(usage(format_args!("nothing came through {}", file.display())));
+        return Err(usage(format_args!(
+            "nothing came through {}",
+            if file == Path::new("-") { Path::new("standard input") } else { file }.display()
+        )));
     }
     copies.push(folder);
     Ok(path)

@@ -3,6 +3,7 @@ use std::{collections::BTreeMap, env, path::PathBuf, process::ExitCode};
 use anyhow::Result;
 use saltern_api::{Origin, Recovery, Request};
 use saltern_model::{NodeName, Secret};
+use saltern_pillar::config::Config;
 
 use crate::{
     admin,
@@ -22,7 +23,7 @@ pub struct Args {
     /// What `saltern backup` wrote, or s3://BUCKET/PREFIX/ for the latest there, with the login in the AWS_ variables
     #[arg(required_unless_present = "from_member")]
     file: Option<PathBuf>,
-    /// The S3 server [default: $AWS_ENDPOINT_URL, that of backup.s3 in --config, or Amazon's]
+    /// The S3 server [default: that of backup.s3 in --config, $AWS_ENDPOINT_URL, or Amazon's]
     #[arg(long, value_name = "URL")]
     endpoint: Option<String>,
     /// The age secret key's file, for an encrypted backup; may be repeated [default: /etc/saltern/backup-key.txt]
@@ -56,7 +57,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
                 Ok(job::follow(admin::job(request).await?, false).await?.succeeded)
             }
             #[cfg(feature = "node")]
-            None if admin::is_local()? => here(args).await,
+            None if args.test || admin::is_local()? => here(args).await,
             None => Err(usage(
                 "this would make a master of the machine that it runs on: run it on the server, or use \
                  `saltern up DIR --restore` from here",
@@ -66,12 +67,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(output::exit(succeeded))
 }
 
-/// The `AWS_` variables that a restore from S3 heeds.
-pub fn aws_variables() -> BTreeMap<String, Secret> {
-    let names = ["ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN", "REGION", "ENDPOINT_URL"];
+/// The `AWS_` variables that a restore from S3 heeds. They may be for some other account, so what `config` says goes first.
+pub fn aws_variables(config: Option<&Config>) -> BTreeMap<String, Secret> {
+    let s3 = config.and_then(|config| config.backup.s3.as_ref());
+    if s3.is_some_and(|s3| s3.login.is_some() && !s3.is_secret_encrypted()) {
+        return BTreeMap::new();
+    }
+    let names = ["ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN", "REGION"]
+        .into_iter()
+        .chain(s3.is_none().then_some("ENDPOINT_URL"));
     let read =
         |name: String| Some((name.clone(), Secret::new(env::var(name).ok().filter(|it| !it.is_empty())?)));
-    names.into_iter().filter_map(|name| read(format!("AWS_{name}"))).collect()
+    names.filter_map(|name| read(format!("AWS_{name}"))).collect()
 }
 
 #[cfg(feature = "node")]
@@ -89,9 +96,9 @@ async fn here(args: Args) -> Result<bool> {
     let config = config.map(|path| ConfigFile::read(Some(&path))).transpose()?.flatten();
     let backup = match file.to_str().filter(|it| it.starts_with(s3::SCHEME)) {
         Some(url) => {
-            let mut variables = aws_variables();
-            variables.extend(endpoint.map(|url| ("AWS_ENDPOINT_URL".into(), Secret::new(url))));
             let config = config.as_ref().map(ConfigFile::parse).transpose()?;
+            let mut variables = aws_variables(config.as_ref());
+            variables.extend(endpoint.map(|url| ("AWS_ENDPOINT_URL".into(), Secret::new(url))));
             Location::S3(s3::Object::locate(url, config.as_ref(), variables)?.into())
         }
         None if endpoint.is_some() => return Err(usage("--endpoint goes with s3://BUCKET/PREFIX/")),

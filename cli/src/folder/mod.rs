@@ -132,7 +132,10 @@ fn tree(folder: &Path, name: &str, problems: &mut Vec<String>) -> Result<Files> 
 /// A link in a checkout could have CI send any of its own files.
 fn escape(folder: &Path, name: &str) -> Option<String> {
     let path = folder.join(name);
-    let is_inside = || Some(path.canonicalize().ok()?.starts_with(folder.canonicalize().ok()?));
+    let is_inside = || {
+        let real = path.canonicalize().ok()?;
+        Some(real.strip_prefix(folder.canonicalize().ok()?).ok()?.iter().all(|part| part != ".git"))
+    };
     (path.is_symlink() && is_inside() != Some(true))
         .then(|| format!("{name}: it is a link that leaves the folder; copy its target into the folder"))
 }

@@ -57,6 +57,16 @@ fn every_link_that_leaves_the_folder_is_named() {
 }
 
 #[test]
+fn no_link_leads_into_git() {
+    let folder = folder(&[".git/config", "states/top.sls"]);
+    for (name, target) in [("cluster.yaml", ".git/config"), ("states/x", "../.git/config")] {
+        symlink(target, folder.path().join(name)).unwrap();
+    }
+    let said = Folder::read(folder.path()).err().unwrap().to_string();
+    assert!(said.contains("- cluster.yaml") && said.contains("- states/x"), "{said}");
+}
+
+#[test]
 fn a_commit_is_clean_only_if_it_has_exactly_what_is_applied() {
     let repository = folder(&["demo/cluster.yaml", "demo/states/top.sls", "other/cluster.yaml"]);
     let (root, demo) = (repository.path(), &repository.path().join("demo"));

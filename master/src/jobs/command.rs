@@ -21,11 +21,12 @@ use crate::{
 pub fn start(services: &Arc<Services>, user: &str, asked: Command) -> Result<Arc<Job>> {
     let ledger = &services.ledger;
     let names = target::select(ledger, &services.revisions, &asked.target)?;
-    let mut title = format!("run {} {}", asked.target, asked.command);
-    Redactor::new(&ledger.read().config.secrets()).text(&mut title);
+    let mut shown = asked.command.clone();
+    Redactor::new(&ledger.read().config.secrets()).text(&mut shown);
     for name in &names {
-        redactor(ledger, name)?.text(&mut title);
+        redactor(ledger, name)?.text(&mut shown);
     }
+    let title = format!("run {} {shown}", asked.target);
     services.start(Spec::command(JobKind::Run, title, user, asked.preview), |services, job| async move {
         let request = requests::run(&names, asked.batch);
         services.executor.execute(&job, request, &Running { services: &services, asked }).await.map(drop)

@@ -37,12 +37,18 @@ impl Asked<'_> {
             return Ok(());
         }
         let kept = || history.iter().filter(|revision| !revision.is_withdrawn);
-        let base = kept().rfind(|revision| self.has_seen(revision));
+        let base =
+            kept().fold(None, |base, it| if self.has_seen(it, base, history) { Some(it) } else { base });
+        let is_new = self.lineage.contents.is_empty();
         let undone: BTreeSet<_> = match base {
             Some(base) => load(base).differences(current).intersection(self.changes).cloned().collect(),
             // The first folder takes over from the master's own files, which stay in the history.
-            None if kept().all(|revision| revision.source != Source::Folder) => return Ok(()),
-            None if !is_edited && kept().rfind(|it| is_work(it)).is_some_and(|it| it.user == self.user) => {
+            None if is_new && kept().all(|revision| revision.source != Source::Folder) => return Ok(()),
+            // A shallow clone knows no more than who it is.
+            None if is_new
+                && !is_edited
+                && kept().rfind(|it| is_work(it)).is_some_and(|it| it.user == self.user) =>
+            {
                 return Ok(());
             }
             None => self.changes.clone(),
@@ -64,16 +70,21 @@ impl Asked<'_> {
         )
     }
 
-    fn has_seen(&self, revision: &Revision) -> bool {
+    /// `base` is the latest before it that the folder has seen.
+    fn has_seen(&self, revision: &Revision, base: Option<&Revision>, history: &[Revision]) -> bool {
         let Lineage { contents, commits, .. } = self.lineage;
-        match revision.source {
-            // The folder has seen those files, but not that someone went back to them.
-            Source::Revision(_) => revision.user == self.user,
-            _ => {
-                revision.contents.is_some_and(|digest| contents.contains(&digest))
-                    || revision.commit.as_ref().is_some_and(|it| !it.is_modified && commits.contains(&it.id))
-            }
+        let is_own = revision.user == self.user;
+        if revision.contents.is_some() && revision.contents.as_ref() == contents.first() {
+            return true;
         }
+        if let Source::Revision(number) = revision.source {
+            return is_own && base.is_some_and(|base| number <= base.number);
+        }
+        // The folder may have seen those files, but not that someone went back to them.
+        let mut earlier = history.iter().filter(|it| it.number < revision.number && !it.is_withdrawn);
+        let is_return = earlier.any(|it| it.contents == revision.contents);
+        revision.contents.is_some_and(|digest| contents.contains(&digest) && (is_own || !is_return))
+            || revision.commit.as_ref().is_some_and(|it| !it.is_modified && commits.contains(&it.id))
     }
 }
 
@@ -123,6 +134,7 @@ mod tests {
                 source: match how {
                     "master" => Source::Master,
                     "back" => Source::Revision(1),
+                    "back-to-2" => Source::Revision(2),
                     _ => Source::Folder,
                 },
                 commit: Some(Commit { id: format!("#{both}"), is_modified: how != "clean" }),
@@ -136,7 +148,7 @@ mod tests {
         let in_force = history.iter().rfind(|it| !it.is_withdrawn).unwrap();
         let (commits, held): (Vec<&str>, Vec<&str>) = seen.iter().partition(|it| it.starts_with('#'));
         let lineage = Lineage {
-            contents: held.into_iter().map(|it| files(it).digest()).collect(),
+            contents: held.into_iter().rev().map(|it| files(it).digest()).collect(),
             commits: commits.into_iter().map(Into::into).collect(),
             overwrite: None,
         };
@@ -158,6 +170,8 @@ mod tests {
         apply(&["ada aa dirty", "bob ab dirty"], None, &["aa"], "cb").expect("it has the change already");
         apply(&["ada aa dirty", "ada ab withdrawn"], None, &["aa", "ab"], "ac").unwrap();
         apply(&["ada aa dirty", "ada ab dirty", "ada aa back"], None, &["aa", "ab"], "ac").unwrap();
+        apply(&["ada aa dirty", "ada ab dirty", "ada aa back"], None, &["aa"], "ac").expect("init took it");
+        apply(&["bob aa dirty", "bob ab dirty", "bob aa back"], None, &["aa"], "ac").expect("likewise");
         apply(&["bob aa dirty"], Some("ab"), &["ab"], "ac").expect("init took the edit");
         apply(&["ada aa clean"], None, &[], "bb").expect("a shallow clone follows its own user");
     }
@@ -174,6 +188,12 @@ mod tests {
         apply(&["ada aa clean", "ada ab clean"], None, &["#aa"], "aa").expect_err("a stale run of CI");
         apply(&["ada aa dirty", "ada ab dirty", "bob aa back"], None, &["aa", "ab"], "cb").unwrap_err();
         apply(&["bob aa dirty"], None, &[], "ab").unwrap_err();
+        apply(&["ada aa dirty", "ada ab dirty", "bob aa dirty"], None, &["aa", "ab"], "cb")
+            .expect_err("a revert");
+        apply(&["bob ab master"], None, &["aa"], "ca")
+            .expect_err("an edit after init, with no earlier trees");
+        let gone_back = ["ada aa dirty", "bob ab dirty", "bob ac dirty", "ada ab back-to-2"];
+        apply(&gone_back, None, &["aa"], "ca").expect_err("to what the folder never held");
         apply(&["ada aa clean", "bob ab dirty"], None, &["#aa", "#ab"], "ac")
             .expect_err("not that commit's files");
         let said = apply(&["ada aa dirty"], Some("ab"), &["aa"], "ca").unwrap_err().to_string();

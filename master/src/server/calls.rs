@@ -148,8 +148,9 @@ pub(super) async fn answer(
         }
         Request::Bundles => {
             let ids: Vec<_> = master.ledger.read().meta.bundles.values().copied().collect();
-            let manifests = ids.into_iter().map(|id| Ok(master.bundles.get(id)?.manifest().clone()));
-            let manifests = manifests.collect::<Result<Vec<_>>>()?;
+            // After a restore, those of other architectures are missing.
+            let held = ids.into_iter().filter_map(|id| master.bundles.get(id).ok());
+            let manifests: Vec<_> = held.map(|bundle| bundle.manifest().clone()).collect();
             return answered(reply(stream, manifests).await);
         }
         Request::AddOperator(invitation) => {

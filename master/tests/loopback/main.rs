@@ -3,6 +3,7 @@
 mod agents;
 mod enrollment;
 mod fixture;
+mod operators;
 mod plans;
 mod reports;
 mod rollback;

@@ -28,6 +28,7 @@ use self::plan::{Cluster, Joining, Plan, Situation};
 use super::{apply, highstate::How};
 use crate::{
     admin,
+    config_file::ConfigFile,
     contexts::Contexts,
     display::{progress::step, table},
     folder::Folder,
@@ -120,8 +121,13 @@ impl Up {
         let mut plan = step("Check them", self.plan(cluster.as_ref())).await?;
         plan.notes.iter().for_each(|note| remark(format_args!("note: {note}")));
         if self.how.test {
-            let is_sound = cluster.is_none() || self.changes().await?.is_empty() || self.apply(None).await?;
-            self.describe(&plan);
+            let is_sound = match &plan.first {
+                Some(first) => self.restore.is_none() || self.start_first(first).await,
+                None => self.changes().await?.is_empty() || self.apply().await?,
+            };
+            if is_sound {
+                self.describe(&plan);
+            }
             return Ok(is_sound);
         }
 
@@ -129,7 +135,7 @@ impl Up {
         let cluster = match (cluster, plan.first.clone()) {
             (Some(cluster), _) => {
                 if !self.changes().await?.is_empty() {
-                    has_applied = Some(self.apply(None).await?);
+                    has_applied = Some(self.apply().await?);
                 }
                 // It also fails for a node that is off, which keeps no other from joining.
                 if has_applied == Some(false) && !self.changes().await?.is_empty() {
@@ -150,7 +156,7 @@ impl Up {
         let is_unfinished =
             self.restore.is_none() && admin::ask::<About>(Request::About).await?.is_rolling_out;
         if is_unfinished && failed.is_empty() && (has_applied.is_none() || !plan.joins.is_empty()) {
-            has_applied = Some(self.apply(None).await?);
+            has_applied = Some(self.apply().await?);
         }
 
         say("");
@@ -289,13 +295,12 @@ impl Up {
         admin::ask(Request::Changes(self.proposal().await?)).await
     }
 
-    async fn apply(&self, bundle: Option<PathBuf>) -> Result<bool> {
+    async fn apply(&self) -> Result<bool> {
         let taken = || {
             self.folder.remember();
             Ok(())
         };
-        Ok(apply::propose(Proposal { bundle, ..self.proposal().await? }, &self.how, taken).await?
-            == ExitCode::SUCCESS)
+        Ok(apply::propose(self.proposal().await?, &self.how, taken).await? == ExitCode::SUCCESS)
     }
 
     /// Gives the master a bundle for each architecture that is new to it.
@@ -306,7 +311,11 @@ impl Up {
                 && plan.joins.keys().any(|it| self.hosts[it].about.facts.arch == *arch)
         };
         for (_, bundle) in self.bundles.iter().filter(|(arch, _)| is_needed(arch)) {
-            self.apply(Some(bundle.path().into())).await?;
+            // With the revision in force, which after a restore is not the folder's.
+            let text = admin::ask::<About>(Request::About).await?.config.unwrap_or_default();
+            let proposal =
+                ConfigFile { name: "the config in force".into(), text }.proposal(Some(bundle.path()))?;
+            apply::propose(proposal, &self.how, || Ok(())).await?;
         }
         Ok(())
     }

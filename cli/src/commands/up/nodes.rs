@@ -51,7 +51,13 @@ impl Up {
                         false => send(source.as_ref()).await?.display().to_string(),
                     };
                     let config = Secret::new(&self.folder.contents.text);
-                    let backup = Restoring { source, identities, config, variables: aws_variables() };
+                    let backup = Restoring {
+                        source,
+                        identities,
+                        config,
+                        variables: aws_variables(Some(&self.config)),
+                        preview: self.how.test,
+                    };
                     Order::Restore {
                         name: name.clone(),
                         backup,
@@ -62,7 +68,12 @@ impl Up {
             };
             line.follow(host, &order).await
         };
-        Lines::default().show(name, if self.restore.is_some() { "restore" } else { "bootstrap" }, work).await
+        let what = match (&self.restore, self.how.test) {
+            (None, _) => "bootstrap",
+            (Some(_), false) => "restore",
+            (Some(_), true) => "check the backup",
+        };
+        Lines::default().show(name, what, work).await
     }
 
     /// Gives those that failed.

@@ -35,6 +35,10 @@ pub async fn answer(
         // Those trees have secrets in them, so no config but their own goes with them.
         proposal.text = history::recall(ledger, &master.bundles, number)?;
     }
+    if let Request::Run(asked) = &mut request {
+        // The job's title masks secrets, and so would tell which of many guesses is one.
+        asked.command = "…".into();
+    }
     let on_disk = || Ok::<_, Error>(revisions.on_disk()?.without_secrets());
     let events = match request {
         Request::About => {
