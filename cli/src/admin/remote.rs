@@ -62,6 +62,10 @@ impl Remote {
         lock(&self.context).operator.to_string()
     }
 
+    pub fn has_standbys(&self) -> bool {
+        lock(&self.context).has_standbys()
+    }
+
     pub async fn connect(&self) -> Result<Arc<Connection>> {
         let mut held = self.connection.lock().await;
         if let Some(open) = held.as_ref().filter(|it| it.session.is_open()) {

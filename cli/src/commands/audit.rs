@@ -56,6 +56,11 @@ async fn entries(query: AuditQuery) -> Result<Vec<AuditEntry>> {
     while let Some(some) = answers.try_next().await?.filter(|some| !some.is_empty()) {
         entries.extend(some);
     }
+    if admin::remote()?.is_some_and(admin::Remote::has_standbys) {
+        output::remark(
+            "note: each master has the times that it led. For all: saltern run R@master 'saltern audit'",
+        );
+    }
     Ok(entries)
 }
 

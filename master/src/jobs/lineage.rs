@@ -105,7 +105,7 @@ pub fn describe(changes: &BTreeSet<String>) -> String {
     let listed: Vec<_> = changes.iter().take(SHOWN).map(String::as_str).collect();
     match changes.len() {
         0 => "no file".into(),
-        ..=SHOWN => listed.join(", "),
+        1..=SHOWN => listed.join(", "),
         count => format!("{}, and {} more", listed.join(", "), count - SHOWN),
     }
 }

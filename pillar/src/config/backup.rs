@@ -78,7 +78,7 @@ pub fn read(field: &Field) -> Backup {
     if backup.interval.is_some() && backup.uses_own_key() && field.failures() == failures {
         field.note(
             "scheduled backups are encrypted to a key that the master writes to /etc/saltern/backup-key.txt",
-            "copy that file off the host, since no restore works without it, or list your own keys in recipients",
+            "keep what `saltern backup --print-key` prints, since no restore works without it, or list your own keys in recipients",
         );
     }
     backup

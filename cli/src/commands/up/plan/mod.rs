@@ -165,10 +165,8 @@ impl Situation<'_> {
             (_, Some(member)) if matches!(member.stage, Stage::Leaving | Stage::Revoked) => {
                 Err(format!("it is being removed\nFinish that with `saltern node remove {name}`"))
             }
-            (Some(_), None) => Err(format!(
-                "it was removed from the cluster, and has kept what it had\nTake it out of cluster.yaml, or run \
-                 `saltern reset` there"
-            )),
+            (Some(_), None) => Err("it was removed from the cluster, and has kept what it had\nTake it out of cluster.yaml, or run \
+                 `saltern reset` there".into()),
             (Some(_), Some(member)) => Ok((!is_serving(member)).then_some(Joining::Again)),
             (None, None) => Ok(Some(Joining::New)),
             (None, Some(member)) if member.connected => {
