@@ -111,6 +111,18 @@ pub enum Request {
 }
 
 impl Request {
+    /// Itself again, if it only looks, so that a call that was cut short can be repeated.
+    pub fn repeat(&self) -> Option<Self> {
+        Some(match self {
+            Self::About => Self::About,
+            Self::Status => Self::Status,
+            Self::Jobs => Self::Jobs,
+            Self::Revisions => Self::Revisions,
+            Self::Validate => Self::Validate,
+            _ => return None,
+        })
+    }
+
     /// Whether it would bring nodes in line with the config, keys and bundles in the store.
     pub fn spreads_the_store(&self) -> bool {
         match self {

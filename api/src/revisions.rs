@@ -56,6 +56,8 @@ pub struct Lineage {
     pub contents: Vec<Digest>,
     /// The commits of the history that the folder's own descends from.
     pub commits: Vec<String>,
+    /// It is a git clone without its history.
+    pub is_shallow: bool,
     /// The revision in force, if the operator means to replace it whatever it holds.
     pub overwrite: Option<u64>,
 }

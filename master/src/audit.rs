@@ -22,7 +22,7 @@ use crate::{
 
 const FORMAT: u32 = 1;
 // Each kind of entry has its own file and its own limit, so that no kind can push out another.
-const OPERATORS: &str = "audit.log";
+pub(crate) const OPERATORS: &str = "audit.log";
 const PREVIEWS: &str = "audit-previews.log";
 const ENROLLMENTS: &str = "audit-enrollments.log";
 const NODES: &str = "audit-nodes.log";

@@ -15,41 +15,59 @@ use crate::{
 
 const BEGIN: &str = "-----BEGIN AGE ENCRYPTED FILE-----";
 const END: &str = "-----END AGE ENCRYPTED FILE-----";
+const MARK: &str = "AGE ENCRYPTED FILE";
 const REMEDY: &str = "encrypt it again with `saltern encrypt`";
 
 /// The encrypted values in a pillar tree's files. No other is decrypted, so a node cannot have one opened by
 /// claiming it as a fact. Each is decrypted once, however many nodes have it.
-pub struct Encrypted(BTreeMap<String, (String, OnceLock<Secret>)>);
+pub struct Encrypted {
+    values: BTreeMap<String, (String, OnceLock<Secret>)>,
+    /// Some file has a part of an armour, at least.
+    is_used: bool,
+}
 
 impl Encrypted {
     pub fn find(tree: &Tree) -> Self {
         let texts = tree.files().filter_map(|(path, bytes)| Some((path, str::from_utf8(bytes).ok()?)));
-        let blocks = texts.flat_map(|(path, text)| {
+        let texts: Vec<_> = texts.filter(|(_, text)| text.contains(MARK)).collect();
+        let blocks = texts.iter().flat_map(|(path, text)| {
             text.match_indices(BEGIN).filter_map(move |(at, _)| {
                 let place = format!("pillar/{path}:{}", text[..at].matches('\n').count() + 1);
                 Some((body(&text[at..])?, (place, OnceLock::new())))
             })
         });
-        Self(blocks.collect())
+        Self { values: blocks.collect(), is_used: !texts.is_empty() }
     }
 
     /// Puts each value in the place of its ciphertext. Without `keys` it gets a placeholder, which differs as
     /// the ciphertext does.
     pub fn open(&self, pillar: &mut Pillar, keys: Option<&Keys>) -> Result<()> {
-        if self.0.is_empty() {
-            return Ok(());
-        }
-        self.open_in(&mut pillar.data, keys, &mut pillar.secrets)
+        let own = pillar.data.as_object_mut().filter(|_| self.is_used).into_iter().flatten();
+        own.filter(|(name, _)| *name != "saltern")
+            .try_for_each(|(name, value)| self.open_in(name, value, keys, &mut pillar.secrets))
     }
 
-    fn open_in(&self, value: &mut Value, keys: Option<&Keys>, secrets: &mut Vec<Secret>) -> Result<()> {
+    fn open_in(
+        &self,
+        name: &str,
+        value: &mut Value,
+        keys: Option<&Keys>,
+        secrets: &mut Vec<Secret>,
+    ) -> Result<()> {
         match value {
-            Value::Array(items) => items.iter_mut().try_for_each(|item| self.open_in(item, keys, secrets)),
-            Value::Object(map) => map.values_mut().try_for_each(|item| self.open_in(item, keys, secrets)),
-            Value::String(text) => {
-                let Some((body, (place, opened))) = body(text).and_then(|body| self.0.get_key_value(&body))
+            Value::Array(items) => {
+                items.iter_mut().try_for_each(|item| self.open_in(name, item, keys, secrets))
+            }
+            Value::Object(map) => map
+                .iter_mut()
+                .try_for_each(|(key, item)| self.open_in(&format!("{name}:{key}"), item, keys, secrets)),
+            Value::String(text) if text.contains(MARK) => {
+                let Some((body, (place, opened))) =
+                    body(text).and_then(|body| self.values.get_key_value(&body))
                 else {
-                    return Ok(());
+                    return Err(Error::Usage(format!(
+                        "the encrypted value of the pillar's {name} is damaged: {REMEDY}"
+                    )));
                 };
                 let failed = |cause| Error::Usage(format!("{place}: the encrypted value {cause}"));
                 let is_alone = text.split_once(END).is_some_and(|(_, rest)| rest.trim().is_empty());
@@ -78,6 +96,7 @@ impl Encrypted {
 pub fn open_field(field: &str, value: &Secret, keys: &Keys) -> Result<Secret> {
     match body(value.expose()) {
         Some(body) => decrypt(&body, keys).map_err(|cause| Error::Usage(format!("{field} {cause}"))),
+        None if value.expose().contains(MARK) => Err(Error::Usage(format!("{field} is damaged: {REMEDY}"))),
         None => Ok(value.clone()),
     }
 }
@@ -137,7 +156,7 @@ mod tests {
         }
         assert!(open(&armour, &armour, None).unwrap().data.to_string().contains("<encrypted "));
         let claimed = encrypt(&keys, "another's");
-        assert_eq!(open(&armour, &claimed, Some(&keys)).unwrap().data["db"][0]["password"], claimed);
+        assert!(open(&armour, &claimed, Some(&keys)).unwrap_err().to_string().contains("db:password"));
     }
 
     #[test]
@@ -149,8 +168,9 @@ mod tests {
                 .starts_with("pillar/db.sls:3: the encrypted value is not for this cluster")
         );
         let whole = encrypt(&keys, "x");
+        assert!(error(&whole[1..]).contains("saltern encrypt"));
         let lines: Vec<_> = whole.lines().collect();
-        for left_out in 1..lines.len() {
+        for left_out in 0..lines.len() {
             let cut = [&lines[..left_out], &lines[left_out + 1..]].concat().join("\n");
             assert!(error(&cut).contains("saltern encrypt"), "{left_out}");
         }

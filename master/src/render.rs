@@ -64,9 +64,16 @@ impl Renderer {
         config_dir: &Path,
         nodes: impl Iterator<Item = (&'a NodeName, &'a Entry, &'a Facts)>,
     ) -> Result<Self> {
-        let trees = trees(config_dir)?;
+        Ok(Self::new(trees(config_dir)?, nodes))
+    }
+
+    /// Likewise, from the states and the pillar.
+    pub fn new<'a>(
+        trees: [Tree; 2],
+        nodes: impl Iterator<Item = (&'a NodeName, &'a Entry, &'a Facts)>,
+    ) -> Self {
         let digest = Digest::of(store::encode(&trees));
-        Ok(Self::with(Compiled::new(trees), digest, nodes))
+        Self::with(Compiled::new(trees), digest, nodes)
     }
 
     pub(crate) fn with<'a>(

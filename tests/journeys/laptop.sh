@@ -37,11 +37,13 @@ part_hosts() {
   on w2 systemd-run --quiet --unit squatter busybox httpd -f -p 10250
   me sed -i '/^192.0.2.23 /d' .ssh/known_hosts
   me sh -c 'echo "  w4: {ssh: admin@192.0.2.24}" >>cluster/cluster.yaml'
+  motd '{{ one'
   saltern up cluster &>"$scratch/refusal" || true
-  for problem in "w1: sudo" "w2: " 10250 "w3: ssh does not know its host key" "w4: ssh: connect"; do
+  for problem in motd.sls:1 "w1: sudo" "w2: " 10250 "w3: ssh does not know its host key" "w4: ssh: connect"; do
     check "one run reports every host's problem: $problem" holds "$problem" "$(<"$scratch/refusal")"
   done
   check "and changes none" untouched cp1 w1 w2 w3
+  me rm -r cluster/states
   me sed -i -e '/^  w[234]:/d' cluster/cluster.yaml
   on w2 systemctl stop squatter
   echo 'admin ALL=(ALL) NOPASSWD: ALL' | on w1 tee /etc/sudoers.d/admin >/dev/null
@@ -80,6 +82,7 @@ part_hosts() {
   check "a read-only operator previews, and sees no secret" preview_shows_no_secret
   check "and changes nothing" refuses read-only ci apply cluster
   check "another checkout does not undo what it has not seen" stale_checkout_is_refused
+  check "nor does a new folder of the same name" eval 'saltern init --new saltern && refuses "has not seen" saltern apply saltern'
   check "an edit on the master still works, and is not undone either" edit_in_place_stays
   check "a link that leaves the folder is refused" eval 'me ln -s /etc/passwd cluster/states/x && refuses "states/x" saltern apply cluster; me rm cluster/states/x'
 
@@ -111,8 +114,10 @@ part_whole() {
   lab stop "$leader"
   check "without the active master, the next command finds another" eval '[[ $(saltern status --out json | jq -r .leader) == cp[^${leader#cp}] ]]'
   check "which has the history and the trees" eval 'revisions_are 4 && saltern run w1 "rm /etc/motd.d/lab" && saltern highstate w1 && motd_is one'
+  check "the audit trail says what it lacks" says "while $leader led is missing" saltern audit
   lab start "$leader"
   must "the cluster is whole again" is_well
+  check "the audit trail has what both leaders did" eval 'says "operator add" saltern audit && says "highstate w1" saltern audit'
 
   own_kubectl create configmap precious --from-literal kept=yes >/dev/null
   must "backups go to S3, with a wrong secret" use_s3 wrong

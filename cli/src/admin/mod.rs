@@ -117,7 +117,14 @@ pub async fn now() -> Result<i64> {
 }
 
 pub async fn ask<T: DeserializeOwned>(request: Request) -> Result<T> {
-    call(request).await?.receive(None).await
+    let (repeat, mut answers) = (request.repeat(), call(request).await?);
+    match (answers.receive(None).await, &answers, repeat) {
+        // The lead may have moved meanwhile.
+        (Err(_), Answers::Remote(cut), Some(repeat)) if cut.is_cut() => {
+            call(repeat).await?.receive(None).await
+        }
+        (answer, ..) => answer,
+    }
 }
 
 /// The events of the job that `request` starts or names.

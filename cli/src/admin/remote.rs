@@ -217,6 +217,10 @@ impl Answers {
         self.client.receive().await.map_err(|error| self.connection.explain(error, job))
     }
 
+    pub fn is_cut(&self) -> bool {
+        !self.connection.session.is_open()
+    }
+
     /// Puts the operator's paths in the place of the master's.
     pub fn name_own_files(&self, text: &mut String) {
         self.connection.name_own_files(text);

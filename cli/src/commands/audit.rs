@@ -10,7 +10,7 @@ use crate::{
     output::{self, Out},
 };
 
-/// Shows who asked this master for what, and how it ended
+/// Shows who asked the master for what, and how it ended
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  saltern audit\n  saltern audit --since 7d --user ada --out json")]
 pub struct Args {
@@ -55,11 +55,6 @@ async fn entries(query: AuditQuery) -> Result<Vec<AuditEntry>> {
         (pin!(admin::answers::<Vec<_>>(Request::Audit(query)).await?), Vec::new());
     while let Some(some) = answers.try_next().await?.filter(|some| !some.is_empty()) {
         entries.extend(some);
-    }
-    if admin::remote()?.is_some_and(admin::Remote::has_standbys) {
-        output::remark(
-            "note: each master has the times that it led. For all: saltern run R@master 'saltern audit'",
-        );
     }
     Ok(entries)
 }

@@ -8,6 +8,7 @@ use saltern_wire::job::Event;
 use crate::{
     admin::{self, Remote},
     display::{job, progress::step},
+    folder,
     output::{self, remark, say, usage},
     private_file,
 };
@@ -36,8 +37,16 @@ pub fn run(Args { file, recipients, test, .. }: Args) -> Result<ExitCode> {
         say(admin::block_on(admin::ask::<String>(Request::BackupKey))?.trim_end());
         return Ok(ExitCode::SUCCESS);
     };
+    if file.as_os_str() == "-" || file.starts_with("s3:") {
+        return Err(usage("give a file's name. To have backups sent to S3, set backup.s3 in cluster.yaml"));
+    }
     let file =
         std::path::absolute(&file).map_err(|error| usage(format_args!("cannot use {file:?}: {error}")))?;
+    if folder::is_in_a_tree(&file) {
+        return Err(usage(
+            "a file among the states or the pillar is applied with them: write the backup elsewhere",
+        ));
+    }
     let asked = Backup { file, recipients, preview: test };
     admin::block_on(async {
         Ok(output::exit(match admin::remote()? {

@@ -21,7 +21,7 @@ const NEW_CONFIG: &str = "\
 # yaml-language-server: $schema=cluster.schema.json
 apiVersion: saltern/v1
 kind: Cluster
-name: demo
+name: NAME
 
 # `saltern up` reaches each node as `ssh DESTINATION` does, and needs root or passwordless sudo there.
 nodes:
@@ -53,7 +53,11 @@ pub fn run(Args { folder, new }: Args) -> Result<ExitCode> {
     let shown = folder.display();
     if new || !admin::has_target()? {
         let top = || Files::from([("top.sls".into(), Body("base: {}\n".into()))]);
-        write(&folder, &Contents { text: NEW_CONFIG.into(), states: top(), pillar: top() })?;
+        let contents =
+            Contents { text: new_config(&std::path::absolute(&folder)?), states: top(), pillar: top() };
+        write(&folder, &contents)?;
+        // So that no cluster that it has never seen takes it.
+        folder::remember(&folder, &contents);
         say(format_args!(
             "{shown} is for a new cluster. List its nodes in cluster.yaml, then run: saltern up {shown}"
         ));
@@ -69,6 +73,15 @@ pub fn run(Args { folder, new }: Args) -> Result<ExitCode> {
         ));
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// The cluster is named for the folder, since the name is what keeps a folder from the wrong cluster.
+fn new_config(folder: &Path) -> String {
+    let name = folder.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+    let words: Vec<_> =
+        name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|it| !it.is_empty()).collect();
+    let name = format!("{:.50}", if words.is_empty() { "cluster".into() } else { words.join("-") });
+    NEW_CONFIG.replace("NAME", saltern_states::to_yaml(&name.trim_end_matches('-').into()).trim_end())
 }
 
 /// The config comes last, so that half a folder cannot be applied. Only this user can read the files.
@@ -94,7 +107,10 @@ mod tests {
 
     #[test]
     fn a_new_config_is_valid_as_it_is_and_with_its_nodes_listed() {
-        let nodes = |text: &str| config::parse("cluster.yaml", text).unwrap().config.nodes.len();
-        assert_eq!([nodes(NEW_CONFIG), nodes(&NEW_CONFIG.replace("  # ", "  "))], [0, 4]);
+        let read = |text: &str| config::parse("cluster.yaml", text).unwrap().config;
+        assert_eq!(read(&new_config("demo".as_ref()).replace("  # ", "  ")).nodes.len(), 4);
+        let names =
+            ["/srv/Prod_EU 1", "/", "010", "no"].map(|folder| read(&new_config(folder.as_ref())).name);
+        assert_eq!(names, ["prod-eu-1", "cluster", "010", "no"]);
     }
 }

@@ -49,6 +49,13 @@ enum Action {
 
 pub fn run(Args { action, out }: Args) -> Result<ExitCode> {
     let jobs: Vec<Summary> = admin::block_on(admin::ask(Request::Jobs))?;
+    if admin::remote()?.is_some_and(admin::Remote::has_standbys)
+        && matches!(action, None | Some(Action::List))
+    {
+        output::remark(
+            "note: these are the leading master's jobs. `saltern audit` has those of the others too",
+        );
+    }
     let find = |id: Option<u64>| {
         jobs.iter()
             .rfind(|job| id.is_none_or(|id| job.id == id))

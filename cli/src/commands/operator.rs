@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::{
     admin,
+    confirm::confirm,
     display::table,
     output::{self, Out, remark, say},
 };
@@ -43,6 +44,9 @@ enum Action {
     Remove {
         /// As `saltern operator list` shows it
         name: OperatorName,
+        /// Do not ask before removing yourself
+        #[arg(long, short)]
+        yes: bool,
     },
 }
 
@@ -60,12 +64,17 @@ pub fn run(Args { action, out }: Args) -> Result<ExitCode> {
             remark(format_args!("On {name}'s machine, within {ttl}, run: saltern login TOKEN"));
         }
         Action::List => list(admin::block_on(admin::ask(Request::Operators))?, out)?,
-        Action::Remove { name } => {
+        Action::Remove { name, yes } => {
+            let own = admin::remote()?.filter(|remote| remote.operator() == name.to_string());
+            if let Some(remote) = own.filter(|_| !yes) {
+                let consequence = format!(
+                    "You are {name}. Only another operator, or root on a master, can let you in again."
+                );
+                confirm(&[consequence], Some(&remote.name))?;
+            }
             let removed = admin::block_on(admin::ask::<()>(Request::RemoveOperator(name.clone())));
             // An operator who removes themself is shut out before the answer.
-            if !(admin::user()? == name.to_string()
-                && removed.as_ref().is_err_and(|it| it.is::<admin::ShutOut>()))
-            {
+            if !(own.is_some() && removed.as_ref().is_err_and(|it| it.is::<admin::ShutOut>())) {
                 removed?;
             }
             remark(format_args!(

@@ -58,9 +58,11 @@ pub fn show(out: Out) -> Result<ExitCode> {
             Condition::Failed(reason) | Condition::Waiting(reason) => {
                 say(format_args!("\n{}: {reason}", node.name))
             }
-            Condition::Drifted(states) => {
-                say(format_args!("\n{} has drifted: {}", node.name, states.join("; ")))
-            }
+            Condition::Drifted(states) => say(format_args!(
+                "\n{} has drifted: {}\nTo mend it: saltern highstate {0}",
+                node.name,
+                states.join("; ")
+            )),
             Condition::Unknown | Condition::Converged => {}
         }
     }

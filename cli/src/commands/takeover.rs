@@ -23,13 +23,15 @@ pub struct Args {
 
 pub fn run(Args { test, out }: Args) -> Result<ExitCode> {
     let takeover: Takeover = admin::block_on(admin::ask(Request::Takeover { preview: test }))?;
+    if takeover == Takeover::Needless && !admin::is_local()? {
+        return Err(output::usage(
+            "from here only the leader answers. To move the lead: saltern run NODE 'saltern takeover'",
+        ));
+    }
     if out == Out::Json {
         return output::json(&json!({"takeover": takeover, "test": test})).map(|()| ExitCode::SUCCESS);
     }
     say(match (takeover, test) {
-        (Takeover::Needless, _) if !admin::is_local()? => {
-            "From here only the leader answers. To move the lead, run: saltern run NODE 'saltern takeover'"
-        }
         (Takeover::Needless, _) => "This master leads already.",
         (Takeover::ThroughEtcd, true) => {
             "etcd answers, so this master would take the lead and lose nothing. Running jobs would be cut short."

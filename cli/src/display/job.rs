@@ -43,8 +43,10 @@ pub async fn follow(events: impl Stream<Item = Result<Event>>, reports_follow: b
         let Ok(event) = event else { continue };
         match event.context("the job's events ended early")?? {
             Event::Began { job, cluster } => {
-                cluster.inspect(|cluster| board.print(&format!("Job {job}, for the cluster {cluster}")));
-                board.head(format!("Ctrl-C does not stop the job: `saltern jobs cancel {job}` does"));
+                let hint = format!("Ctrl-C does not stop the job: `saltern jobs cancel {job}` does");
+                let unseen = if board.head(hint.clone()) { String::new() } else { format!(". {hint}") };
+                cluster
+                    .inspect(|cluster| board.print(&format!("Job {job}, for the cluster {cluster}{unseen}")));
             }
             Event::Step { index, mut step } => {
                 account.steps.insert(index, step.clone());
@@ -127,6 +129,10 @@ impl Account {
 
     /// For a preview.
     pub fn show_restarts(&self) {
+        if self.steps.values().all(|step| step.node.is_none()) {
+            // No node was asked.
+            return;
+        }
         let of_node = |node: &NodeName| {
             let restarts: Vec<_> = self.reports.get(node.as_str())?.restarts().collect();
             let units: Vec<_> =

@@ -48,13 +48,15 @@ impl Default for Board {
 
 impl Board {
     /// Stands above the live lines until the board is dropped, so it is still there after a Ctrl-C.
-    pub fn head(&mut self, text: String) {
+    /// Says whether there are any.
+    pub fn head(&mut self, text: String) -> bool {
         let look = ProgressStyle::with_template("{wide_msg:.dim}").ok();
         self.heading = self.live.as_ref().zip(look).map(|(live, look)| {
             let bar = live.insert(0, ProgressBar::new_spinner().with_style(look));
             bar.set_message(text);
             bar
         });
+        self.heading.is_some()
     }
 
     pub fn update(&mut self, index: usize, step: &Step) {

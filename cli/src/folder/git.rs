@@ -26,3 +26,7 @@ pub fn ancestors(folder: &Path, commits: &BTreeSet<&str>) -> Vec<String> {
         (!commits.is_empty()).then(|| git(folder, &["rev-list", "--max-count=200000", "HEAD"])).flatten();
     all.unwrap_or_default().lines().filter(|id| commits.contains(id)).map(Into::into).collect()
 }
+
+pub fn is_shallow(folder: &Path) -> bool {
+    git(folder, &["rev-parse", "--is-shallow-repository"]).is_some_and(|said| said.trim() == "true")
+}

@@ -37,6 +37,12 @@ impl Folder {
     /// Prints its notes.
     pub fn read(path: &Path) -> Result<Self> {
         let config = path.join(Contents::CONFIG);
+        if path.is_file() {
+            return Err(usage(format_args!(
+                "{} is a file: give the folder that has cluster.yaml",
+                path.display()
+            )));
+        }
         if config.symlink_metadata().is_err() {
             return Err(usage(format_args!(
                 "there is no {}: give the folder that has it, or make one with `saltern init`",
@@ -91,7 +97,12 @@ impl Folder {
             states: self.contents.states.clone(),
             pillar: self.contents.pillar.clone(),
             commit: self.commit.clone(),
-            lineage: Lineage { contents: remembered(&self.path), commits, overwrite },
+            lineage: Lineage {
+                contents: remembered(&self.path),
+                commits,
+                is_shallow: self.commit.is_some() && git::is_shallow(&self.path),
+                overwrite,
+            },
         }))
     }
 
@@ -100,7 +111,7 @@ impl Folder {
     }
 }
 
-/// Notes that the folder and the cluster have both held this. Where that cannot be written, git's history serves.
+/// Notes that the folder has held this. Where that cannot be written, git's history serves.
 pub fn remember(folder: &Path, contents: &Contents) {
     let (memory, digest) = (folder.join(MEMORY), contents.digest());
     if !memory.is_symlink() {
@@ -149,4 +160,10 @@ fn with_windows_line_ends(states: &Files) -> Vec<&str> {
         .filter(|(path, body)| !is_read_here(path) && has_them(body))
         .map(|(path, _)| path.as_str())
         .collect()
+}
+
+/// Whether a file there would be applied with some folder.
+pub fn is_in_a_tree(path: &Path) -> bool {
+    let is_tree = |it: &Path| it.ends_with("states") || it.ends_with("pillar");
+    path.ancestors().skip(1).any(|it| is_tree(it) && it.with_file_name(Contents::CONFIG).exists())
 }

@@ -45,7 +45,7 @@ impl Asked<'_> {
             // The first folder takes over from the master's own files, which stay in the history.
             None if is_new && kept().all(|revision| revision.source != Source::Folder) => return Ok(()),
             // A shallow clone knows no more than who it is.
-            None if is_new
+            None if self.lineage.is_shallow
                 && !is_edited
                 && kept().rfind(|it| is_work(it)).is_some_and(|it| it.user == self.user) =>
             {
@@ -150,6 +150,7 @@ mod tests {
         let lineage = Lineage {
             contents: held.into_iter().rev().map(|it| files(it).digest()).collect(),
             commits: commits.into_iter().map(Into::into).collect(),
+            is_shallow: seen == ["#shallow"],
             overwrite: None,
         };
         let current = files(on_disk.unwrap_or(&in_force.text));
@@ -173,7 +174,7 @@ mod tests {
         apply(&["ada aa dirty", "ada ab dirty", "ada aa back"], None, &["aa"], "ac").expect("init took it");
         apply(&["bob aa dirty", "bob ab dirty", "bob aa back"], None, &["aa"], "ac").expect("likewise");
         apply(&["bob aa dirty"], Some("ab"), &["ab"], "ac").expect("init took the edit");
-        apply(&["ada aa clean"], None, &[], "bb").expect("a shallow clone follows its own user");
+        apply(&["ada aa clean"], None, &["#shallow"], "bb").expect("a shallow clone follows its own user");
     }
 
     #[test]
@@ -187,7 +188,8 @@ mod tests {
         );
         apply(&["ada aa clean", "ada ab clean"], None, &["#aa"], "aa").expect_err("a stale run of CI");
         apply(&["ada aa dirty", "ada ab dirty", "bob aa back"], None, &["aa", "ab"], "cb").unwrap_err();
-        apply(&["bob aa dirty"], None, &[], "ab").unwrap_err();
+        apply(&["bob aa dirty"], None, &["#shallow"], "ab").unwrap_err();
+        apply(&["ada aa clean"], None, &[], "bb").expect_err("another cluster's folder");
         apply(&["ada aa dirty", "ada ab dirty", "bob aa dirty"], None, &["aa", "ab"], "cb")
             .expect_err("a revert");
         apply(&["bob ab master"], None, &["aa"], "ca")

@@ -157,7 +157,8 @@ pub fn identify(ledger: &Ledger, certificate: &Certificate, now: i64) -> Result<
         }
         None => fail!(
             "the master does not know this login of {name}. The operator was removed, or the cluster was restored: \
-             get a token from `saltern operator add`, and log in again"
+             log in with a token from `saltern operator add`, run on a master or by another operator. With SSH, \
+             `saltern up DIR` logs you in too"
         ),
     }
 }

@@ -9,11 +9,11 @@ use saltern_pillar::records::api_addresses;
 use saltern_wire::{job::Event, now};
 use tokio::io::AsyncWrite;
 
-use super::{standby::takeover, status, support, validate};
+use super::{standby::takeover, status, support, trail, validate};
 use crate::{
     Master,
     archive::BackupKey,
-    audit, blocking,
+    blocking,
     error::Result,
     executor::{Follower, Spec},
     jobs::{
@@ -169,9 +169,7 @@ pub(super) async fn answer(
         }
         Request::Login(login) => return answered(reply(stream, log_in(master, &login, "SSH")?).await),
         Request::Audit(query) => {
-            let state_dir = master.settings.state_dir.clone();
-            let mut entries = blocking(move || audit::read(&state_dir)).await?;
-            entries.retain(|entry| query.matches(entry, now()));
+            let entries = trail::read(master, &query).await?;
             for some in entries.chunks(1000).chain([&[][..]]) {
                 reply(stream, some).await?;
             }

@@ -13,4 +13,5 @@ pub mod quic;
 pub mod standby;
 mod status;
 mod support;
+mod trail;
 mod validate;

@@ -123,7 +123,7 @@ fn read_s3(field: &Field) -> Option<S3> {
 
 impl S3 {
     pub fn is_secret_encrypted(&self) -> bool {
-        self.login.as_ref().is_some_and(|(_, secret)| secret.expose().contains("BEGIN AGE ENCRYPTED FILE"))
+        self.login.as_ref().is_some_and(|(_, secret)| secret.expose().contains("AGE ENCRYPTED FILE"))
     }
 
     pub fn endpoint(text: &str) -> Result<String, Fault> {

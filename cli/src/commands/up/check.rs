@@ -84,6 +84,10 @@ impl Up {
                 orders.push((name, host, Order::Check { expected, ssh, overrides: self.overrides.clone() }));
             }
         }
+        #[cfg(feature = "node")]
+        if first.is_some() && self.restore.is_none() {
+            self.check_trees(plan, &inventory);
+        }
         let answers = join_all(orders.iter().map(|(_, host, order)| host.ask::<Vec<String>>(order))).await;
         for ((name, ..), found) in orders.iter().zip(answers) {
             found
@@ -92,6 +96,29 @@ impl Up {
                 .for_each(|it| plan.refuse(name, it));
         }
         Ok(())
+    }
+
+    /// Renders each node's plan. A cluster that runs does that itself, when the folder is applied.
+    #[cfg(feature = "node")]
+    fn check_trees(&self, plan: &mut Plan, inventory: &Inventory) {
+        use saltern_pillar::node::{Inputs, placeholder};
+
+        let (config, contents) = (&self.config, &self.folder.contents);
+        let trees = [&contents.states, &contents.pillar]
+            .map(|files| files.iter().map(|(path, body)| (path, body.0.clone())).collect());
+        let placed = || inventory.nodes.iter().filter(|(_, entry)| !entry.addresses.is_empty());
+        let nodes = || placed().map(|(name, entry)| (name, entry, &self.hosts[name].about.facts));
+        let renderer = saltern_master::Renderer::new(trees, nodes());
+        let (keys, manifest, blocked) =
+            (&placeholder::keys(), &placeholder::manifest(config), &Default::default());
+        for (name, entry, facts) in nodes() {
+            let rendering =
+                renderer.prepare(Inputs { config, inventory, keys, manifest, name, entry, facts, blocked });
+            let problem = rendering.plan().err().map(|error| error.to_string());
+            if let Some(problem) = problem.filter(|new| plan.problems.iter().all(|(_, known)| known != new)) {
+                plan.refuse(name, problem);
+            }
+        }
     }
 
     /// Places the node as the master will, and enters it.
