@@ -25,6 +25,7 @@ const OUTBOX: usize = 20;
 pub fn options(scope: Scope) -> Options {
     match scope {
         Scope::Everything => Options { prune: true, ..Options::default() },
+        Scope::Part => Options::default(),
         Scope::Certificates => Options { only: Some(|state| state.module == "pki"), ..Options::default() },
         Scope::Renewal { all } => Options { spare_gated: true, trigger: all, ..options(Scope::Certificates) },
         Scope::Images => {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     AuditQuery, Backup, Command, Defragmentation, ImageChange, ImageJob, Inquiry, Invitation, Login,
     OperatorName, Origin, Proposal, Reboot, Recovery, Rejoin, Removal, Renewal, Replacement, Rollout, Rotate,
-    Terms, Upgrade, Visitor,
+    SomeStates, Terms, Upgrade, Visitor,
 };
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -96,6 +96,7 @@ pub enum Request {
     Follow(u64),
     Cancel(u64),
     Rollout(Rollout),
+    SomeStates(SomeStates),
     Upgrade(Upgrade),
     Replace(Replacement),
     Reboot(Reboot),
@@ -127,6 +128,7 @@ impl Request {
     pub fn spreads_the_store(&self) -> bool {
         match self {
             Self::Rollout(asked) => !asked.preview,
+            Self::SomeStates(asked) => !asked.preview,
             Self::Upgrade(asked) => !asked.preview,
             Self::Rotate(asked) => !asked.preview,
             Self::ChangeImages(asked) => !asked.preview,

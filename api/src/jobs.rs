@@ -115,6 +115,18 @@ pub struct Rollout {
     /// Likewise, that existing NetworkPolicies begin to be enforced.
     #[serde(default)]
     pub may_enforce: bool,
+    /// No template asks a node anything, or has it run a command.
+    #[serde(default)]
+    pub asks_nothing: bool,
+}
+
+/// `highstate --sls`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct SomeStates {
+    pub target: String,
+    pub sls: Vec<String>,
+    pub batch: Option<Batch>,
+    pub preview: bool,
 }
 
 /// A change of etcd's membership, or of who holds the cluster's keys.

@@ -141,7 +141,7 @@ mod tests {
 
     fn open(in_file: &str, value: &str, keys: Option<&Keys>) -> Result<Pillar> {
         let tree = [("db.sls", format!("a: 1\r\npassword: |\r\n  {}", in_file.replace('\n', "\r\n  ")))];
-        let mut pillar = Pillar { data: json!({"db": [{"password": value}]}), secrets: Vec::new() };
+        let mut pillar = Pillar { data: json!({"db": [{"password": value}]}), ..Pillar::default() };
         Encrypted::find(&tree.into_iter().collect()).open(&mut pillar, keys).map(|()| pillar)
     }
 

@@ -1,13 +1,19 @@
 //! From the operator's trees and a node's built-in pillar to its plan.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::Path,
+    sync::{Arc, LazyLock},
+};
 
-use saltern_model::{Digest, Facts, NodeName, Plan, Redactor, Secret};
+use saltern_model::{
+    Digest, Facts, MASK, NodeName, Plan, Redactor, Secret,
+    question::{Answer, Answers, Question},
+};
 use saltern_pillar::{
     inventory::Entry,
     node::{self, Fleet, Inputs},
 };
-use saltern_states::{Compiler, Node, Pillar, Sources, Tree, grains};
+use saltern_states::{Compiler, Inquiry, Node, Pillar, Sources, Tree, grains};
 use serde_json::{Value, json};
 
 use crate::{
@@ -15,7 +21,7 @@ use crate::{
     error::Result,
     images,
     keys::Keys,
-    ledger::{Images, Release},
+    ledger::{Images, Ledger, Release},
     store,
 };
 
@@ -116,6 +122,29 @@ impl Renderer {
     }
 }
 
+/// The answers that the node's released plan was made from. They are read once a template asks.
+pub(crate) fn kept_answers(
+    ledger: &Arc<Ledger>,
+    name: &NodeName,
+) -> impl Fn(&Question) -> Option<Answer> + use<> {
+    let (ledger, name) = (ledger.clone(), name.clone());
+    let kept = LazyLock::<Answers, _>::new(move || {
+        ledger.release(&name).ok().flatten().map(|release| release.answers).unwrap_or_default()
+    });
+    move |question| kept.0.get(question).cloned()
+}
+
+/// What is in a node's files, or what its commands print, may be any secret.
+pub(crate) fn without_text(question: &Question, answer: Answer) -> Answer {
+    match question {
+        Question::Read(_) | Question::Variable(_) => answer.map(|_| MASK.into()),
+        Question::Command(_) => {
+            answer.map(|it| json!({"retcode": it["retcode"], "stdout": MASK, "stderr": MASK}))
+        }
+        _ => answer,
+    }
+}
+
 /// The operator's `states/` and `pillar/`.
 pub(crate) fn trees(config_dir: &Path) -> Result<[Tree; 2]> {
     Ok([Tree::load(&config_dir.join("states"))?, Tree::load(&config_dir.join("pillar"))?])
@@ -155,6 +184,23 @@ impl Rendering {
         Ok(plan)
     }
 
+    /// Why the plan cannot be made, if that can be told before the node has answered any template.
+    pub fn problem(self) -> Option<String> {
+        let inquiry = Arc::new(Inquiry::new(|_| None));
+        let error = self.with_inquiry(inquiry.clone()).plan().err()?;
+        inquiry.open().is_empty().then(|| error.to_string())
+    }
+
+    /// Only these of the operator's SLS.
+    pub(crate) fn part(&self, sls: &[String]) -> Result<Plan> {
+        Ok(self.compiler.part(&self.node, &self.open_pillar()?, sls)?)
+    }
+
+    pub(crate) fn with_inquiry(mut self, inquiry: Arc<Inquiry>) -> Self {
+        self.node.inquiry = Some(inquiry);
+        self
+    }
+
     pub(crate) fn with_images(self, images: &Arc<Images>, arch: &str) -> Self {
         Self { images: Some((images.clone(), arch.into())), ..self }
     }
@@ -179,12 +225,24 @@ impl Rendering {
     }
 
     pub(crate) fn into_release(self) -> Result<Release> {
-        Ok(Release { plan: self.plan()?, profiles: self.builtin.certificates })
+        let plan = self.plan()?;
+        let answers = self.node.inquiry.map(|inquiry| inquiry.answered()).unwrap_or_default();
+        Ok(Release { plan, profiles: self.builtin.certificates, answers })
     }
 
-    /// Of all that a template can see.
+    /// Of all that a template can see without asking the node.
     pub(crate) fn inputs(&self) -> Digest {
-        let Node { id, grains, builtin, secrets, overrides, on_master, mine: _in_sources } = &self.node;
+        let Node {
+            id,
+            grains,
+            builtin,
+            secrets,
+            overrides,
+            on_master,
+            mine: _in_sources,
+            inquiry: _,
+            keeps_written: _,
+        } = &self.node;
         let images = self.images.as_ref().map(|(images, _)| images.serial);
         Digest::of(store::encode(&(self.sources, id, grains, builtin, secrets, overrides, on_master, images)))
     }

@@ -21,8 +21,8 @@ use saltern_pillar::{
     inventory::Entry,
     node::{self, Fleet, Inputs, placeholder},
 };
-use saltern_states::Tree;
-use tokio::sync::Semaphore;
+use saltern_states::{Inquiry, Tree};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::{
     Error, blocking,
@@ -319,7 +319,17 @@ impl Revisions {
         let (keys, age) = (hidden.as_ref().unwrap_or(keys), hidden.is_none().then(|| state.keys.clone()));
         let inputs =
             Inputs { config, inventory, keys, manifest, name, entry, facts, blocked: &state.meta.blocked };
-        Ok(revision.renderer.prepare(inputs).with_images(&state.images, &facts.arch).with_keys(age))
+        let (kept, hides) = (render::kept_answers(&self.ledger, name), revision.hides_secrets);
+        let inquiry = Inquiry::new(move |it| {
+            kept(it).map(|answer| if hides { render::without_text(it, answer) } else { answer })
+        });
+        let rendering = revision.renderer.prepare(inputs).with_inquiry(inquiry.into());
+        Ok(rendering.with_images(&state.images, &facts.arch).with_keys(age))
+    }
+
+    pub async fn turn_to_render<'a>(&self, revision: &'a Revision) -> Result<[SemaphorePermit<'a>; 2]> {
+        let of_the_revision = revision.rendering.acquire().await.context("wait to render")?;
+        Ok([of_the_revision, RENDERING.acquire().await.context("wait to render")?])
     }
 
     /// Renders in its turn. Only then is `prepare` called, so that a queue of nodes takes no memory.
@@ -331,8 +341,7 @@ impl Revisions {
         recall: impl FnOnce(Rendered) -> Option<T> + Send + 'static,
         take: impl FnOnce(Release, Draft) -> T + Send + 'static,
     ) -> Result<(Rendered, T)> {
-        let _of_the_revision = revision.rendering.acquire().await.context("wait to render")?;
-        let _of_all = RENDERING.acquire().await.context("wait to render")?;
+        let _turn = self.turn_to_render(revision).await?;
         let rendering = prepare()?;
         let (name, inputs) = (rendering.name().clone(), rendering.inputs());
         let known = lock(&self.rendered).get(&name).copied().filter(|known| known.inputs == inputs);
@@ -342,6 +351,8 @@ impl Revisions {
             }
             let (release, draft) = rendering.into_release()?.drafted();
             let has_gated_units = release.plan.has_gated_units();
+            // The node may answer otherwise the next time.
+            let inputs = if release.answers.is_empty() { inputs } else { Digest::default() };
             Ok((Rendered { inputs, digest: draft.digest, has_gated_units }, take(release, draft)))
         })
         .await?;

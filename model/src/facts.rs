@@ -23,6 +23,9 @@ pub struct Facts {
     pub systemd_version: String,
     /// Such as `2.41`. Empty if it is not known, as from an agent of 0.1.
     pub glibc_version: String,
+    /// `Enforcing` or `Permissive`. Empty where SELinux is off.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub selinux: String,
     pub cpus: u32,
     pub memory_mib: u64,
     /// Without loopback, and without what saltern or pods made.
@@ -109,6 +112,7 @@ impl Facts {
             [&self.hostname, &self.fqdn, &self.machine_id, &self.arch, &self.kernel_release, id, version_id]
                 .into_iter()
                 .chain([codename, &self.virtualization, &self.systemd_version, &self.glibc_version])
+                .chain([&self.selinux])
                 .chain(id_like)
                 .chain(&self.search_domains)
                 .chain(self.interfaces.iter().flat_map(|interface| [&interface.name, &interface.mac]));

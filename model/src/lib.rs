@@ -16,6 +16,7 @@ pub mod paths;
 mod peers;
 pub mod plan;
 mod preflight;
+pub mod question;
 mod range;
 pub mod releases;
 pub mod report;

@@ -49,6 +49,12 @@ pub struct State {
     pub guards: Guards,
     pub retry: Option<Retry>,
     pub failhard: bool,
+    /// The arguments that were given and that the function passes over, as it does in Salt.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unused: Vec<String>,
+    /// The arguments as they were written, where the compiler was asked for them. They go to no node.
+    #[serde(skip)]
+    pub written: Map<String, Value>,
 }
 
 impl State {
@@ -156,7 +162,7 @@ pub enum RequisiteKind {
     Watch,
     WatchAny,
     Onchanges,
-    /// As `Onchanges`, but one target's change outweighs another's failure.
+    /// Means what `Onchanges` does.
     OnchangesAny,
     /// `onfail` and `onfail_any`, which mean the same.
     Onfail,
@@ -217,6 +223,7 @@ impl Plan {
             let guards = [unless, onlyif, creates, check_cmd].into_iter().flatten();
             guards.chain([&mut state.id, &mut state.name]).for_each(|text| redactor.text(text));
             redactor.map(&mut state.args);
+            redactor.map(&mut state.written);
             match &mut state.content {
                 Content::File(body) => mask_body(body),
                 Content::Tree(files) => files.values_mut().for_each(mask_body),

@@ -4,7 +4,7 @@ use saltern_model::{Plan, Secret};
 use serde_json::Value;
 
 use crate::{
-    Pillar, Subject, Tree,
+    Inquiry, Pillar, Subject, Tree,
     error::{Error, Result},
     files::{BUILTIN_TOP, Files, TOP},
     jinja::{Engine, Secrets},
@@ -38,12 +38,22 @@ pub struct Node {
     pub on_master: bool,
     /// Every node's id and grains, for `mine.get`.
     pub mine: Arc<Vec<(String, Value)>>,
+    /// Answers what templates ask of the node. Without it they cannot ask.
+    pub inquiry: Option<Arc<Inquiry>>,
+    /// Whether each state of a plan is to have its arguments as they were written.
+    pub keeps_written: bool,
+}
+
+impl Node {
+    fn check_inquiry(&self) -> Result<()> {
+        self.inquiry.as_ref().map_or(Ok(()), |inquiry| inquiry.check())
+    }
 }
 
 /// Compiles one pair of trees for any number of nodes. A template is parsed when first used, once.
 pub struct Compiler {
-    states: Engine,
-    pillar: Engine,
+    pub(crate) states: Engine,
+    pub(crate) pillar: Engine,
 }
 
 impl Compiler {
@@ -61,8 +71,8 @@ impl Compiler {
 
     pub fn pillar(&self, node: &Node) -> Result<Pillar> {
         let secrets = Secrets::new(&node.secrets);
-        let data = guarded(&secrets, || pillar::compile(&self.pillar, node, &secrets))?;
-        Ok(Pillar { data, secrets: secrets.list() })
+        let (data, keys) = guarded(&secrets, || pillar::compile(&self.pillar, node, &secrets))?;
+        Ok(Pillar { data, secrets: secrets.list(), keys })
     }
 
     /// The plan from the top files' entries for this node.
@@ -76,8 +86,29 @@ impl Compiler {
         self.plan(node, pillar, Reach::Node, |_| Ok(sls.iter().map(|name| Listed::named(name)).collect()))
     }
 
+    /// These of the operator's SLS and what they include, with the states that those require and the services
+    /// that watch them. The rest of the top file is read only if they do not compile without it.
+    pub fn part(&self, node: &Node, pillar: &Pillar, sls: &[String]) -> Result<Plan> {
+        let subject = Subject { id: &node.id, grains: &node.grains, pillar: &pillar.data };
+        let compile = |tops: &'static [&str]| {
+            self.plan(node, pillar, Reach::Part(sls), |renderers| {
+                let mut roots = Vec::new();
+                for path in tops {
+                    roots.extend(Top::read(renderers.for_file(path), path)?.matching(&subject));
+                }
+                Ok(roots.into_iter().chain(sls.iter().map(|name| Listed::named(name))).collect())
+            })
+        };
+        compile(&[BUILTIN_TOP]).or_else(|alone| {
+            node.check_inquiry()?;
+            compile(&[BUILTIN_TOP, TOP]).or_else(|_| node.check_inquiry().and(Err(alone)))
+        })
+    }
+
     /// The cluster-wide plan, from the top files' `cluster:` lists.
     pub fn cluster(&self, node: &Node, pillar: &Pillar) -> Result<Plan> {
+        // What one node says must not decide what the whole cluster has.
+        let node = &Node { inquiry: None, ..node.clone() };
         self.plan(node, pillar, Reach::Cluster, |renderers| listed(renderers, |top| top.cluster))
     }
 
@@ -90,10 +121,11 @@ impl Compiler {
     ) -> Result<Plan> {
         let secrets = Secrets::new(node.secrets.iter().chain(&pillar.secrets));
         let plan = guarded(&secrets, || {
-            let renderers = Renderers::new(&self.states, node, &pillar.data, &secrets);
+            let renderers = Renderers::new(&self.states, node, pillar, &secrets);
             sls::compile(&renderers, &roots(&renderers)?, reach)
-        })?;
-        Ok(Plan { secrets: secrets.list(), ..plan })
+        });
+        node.check_inquiry()?;
+        Ok(Plan { secrets: secrets.list(), ..plan? })
     }
 }
 

@@ -45,6 +45,15 @@ impl Error {
         self
     }
 
+    pub(crate) fn parts(&self) -> (Option<&Place>, &str) {
+        (self.place.as_ref(), &self.message)
+    }
+
+    /// The file at fault, and those that led to it.
+    pub(crate) fn files(&self) -> Vec<String> {
+        self.place.iter().chain(&self.chain).map(|place| place.file.clone()).collect()
+    }
+
     pub(crate) fn under(mut self, folder: &str) -> Self {
         for place in self.place.iter_mut().chain(&mut self.chain) {
             place.file = format!("{folder}/{}", place.file);

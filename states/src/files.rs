@@ -1,12 +1,16 @@
 //! What `salt://` names: the built-in tree with an operator's beside it.
 
-use std::{collections::BTreeSet, sync::LazyLock};
+use std::{
+    collections::BTreeSet,
+    sync::{LazyLock, OnceLock},
+};
 
 use include_dir::{Dir, DirEntry, include_dir};
 use saltern_model::glob;
 
 use crate::{
     error::{Error, Result, hint},
+    layout::{self, Layout},
     tree::{Entry, Tree},
 };
 
@@ -34,11 +38,12 @@ static BUILTIN: LazyLock<Tree> = LazyLock::new(|| {
 pub struct Files {
     builtin: Tree,
     own: Tree,
+    layout: OnceLock<Layout>,
 }
 
 impl Files {
     pub fn new(builtin: Tree, own: Tree) -> Self {
-        Self { builtin, own }
+        Self { builtin, own, layout: OnceLock::new() }
     }
 
     pub fn embedded() -> Tree {
@@ -55,7 +60,14 @@ impl Files {
 
     pub fn paths(&self) -> impl Iterator<Item = &str> {
         let all = self.builtin.entries.keys().chain(self.own.entries.keys());
-        all.map(String::as_str).filter(|path| *path != BUILTIN_TOP)
+        all.map(String::as_str).filter(|path| ![BUILTIN_TOP, layout::FILE].contains(path))
+    }
+
+    pub fn layout(&self) -> &Layout {
+        self.layout.get_or_init(|| {
+            let bytes = self.bytes(layout::FILE).ok().flatten().unwrap_or_default();
+            serde_json::from_slice(bytes).unwrap_or_default()
+        })
     }
 
     pub fn bytes(&self, path: &str) -> Result<Option<&[u8]>> {

@@ -1,6 +1,6 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use saltern_model::{Facts, Os};
+use saltern_model::{Digest, Facts, Os};
 use serde_json::{Map, Value, json};
 
 /// The release of Salt whose language the compiler follows. Formulas compare against it.
@@ -14,7 +14,8 @@ pub fn grains(id: &str, facts: &Facts) -> Value {
         .split('.')
         .map(|part| part.parse::<u64>().map_or_else(|_| part.into(), Value::from))
         .collect();
-    let full_name = if os == "Debian" { os } else { &facts.os.name };
+    let full_name = &facts.os.name;
+    let finger_name = if os == "Debian" { os } else { full_name };
     let finger_release = if os == "Ubuntu" { release } else { release.split('.').next().unwrap_or_default() };
     let cpu = match facts.arch.as_str() {
         "amd64" => "x86_64",
@@ -57,7 +58,7 @@ pub fn grains(id: &str, facts: &Facts) -> Value {
         "osrelease": release,
         "osmajorrelease": release_info[0],
         "osrelease_info": release_info,
-        "osfinger": format!("{full_name}-{finger_release}"),
+        "osfinger": format!("{finger_name}-{finger_release}"),
         "osarch": if family == "Debian" { &facts.arch } else { cpu },
         "cpuarch": cpu,
         "num_cpus": facts.cpus,
@@ -86,13 +87,30 @@ pub fn grains(id: &str, facts: &Facts) -> Value {
         "virtual": virtualization(&facts.virtualization),
         "systemd": {"version": facts.systemd_version},
         "lsb_distrib_id": full_name,
+        "pythonversion": [3, 11, 0, "final", 0],
+        "server_id": server_id(id),
+        "shell": "/bin/sh",
+        "username": "root",
+        "groupname": "root",
+        "uid": 0,
+        "gid": 0,
         "lsb_distrib_release": release,
         "lsb_distrib_codename": facts.os.codename,
     });
     let mut grains = system;
     crate::data::merge(&mut grains, platform);
     crate::data::merge(&mut grains, network);
+    if !facts.selinux.is_empty() || family == "RedHat" {
+        let mode = if facts.selinux.is_empty() { "Disabled" } else { &facts.selinux };
+        grains["selinux"] = json!({"enabled": !facts.selinux.is_empty(), "enforced": mode});
+    }
     grains
+}
+
+/// The number that Salt makes of a name: the last 31 bits of its SHA-256.
+fn server_id(id: &str) -> u32 {
+    let [.., a, b, c, d] = Digest::of(id).0;
+    u32::from_be_bytes([a, b, c, d]) & u32::MAX >> 1
 }
 
 /// Salt's word for one of systemd's.
@@ -138,12 +156,14 @@ mod tests {
 
     #[test]
     fn the_platform_has_salts_names() {
-        let os = Os { id: "debian".into(), codename: "trixie".into(), ..Os::default() };
+        let os =
+            Os { id: "debian".into(), name: "Debian".into(), codename: "trixie".into(), ..Os::default() };
         let facts =
             Facts { os, virtualization: "none".into(), systemd_version: "257".into(), ..Facts::default() };
         let grains = grains("w1", &facts);
         let found = ["virtual", "systemd", "lsb_distrib_id", "lsb_distrib_codename"].map(|key| &grains[key]);
         assert_eq!(json!(found), json!(["physical", {"version": "257"}, "Debian", "trixie"]));
+        assert_eq!(super::grains("node1", &facts)["server_id"], 1_797_241_226);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     Node, Subject, Target,
-    data::{Item, MAX_DEPTH, merge},
+    data::{Item, MAX_DEPTH, TypedKeys, merge},
     error::{Error, Result},
     files::TOP,
     jinja::{Document, Engine, Renderer, Secrets},
@@ -27,6 +27,7 @@ pub struct Pillar {
     pub data: Value,
     /// The node's own, and the values tagged `!secret`.
     pub secrets: Vec<Secret>,
+    pub keys: TypedKeys,
 }
 
 impl std::fmt::Debug for Pillar {
@@ -37,7 +38,7 @@ impl std::fmt::Debug for Pillar {
     }
 }
 
-pub(crate) fn compile(engine: &Engine, node: &Node, secrets: &Secrets) -> Result<Value> {
+pub(crate) fn compile(engine: &Engine, node: &Node, secrets: &Secrets) -> Result<(Value, TypedKeys)> {
     let overrides = match &node.overrides {
         Value::Null => json!({}),
         Value::Object(map) if node.builtin.is_some() && map.contains_key(RESERVED) => {
@@ -47,24 +48,28 @@ pub(crate) fn compile(engine: &Engine, node: &Node, secrets: &Secrets) -> Result
         _ => return Err(Error::new("pillar= takes a map, such as pillar='{\"key\": \"value\"}'")),
     };
     let mut data = node.builtin.as_ref().map_or(json!({}), |builtin| json!({RESERVED: builtin}));
+    let mut keys = TypedKeys::default();
     if engine.files().has(TOP) {
         let mut given = data.clone();
         merge(&mut given, overrides.clone());
-        merge(&mut data, from_files(engine, node, &given, secrets).map_err(|error| error.under("pillar"))?);
+        let (found, typed) =
+            from_files(engine, node, &given, secrets).map_err(|error| error.under("pillar"))?;
+        merge(&mut data, found);
+        keys = typed;
     }
     merge(&mut data, overrides);
-    Ok(data)
+    Ok((data, keys))
 }
 
 /// Templates see `given` as their pillar, so that no file depends on the order of the others.
-fn from_files(engine: &Engine, node: &Node, given: &Value, secrets: &Secrets) -> Result<Value> {
+fn from_files(engine: &Engine, node: &Node, given: &Value, secrets: &Secrets) -> Result<(Value, TypedKeys)> {
     let held_by_master = Node { id: node.id.clone(), grains: json!({"id": node.id}), ..Node::default() };
     let trusted = if node.on_master { &held_by_master } else { node };
     let mut choosing = given.clone();
     if let Some(builtin) = choosing.get_mut(RESERVED).filter(|_| node.on_master) {
         *builtin = trusted_part(builtin);
     }
-    let top = Top::read(&engine.renderer(trusted, &choosing, secrets), TOP)?;
+    let top = Top::read(&engine.renderer(trusted, &choosing, TypedKeys::default(), secrets), TOP)?;
     let trusts_the_node =
         |target: &Target| target.needs_facts() || target.reads_under(RESERVED, |path| !is_trusted(path));
     if let Some(entry) = top.entries.iter().find(|entry| node.on_master && trusts_the_node(&entry.target)) {
@@ -76,7 +81,7 @@ fn from_files(engine: &Engine, node: &Node, given: &Value, secrets: &Secrets) ->
     }
     let named = node.on_master.then(|| under_its_own_name(node));
     let mut loader = Loader {
-        renderer: engine.renderer(named.as_ref().unwrap_or(node), given, secrets),
+        renderer: engine.renderer(named.as_ref().unwrap_or(node), given, TypedKeys::default(), secrets),
         reserved: node.builtin.is_some(),
         open: Vec::new(),
         seen: HashSet::new(),
@@ -88,16 +93,20 @@ fn from_files(engine: &Engine, node: &Node, given: &Value, secrets: &Secrets) ->
             let skipped = listed.optional && !engine.files().sls_names().contains(&name);
             if !skipped && named.insert(name.clone()) {
                 loader.seen.clear();
-                merge(&mut data, listed.blame(loader.load(&name, &Map::new(), 0))?);
+                let loaded = listed.blame(loader.load(&name, &Map::new(), 0));
+                loader.open.clear();
+                merge(&mut data, engine.tolerate(loaded)?.unwrap_or(json!({})));
             }
         }
     }
-    Ok(data)
+    let keys = loader.renderer.typed_keys().clone();
+    Ok((data, keys))
 }
 
-/// Pillar files often choose by host name, so a node that claims another's is seen under its own.
+/// Pillar files often choose by host name, so a node that claims another's is seen under its own. They
+/// cannot ask it anything.
 fn under_its_own_name(node: &Node) -> Node {
-    let (mut named, id) = (node.clone(), node.id.as_str());
+    let (mut named, id) = (Node { inquiry: None, ..node.clone() }, node.id.as_str());
     let host = id.split('.').next().unwrap_or(id);
     for (grain, own) in [("host", host), ("fqdn", id), ("nodename", id), ("localhost", id)] {
         let Some(Value::String(claimed)) = named.grains.get_mut(grain) else { continue };

@@ -52,7 +52,7 @@ impl Top {
         if !renderer.files().has(path) {
             return Ok(top);
         }
-        let document = renderer.sls("", path, &Default::default())?;
+        let document = renderer.top(path)?;
         for (key, body) in document.map(&document.root, "a top file is a map, with `base:` as its key")? {
             match key.key().as_str() {
                 "base" => {

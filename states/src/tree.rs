@@ -58,6 +58,7 @@ impl Tree {
                 MAX_TREE_BYTES >> 20
             )));
         }
+        crate::layout::record(folder, &mut walk.entries);
         Ok(Self { entries: Arc::new(walk.entries) })
     }
 

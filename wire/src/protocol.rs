@@ -8,7 +8,7 @@ use std::net::{IpAddr, SocketAddr};
 use ipnet::IpNet;
 use saltern_model::{
     Digest, Expectation, Facts, Generation, NodeName, Peer, Peers, Plan, Report, bundle::Blob,
-    report::Progress,
+    question::Question, report::Progress,
 };
 use serde::{Deserialize, Serialize};
 
@@ -248,6 +248,8 @@ pub enum Order {
     Holders(Vec<IpAddr>),
     /// Answered by the floating addresses that the node has now.
     Floating,
+    /// Answered by an [`Answer`](saltern_model::question::Answer) to each, in order.
+    Questions(Vec<Question>),
 }
 
 /// A node has gone from the table of peers that another holds.
@@ -324,6 +326,8 @@ pub enum Mode {
     Preview(Scope),
     /// Keeps the plan as this generation, then applies it.
     Apply(Scope, Generation),
+    /// Applies a [part](Scope::Part), and does not keep it.
+    Once,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -339,6 +343,8 @@ pub enum Scope {
     },
     /// Images, with the removal of those that the plan no longer has.
     Images,
+    /// Every state, of a plan that is only a part of the node's. Nothing is removed.
+    Part,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -50,6 +50,10 @@ impl Daemon {
         let home = self.home.clone();
         match order {
             Order::Facts => reply(send, blocking(|| Ok(facts::gather())).await?).await,
+            Order::Questions(questions) => {
+                let answer = move |question| facts::answer(&question, &cancellation);
+                reply(send, blocking(|| Ok(Vec::from_iter(questions.into_iter().map(answer)))).await?).await
+            }
             Order::Run { plan, mode, peers } => {
                 if let Ok(arrived) = cancellation.unless_cancelled(self.await_peers(peers)).await {
                     arrived?;

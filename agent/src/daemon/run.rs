@@ -49,7 +49,7 @@ impl Daemon {
             let (home, cancellation) = (self.home.clone(), cancellation.clone());
             move || run(&home, plan, mode, supplier, &cancellation, &|event| drop(sender.send(event)))
         });
-        let is_apply = matches!(mode, Mode::Apply(..));
+        let is_apply = !matches!(mode, Mode::Preview(_));
         let unheard = send.stopped();
         let ran = async { tokio::join!(running, relay(events, ProgressFilter::new(is_apply), send)).0 };
         let abandon_preview = async {
@@ -86,7 +86,10 @@ fn run(
     cancellation: &Cancellation,
     progress: &(dyn Fn(Progress) + Sync),
 ) -> Result<(Option<RunLock>, Report)> {
-    let (Mode::Preview(scope) | Mode::Apply(scope, _)) = mode;
+    let scope = match mode {
+        Mode::Preview(scope) | Mode::Apply(scope, _) => scope,
+        Mode::Once => Scope::Part,
+    };
     let options = node::options(scope);
     let run_lock = match take_lock(home, cancellation, progress) {
         Err(Failure::Cancelled(_)) => return Ok((None, executor::cancelled(&plan, &options))),
@@ -94,6 +97,7 @@ fn run(
     };
     let report = match mode {
         Mode::Preview(_) => run_lock.run(&plan, None, &options, progress),
+        Mode::Once => run_lock.run(&plan, Some(supplier), &options, progress),
         Mode::Apply(_, generation) => {
             let kept = Kept { generation, plan };
             run_lock.keep(&kept)?;

@@ -59,6 +59,14 @@ impl<'a> Attempt<'a> {
             Ok(action) => action,
             Err(invalid) => return End::new(Outcome::Failed, invalid.to_string()),
         };
+        let mut end = self.tries(action);
+        if !self.state.unused.is_empty() {
+            end.comment += &format!(" (it has no use for {})", self.state.unused.join(", "));
+        }
+        end
+    }
+
+    fn tries(&self, action: &Action) -> End {
         let mut end = self.once(action);
         let Some(retry) = self.state.retry.as_ref().filter(|_| self.writer.is_some()) else { return end };
         for tried in 1..retry.attempts {

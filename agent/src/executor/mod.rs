@@ -158,7 +158,7 @@ impl Run<'_> {
             let heard = self
                 .targets(step, RequisiteKind::Listen)
                 .any(|target| self.ends[target].get().is_some_and(|end| end.changed(self.writer.is_none())));
-            if heard && matches!(state.module.as_str(), "cmd" | "service" | "test") {
+            if heard && matches!(state.module.as_str(), "cmd" | "module" | "service" | "test") {
                 let id = format!("listener_{}", state.id);
                 let listener = State { id, function: "mod_watch".into(), ..state.clone() };
                 self.start(&listener, || Attempt::listener(self, step).run());

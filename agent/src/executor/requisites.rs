@@ -53,9 +53,7 @@ impl Run<'_> {
         let [require, require_any, watch, watch_any, onchanges, onchanges_any] =
             [Require, RequireAny, Watch, WatchAny, Onchanges, OnchangesAny].map(ends);
         let hopeless = [&require_any, &watch_any].into_iter().filter(|any| any.iter().all(failed));
-        let hopeless = hopeless.chain(Some(&onchanges_any).filter(|any| !any.iter().any(changed)));
-        let blockers =
-            [&require, &watch, &onchanges].into_iter().chain(hopeless).flatten().filter(|e| failed(e));
+        let blockers = [&require, &watch].into_iter().chain(hopeless).flatten().filter(|e| failed(e));
         let mut blockers: Vec<_> =
             blockers.map(|(target, _)| self.plan.states[*target].id.as_str()).collect();
         blockers.sort_unstable();
@@ -72,7 +70,9 @@ impl Run<'_> {
         if !(onfail.is_empty() || onfail.iter().any(failed)) || !onfail_all.iter().all(failed) {
             return skip("its onfail requisites did not fail");
         }
-        if [&onchanges, &onchanges_any].iter().any(|ends| !ends.is_empty() && !ends.iter().any(changed)) {
+        // A target that failed has not changed, and holds nothing up.
+        let triggers = [onchanges, onchanges_any].concat();
+        if !triggers.is_empty() && !triggers.iter().any(changed) {
             return skip("its onchanges requisites did not change");
         }
 

@@ -50,7 +50,7 @@ fn requisites_decide_what_runs() {
         acts("any").with(RequireAny, 0).with(RequireAny, 2),
         acts("on a change").with(Onchanges, 1).with(Onchanges, 2),
         acts("despite").with(OnchangesAny, 0).with(OnchangesAny, 1),
-        acts("strict").with(Onchanges, 0).with(Onchanges, 1),
+        acts("past a failure").with(Onchanges, 0).with(Onchanges, 1),
         acts("on none").with(Onchanges, 2),
         acts("rescue").with(Onfail, 0).with(Onfail, 2),
         acts("not all failed").with(OnfailAll, 0).with(OnfailAll, 2),
@@ -58,10 +58,12 @@ fn requisites_decide_what_runs() {
         test("nop", "ear").with(Listen, 1),
     ]);
     let report = Machine::new().apply(&plan);
-    for id in ["requires", "follows", "strict"] {
+    for id in ["requires", "follows"] {
         assert_eq!(end(&report, id), (Blocked, false));
     }
-    for id in ["after", "any", "despite", "on a change", "rescue", "watcher", "listener_ear"] {
+    for id in
+        ["after", "any", "despite", "past a failure", "on a change", "rescue", "watcher", "listener_ear"]
+    {
         assert_eq!(end(&report, id), (Done, true), "{id}");
     }
     for id in ["on none", "not all failed", "ear"] {

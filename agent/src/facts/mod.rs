@@ -1,6 +1,9 @@
 //! What this machine says about itself.
 
+mod answers;
 mod resolver;
+
+pub use self::answers::answer;
 
 use std::{collections::BTreeMap, fs, io, sync::LazyLock};
 
@@ -34,6 +37,11 @@ pub fn gather() -> Facts {
         virtualization: VIRTUALIZATION.clone(),
         systemd_version: word(ask("systemctl", &["--version"]).split_whitespace().nth(1).unwrap_or("")),
         glibc_version: word(ask("getconf", &["GNU_LIBC_VERSION"]).split_whitespace().nth(1).unwrap_or("")),
+        selinux: match read("/sys/fs/selinux/enforce").trim() {
+            "1" => "Enforcing".into(),
+            "0" => "Permissive".into(),
+            _ => String::new(),
+        },
         cpus: read("/proc/stat").lines().filter(is_cpu).count() as u32,
         memory_mib: memory_mib(),
         lacks_addons: false,

@@ -4,13 +4,20 @@ use std::{
     env,
     fs::Permissions,
     io::Write,
-    os::unix::fs::{PermissionsExt, fchown},
+    os::unix::{
+        fs::{PermissionsExt, fchown},
+        process::CommandExt,
+    },
     path::Path,
-    process::Command,
+    process::{Command, Stdio},
+    thread,
 };
 
 use nix::unistd::{User, geteuid};
-use saltern_model::{Changes, action::system::Cmd};
+use saltern_model::{
+    Changes,
+    action::{Text, system::Cmd},
+};
 use serde_json::{Value, json};
 
 use super::{Resource, RunContext, Setting, account, change, source};
@@ -37,6 +44,9 @@ impl Resource for Shell<'_> {
 
     fn apply(&self, _: &Host, _: &WriteAccess, _: Changes) -> Result<Changes> {
         let cmd = &self.cmd;
+        if cmd.bg {
+            return self.start();
+        }
         let mut output = if self.is_script { self.script()? } else { self.run(&cmd.name, &[])? };
         let reported = cmd.stateful.then(|| reported_state(&mut output.stdout));
         if cmd.hide_output {
@@ -77,10 +87,27 @@ impl Resource for Shell<'_> {
 }
 
 impl Shell<'_> {
-    fn run(&self, text: &str, words: &[String]) -> Result<Output> {
-        let mut command = command(text, &self.cmd, &self.setting.shared.tools)?;
+    /// Starts the command, and leaves it to itself.
+    fn start(&self) -> Result<Changes> {
+        let Self { cmd, setting, .. } = self;
+        if self.is_script || cmd.stdin.is_some() || cmd.timeout.is_some() {
+            return Err(Failure::Failed("bg goes with no script, stdin or timeout: remove one".into()));
+        }
+        let mut command = program(words(&cmd.name, cmd)?, cmd, &setting.shared.tools)?;
+        crate::tool::clear_agent_environment(&mut command).process_group(0);
+        let started = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+        let mut child = started.context("start the command")?;
+        let changes = change("pid", child.id());
+        thread::spawn(move || child.wait());
+        Ok(changes)
+    }
+
+    fn run(&self, text: &str, more: &[String]) -> Result<Output> {
+        let (cmd, tools) = (&self.cmd, &self.setting.shared.tools);
+        let mut command =
+            if self.is_script { command(text, cmd, tools)? } else { program(words(text, cmd)?, cmd, tools)? };
         let (input, timeout) = (self.cmd.stdin.as_deref(), self.cmd.timeout.map(seconds));
-        capture_unless(command.args(words), input, timeout, &self.setting.shared.cancellation)
+        capture_unless(command.args(more), input, timeout, &self.setting.shared.cancellation)
     }
 
     fn script(&self) -> Result<Output> {
@@ -120,6 +147,29 @@ pub fn succeeds(text: &str, cmd: &Cmd, shared: &RunContext) -> bool {
 }
 
 pub fn command(text: &str, cmd: &Cmd, tools: &Tools) -> Result<Command> {
+    program(words(text, &Cmd { python_shell: true, ..cmd.clone() })?, cmd, tools)
+}
+
+/// The program and the arguments that a command's text stands for.
+pub fn words(text: &str, cmd: &Cmd) -> Result<Vec<String>> {
+    if !cmd.python_shell {
+        let words = shlex::split(text).filter(|words| !words.is_empty());
+        return words.ok_or_else(|| Failure::Failed("the command is empty, or has an open quote".into()));
+    }
+    let shell = cmd.shell.clone().or_else(|| env::var("SHELL").ok().filter(|shell| !shell.is_empty()));
+    Ok(vec![shell.unwrap_or("/bin/sh".into()), "-c".into(), text.into()])
+}
+
+/// One of the system's programs, run as `user` if there is one.
+pub fn tool_as(user: Option<&Text>, name: &str, tools: &Tools) -> Result<Command> {
+    let path = tools.command(name)?.get_program().display().to_string();
+    let mut command = program(vec![path], &Cmd { runas: user.cloned(), ..Cmd::default() }, tools)?;
+    command.env("LC_ALL", "C");
+    Ok(command)
+}
+
+/// A program and its arguments, with the user, directory and environment of `cmd`.
+pub fn program(given: Vec<String>, cmd: &Cmd, tools: &Tools) -> Result<Command> {
     let user = match &cmd.runas {
         Some(name) => Some(account::user(name)?),
         None => User::from_uid(geteuid()).ok().flatten(),
@@ -135,8 +185,7 @@ pub fn command(text: &str, cmd: &Cmd, tools: &Tools) -> Result<Command> {
             ["/bin/sh", "-c", r#"umask "$0" && exec "$@""#, &format!("{:o}", umask.0)].map(String::from),
         );
     }
-    let shell = cmd.shell.clone().or_else(|| env::var("SHELL").ok().filter(|shell| !shell.is_empty()));
-    words.extend([shell.unwrap_or("/bin/sh".into()), "-c".into(), text.into()]);
+    words.extend(given);
 
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);

@@ -6,17 +6,18 @@ use saltern_model::{
 };
 
 use super::{
-    Resource, Setting, account, archive, cmd, file, hosts, image, kmod, mount, pkg, pki, port, service,
-    sysctl, test,
+    Resource, Setting, account, aliases, alternatives, archive, cmd, cron, debconf, file, git, hosts, image,
+    iptables, kmod, locale, lvm, module, mount, pip, pkg, pki, port, service, sysctl, test, timezone,
 };
 use crate::error::{Failure, Result};
 
 /// The resource that carries out an action.
 pub fn resource_for<'a>(action: Action, setting: Setting<'a>) -> Result<Box<dyn Resource + 'a>> {
-    use account::ssh_auth::AuthorizedKeys;
+    use account::{known_hosts::KnownHosts, ssh_auth::AuthorizedKeys};
     use file::edit::{
         Edited,
         comment::{CommentIn, CommentOut},
+        ini::{self, IniFile},
     };
     use pkg::{Goal, Packages};
     use service::{Service, Wanted};
@@ -26,6 +27,13 @@ pub fn resource_for<'a>(action: Action, setting: Setting<'a>) -> Result<Box<dyn 
     };
     let shell = |cmd, is_script, is_due| cmd::Shell { cmd, setting, is_script, is_due };
     let test_state = |succeeds, changes, comment| test::TestState::new(succeeds, changes, comment, setting);
+    let ini = |file, goal| Edited(IniFile(file, goal), setting);
+    let crontab = |entry, present| cron::Crontab { entry, present, tools };
+    let alternative = |it, goal| alternatives::Alternatives(it, goal, tools);
+    let work_tree = |checkout, follows| git::checkout::WorkTree { checkout, follows, shared: setting.shared };
+    let rule = |rule, verb| iptables::Tables(iptables::Goal::Rule(rule, verb), tools);
+    let chain = |chain, present| iptables::Tables(iptables::Goal::Chain(chain, present), tools);
+    let volumes = |goal| lvm::Volumes(goal, tools);
     Ok(match action {
         Action::FileManaged(file) => Box::new(file::managed::ManagedFile::new(file, setting, None)),
         Action::FileDirectory(directory) => Box::new(file::directory::ManagedDirectory(directory, setting)),
@@ -45,6 +53,12 @@ pub fn resource_for<'a>(action: Action, setting: Setting<'a>) -> Result<Box<dyn 
         Action::FileKeyvalue(edit) => Box::new(Edited(edit, setting)),
         Action::FileComment(edit) => Box::new(Edited(CommentOut(edit), setting)),
         Action::FileUncomment(edit) => Box::new(Edited(CommentIn(edit), setting)),
+        Action::IniOptionsPresent(file) => Box::new(ini(file, ini::Goal::OptionsPresent)),
+        Action::IniOptionsAbsent(file) => Box::new(ini(file, ini::Goal::OptionsAbsent)),
+        Action::IniSectionsPresent(file) => Box::new(ini(file, ini::Goal::SectionsPresent)),
+        Action::IniSectionsAbsent(file) => Box::new(ini(file, ini::Goal::SectionsAbsent)),
+        // The compiler has put its text into the file's content.
+        Action::FileAccumulated(_) => Box::new(test_state(true, false, None)),
         Action::ArchiveExtracted(archive) => Box::new(archive::Extraction(archive, setting)),
 
         Action::CmdRun(cmd) => Box::new(shell(cmd, false, true)),
@@ -68,6 +82,7 @@ pub fn resource_for<'a>(action: Action, setting: Setting<'a>) -> Result<Box<dyn 
         Action::PkgHeld(pkg) => {
             Box::new(Packages::new(Pkg { hold: Some(true), ..pkg }, Goal::Installed, setting)?)
         }
+        Action::PkgUnheld(pkg) => Box::new(Packages::new(pkg, Goal::Unheld, setting)?),
         Action::PkgUptodate(how) => Box::new(pkg::uptodate::Upgrades(how, setting.shared)),
         Action::PkgrepoManaged(repo) => Box::new(pkg::repository::Listed { repo, present: true, setting }),
         Action::PkgrepoAbsent(repo) => Box::new(pkg::repository::Listed { repo, present: false, setting }),
@@ -82,6 +97,43 @@ pub fn resource_for<'a>(action: Action, setting: Setting<'a>) -> Result<Box<dyn 
         Action::SysctlPresent(sysctl) => Box::new(sysctl::KernelSetting::new(sysctl)?),
         Action::KmodPresent(kmod) => Box::new(kmod::Modules { kmod, present: true, tools }),
         Action::KmodAbsent(kmod) => Box::new(kmod::Modules { kmod, present: false, tools }),
+        Action::ModuleRun(calls) => Box::new(module::Functions { calls, setting, is_due: true }),
+        Action::ModuleWait(calls) => Box::new(module::Functions { calls, setting, is_due: triggered }),
+
+        Action::TimezoneSystem(zone) => Box::new(timezone::Zone(zone, setting)),
+        Action::LocalePresent(locale) => Box::new(locale::Generated(locale.name, tools)),
+        Action::LocaleSystem(locale) => Box::new(locale::SystemLocale(locale.name)),
+        Action::CronPresent(job) => Box::new(crontab(cron::Entry::Job(job), true)),
+        Action::CronAbsent(job) => Box::new(crontab(cron::Entry::Job(job), false)),
+        Action::CronEnvPresent(variable) => Box::new(crontab(cron::Entry::Variable(variable), true)),
+        Action::CronEnvAbsent(variable) => Box::new(crontab(cron::Entry::Variable(variable), false)),
+        Action::AliasPresent(alias) => Box::new(aliases::MailAlias { alias, present: true, tools }),
+        Action::AliasAbsent(alias) => Box::new(aliases::MailAlias { alias, present: false, tools }),
+        Action::AlternativesInstall(it) => Box::new(alternative(it, alternatives::Goal::Installed)),
+        Action::AlternativesRemove(it) => Box::new(alternative(it, alternatives::Goal::Removed)),
+        Action::AlternativesSet(it) => Box::new(alternative(it, alternatives::Goal::Chosen)),
+        Action::AlternativesAuto(it) => Box::new(alternative(it, alternatives::Goal::Automatic)),
+        Action::DebconfSet(answers) => Box::new(debconf::Selections(answers, setting.shared)),
+        Action::KnownHostPresent(host) => Box::new(KnownHosts { host, present: true, tools }),
+        Action::KnownHostAbsent(host) => Box::new(KnownHosts { host, present: false, tools }),
+        Action::GitConfigSet(config) => Box::new(git::config::Config { config, present: true, tools }),
+        Action::GitConfigUnset(config) => Box::new(git::config::Config { config, present: false, tools }),
+        Action::GitLatest(checkout) => Box::new(work_tree(checkout, true)),
+        Action::GitCloned(checkout) => Box::new(work_tree(checkout, false)),
+        Action::PipInstalled(pip) => Box::new(pip::PythonPackages { pip, present: true, tools }),
+        Action::PipRemoved(pip) => Box::new(pip::PythonPackages { pip, present: false, tools }),
+        Action::IptablesAppend(it) => Box::new(rule(it, "-A")),
+        Action::IptablesInsert(it) => Box::new(rule(it, "-I")),
+        Action::IptablesDelete(it) => Box::new(rule(it, "-D")),
+        Action::IptablesSetPolicy(it) => Box::new(iptables::Tables(iptables::Goal::Policy(it), tools)),
+        Action::IptablesChainPresent(it) => Box::new(chain(it, true)),
+        Action::IptablesChainAbsent(it) => Box::new(chain(it, false)),
+        Action::LvmPvPresent(volume) => Box::new(volumes(lvm::Goal::Physical(volume))),
+        Action::LvmPvAbsent(volume) => Box::new(volumes(lvm::Goal::NoPhysical(volume.name))),
+        Action::LvmVgPresent(group) => Box::new(volumes(lvm::Goal::Group(group))),
+        Action::LvmVgAbsent(group) => Box::new(volumes(lvm::Goal::NoGroup(group.name))),
+        Action::LvmLvPresent(volume) => Box::new(volumes(lvm::Goal::Logical(volume))),
+        Action::LvmLvAbsent(volume) => Box::new(volumes(lvm::Goal::NoLogical(volume))),
 
         Action::BundleInstalled(binary) => Box::new(binary),
         Action::ImagePresent(image) => Box::new(image::Image(image, setting)),

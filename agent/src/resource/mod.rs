@@ -1,20 +1,30 @@
 //! One module for each kind of resource. Each is observe, diff, apply.
 
 mod account;
+mod aliases;
+mod alternatives;
 mod archive;
 mod bundle;
 pub(crate) mod cmd;
+mod cron;
+mod debconf;
 pub mod dispatch;
 pub(crate) mod etcd;
 pub mod file;
 #[cfg(test)]
 pub(crate) mod fixture;
+mod git;
 mod hosts;
 mod image;
+mod iptables;
 mod kmod;
+mod locale;
+mod lvm;
+mod module;
 mod mount;
 mod network;
-mod pkg;
+mod pip;
+pub(crate) mod pkg;
 mod pki;
 mod port;
 pub(crate) mod service;
@@ -25,6 +35,7 @@ mod sysctl;
 mod test;
 #[cfg(test)]
 mod tests;
+mod timezone;
 mod word;
 
 use saltern_model::{Changes, report::Restart};

@@ -20,6 +20,8 @@ const MAX_BYTES: u64 = 2 << 30;
 pub struct Source<'a> {
     pub places: Option<&'a [String]>,
     pub hash: Option<&'a str>,
+    /// The name to look for in a list of digests.
+    pub hash_name: Option<&'a str>,
     pub skip_verify: bool,
     /// Whether https stands in for a missing `hash`.
     pub is_tls_enough: bool,
@@ -50,7 +52,7 @@ impl<'a> Source<'a> {
                 shown(place)
             )));
         }
-        Ok(Self { places: Some(std::slice::from_ref(place)), hash, is_tls_enough: true, skip_verify: false })
+        Ok(Self { places: Some(std::slice::from_ref(place)), hash, is_tls_enough: true, ..Self::default() })
     }
 }
 
@@ -79,7 +81,7 @@ impl Source<'_> {
     pub fn open(&self) -> Result<File> {
         let mut failure = Failure::Failed("no source is given".into());
         for place in self.places.unwrap_or_default() {
-            let is_unchecked = is_remote(place) && self.hash.is_none() && !self.skip_verify;
+            let is_unchecked = is_remote(place) && self.hash.is_none_or(str::is_empty) && !self.skip_verify;
             if is_unchecked && !self.is_tls_enough {
                 return Err(Failure::Failed(
                     "a source at a URL needs source_hash, or skip_verify: True".into(),
@@ -112,10 +114,12 @@ impl Source<'_> {
 
     /// `source_hash` is a digest, or the place of a list of them.
     fn checksum(&self, place: &str) -> Result<Option<Checksum>> {
-        let Some(hash) = self.hash.filter(|_| !self.skip_verify) else { return Ok(None) };
+        let Some(hash) = self.hash.filter(|hash| !hash.is_empty() && !self.skip_verify) else {
+            return Ok(None);
+        };
         let found = if hash.contains('/') {
             let list = io::read_to_string(open(hash, false)?.take(1 << 20)).context("read source_hash")?;
-            let name = place.rsplit('/').next();
+            let name = self.hash_name.unwrap_or(place).rsplit('/').next();
             let is_about = |line: &&str| line.split([' ', '*', '/', '(', ')']).any(|word| Some(word) == name);
             list.lines().find(is_about).unwrap_or(&list).split_whitespace().find_map(Checksum::parse)
         } else {

@@ -3,8 +3,9 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use clap::builder::NonEmptyStringValueParser;
 use futures::StreamExt;
-use saltern_api::{About, Batch, Request, Rollout};
+use saltern_api::{About, Batch, Request, Rollout, SomeStates};
 
 use crate::{
     admin,
@@ -21,7 +22,7 @@ const PENDING: u8 = 3;
 /// Brings nodes to the state that they should be in, or previews that
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  saltern highstate --test\n  saltern highstate 'w* and G@os:Debian' --batch 25%"
+    after_help = "Examples:\n  saltern highstate --test\n  saltern highstate 'w* and G@os:Debian' --batch 25%\n  saltern highstate w1 --sls chrony"
 )]
 pub struct Args {
     #[command(flatten)]
@@ -29,6 +30,9 @@ pub struct Args {
     /// A glob, or a compound of L@list, E@regex, G@grain:value, I@pillar:value, R@role, and, or, not
     #[arg(default_value = "*", value_name = "TARGET")]
     expression: String,
+    /// Apply only these of your SLS, with what they include and require; may repeat
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = NonEmptyStringValueParser::new())]
+    sls: Vec<String>,
     #[command(flatten)]
     how: How,
 }
@@ -102,15 +106,19 @@ pub fn parse_batch(text: &str) -> std::result::Result<Batch, &'static str> {
     Ok(if text.ends_with('%') { Batch::Percent(count) } else { Batch::Nodes(count) })
 }
 
-pub fn run(Args { target, expression, how }: Args) -> Result<ExitCode> {
+pub fn run(Args { target, expression, sls, how }: Args) -> Result<ExitCode> {
     admin::block_on(async {
         let about: About = admin::ask(Request::About).await?;
         let differs = |file: ConfigFile| Some(file.text) != about.config;
         if admin::is_local()? && ConfigFile::read(None).ok().flatten().is_some_and(differs) {
             remark(format_args!("note: {} has changes that only `saltern apply` takes up", paths::CONFIG));
         }
-        roll_out(Rollout { target: target.compound(&expression), ..Rollout::default() }, &how, || Ok(()))
-            .await
+        let target = target.compound(&expression);
+        if sls.is_empty() {
+            return roll_out(Rollout { target, ..Rollout::default() }, &how, || Ok(())).await;
+        }
+        let asked = SomeStates { target, sls, batch: how.batch, preview: how.test };
+        follow(Request::SomeStates(asked), &how, || Ok(())).await
     })
 }
 
@@ -136,7 +144,11 @@ async fn confirm_consequences(rollout: &Rollout, how: &How) -> Result<bool> {
 pub async fn roll_out(rollout: Rollout, how: &How, taken: impl FnOnce() -> Result<()>) -> Result<ExitCode> {
     let may_enforce = confirm_consequences(&rollout, how).await?;
     let rollout = Rollout { batch: how.batch, preview: how.test, may_enforce, ..rollout };
-    let events = admin::job(Request::Rollout(rollout)).await?;
+    follow(Request::Rollout(rollout), how, taken).await
+}
+
+async fn follow(request: Request, how: &How, taken: impl FnOnce() -> Result<()>) -> Result<ExitCode> {
+    let events = admin::job(request).await?;
     let mut events = Box::pin(events.peekable());
     if !how.test && matches!(events.as_mut().peek().await, Some(Ok(_))) {
         taken()?;

@@ -16,6 +16,7 @@ mod init;
 mod inspect;
 mod jobs;
 mod kubeconfig;
+mod lint;
 mod login;
 mod manual;
 mod node;
@@ -61,6 +62,7 @@ pub enum Command {
     Audit(audit::Args),
     Support(support::Args),
     Check(check::Args),
+    Lint(lint::Args),
     Encrypt(encrypt::Args),
     Pillar(inspect::PillarArgs),
     Render(inspect::RenderArgs),
@@ -107,6 +109,7 @@ impl Command {
             Self::Audit(args) => audit::run(args),
             Self::Support(args) => support::run(args),
             Self::Check(args) => check::run(args),
+            Self::Lint(args) => lint::run(args),
             Self::Encrypt(args) => encrypt::run(args),
             Self::Pillar(args) => inspect::pillar(args),
             Self::Render(args) => inspect::render(args),

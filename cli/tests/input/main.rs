@@ -1,4 +1,5 @@
 //! What the binary makes of an operator's files.
 
 mod limits;
+mod lint;
 mod own_states;

@@ -32,6 +32,7 @@ pub mod rotate;
 mod services;
 mod settings;
 pub mod smoke;
+pub mod some_states;
 pub mod target;
 pub mod upgrade;
 

@@ -124,7 +124,8 @@ async fn roll_out(
     let notes = super::defaults::changing(&ledger.read(), &revision.config, &text, &names);
     notes.into_iter().for_each(|note| job.note(note));
     let request = requests::rollout(&described);
-    let (converger, revision) = (Converger::new(services), Arc::new(revision));
+    let (converger, revision) =
+        (Converger::new(services).asking_nothing(asked.asks_nothing), Arc::new(revision));
     let rolling = Rolling { converger, revision, names, lock, may_enforce: asked.may_enforce };
     let plan = services.executor.execute(job, request, &rolling).await?;
     if asked.preview {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use saltern_model::{Digest, Generation, NodeName, Plan, action::cluster::Profile};
+use saltern_model::{Digest, Generation, NodeName, Plan, action::cluster::Profile, question::Answers};
 use saltern_wire::protocol::IDENTITY_PROFILE;
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +18,9 @@ use crate::{
 pub struct Release {
     pub plan: Plan,
     pub profiles: BTreeMap<String, Profile>,
+    /// What the node told the templates that made the plan.
+    #[serde(default, skip_serializing_if = "Answers::is_empty")]
+    pub answers: Answers,
 }
 
 /// What the store needs of a release. Making it takes no lock.

@@ -48,7 +48,7 @@ fn fleet(size: usize) -> (Arc<Ledger>, Arc<Watched>, Vec<NodeName>, TempDir) {
 
 fn draft(id: &str) -> Draft {
     let plan = Plan { states: vec![saltern_model::State::implied("test", "nop", id)], ..Plan::default() };
-    Release { plan, profiles: BTreeMap::new() }.draft()
+    Release { plan, profiles: BTreeMap::new(), answers: Default::default() }.draft()
 }
 
 /// Releases a plan to each node, all queued while another writer is busy.

@@ -187,6 +187,7 @@ pub(super) async fn answer(
             repair::without_etcd(services, &user, asked)?.follow()
         }
         Request::Rollout(asked) => rollout::start(services, &user, asked).await?.follow(),
+        Request::SomeStates(asked) => crate::jobs::some_states::start(services, &user, asked)?.follow(),
         Request::Upgrade(asked) => upgrade::start(services, &user, asked).await?.follow(),
         Request::Replace(asked) => upgrade::binary::start(services, &user, asked).await?.follow(),
         Request::Reboot(asked) => reboot::start(services, &user, asked)?.follow(),

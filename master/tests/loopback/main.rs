@@ -5,6 +5,7 @@ mod enrollment;
 mod fixture;
 mod operators;
 mod plans;
+mod questions;
 mod reports;
 mod rollback;
 mod secrets;

@@ -50,6 +50,7 @@ impl Action {
         let claim = match self {
             // This is how Salt's users set the owner or mode of a file that something else writes.
             Self::FileManaged(file) if !file.replace && !file.has_content => return Vec::new(),
+            Self::FileManaged(file) if file.merge_if_exists => return Vec::new(),
             Self::FileManaged(file) => Claim::path(&file.name),
             Self::FileDirectory(directory) => Claim::path(&directory.name),
             Self::FileSymlink(link) => Claim::path(&link.name),

@@ -1,9 +1,10 @@
 //! The arguments of `file.*` and `archive.*`. A `source` here is on the node: the compiler has
 //! already made content of a `salt://` one.
 
-use std::path::PathBuf;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
 use super::{Backup, Env, List, Mode, Text};
 
@@ -61,6 +62,8 @@ arguments! {
         /// The first that exists is used.
         source: Option<List<String>>,
         source_hash: Option<Text>,
+        /// The file's name in a list of digests, where that is not the source's.
+        source_hash_name: Option<String>,
         skip_verify: bool,
         user: Option<Text>,
         group: Option<Text>,
@@ -76,6 +79,11 @@ arguments! {
         /// Given the path of a draft, as its last word.
         check_cmd: List<Text>,
         tmp_ext: String,
+        tmp_dir: Option<PathBuf>,
+        /// For `file.serialize`: the content is merged into what the file holds.
+        merge_if_exists: bool,
+        serializer: Option<String>,
+        serializer_opts: List<Map<String, Value>>,
         /// Salt's `minion`: each replaced body is kept in the agent's state directory.
         backup: Backup = Backup(None),
         encoding: Option<Encoding>,
@@ -89,7 +97,8 @@ arguments! {
         name: PathBuf,
         user: Option<Text>,
         group: Option<Text>,
-        #[serde(alias = "mode")]
+        /// Stands for `dir_mode` where that is not given, as `dir_mode` does for `file_mode`.
+        mode: Option<Mode>,
         dir_mode: Option<Mode>,
         file_mode: Option<Mode>,
         makedirs: bool,
@@ -98,12 +107,21 @@ arguments! {
         exclude_pat: List<String>,
         force: bool,
         allow_symlink: bool = true,
+        /// Where a file or a link that is in the way goes.
+        backupname: Option<PathBuf>,
+        /// Of `recurse`. With 1 it reaches only what the directory itself holds.
+        max_depth: Option<usize>,
+        /// `recurse` sets the owner and mode of what a link leads to.
+        follow_symlinks: bool,
+        children_only: bool,
     }
 
     Symlink {
         name: PathBuf,
         target: PathBuf,
         force: bool,
+        /// It replaces a file without `force`. Every link is made in one step.
+        atomic: bool,
         backupname: Option<PathBuf>,
         makedirs: bool,
         user: Option<Text>,
@@ -123,10 +141,13 @@ arguments! {
         include_pat: List<String>,
         exclude_pat: List<String>,
         maxdepth: Option<usize>,
-        /// Parents are always made, as in Salt.
-        makedirs: bool,
-        /// A plan holds no empty directories.
-        include_empty: bool,
+        backup: Backup = Backup(None),
+        /// A link takes the place of a file or a directory.
+        force_symlinks: bool,
+        /// What the compiler found in the tree for `file_mode: keep`, `keep_symlinks` and `include_empty`.
+        tree_modes: BTreeMap<String, Mode>,
+        tree_links: BTreeMap<String, PathBuf>,
+        tree_directories: Vec<String>,
         show_changes: bool = true,
         #[serde(skip)]
         files: Vec<String>,
@@ -259,19 +280,34 @@ arguments! {
         show_changes: bool = true,
     }
 
+    /// `ini.*`.
+    Ini {
+        name: PathBuf,
+        /// Options by section, or for `sections_present` and `sections_absent` a list of sections.
+        sections: Value,
+        separator: String = "=".into(),
+        /// What `sections` does not name is removed.
+        strict: bool,
+        no_spaces: bool,
+        encoding: Option<Encoding>,
+    }
+
     /// `archive.extracted`.
     Extracted {
         name: PathBuf,
         source: Option<List<String>>,
         source_hash: Option<Text>,
+        source_hash_name: Option<String>,
         skip_verify: bool,
         /// Extract again when the archive is another, though its names are the same.
         source_hash_update: bool,
         archive_format: Option<ArchiveFormat>,
-        /// Only `--strip-components`.
+        /// Only `--strip-components`, and the letters that choose a compression or say to extract.
         options: Option<String>,
         user: Option<Text>,
         group: Option<Text>,
+        /// All below this path gets the owner, in place of the archive's members.
+        enforce_ownership_on: Option<PathBuf>,
         if_missing: Option<PathBuf>,
         enforce_toplevel: bool = true,
         overwrite: bool,

@@ -26,16 +26,23 @@ macro_rules! arguments {
 mod claim;
 pub mod cluster;
 pub mod file;
+pub mod firewall;
 pub mod helm;
+pub mod module;
 mod reader;
+pub mod settings;
+pub mod storage;
 pub mod system;
 #[cfg(test)]
 mod tests;
+pub mod tools;
+mod unknown;
 mod value;
 
 pub use claim::{Claim, HOSTS_FILE, MODULES_FILE, SYSCTL_FILE, normal_path, sysctl_key, unit_name};
-pub use value::{Backup, Env, List, Mode, Package, Text, True};
+pub use value::{Backup, Env, Flag, List, Mode, Number, Options, Package, Text};
 
+use self::{reader::Fault, unknown::Verdict};
 use crate::{Invalid, State, closest, plan::Content};
 
 macro_rules! functions {
@@ -50,10 +57,10 @@ macro_rules! functions {
             /// Every function's name.
             pub const FUNCTIONS: &[&str] = &[$($($function,)+)*];
 
-            fn read(function: &str, state: &State) -> Option<Result<Self, Invalid>> {
+            fn read(function: &str, state: &State) -> Option<Result<Self, Fault>> {
                 match function {
                     $($($function)|+ => {
-                        Some(reader::read(function, state, &[$($($required),+)?]).map(Self::$variant))
+                        Some(reader::read(state, &[$($($required),+)?]).map(Self::$variant))
                     })*
                     _ => None,
                 }
@@ -81,6 +88,11 @@ functions! {
     "file.uncomment" => FileUncomment(file::Comment) needs "regex",
     "file.line" => FileLine(file::Line) needs "mode",
     "file.keyvalue" => FileKeyvalue(file::Keyvalue),
+    "ini.options_present" => IniOptionsPresent(file::Ini),
+    "ini.options_absent" => IniOptionsAbsent(file::Ini),
+    "ini.sections_present" => IniSectionsPresent(file::Ini),
+    "ini.sections_absent" => IniSectionsAbsent(file::Ini),
+    "file.accumulated" => FileAccumulated(system::Named),
     "archive.extracted" => ArchiveExtracted(file::Extracted),
 
     "cmd.run" => CmdRun(system::Cmd),
@@ -98,6 +110,7 @@ functions! {
     "pkg.removed" => PkgRemoved(system::Pkg),
     "pkg.purged" => PkgPurged(system::Pkg),
     "pkg.held" => PkgHeld(system::Pkg),
+    "pkg.unheld" => PkgUnheld(system::Pkg),
     "pkg.uptodate" => PkgUptodate(system::Uptodate),
     "pkgrepo.managed" => PkgrepoManaged(system::Repository),
     "pkgrepo.absent" => PkgrepoAbsent(system::Repository),
@@ -116,6 +129,43 @@ functions! {
     "host.only" => HostOnly(system::HostOnly) needs "hostnames",
     "host.present" => HostPresent(system::HostEntry) needs "ip",
     "host.absent" => HostAbsent(system::HostEntry) needs "ip",
+    "module.run" => ModuleRun(module::Calls),
+    "module.wait" | "module.watch" => ModuleWait(module::Calls),
+
+    "timezone.system" => TimezoneSystem(settings::Timezone),
+    "locale.present" => LocalePresent(system::Named),
+    "locale.system" => LocaleSystem(system::Named),
+    "cron.present" => CronPresent(settings::Cron),
+    "cron.absent" => CronAbsent(settings::Cron),
+    "cron.env_present" => CronEnvPresent(settings::CronEnv),
+    "cron.env_absent" => CronEnvAbsent(settings::CronEnv),
+    "alias.present" => AliasPresent(settings::Alias) needs "target",
+    "alias.absent" => AliasAbsent(settings::Alias),
+    "alternatives.install" => AlternativesInstall(settings::Alternative) needs "link" "path" "priority",
+    "alternatives.remove" => AlternativesRemove(settings::Alternative) needs "path",
+    "alternatives.set" => AlternativesSet(settings::Alternative) needs "path",
+    "alternatives.auto" => AlternativesAuto(settings::Alternative),
+    "debconf.set" => DebconfSet(settings::Debconf) needs "data",
+    "ssh_known_hosts.present" => KnownHostPresent(settings::KnownHost),
+    "ssh_known_hosts.absent" => KnownHostAbsent(settings::KnownHost),
+    "git.config_set" => GitConfigSet(tools::GitConfig),
+    "git.config_unset" => GitConfigUnset(tools::GitConfig),
+    "git.latest" => GitLatest(tools::Checkout) needs "target",
+    "git.cloned" => GitCloned(tools::Checkout) needs "target",
+    "pip.installed" => PipInstalled(tools::Pip),
+    "pip.removed" => PipRemoved(tools::Pip),
+    "iptables.append" => IptablesAppend(firewall::Rule) needs "chain",
+    "iptables.insert" => IptablesInsert(firewall::Rule) needs "chain" "position",
+    "iptables.delete" => IptablesDelete(firewall::Rule) needs "chain",
+    "iptables.set_policy" => IptablesSetPolicy(firewall::Policy) needs "chain" "policy",
+    "iptables.chain_present" => IptablesChainPresent(firewall::Chain),
+    "iptables.chain_absent" => IptablesChainAbsent(firewall::Chain),
+    "lvm.pv_present" => LvmPvPresent(storage::PhysicalVolume),
+    "lvm.pv_absent" => LvmPvAbsent(system::Named),
+    "lvm.vg_present" => LvmVgPresent(storage::VolumeGroup) needs "devices",
+    "lvm.vg_absent" => LvmVgAbsent(system::Named),
+    "lvm.lv_present" => LvmLvPresent(storage::LogicalVolume) needs "vgname",
+    "lvm.lv_absent" => LvmLvAbsent(storage::LogicalVolume) needs "vgname",
 
     "test.nop" => TestNop(system::Anything),
     "test.succeed_without_changes" => TestSucceedWithoutChanges(system::Test),
@@ -148,13 +198,55 @@ impl Action {
     /// Checks a state's function and arguments. An argument that is null counts as not given.
     /// The error never holds an argument's value, which may be secret.
     pub fn parse(state: &State) -> Result<Self, Invalid> {
+        Self::read_whole(state).map_err(|fault| explain(state, fault))
+    }
+
+    /// As [`Self::parse`], for a state as its author wrote it. It takes out the arguments that Salt would pass
+    /// over, and gives every fault that it finds.
+    pub fn sift(state: &mut State, has_template: bool) -> Result<Self, Vec<Invalid>> {
+        let mut faults = Vec::new();
+        loop {
+            let fault = match Self::read_whole(state) {
+                Ok(action) if faults.is_empty() => return Ok(action),
+                Ok(_) => return Err(faults),
+                Err(fault) => fault,
+            };
+            let argument = match &fault {
+                Some(Fault::Unknown { name, known }) => {
+                    let function = format!("{}.{}", state.module, state.function);
+                    match unknown::judge(&function, name, known, state, has_template) {
+                        Verdict::Unused => state.unused.push(name.clone()),
+                        Verdict::Variable => {}
+                        Verdict::Refused(reason) => faults.push(Invalid(format!("{function} {reason}"))),
+                    }
+                    state.args.shift_remove(name);
+                    continue;
+                }
+                Some(Fault::Value { name, .. }) => state.args.shift_remove(name),
+                // What is missing may be what has just been refused.
+                Some(Fault::Missing(_)) if !faults.is_empty() => return Err(faults),
+                _ => None,
+            };
+            faults.push(explain(state, fault));
+            if argument.is_none() {
+                return Err(faults);
+            }
+        }
+    }
+
+    /// The error is `None` if there is no such function.
+    fn read_whole(state: &State) -> Result<Self, Option<Fault>> {
         let function = format!("{}.{}", state.module, state.function);
-        let mut action = Self::read(&function, state).ok_or_else(|| unknown(&function, &state.module))??;
+        let mut action = Self::read(&function, state).ok_or(None)??;
         match (&mut action, &state.content) {
             (Self::FileManaged(file), content) => {
                 file.has_content = file.source.is_some() || *content != Content::None;
             }
             (Self::FileRecurse(tree), Content::Tree(files)) => tree.files = files.keys().cloned().collect(),
+            (Self::FileDirectory(directory), _) => {
+                directory.dir_mode = directory.dir_mode.or(directory.mode);
+                directory.file_mode = directory.file_mode.or(directory.dir_mode);
+            }
             _ => {}
         }
         Ok(action)
@@ -166,13 +258,28 @@ impl Action {
     }
 }
 
-fn unknown(function: &str, module: &str) -> Invalid {
+fn explain(state: &State, fault: Option<Fault>) -> Invalid {
+    let function = format!("{}.{}", state.module, state.function);
+    match fault {
+        None => no_function(&function, &state.module),
+        Some(Fault::Unknown { name, known })
+            if let Verdict::Refused(reason) = unknown::judge(&function, &name, known, state, false) =>
+        {
+            Invalid(format!("{function} {reason}"))
+        }
+        Some(fault) => Invalid(format!("{function} {fault}")),
+    }
+}
+
+fn no_function(function: &str, module: &str) -> Invalid {
     let all = || Action::FUNCTIONS.iter().copied();
     let siblings: Vec<_> = all()
         .filter_map(|name| name.split_once('.').filter(|parts| parts.0 == module))
         .map(|p| p.1)
         .collect();
-    let hint = match closest(function, all()) {
+    // Salt has many modules with a `present`, and one of them is no slip for another.
+    let is_slip = |meant: &&str| !siblings.is_empty() || strsim::damerau_levenshtein(function, meant) <= 1;
+    let hint = match closest(function, all()).filter(is_slip) {
         Some(meant) => format!("did you mean {meant}?"),
         None if siblings.is_empty() => "docs/state-functions.md lists those there are".into(),
         None => format!("{module} has {}", siblings.join(", ")),

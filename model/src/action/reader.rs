@@ -5,67 +5,26 @@ use std::fmt;
 use serde::de::{self, DeserializeOwned, DeserializeSeed, IntoDeserializer, Visitor};
 use serde_json::Value;
 
-use crate::{Invalid, State, closest};
+use crate::State;
 
-/// Salt takes these on any state. They tune parts of Salt that saltern does not have.
-const IDLE: &[&str] =
-    &["aggregate", "fire_event", "output_loglevel", "reload_grains", "reload_modules", "saltenv", "use_vt"];
-
-/// The compiler takes these from any state.
-const GENERAL: &str = "name names order failhard retry unless onlyif creates check_cmd require require_in \
-    require_any watch watch_in watch_any onchanges onchanges_in onchanges_any onfail onfail_in onfail_any \
-    onfail_all prereq prereq_in listen listen_in follow follow_in use use_in";
-
-/// The compiler turns these into the state's content.
-fn compiled(function: &str) -> &'static str {
-    match function {
-        "file.managed" => {
-            "contents contents_pillar contents_grains contents_newline template context defaults"
-        }
-        "test.check_pillar" => "present boolean integer string listing dictionary verbose",
-        "file.serialize" => "dataset dataset_pillar serializer formatter",
-        "helm.release_present" => "values_pillar template context defaults",
-        "kubernetes.applied" => "source template context defaults contents dataset",
-        "file.recurse" | "file.append" | "file.prepend" | "file.blockreplace" | "cmd.script" => {
-            "source template context defaults"
-        }
-        _ => "",
-    }
-}
-
-pub fn read<T: DeserializeOwned>(
-    function: &str,
-    state: &State,
-    required: &[&'static str],
-) -> Result<T, Invalid> {
+pub fn read<T: DeserializeOwned>(state: &State, required: &[&'static str]) -> Result<T, Fault> {
     let name = Value::from(state.name.as_str());
-    let is_given = |(key, value): &(&str, &Value)| !value.is_null() && *key != "name" && !IDLE.contains(key);
+    // A plan of 0.1 may have these, which the compiler now takes out.
+    let is_stale = |key: &str| {
+        key == "use_vt" || state.function == "recurse" && matches!(key, "makedirs" | "include_empty")
+    };
+    let is_given = |(key, value): &(&str, &Value)| !value.is_null() && *key != "name" && !is_stale(key);
     let mut rest: Vec<_> =
         state.args.iter().map(|(key, value)| (key.as_str(), value)).filter(is_given).collect();
     let missing = required.iter().find(|needed| !rest.iter().any(|(key, _)| key == *needed));
     rest.push(("name", &name));
     // A misspelt argument is reported first: it is often the missing one.
     let read = T::deserialize(Reader { rest, current: None });
-    read.and_then(|arguments| missing.map_or(Ok(arguments), |name| Err(Fault::Missing(name)))).map_err(
-        |fault| {
-            let hint = match &fault {
-                Fault::Unknown { name, known } => {
-                    let own = || known.iter().copied().chain(compiled(function).split_whitespace());
-                    match closest(name, own().chain(GENERAL.split_whitespace()).filter(|other| other != name))
-                    {
-                        Some(meant) => format!(": did you mean `{meant}`?"),
-                        None => format!(": it takes {}", own().collect::<Vec<_>>().join(", ")),
-                    }
-                }
-                _ => String::new(),
-            };
-            Invalid(format!("{function} {fault}{hint}"))
-        },
-    )
+    read.and_then(|arguments| missing.map_or(Ok(arguments), |name| Err(Fault::Missing(name))))
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Fault {
+pub enum Fault {
     #[error("has no argument `{name}`")]
     Unknown { name: String, known: &'static [&'static str] },
     #[error("needs the argument `{0}`")]
@@ -74,13 +33,14 @@ enum Fault {
     Twice(&'static str),
     #[error("cannot use the value of `{name}`: {reason}")]
     Value { name: String, reason: String },
-    #[error("cannot use its arguments")]
-    Other,
+    #[error("{0}")]
+    Other(String),
 }
 
 impl de::Error for Fault {
-    fn custom<T: fmt::Display>(_: T) -> Self {
-        Self::Other
+    /// Only our own types raise one here, with words that quote no value.
+    fn custom<T: fmt::Display>(message: T) -> Self {
+        Self::Other(message.to_string())
     }
 
     fn unknown_field(name: &str, known: &'static [&'static str]) -> Self {
@@ -149,7 +109,7 @@ impl<'de> de::MapAccess<'de> for Reader<'de> {
     }
 
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Fault> {
-        let (name, value) = self.current.ok_or(Fault::Other)?;
+        let (name, value) = self.current.ok_or_else(|| Fault::Other("cannot use its arguments".into()))?;
         seed.deserialize(value).map_err(|error| Fault::Value { name: name.into(), reason: reason(&error) })
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use serde::Deserialize;
 
-use super::{Env, List, Mode, Package, Text, True};
+use super::{Env, Flag, List, Mode, Number, Package, Text};
 
 /// `test.nop` takes whatever it is given.
 #[derive(Debug, Clone, Deserialize)]
@@ -30,7 +30,10 @@ arguments! {
         group: Option<Text>,
         umask: Option<Mode>,
         shell: Option<String>,
-        python_shell: True,
+        /// Without it the text is only split into words.
+        python_shell: bool = true,
+        /// It is started, and not waited for.
+        bg: bool,
         stdin: Option<Text>,
         /// Seconds.
         timeout: Option<f64>,
@@ -51,9 +54,10 @@ arguments! {
         reload: bool,
         full_restart: bool,
         unmask: bool,
+        unmask_runtime: bool,
         /// Seconds to let the unit settle before it is judged.
         init_delay: f64,
-        /// Unused: systemd knows whether a unit runs.
+        /// As in Salt, systemd is asked instead.
         sig: Option<Text>,
         /// One node at a time may restart it.
         gated: bool,
@@ -65,18 +69,31 @@ arguments! {
     Dead {
         name: String,
         enable: Option<bool>,
+        sig: Option<Text>,
     }
 
     Pkg {
         name: String,
         version: Option<Text>,
-        pkgs: Option<List<Package>>,
+        /// A template may leave a null among them.
+        pkgs: Option<List<Option<Package>>>,
         /// By default the lists are refreshed once in a run, before the first installation.
         refresh: Option<bool>,
         fromrepo: Option<String>,
         install_recommends: bool = true,
         skip_verify: bool,
         hold: Option<bool>,
+        /// A held package may be changed, and is then held again.
+        update_holds: bool,
+        /// Seconds for which refreshed lists count as fresh.
+        cache_valid_time: Option<u64>,
+        /// With apt, a package's own configuration files replace changed ones.
+        force_conf_new: bool,
+        force_yes: bool,
+        /// For the package manager, when it installs.
+        env: Env,
+        enablerepo: List<Text>,
+        disablerepo: List<Text>,
         /// A later version than the one given will do.
         allow_updates: bool,
         /// Packages by name, each with the place of its file.
@@ -98,15 +115,19 @@ arguments! {
         file: Option<PathBuf>,
         enabled: Option<Text>,
         disabled: bool,
-        /// The lists are refreshed before the next installation either way.
-        #[serde(alias = "refresh_db")]
-        refresh: bool,
+        /// At once, after a change. Otherwise the next installation does it.
+        refresh: Flag,
+        refresh_db: Flag,
+        comments: List<Text>,
 
         dist: Option<Text>,
         comps: Option<Text>,
         architectures: Option<Text>,
         signedby: Option<Text>,
         key_url: Option<String>,
+        key_text: Option<String>,
+        keyid: List<Text>,
+        keyserver: Option<String>,
         /// A key is always a file of its own, which is how apt-key's successors keep it.
         aptkey: bool,
         clean_file: bool,
@@ -123,6 +144,17 @@ arguments! {
         skip_if_unavailable: Option<Text>,
         sslverify: Option<Text>,
         metadata_expire: Option<Text>,
+        gpgautoimport: Option<Text>,
+        includepkgs: Option<Text>,
+        failovermethod: Option<Text>,
+        sslcacert: Option<Text>,
+        sslclientcert: Option<Text>,
+        sslclientkey: Option<Text>,
+        username: Option<Text>,
+        password: Option<Text>,
+        proxy: Option<Text>,
+        cost: Option<Text>,
+        r#type: Option<Text>,
     }
 
     User {
@@ -138,8 +170,25 @@ arguments! {
         createhome: bool = true,
         shell: Option<String>,
         fullname: Option<Text>,
-        /// A hash, as in `/etc/shadow`.
+        roomnumber: Option<Text>,
+        workphone: Option<Text>,
+        homephone: Option<Text>,
+        other: Option<Text>,
+        /// A changed home takes the old one's files along.
+        persist_home: bool,
+        /// A hash, as in `/etc/shadow`, unless `hash_password` is set.
         password: Option<Text>,
+        hash_password: bool,
+        empty_password: bool,
+        password_lock: Option<bool>,
+        /// The fields of `/etc/shadow`, in days.
+        date: Option<Number>,
+        mindays: Option<Number>,
+        maxdays: Option<Number>,
+        warndays: Option<Number>,
+        inactdays: Option<Number>,
+        expire: Option<Number>,
+        nologinit: bool,
         enforce_password: bool = true,
         system: bool,
         unique: bool = true,
@@ -157,6 +206,7 @@ arguments! {
         name: String,
         gid: Option<u32>,
         system: bool,
+        non_unique: bool,
         members: Option<List<Text>>,
         addusers: List<Text>,
         delusers: List<Text>,
@@ -171,6 +221,8 @@ arguments! {
         options: List<Text>,
         source: Option<List<String>>,
         config: String = ".ssh/authorized_keys".into(),
+        /// Salt's way to tell keys apart. Here they are compared whole.
+        fingerprint_hash_type: Option<String>,
     }
 
     Sysctl {

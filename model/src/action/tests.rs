@@ -81,9 +81,9 @@ fn an_argument_that_does_nothing_is_taken_only_where_that_is_what_it_asks() {
     for (function, args, is_taken) in [
         ("file.managed", json!({"encoding": "UTF-8", "keep_source": false}), true),
         ("file.managed", json!({"encoding": "utf-16"}), false),
-        ("cmd.run", json!({"python_shell": true}), true),
-        ("cmd.run", json!({"python_shell": false}), false),
+        ("cmd.run", json!({"clean_env": true}), false),
         ("service.running", json!({"sig": "nginx"}), true),
+        ("file.recurse", json!({"makedirs": true, "include_empty": false, "use_vt": true}), true),
     ] {
         assert_eq!(parse(function, "/x", args.clone()).is_ok(), is_taken, "{args}");
     }
@@ -94,4 +94,29 @@ fn a_wrong_type_is_named_in_plain_words() {
     let mut state = crate::State::implied("cmd", "run", "true");
     state.args.insert("timeout".into(), "soon".into());
     assert!(super::Action::parse(&state).unwrap_err().0.ends_with("it must be a number"));
+}
+
+#[test]
+fn only_what_salt_would_pass_over_is_passed_over() {
+    let sift = |function: &str, args: Value, has_template| {
+        let (module, function) = function.split_once('.').unwrap();
+        let mut state =
+            State { args: args.as_object().unwrap().clone(), ..State::implied(module, function, "/x") };
+        let faults = Action::sift(&mut state, has_template).err().unwrap_or_default();
+        (state.unused.join(" "), Vec::from_iter(faults.into_iter().map(|fault| fault.0)).join("\n"))
+    };
+    assert_eq!(sift("file.absent", json!({"user": "a"}), false), ("user".into(), String::new()));
+    assert_eq!(sift("file.managed", json!({"berths": 4}), true), Default::default());
+    assert_eq!(sift("file.managed", json!({"makedir": true}), true), ("makedir".into(), String::new()));
+    for (function, args, has_template, refusals) in [
+        ("file.managed", json!({"makedir": true}), false, &["did you mean `makedirs`"][..]),
+        ("file.managed", json!({"unles": "true"}), true, &["did you mean `unless`"]),
+        ("file.managed", json!({"attrs": "i", "mode": "x"}), false, &["argument `attrs`", "value of `mode`"]),
+        ("user.present", json!({"berths": 4}), false, &["has no argument `berths`"]),
+        ("module.run", json!({"swarm.join": []}), false, &["cannot call `swarm.join`"]),
+        ("module.run", json!({"service.restart": []}), false, &["it takes (name)"]),
+    ] {
+        let (_, faults) = sift(function, args, has_template);
+        assert!(refusals.iter().all(|refusal| faults.contains(refusal)), "{faults}");
+    }
 }

@@ -4,7 +4,7 @@ use std::{fmt, ops::Deref};
 
 use serde::{
     Deserialize, Deserializer,
-    de::{Error, Unexpected},
+    de::{DeserializeOwned, Error, Unexpected},
 };
 use serde_json::Value;
 
@@ -17,7 +17,7 @@ fn wanted<E: Error>(what: &str) -> E {
 pub struct Text(pub String);
 
 impl Text {
-    fn of(value: Value) -> Option<Self> {
+    pub fn of(value: Value) -> Option<Self> {
         match value {
             Value::String(text) => Some(Self(text)),
             Value::Number(number) => Some(Self(number.to_string())),
@@ -53,13 +53,50 @@ impl fmt::Display for Text {
     }
 }
 
-/// A switch that saltern has only in the position that is Salt's default.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct True;
+/// A switch, also as the number or the word that a template makes of one.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Flag(pub bool);
 
-impl<'de> Deserialize<'de> for True {
+impl<'de> Deserialize<'de> for Flag {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        bool::deserialize(deserializer)?.then_some(Self).ok_or_else(|| wanted("True"))
+        match &*Text::deserialize(deserializer)?.to_lowercase() {
+            "true" | "yes" | "1" => Ok(Self(true)),
+            "false" | "no" | "0" => Ok(Self(false)),
+            _ => Err(wanted("True or False")),
+        }
+    }
+}
+
+/// A whole number, also in quotes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Number(pub i64);
+
+impl<'de> Deserialize<'de> for Number {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Text::deserialize(deserializer)?.parse().map(Self).map_err(|_| wanted("a whole number"))
+    }
+}
+
+/// The arguments that a function passes on to a program, in the order in which they were written.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Options(pub Vec<(String, Value)>);
+
+impl Options {
+    pub fn take(&mut self, name: &str) -> Option<Value> {
+        self.0.iter().position(|(key, _)| key == name).map(|index| self.0.remove(index).1)
+    }
+
+    /// Takes out an argument that the function itself acts on.
+    pub(super) fn read<T: DeserializeOwned, E: Error>(&mut self, name: &str) -> Result<Option<T>, E> {
+        let read = self.take(name).map(T::deserialize).transpose();
+        read.map_err(|_| E::custom(format!("cannot use the value of `{name}`: it has the wrong form")))
+    }
+}
+
+impl<'de> Deserialize<'de> for Options {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // The reader gives the last argument first.
+        Ok(Self(serde_json::Map::deserialize(deserializer)?.into_iter().rev().collect()))
     }
 }
 

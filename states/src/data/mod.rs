@@ -1,13 +1,17 @@
 //! Data as text: YAML read the way Salt reads it, and YAML and JSON written the way Python does.
 
+mod keys;
 mod read;
 mod reindent;
 mod scalar;
+mod serialize;
 mod write;
 
+pub use keys::TypedKeys;
 pub use read::{BYTES_PER_ITEM, Fault, MAX_DEPTH, MAX_ITEMS, Stream, measure, read};
 pub use scalar::Dialect;
 use serde_json::Value;
+pub use serialize::{merge_serialized, serialize};
 pub use write::{Json, YamlStyle, double_quoted, to_yaml};
 
 /// A value that knows its line, and whose maps may have any scalar as a key.
@@ -144,20 +148,6 @@ pub fn parse_manifest(text: &str) -> Result<Vec<Value>, crate::Error> {
 /// A value as a YAML block, with its keys in their own order and no final newline.
 pub fn block_yaml(value: &Value) -> String {
     to_yaml(&value.into(), YamlStyle::File)
-}
-
-/// The text of a file that holds a value, for `file.serialize`.
-pub fn serialize(format: &str, value: &Value) -> Result<String, String> {
-    let mut item = Item::from(value);
-    item.sort();
-    match format.to_lowercase().as_str() {
-        "json" => Ok(Json { indent: Some(2), ..Json::default() }.write(&item) + "\n"),
-        "yaml" => Ok(to_yaml(&item, YamlStyle::File) + "\n"),
-        "toml" => toml::to_string(value).map_err(|error| {
-            format!("cannot write this as TOML, which needs a map and has no null: {error}")
-        }),
-        _ => Err(format!("there is no serializer `{format}`: use json, yaml or toml")),
-    }
 }
 
 #[cfg(test)]

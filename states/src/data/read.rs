@@ -70,7 +70,14 @@ pub fn read(text: &str, dialect: Dialect) -> Result<Stream, Fault> {
 
 fn read_strictly(text: &str, dialect: Dialect) -> Result<Stream, Fault> {
     let parser = Parser::new_from_str(text);
-    let mut reader = Reader { parser, dialect, anchors: HashMap::new(), items: 0, secrets: Vec::new() };
+    let is_anchored = |line: &str| {
+        line.trim_start().starts_with('&')
+            && line.split_whitespace().next().is_some_and(|it| it.ends_with(':'))
+    };
+    let lines = (1..).zip(text.contains('&').then(|| text.lines()).into_iter().flatten());
+    let anchored_nulls = lines.filter(|(_, line)| is_anchored(line)).map(|(number, _)| number).collect();
+    let mut reader =
+        Reader { anchored_nulls, parser, dialect, anchors: HashMap::new(), items: 0, secrets: Vec::new() };
     let mut documents = Vec::new();
     loop {
         match reader.next()? {
@@ -84,6 +91,8 @@ fn read_strictly(text: &str, dialect: Dialect) -> Result<Stream, Fault> {
 }
 
 struct Reader<'a> {
+    /// The lines that begin with an anchor and a colon.
+    anchored_nulls: HashSet<usize>,
     parser: Parser<'a, StrInput<'a>>,
     dialect: Dialect,
     anchors: HashMap<usize, Item>,
@@ -111,8 +120,14 @@ impl<'a> Reader<'a> {
             }
             Event::Scalar(text, style, anchor, tag) => {
                 let value = self.scalar(&text, style, tag.as_deref());
-                let value = value.ok_or(Fault::new(line, "the value does not suit its tag"))?;
-                (Shape::Scalar(value), anchor, tag)
+                let value = Shape::Scalar(value.ok_or(Fault::new(line, "the value does not suit its tag"))?);
+                // In YAML 1.1 a colon ends an anchor's name, so `&a: b` is a map whose key is null.
+                match anchor != 0 && self.anchored_nulls.contains(&line) {
+                    true => {
+                        (Shape::Map(vec![(Shape::Scalar(Value::Null).into(), value.into())]), anchor, tag)
+                    }
+                    false => (value, anchor, tag),
+                }
             }
             Event::SequenceStart(anchor, tag) => {
                 let mut items = Vec::new();

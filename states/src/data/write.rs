@@ -97,12 +97,21 @@ pub enum YamlStyle {
     /// On one line.
     Flow,
     Block,
+    /// A block, in which a list or a map that holds only scalars is on one line.
+    Mixed,
     /// A block for other programs to read: some of them take `y` and `n` for booleans.
     File,
 }
 
 /// The text has no final newline.
 pub fn to_yaml(item: &Item, style: YamlStyle) -> String {
+    let is_scalar = |item: &Item| matches!(item.shape, Shape::Scalar(_));
+    let is_flat = |item: &Item| match &item.shape {
+        Shape::List(items) => items.iter().all(is_scalar),
+        Shape::Map(entries) => entries.iter().all(|(_, value)| is_scalar(value)),
+        Shape::Scalar(_) => false,
+    };
+    let style = if style == YamlStyle::Mixed && is_flat(item) { YamlStyle::Flow } else { style };
     let block = style != YamlStyle::Flow;
     let nested = |item| to_yaml(item, style).replace('\n', "\n  ");
     match &item.shape {
@@ -122,6 +131,9 @@ pub fn to_yaml(item: &Item, style: YamlStyle) -> String {
                 key = format!("? {key}\n");
             }
             match &value.shape {
+                _ if style == YamlStyle::Mixed && is_flat(value) => {
+                    format!("{key}: {}", to_yaml(value, style))
+                }
                 Shape::List(items) if !items.is_empty() => format!("{key}:\n{}", to_yaml(value, style)),
                 Shape::Map(entries) if !entries.is_empty() => format!("{key}:\n  {}", nested(value)),
                 _ => format!("{key}: {}", to_yaml(value, style)),

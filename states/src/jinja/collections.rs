@@ -1,6 +1,14 @@
 //! Salt's filters on lists and maps.
 
-use minijinja::{State, Value};
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering},
+};
+
+use minijinja::{
+    State, Value,
+    value::{Object, Rest},
+};
 
 use super::{
     args::{Argument, Result, bind, refuse},
@@ -87,4 +95,59 @@ pub fn change_at_path(state: &mut State, args: &[Value], method: Option<&str>) -
         }
     }
     Ok(root)
+}
+
+pub fn to_entries(_: &mut State, args: &[Value]) -> Result<Value> {
+    let [data] = bind(args, ["data"])?;
+    let pairs = if is_list(&data) {
+        (0..).map(Value::from).zip(data.items()?).collect()
+    } else {
+        values::pairs(&data)?
+    };
+    Ok(values::list(
+        pairs.into_iter().map(|(key, value)| values::dict([("key".into(), key), ("value".into(), value)])),
+    ))
+}
+
+pub fn from_entries(_: &mut State, args: &[Value]) -> Result<Value> {
+    let (map, field) = (values::dict([]), |entry: &Value, name: &str| values::get(entry, &name.into()));
+    for entry in bind(args, ["entries"])?[0].items()? {
+        let key = field(&entry, "key")
+            .or_else(|| field(&entry, "name"))
+            .ok_or_else(|| refuse("an entry has no key"))?;
+        values::insert(&map, key, field(&entry, "value").into())?;
+    }
+    Ok(map)
+}
+
+/// Jinja's `cycler`: `next()` gives its items in turn, for ever.
+#[derive(Debug)]
+struct Cycler(Vec<Value>, AtomicUsize);
+
+pub fn cycler(items: Rest<Value>) -> Result<Value> {
+    match items.is_empty() {
+        true => Err(refuse("a cycler needs at least one item")),
+        false => Ok(Value::from_object(Cycler(
+            items.0.iter().map(values::deep_copy).collect::<Result<_>>()?,
+            0.into(),
+        ))),
+    }
+}
+
+impl Object for Cycler {
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        (key.as_str() == Some("current"))
+            .then(|| self.0[self.1.load(Ordering::Relaxed) % self.0.len()].clone())
+    }
+
+    fn call_method(self: &Arc<Self>, _: &mut State<'_, '_>, method: &str, _: &[Value]) -> Result<Value> {
+        match method {
+            "next" => Ok(self.0[self.1.fetch_add(1, Ordering::Relaxed) % self.0.len()].clone()),
+            "reset" => {
+                self.1.store(0, Ordering::Relaxed);
+                Ok(().into())
+            }
+            _ => Err(minijinja::ErrorKind::UnknownMethod.into()),
+        }
+    }
 }

@@ -217,7 +217,17 @@ pub fn digest(algorithm: &str, args: &[Value]) -> Result<Value> {
         "md5" => return Ok(hex::encode(Md5::digest(text)).into()),
         "sha1" => &sha::SHA1_FOR_LEGACY_USE_ONLY,
         "sha256" => &sha::SHA256,
-        _ => &sha::SHA512,
+        "sha512" => &sha::SHA512,
+        _ => return Err(refuse("the digests are md5, sha1, sha256 and sha512")),
     };
     Ok(hex::encode(sha::digest(algorithm, text.as_bytes())).into())
+}
+
+/// A version 5 UUID in the namespace that Salt uses.
+pub fn uuid(_: &mut State, args: &[Value]) -> Result<Value> {
+    const NAMESPACE: u128 = 0x91633ebf_1c86_5e33_935a_28061f4b480e;
+    let named = [&NAMESPACE.to_be_bytes()[..], only_text(args)?.as_bytes()].concat();
+    let mut bytes = sha::digest(&sha::SHA1_FOR_LEGACY_USE_ONLY, &named).as_ref()[..16].to_vec();
+    (bytes[6], bytes[8]) = (bytes[6] & 0x0f | 0x50, bytes[8] & 0x3f | 0x80);
+    Ok([0..4, 4..6, 6..8, 8..10, 10..16].map(|part| hex::encode(&bytes[part])).join("-").into())
 }

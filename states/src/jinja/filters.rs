@@ -12,7 +12,8 @@ use minijinja::{
 
 use super::{
     args::{Argument, Callable, Result, bind, refuse, split, width},
-    collections, encodings, limits, merge, methods, network, patterns, secrecy, strings, values,
+    collections, encodings, limits, merge, methods, network, node, patterns, random, secrecy, strings, text,
+    values,
 };
 
 const FILTERS: &[(&str, Callable)] = &[
@@ -26,7 +27,14 @@ const FILTERS: &[(&str, Callable)] = &[
     ("load_json", encodings::load_json),
     ("load_text", |_, args| Ok(args[0].to_string().into())),
     ("python", |_, args| Ok(format!("{:?}", args[0]).into())),
-    ("pprint", |_, args| Ok(format!("{:?}", args[0]).into())),
+    ("pprint", |_, args| {
+        let mut item = values::to_item(&args[0])?;
+        item.sort();
+        Ok(format!("{:?}", values::from_item(&item)).into())
+    }),
+    ("uuid", encodings::uuid),
+    ("to_entries", collections::to_entries),
+    ("from_entries", collections::from_entries),
     ("quote", encodings::quote),
     ("systemd_quote", encodings::systemd_quote),
     ("base64_encode", encodings::base64_encode),
@@ -67,6 +75,32 @@ const FILTERS: &[(&str, Callable)] = &[
     ("ip_host", network::host),
     ("network_hosts", network::hosts),
     ("network_size", network::size),
+    ("filter_by_networks", network::within),
+    ("random", random::choice),
+    ("random_shuffle", random::shuffle),
+    ("random_sample", random::sample),
+    ("strftime", node::system::format_date),
+    ("date_format", node::system::format_date),
+    ("which", node::commands::which),
+    ("human_to_bytes", text::human_to_bytes),
+    ("filesizeformat", text::file_size),
+    ("to_snake_case", text::snake_case),
+    ("to_camelcase", text::camel_case),
+    ("is_hex", text::is_hex),
+    ("contains_whitespace", |_, args| Ok(args[0].text()?.contains(char::is_whitespace).into())),
+    ("substring_in_list", text::is_in_any),
+    ("sorted_ignorecase", text::sorted_ignoring_case),
+    ("exactly_n_true", |_, args| {
+        let [list, amount] = bind(args, ["iterable", "amount"])?;
+        Ok((collections::count_true(&[list])? as i64 == amount.int_or(1)?).into())
+    }),
+    // Templates have one kind of string, so these have nothing to convert.
+    ("to_bytes", |_, args| Ok(args[0].clone())),
+    ("json_encode_dict", |_, args| Ok(args[0].clone())),
+    ("json_encode_list", |_, args| Ok(args[0].clone())),
+    ("json_decode_dict", |_, args| Ok(args[0].clone())),
+    ("json_decode_list", |_, args| Ok(args[0].clone())),
+    ("skip", |_, _| Ok("".into())),
     ("to_bool", to_bool),
     ("to_num", |_, args| Ok(to_number(&args[0]))),
     ("str_to_num", |_, args| Ok(to_number(&args[0]))),
@@ -95,7 +129,7 @@ const FILTERS: &[(&str, Callable)] = &[
     ("sort", sort),
     ("dictsort", dictsort),
     ("truncate", truncate),
-    ("wordwrap", wordwrap),
+    ("wordwrap", text::wordwrap),
     ("center", |_, args| Ok(strings::pad(&args[0].to_string(), "center", &args[1..])?.into())),
     ("wordcount", |_, args| Ok(args[0].to_string().split_whitespace().count().into())),
 ];
@@ -124,10 +158,24 @@ pub fn register(environment: &mut Environment) {
         patterns::search(&args.into_values(), true).map(|groups| !groups.is_none())
     });
 
+    environment.add_test("callable", |value: &Value| {
+        value.downcast_object_ref::<super::functions::Salt>().map_or_else(
+            || {
+                value.kind() == ValueKind::Plain
+                    || value.get_attr("caller").is_ok_and(|it| it.kind() == ValueKind::Bool)
+            },
+            super::functions::Salt::is_function,
+        )
+    });
+
     environment.remove_global("debug");
     environment.add_function("raise", |message: Value| -> Result<Value> { Err(refuse(message.to_string())) });
     environment.add_function("dict", dict);
     environment.add_function("odict", dict);
+    environment.add_function("ifelse", |args: Rest<Value>| {
+        args.chunks(2).find(|pair| pair.len() == 1 || pair[0].is_true()).and_then(<[_]>::last).cloned()
+    });
+    environment.add_function("cycler", collections::cycler);
     environment.add_function("joiner", joiner);
     environment.add_global("zip", Value::from_function(minijinja::filters::zip));
 }
@@ -251,29 +299,6 @@ fn replace(state: &mut State, args: &[Value]) -> Result<Value> {
     let [text, old, new, count] = bind(args, ["s", "old", "new", "count"])?;
     let (text, old, new) = (state.format(text)?, state.format(old)?, state.format(new)?);
     strings::call(state, &text, "replace", &[old.into(), new.into(), count.or(-1)])
-}
-
-/// Breaks lines between words only.
-fn wordwrap(_: &mut State, args: &[Value]) -> Result<Value> {
-    let [text, limit, _, separator] = bind(args, ["s", "width", "break_long_words", "wrapstring"])?;
-    let (lines, separator) = (wrap(text.text()?, width(&limit, 79)?), separator.text_or("\n")?);
-    limits::text(lines.len(), separator.len())?;
-    Ok(lines.join(separator).into())
-}
-
-pub fn wrap(text: &str, limit: usize) -> Vec<String> {
-    let mut lines = Vec::new();
-    for paragraph in text.lines() {
-        let mut line = String::new();
-        for word in paragraph.split_whitespace() {
-            if !line.is_empty() && line.chars().count() + word.chars().count() >= limit {
-                lines.push(std::mem::take(&mut line));
-            }
-            line.extend([if line.is_empty() { "" } else { " " }, word]);
-        }
-        lines.push(line);
-    }
-    lines
 }
 
 /// Unlike `file.join`, it goes on through a part that begins with a slash.

@@ -9,14 +9,15 @@ use minijinja::{State, Value, value::Object};
 
 use super::{
     args::{Argument, Callable, Result, bind, fail, located, refuse, split, width},
-    encodings, filters, limits, lookup, merge, network, rewrite,
+    encodings, limits, lookup, merge, network, node, random, rewrite,
     scope::Scope,
-    values,
+    text, values,
 };
 use crate::{
-    data,
+    data::{self, YamlStyle},
     error::hint,
     files::{clean, folder_of, salt_path},
+    lint::Notes,
 };
 
 const MAX_NESTED_RENDERERS: usize = 8;
@@ -88,7 +89,66 @@ const FUNCTIONS: &[(&str, Callable)] = &[
         network::addresses(&Scope::of(state)?.grains, "ip6_interfaces", args)
     }),
     ("network.get_hostname", |state, _| Scope::of(state)?.grains.get_attr("nodename")),
+    ("network.ipaddrs", |state, args| network::addresses(&Scope::of(state)?.grains, "ip4_interfaces", args)),
+    ("network.ipaddrs6", |state, args| network::addresses(&Scope::of(state)?.grains, "ip6_interfaces", args)),
+    ("network.get_fqdn", |state, _| Scope::of(state)?.grains.get_attr("fqdn")),
+    ("network.interface_ip", |state, args| {
+        let found = network::addresses(
+            &Scope::of(state)?.grains,
+            "ip4_interfaces",
+            &[bind(args, ["iface"])?[0].clone(), true.into()],
+        )?;
+        Ok(found.get_item_by_index(0)?.or(""))
+    }),
+    ("network.hw_addr", |state, args| {
+        Scope::of(state)?.grains.get_attr("hwaddr_interfaces")?.get_item(&bind(args, ["iface"])?[0])
+    }),
+    ("network.in_subnet", |state, args| {
+        let range = bind(args, ["cidr"])?[0].clone();
+        let within = |grain| {
+            network::addresses(&Scope::of(state)?.grains, grain, &[().into(), false.into(), range.clone()])
+        };
+        Ok((within("ip4_interfaces")?.is_true() || within("ip6_interfaces")?.is_true()).into())
+    }),
+    ("network.calc_net", network::containing),
+    ("network.convert_cidr", network::parts),
+    ("network.is_private", |_, args| {
+        network::is_ip(&[bind(args, ["ip_addr"])?[0].clone(), "private".into()], |_| true)
+    }),
+    ("network.is_loopback", |_, args| {
+        network::is_ip(&[bind(args, ["ip_addr"])?[0].clone(), "lo".into()], |_| true)
+    }),
     ("network.ip_in_subnet", network::in_subnet),
+    ("grains.equals", |state, args| {
+        let [key, value] = bind(args, ["key", "value"])?;
+        Ok((lookup::grains_get(state, &[key])?.to_string() == value.to_string()).into())
+    }),
+    ("pillar.data", |state, _| Ok(Scope::of(state)?.pillar.clone())),
+    ("hashutil.digest", |_, args| {
+        let [text, algorithm] = bind(args, ["instr", "checksum"])?;
+        encodings::digest(algorithm.text_or("md5")?, &[text])
+    }),
+    ("random.rand_int", random::between),
+    ("random.seed", random::seeded),
+    ("test.true", |_, _| Ok(true.into())),
+    ("test.false", |_, _| Ok(false.into())),
+    ("test.version", |state, _| Scope::of(state)?.grains.get_attr("saltversion")),
+    ("test.provider", |state, args| {
+        let is_debian = Scope::of(state)?.grains.get_attr("os_family")?.as_str() == Some("Debian");
+        Ok(match bind(args, ["module"])?[0].text()? {
+            "service" => "systemd_service",
+            "pkg" => {
+                if is_debian {
+                    "aptpkg"
+                } else {
+                    "yumpkg"
+                }
+            }
+            _ => return Err(refuse("test.provider knows the modules service and pkg")),
+        }
+        .into())
+    }),
+    ("log.trace", |_, _| Ok(true.into())),
     ("log.debug", |_, _| Ok(true.into())),
     ("log.info", |_, _| Ok(true.into())),
     ("log.warning", warn),
@@ -99,27 +159,76 @@ const FUNCTIONS: &[(&str, Callable)] = &[
     ("test.echo", |_, args| bind(args, ["text"]).map(|[text]| text)),
 ];
 
-/// Modules that every Salt minion has. Calling one explains the refusal; any other name is
-/// undefined, so that `'module.function' in salt` can test for it.
-const NODE_MODULES: &[&str] = &[
-    "cmd", "cron", "disk", "dnsutil", "environ", "group", "http", "kmod", "mount", "pip", "pkg", "ps",
-    "publish", "random", "saltutil", "sdb", "service", "shadow", "ssh", "state", "status", "sys", "sysctl",
-    "system", "timezone", "user", "x509",
+/// Salt has these modules too, so `salt.module.function()` explains the refusal. A function that is not here
+/// is undefined, so that `'module.function' in salt` can test for it.
+const OTHER_MODULES: &[&str] = &[
+    "cron", "disk", "http", "kmod", "pip", "ps", "publish", "random", "saltutil", "sdb", "shadow", "ssh",
+    "state", "sys", "system", "x509",
 ];
 
+fn all() -> impl Iterator<Item = &'static (&'static str, Callable)> {
+    FUNCTIONS.iter().chain(node::FAMILIES.iter().copied().flatten())
+}
+
+pub fn exists(name: &str) -> bool {
+    all().any(|(known, _)| *known == name)
+}
+
+pub fn refusal(name: &str) -> String {
+    let hint = hint(name, all().map(|(known, _)| *known));
+    let remedy = if hint.is_empty() {
+        ": docs/states.md lists the functions, and `cmd.run` can do the rest"
+    } else {
+        &hint
+    };
+    format!("a template cannot call `{name}`{remedy}")
+}
+
 /// `salt`, `salt.module` or `salt['module.function']`, by how much of the name it has.
-#[derive(Debug, Default)]
-pub struct Salt(String);
+#[derive(Debug)]
+pub struct Salt {
+    name: String,
+    notes: Option<Arc<Notes>>,
+}
+
+impl Salt {
+    pub fn new(notes: Option<Arc<Notes>>) -> Self {
+        Self { name: String::new(), notes }
+    }
+
+    fn inner(&self, key: &str) -> Self {
+        let name = if self.name.is_empty() { key.to_owned() } else { format!("{}.{key}", self.name) };
+        Self { name, notes: self.notes.clone() }
+    }
+
+    pub fn is_function(&self) -> bool {
+        exists(&self.name)
+    }
+}
 
 impl Object for Salt {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        let name = if self.0.is_empty() { key.as_str()?.to_owned() } else { format!("{}.{key}", self.0) };
-        let module = name.split('.').next()?;
-        let is_known = NODE_MODULES.contains(&module)
-            || FUNCTIONS
-                .iter()
-                .any(|(known, _)| known.strip_prefix(module).is_some_and(|rest| rest.starts_with('.')));
-        is_known.then(|| Value::from_object(Self(name)))
+        let inner = self.inner(key.as_str()?);
+        let is_meant = |known: &str| {
+            known.strip_prefix(&inner.name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        };
+        let is_known = all().any(|(known, _)| is_meant(known))
+            || OTHER_MODULES.contains(&&*inner.name)
+            || self.notes.as_ref().is_some_and(|notes| notes.stands_in_for(is_meant));
+        is_known.then(|| Value::from_object(inner))
+    }
+
+    fn call_method(
+        self: &Arc<Self>,
+        state: &mut State<'_, '_>,
+        method: &str,
+        args: &[Value],
+    ) -> Result<Value> {
+        if self.name.is_empty() && method == "get" {
+            let [name, default] = bind(args, ["key", "default"])?;
+            return Ok(self.get_value(&name).unwrap_or_else(|| default.or(())));
+        }
+        Arc::new(self.inner(method)).call(state, args)
     }
 
     fn is_true(self: &Arc<Self>) -> bool {
@@ -127,19 +236,15 @@ impl Object for Salt {
     }
 
     fn call(self: &Arc<Self>, state: &mut State<'_, '_>, args: &[Value]) -> Result<Value> {
-        let name = &self.0;
-        match FUNCTIONS.iter().find(|(known, _)| known == name) {
+        match all().find(|(known, _)| *known == self.name) {
             Some((_, function)) => {
                 args.iter().try_for_each(|arg| limits::text(1, limits::length(arg)))?;
                 limits::hold(function(state, args)?)
             }
-            None => Err(refuse(match hint(name, FUNCTIONS.iter().map(|(known, _)| *known)).as_str() {
-                "" => format!(
-                    "a template cannot call `{name}`: it is rendered away from the node, and can neither inspect \
-                     it nor run anything. Use grains, pillar, or a state's `onlyif` or `unless`"
-                ),
-                hint => format!("a template cannot call `{name}`{hint}"),
-            })),
+            None if self.notes.as_ref().is_some_and(|notes| notes.reach(state.name(), &self.name)) => {
+                Ok("".into())
+            }
+            None => Err(refuse(refusal(&self.name))),
         }
     }
 }
@@ -238,9 +343,20 @@ fn serialize(_: &mut State, args: &[Value]) -> Result<Value> {
     let [format, value, flow, indent, sort, _] =
         bind(args, ["serializer", "obj", "default_flow_style", "indent", "sort_keys", "allow_unicode"])?;
     match format.text()? {
-        "yaml" => Ok(encodings::yaml_text(&value, flow.flag_or(true))?.into()),
+        "yaml" => {
+            let mut item = values::to_item(&value)?;
+            if sort.flag_or(true) {
+                item.sort();
+            }
+            let style = if flow.is_given() {
+                if flow.is_true() { YamlStyle::Flow } else { YamlStyle::Block }
+            } else {
+                YamlStyle::Mixed
+            };
+            Ok(data::to_yaml(&item, style).into())
+        }
         "json" => Ok(encodings::json_text(&value, sort.is_true(), &indent, false)?.into()),
-        format => data::serialize(format, &values::to_item(&value)?.to_json()).map(Value::from).map_err(fail),
+        format => data::serialize(format, &[], values::to_item(&value)?).map(Value::from).map_err(fail),
     }
 }
 
@@ -280,7 +396,7 @@ fn banner(_: &mut State, args: &[Value]) -> Result<Value> {
     let inner = width(&columns, 72)?.saturating_sub(2 * comment.trim().chars().count() + 2);
     limits::text(inner + 2, border.len())?;
     let edge = format!("{comment}{}{}", border.repeat(inner + 2), comment.trim());
-    let wrapped = |text| filters::wrap(text, inner).into_iter();
+    let wrapped = |text| text::wrap(text, inner, true, true).into_iter();
     let title = wrapped(title.text_or("MANAGED BY SALTERN")?).map(|line| format!("{line:^inner$}"));
     let text = wrapped(
         text.text_or("A change made here is lost at the next highstate: make it in the state tree.")?,

@@ -38,8 +38,10 @@ fn or_empty(default: Value) -> Value {
 }
 
 pub fn pillar_get(state: &mut State, args: &[Value]) -> Result<Value> {
-    let [key, default, merges, lists, delimiter, ..] =
-        bind(args, ["key", "default", "merge", "merge_nested_lists", "delimiter", "pillarenv", "saltenv"])?;
+    let [key, default, merges, lists, delimiter, ..] = bind(
+        args,
+        ["key", "default", "merge", "merge_nested_lists", "delimiter", "pillarenv", "saltenv", "unmask"],
+    )?;
     match traverse(&Scope::of(state)?.pillar, &key, &delimiter)?.filter(Argument::is_given) {
         Some(found) if merges.is_true() && is_map(&default) && is_map(&found) => {
             merge::merged(&default, &found, "recurse", lists.is_true())

@@ -11,15 +11,19 @@ mod lookup;
 mod merge;
 mod methods;
 mod network;
+mod node;
 mod patterns;
+mod random;
 mod rewrite;
 mod scope;
 mod secrecy;
 mod strings;
 mod syntax;
+mod text;
+pub mod unknown;
 mod values;
 
-use std::sync::Arc;
+use std::sync::{Arc, MutexGuard, atomic::Ordering};
 
 pub use document::{Document, Rendered};
 use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior};
@@ -29,9 +33,10 @@ use serde_json::{Map, Value as Json};
 
 use crate::{
     Node,
-    data::{Dialect, Item},
+    data::{Dialect, Item, TypedKeys},
     error::{Error, Place, Result},
     files::Files,
+    lint::Notes,
     room::VALUE_BYTES,
     tree::MAX_FILE_BYTES,
 };
@@ -44,6 +49,8 @@ pub struct Engine {
     environment: Environment<'static>,
     files: Arc<Files>,
     discreet: bool,
+    /// While linting: where faults go, so that compiling can go on.
+    notes: Option<Arc<Notes>>,
 }
 
 impl Engine {
@@ -68,7 +75,7 @@ impl Engine {
         });
         syntax::register(&mut environment);
         filters::register(&mut environment);
-        Self { environment, files, discreet: false }
+        Self { environment, files, discreet: false, notes: None }
     }
 
     /// Keeps the files' own words out of errors.
@@ -80,8 +87,19 @@ impl Engine {
         &self.files
     }
 
-    pub fn renderer(&self, node: &Node, pillar: &Json, secrets: &Secrets) -> Renderer<'_> {
-        Renderer { engine: self, scope: Arc::new(Scope::new(self, node, pillar, secrets)) }
+    /// While linting, notes the error and gives `None`.
+    pub fn tolerate<T>(&self, outcome: Result<T>) -> Result<Option<T>> {
+        match (outcome, &self.notes) {
+            (Err(error), Some(notes)) => {
+                notes.add(if self.discreet { error.under("pillar") } else { error });
+                Ok(None)
+            }
+            (outcome, _) => outcome.map(Some),
+        }
+    }
+
+    pub fn renderer(&self, node: &Node, pillar: &Json, keys: TypedKeys, secrets: &Secrets) -> Renderer<'_> {
+        Renderer { engine: self, scope: Arc::new(Scope::new(self, node, pillar, keys, secrets)) }
     }
 }
 
@@ -106,7 +124,20 @@ impl Renderer<'_> {
         let stream = rendered.read(Dialect::Salt, self.scope.discreet, &self.scope.secrets)?;
         self.scope.keep(stream.items * VALUE_BYTES)?;
         let root = stream.single().map_err(|fault| rendered.fault(&fault, self.scope.discreet))?;
+        self.typed_keys().note("", &root);
         Ok(Document { root, rendered })
+    }
+
+    pub fn typed_keys(&self) -> MutexGuard<'_, TypedKeys> {
+        self.scope.typed_keys()
+    }
+
+    /// A top file chooses what a node gets, so it cannot ask the node.
+    pub fn top(&self, path: &str) -> Result<Document> {
+        self.scope.is_in_top.store(true, Ordering::Relaxed);
+        let document = self.sls("", path, &Map::new());
+        self.scope.is_in_top.store(false, Ordering::Relaxed);
+        document
     }
 
     /// Reads the documents of a Kubernetes manifest.
@@ -160,7 +191,9 @@ impl Renderer<'_> {
     }
 
     fn variables(&self, sls: &str, path: &str, context: &Map<String, Json>) -> minijinja::Value {
-        let context = context.iter().map(|(name, value)| (name.as_str().into(), values::from_json(value)));
+        let keys = self.typed_keys();
+        let context =
+            context.iter().map(|(name, it)| (name.as_str().into(), values::from_typed_json(name, it, &keys)));
         self.scope.variables(sls, path, context)
     }
 
@@ -189,6 +222,7 @@ impl Renderer<'_> {
             (_, Some(detail)) if detail.starts_with("recursion limit") => {
                 "macros or imports are nested too deeply: look for one that calls itself without end".into()
             }
+            (_, Some(detail)) if let Some(name) = missing_function(detail) => functions::refusal(name),
             (kind, Some(_)) if self.scope.discreet => {
                 format!("{kind} in the template (a pillar file is never quoted, since it may hold secrets)")
             }
@@ -199,6 +233,12 @@ impl Renderer<'_> {
             (kind, None) => kind.to_string(),
         }
     }
+}
+
+/// The name in minijinja's complaint about calling `salt['module.function']`.
+fn missing_function(detail: &str) -> Option<&str> {
+    let (name, _) = detail.split_once("not callable (`salt['")?.1.split_once("']` is undefined")?;
+    name.chars().all(|found| found.is_ascii_alphanumeric() || "._".contains(found)).then_some(name)
 }
 
 /// Jinja drops a template's last newline, and Salt puts one back.

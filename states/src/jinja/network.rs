@@ -99,6 +99,43 @@ pub fn in_subnet(_: &mut State, args: &[Value]) -> Result<Value> {
     Ok(subnet(&range)?.contains(&subnet(&address)?.addr()).into())
 }
 
+/// `network.calc_net`.
+pub fn containing(_: &mut State, args: &[Value]) -> Result<Value> {
+    let [address, mask] = bind(args, ["ip_addr", "netmask"])?;
+    let text = if mask.is_given() { format!("{address}/{mask}") } else { address.to_string() };
+    let with_mask = || {
+        let (address, mask) = text.split_once('/')?;
+        IpNet::with_netmask(address.parse().ok()?, mask.parse().ok()?).ok()
+    };
+    Ok(with_mask().map_or_else(|| subnet(&text.as_str().into()), Ok)?.trunc().to_string().into())
+}
+
+/// `network.convert_cidr`.
+pub fn parts(_: &mut State, args: &[Value]) -> Result<Value> {
+    let subnet = subnet(&bind(args, ["cidr"])?[0])?;
+    let parts =
+        [("network", subnet.network()), ("netmask", subnet.netmask()), ("broadcast", subnet.broadcast())];
+    Ok(values::dict(parts.map(|(name, address)| (name.into(), address.to_string().into()))))
+}
+
+/// The addresses of a list that lie in one of these networks.
+pub fn within(_: &mut State, args: &[Value]) -> Result<Value> {
+    let [addresses, networks] = bind(args, ["values", "networks"])?;
+    if !networks.is_given() {
+        return Ok(addresses);
+    }
+    let networks = networks.items()?.iter().map(subnet).collect::<Result<Vec<_>>>()?;
+    let is_within =
+        |item: &Value| parse(item).is_some_and(|it| networks.iter().any(|net| net.contains(&it.addr())));
+    let kept = |list: &Value| Ok(values::list(list.items()?.into_iter().filter(is_within)));
+    match values::pairs(&addresses) {
+        Ok(lists) => Ok(values::dict(
+            lists.into_iter().map(|(key, list)| Ok((key, kept(&list)?))).collect::<Result<Vec<_>>>()?,
+        )),
+        Err(_) => kept(&addresses),
+    }
+}
+
 /// `network.ip_addrs`, from the grain that lists a family's addresses by interface.
 pub fn addresses(grains: &Value, grain: &str, args: &[Value]) -> Result<Value> {
     let [interface, loopback, range, kind] = bind(args, ["interface", "include_loopback", "cidr", "type"])?;

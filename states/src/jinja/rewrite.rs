@@ -11,8 +11,11 @@
 //! | an import without context | the import, with `tpldir` and its kin set for the imported file |
 //! | `include f` | the include inside `with`, so that its variables stay its own |
 //! | a macro that reads `varargs` or `kwargs` | the macro with those as parameters, and a wrapper |
+//! | a default that reads another parameter | no default, and a `set` at the macro's start |
 //!
 //! The filters that begin with `_` are in [`super::syntax`].
+
+use std::borrow::Cow;
 
 use minijinja::{
     machinery::{Token, tokenize},
@@ -41,6 +44,7 @@ impl Piece<'_> {
 
 /// `file` is for messages.
 pub fn rewrite(file: &str, source: &str) -> Result<String> {
+    let source = &*with_plain_spaces(source);
     let (mut pieces, mut done, mut outline) = (Vec::new(), 0, Outline::default());
     for token in tokenize(source, false, SyntaxConfig::default()) {
         // The parser will meet the same fault, and report it with its line.
@@ -62,12 +66,34 @@ pub fn rewrite(file: &str, source: &str) -> Result<String> {
                 statement(&mut pieces[start..end]);
                 if pieces[start].word() == "macro" {
                     variadic(&mut pieces[start..], end - start);
+                    dependent_defaults(&mut pieces[start..end]);
                 }
             }
             _ => {}
         }
     }
     Ok(pieces.iter().flat_map(|piece| [piece.gap, &piece.text]).chain([&source[done..]]).collect())
+}
+
+/// Jinja takes a no-break space in a tag for a space. The tokenizer stops at one.
+fn with_plain_spaces(source: &str) -> Cow<'_, str> {
+    const MAX_REPLACED: usize = 1000;
+    let mut source = Cow::Borrowed(source);
+    for _ in 0..MAX_REPLACED {
+        if !source.contains('\u{a0}') {
+            break;
+        }
+        let tokens = tokenize(&source, false, SyntaxConfig::default()).map_while(Result::ok);
+        let read = tokens.last().map_or(0, |(_, span)| span.end_offset as usize);
+        let Some(rest) =
+            source.get(read..).map(|rest| rest.trim_ascii_start()).filter(|it| it.starts_with('\u{a0}'))
+        else {
+            break;
+        };
+        source =
+            format!("{} {}", &source[..source.len() - rest.len()], rest.trim_start_matches('\u{a0}')).into();
+    }
+    source
 }
 
 /// Takes the rewriting out of an expression that an error quotes.
@@ -101,6 +127,10 @@ fn expression(pieces: &mut [Piece]) {
             Token::Ident(_) | Token::Str(_) | Token::String(_) => Role::Operand,
             Token::Int(_) | Token::Int128(_) | Token::Float(_) => Role::Operand,
             Token::Minus if !after_operand => Role::Tight,
+            Token::Plus if !after_operand => {
+                pieces[at].text.clear();
+                Role::Tight
+            }
             Token::Mul | Token::Div | Token::FloorDiv | Token::Mod if after_operand => Role::Product,
             Token::ParenOpen => Role::Open { literal: false },
             Token::BracketOpen | Token::BraceOpen => Role::Open { literal: !after_operand },
@@ -227,4 +257,30 @@ fn variadic(pieces: &mut [Piece], end: usize) {
     pieces[end - 1].prepend(&format!("{comma}{}=none", extra.join("=none, ")));
     let name = pieces[1].word().to_owned();
     pieces[closing + 1].text += &format!(" %}}{{% set {name} = {name}|_variadic({extra:?})");
+}
+
+/// `tag` is `macro name(parameters)`.
+fn dependent_defaults(tag: &mut [Piece]) {
+    let [_, _, _, parameters @ .., last] = tag else { return };
+    let (mut earlier, mut settings, mut depth) = (Vec::new(), String::new(), 0);
+    let is_between = |piece: &Piece| {
+        depth += i32::from(matches!(piece.token, Token::ParenOpen | Token::BracketOpen | Token::BraceOpen));
+        depth -=
+            i32::from(matches!(piece.token, Token::ParenClose | Token::BracketClose | Token::BraceClose));
+        depth == 0 && matches!(piece.token, Token::Comma)
+    };
+    for parameter in parameters.split_mut(is_between) {
+        let [name, rest @ ..] = parameter else { continue };
+        if let [_, default @ ..] = rest
+            && default.iter().any(|piece| earlier.iter().any(|name| name == piece.word()))
+        {
+            // Its line breaks stay where they are.
+            let text: String =
+                default.iter_mut().map(|piece| std::mem::take(&mut piece.text) + " ").collect();
+            default[0].text = "_not_given".into();
+            settings += &format!(" %}}{{% set {0} = {0} if {0} is defined else ({text})", name.word());
+        }
+        earlier.push(name.word().to_owned());
+    }
+    last.text += &settings;
 }

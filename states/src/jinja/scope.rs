@@ -2,7 +2,10 @@
 
 use std::{
     fmt,
-    sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::AtomicUsize},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, AtomicUsize},
+    },
 };
 
 use indexmap::IndexSet;
@@ -18,8 +21,10 @@ use super::{
     syntax, values,
 };
 use crate::{
-    Node,
+    Inquiry, Node,
+    data::TypedKeys,
     files::{Files, folder_of},
+    lint::Notes,
     room::Room,
 };
 
@@ -36,12 +41,20 @@ pub struct Scope {
     pub discreet: bool,
     /// How many calls of `slsutil.renderer` are under way.
     pub nesting: AtomicUsize,
+    pub inquiry: Option<Arc<Inquiry>>,
+    pub is_in_top: AtomicBool,
+    /// How many times chance has been called on.
+    pub draws: AtomicUsize,
+    pub notes: Option<Arc<Notes>>,
+    keys: Mutex<TypedKeys>,
     rendered: Room,
 }
 
 impl Scope {
-    pub fn new(engine: &Engine, node: &Node, pillar: &Json, secrets: &Secrets) -> Self {
-        let map = |data: &Json| if data.is_null() { values::dict([]) } else { values::from_json(data) };
+    pub fn new(engine: &Engine, node: &Node, pillar: &Json, keys: TypedKeys, secrets: &Secrets) -> Self {
+        let map = |data: &Json| {
+            if data.is_null() { values::dict([]) } else { values::from_typed_json("", data, &keys) }
+        };
         let opts = json!({
             "id": node.id,
             "__cli": if node.on_master { "salt-minion" } else { "salt-call" },
@@ -50,6 +63,10 @@ impl Scope {
             "pillarenv": null,
             "renderer": "jinja|yaml",
             "root_dir": "/",
+            "cachedir": "/var/cache/salt/minion",
+            "config_dir": "/etc/salt",
+            "user": "root",
+            "hash_type": "sha256",
             "test": false,
         });
         Self {
@@ -62,6 +79,11 @@ impl Scope {
             secrets: secrets.clone(),
             discreet: engine.discreet,
             nesting: AtomicUsize::new(0),
+            inquiry: node.inquiry.clone(),
+            is_in_top: AtomicBool::new(false),
+            draws: AtomicUsize::new(0),
+            notes: engine.notes.clone(),
+            keys: keys.into(),
             rendered: Room::new("all that is rendered for one node"),
         }
     }
@@ -69,6 +91,11 @@ impl Scope {
     /// Counts what a template has made. Even nothing counts, so that rendering cannot go on for ever.
     pub fn keep(&self, bytes: usize) -> crate::error::Result<()> {
         self.rendered.take(bytes.max(1 << 10))
+    }
+
+    /// Those of the pillar, and of each SLS so far.
+    pub fn typed_keys(&self) -> MutexGuard<'_, TypedKeys> {
+        self.keys.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn of(state: &State) -> Result<Arc<Self>> {
@@ -84,7 +111,7 @@ impl Scope {
     ) -> Value {
         let folder = folder_of(path);
         let common = [
-            ("salt", Value::from_object(Salt::default())),
+            ("salt", Value::from_object(Salt::new(self.notes.clone()))),
             ("grains", self.grains.clone()),
             ("pillar", self.pillar.clone()),
             ("opts", self.opts.clone()),

@@ -20,6 +20,13 @@ pub fn call(state: &mut State, text: &str, method: &str, args: &[Value]) -> Resu
         "upper" => text.to_uppercase().into(),
         "lower" | "casefold" => text.to_lowercase().into(),
         "capitalize" => recase(text, |before| before.is_none()).into(),
+        "swapcase" => {
+            let swap = |it: char| {
+                if it.is_uppercase() { it.to_lowercase().to_string() } else { it.to_uppercase().to_string() }
+            };
+            text.chars().map(swap).collect::<String>().into()
+        }
+        "isascii" => text.is_ascii().into(),
         "title" => recase(text, |before| !before.is_some_and(char::is_alphabetic)).into(),
         "strip" | "lstrip" | "rstrip" => {
             let set = only()?;
@@ -31,7 +38,9 @@ pub fn call(state: &mut State, text: &str, method: &str, args: &[Value]) -> Resu
         "removeprefix" => text.strip_prefix(only()?.text()?).unwrap_or(text).into(),
         "removesuffix" => text.strip_suffix(only()?.text()?).unwrap_or(text).into(),
         "startswith" | "endswith" => {
-            let wanted = only()?;
+            let [wanted, start] = bind(args, ["prefix", "start"])?;
+            let text = &text
+                [text.char_indices().nth(start.int_or(0)?.max(0) as usize).map_or(text.len(), |it| it.0)..];
             let choices = if wanted.as_str().is_some() { vec![wanted] } else { wanted.items()? };
             let fits =
                 |part: &str| if method == "endswith" { text.ends_with(part) } else { text.starts_with(part) };

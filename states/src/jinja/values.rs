@@ -16,7 +16,7 @@ use super::{
     args::{Result, refuse},
     limits::{self, Weight},
 };
-use crate::data::{self, BYTES_PER_ITEM, Item, MAX_DEPTH, MAX_ITEMS, Shape};
+use crate::data::{self, BYTES_PER_ITEM, Item, MAX_DEPTH, MAX_ITEMS, Shape, TypedKeys};
 
 #[derive(Debug)]
 pub struct Shared<T>(RwLock<T>, Account);
@@ -77,11 +77,15 @@ impl Object for List {
 }
 
 impl Dict {
-    /// Pillar travels as JSON, whose keys are text, so a number finds its digits too.
+    /// Some pillar comes as JSON, whose keys are text, so a number and its digits find each other.
     pub fn position(&self, key: &Value) -> Option<usize> {
         let entries = self.entries.read();
-        let as_text = || (self.ordered && key.is_integer()).then(|| Value::from(key.to_string()));
-        entries.get_index_of(key).or_else(|| entries.get_index_of(&as_text()?))
+        let other = || match key.as_str() {
+            _ if !self.ordered => None,
+            Some(digits) => digits.parse::<i64>().ok().map(Value::from),
+            None => key.is_integer().then(|| Value::from(key.to_string())),
+        };
+        entries.get_index_of(key).or_else(|| entries.get_index_of(&other()?))
     }
 
     pub fn get(&self, key: &Value) -> Option<Value> {
@@ -296,6 +300,11 @@ pub fn from_item(item: &Item) -> Value {
 }
 
 pub fn from_json(value: &Json) -> Value {
+    from_typed_json("", value, &TypedKeys::default())
+}
+
+/// `parent` is the key that the value stands under.
+pub fn from_typed_json(parent: &str, value: &Json, keys: &TypedKeys) -> Value {
     match value {
         Json::Null => ().into(),
         Json::Bool(flag) => (*flag).into(),
@@ -305,7 +314,10 @@ pub fn from_json(value: &Json) -> Value {
             _ => number.as_f64().into(),
         },
         Json::String(text) => text.into(),
-        Json::Array(items) => list(items.iter().map(from_json)),
-        Json::Object(map) => dict_with(map.iter().map(|(key, value)| (key.into(), from_json(value))), true),
+        Json::Array(items) => list(items.iter().map(|item| from_typed_json(parent, item, keys))),
+        Json::Object(map) => {
+            let key = |key: &str| keys.get(parent, key).map_or_else(|| key.into(), from_json);
+            dict_with(map.iter().map(|(name, value)| (key(name), from_typed_json(name, value, keys))), true)
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! The declarations of one SLS, as they are written.
 
-use std::rc::Rc;
+use std::{collections::HashSet, rc::Rc};
 
 use serde_json::{Map, Value};
 
@@ -70,7 +70,10 @@ impl Arguments {
     /// Reads `- key: value` items. A bare word among them is the function, and is returned.
     fn read(document: &Document, items: &[Item]) -> Result<(Self, Option<String>)> {
         let (mut arguments, mut function) = (Self::default(), None);
-        for item in items {
+        // A template may leave a lone boolean or nothing in the list, which Salt passes over.
+        for item in
+            items.iter().filter(|item| !matches!(item.shape, Shape::Scalar(Value::Bool(_) | Value::Null)))
+        {
             if let (Some(word), None) = (item.name(), &function)
                 && word.chars().all(|found| found.is_ascii_lowercase() || found == '_')
             {
@@ -84,9 +87,10 @@ impl Arguments {
                 if let Some(links) = requisites::read(document, &key, value)? {
                     arguments.links.extend(links);
                 } else if key == "names" {
-                    let names = document.list(value, "`names` is a list")?;
-                    arguments.names =
-                        Some(names.iter().map(|item| name(document, item)).collect::<Result<_>>()?);
+                    let (names, mut seen) = (document.list(value, "`names` is a list")?, HashSet::new());
+                    let distinct =
+                        names.iter().filter(|item| item.name().is_none_or(|name| seen.insert(name)));
+                    arguments.names = Some(distinct.map(|item| name(document, item)).collect::<Result<_>>()?);
                 } else {
                     arguments.values.insert(key, value.to_json());
                 }

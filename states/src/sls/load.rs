@@ -26,6 +26,10 @@ pub struct Loaded {
     pub excluded: Vec<Declaration>,
     /// Every SLS that was loaded, with those that it includes.
     pub includes: HashMap<String, Vec<String>>,
+    /// `a` and `a.init` are two names for one file.
+    pub names_by_path: HashMap<String, String>,
+    /// While linting: something could not be read, so states may be missing.
+    pub has_gaps: bool,
 }
 
 enum Exclusion {
@@ -38,25 +42,21 @@ struct Loader<'a, 'e> {
     loaded: Loaded,
     extensions: Vec<Declaration>,
     exclusions: Vec<Exclusion>,
-    /// `a` and `a.init` are two names for one file.
-    names_by_path: HashMap<String, String>,
 }
 
 pub fn load(renderers: &Renderers, roots: &[Listed]) -> Result<Loaded> {
-    let mut loader = Loader {
-        renderers,
-        loaded: Loaded::default(),
-        extensions: Vec::new(),
-        exclusions: Vec::new(),
-        names_by_path: HashMap::new(),
-    };
+    let mut loader =
+        Loader { renderers, loaded: Loaded::default(), extensions: Vec::new(), exclusions: Vec::new() };
     for root in roots {
         loader.include(root, None)?;
     }
     let Loader { mut loaded, extensions, exclusions, .. } = loader;
-    check_ids(&loaded.declarations)?;
+    renderers.tolerate(check_ids(&loaded.declarations))?;
     for extension in extensions {
-        extend(&mut loaded.declarations, extension)?;
+        let extended = extend(&mut loaded.declarations, extension);
+        if !loaded.has_gaps {
+            renderers.tolerate(extended)?;
+        }
     }
     let is_excluded = |declaration: &mut Declaration| {
         exclusions.iter().any(|exclusion| match exclusion {
@@ -83,6 +83,11 @@ pub fn absolute_name(name: &str, path: &str) -> Result<String> {
 }
 
 impl Loader<'_, '_> {
+    fn tolerate<T>(&mut self, outcome: Result<T>) -> Result<Option<T>> {
+        self.loaded.has_gaps |= outcome.is_err();
+        self.renderers.tolerate(outcome)
+    }
+
     /// Loads each SLS that `listed` names, unless it has been already. Returns their names.
     fn include(&mut self, listed: &Listed, parent: Option<&Rc<File>>) -> Result<Vec<String>> {
         let files = self.renderers.files();
@@ -91,17 +96,18 @@ impl Loader<'_, '_> {
             if listed.optional && !files.sls_names().contains(&name) {
                 continue;
             }
-            let path = listed.blame(files.sls_path(&name))?;
-            if let Some(known) = self.names_by_path.get(&path) {
+            let Some(path) = self.tolerate(listed.blame(files.sls_path(&name)))? else { continue };
+            if let Some(known) = self.loaded.names_by_path.get(&path) {
                 names.push(known.clone());
                 continue;
             }
             let sls = name.replace('/', ".");
-            self.names_by_path.insert(path.clone(), sls.clone());
+            self.loaded.names_by_path.insert(path.clone(), sls.clone());
             names.push(sls.clone());
             let (builtin, parent, included_at) =
                 (files.is_builtin(&path), parent.cloned(), listed.place.clone());
-            listed.blame(self.file(File { sls, path, builtin, ordered: true, parent, included_at }))?;
+            let read = self.file(File { sls, path, builtin, ordered: true, parent, included_at });
+            self.tolerate(listed.blame(read))?;
         }
         Ok(names)
     }
@@ -143,7 +149,10 @@ impl Loader<'_, '_> {
                         self.extensions.extend(declare::read(&document, &file, id, body)?);
                     }
                 }
-                _ => self.loaded.declarations.extend(declare::read(&document, &file, key, body)?),
+                _ => {
+                    let declared = self.tolerate(declare::read(&document, &file, key, body))?;
+                    self.loaded.declarations.extend(declared.into_iter().flatten());
+                }
             }
         }
         if self.loaded.declarations.len() > MAX_STATES {

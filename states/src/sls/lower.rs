@@ -9,7 +9,7 @@ use saltern_model::{
 use serde_json::{Map, Value};
 
 use super::{
-    MAX_STATES,
+    MAX_STATES, Renderers,
     declare::{Arguments, Declaration, File},
     load::Loaded,
     requisites::Link,
@@ -24,17 +24,11 @@ use crate::{
 const FIRST_DEFINED: i64 = 10_000;
 const LAST: i64 = i64::MAX / 2;
 
-/// Salt accepts these on any state. They steer parts of its runtime that do not exist here.
-const IGNORED: &[&str] = &[
-    "aggregate",
-    "fire_event",
-    "parallel",
-    "reload_grains",
-    "reload_modules",
-    "reload_pillar",
-    "saltenv",
-    "output_loglevel",
-];
+/// On any state, these tune Salt's log, cache and loader. The outcome is the same without them.
+const WITHOUT_EFFECT: &[&str] = &["aggregate", "output_loglevel", "reload_modules", "use_vt"];
+
+/// A plan is whole before it runs, so these cannot do what they do in Salt.
+const TOO_LATE: [&str; 2] = ["reload_grains", "reload_pillar"];
 
 /// A state on its way into a plan.
 pub struct Step {
@@ -43,6 +37,8 @@ pub struct Step {
     pub file: Rc<File>,
     /// It waits for the ordered step before it.
     pub ordered: bool,
+    /// The ordered step after it does not wait for it.
+    pub is_parallel: bool,
     extended_at: Option<Place>,
 }
 
@@ -63,7 +59,7 @@ impl Step {
 }
 
 /// The steps, sorted by their `order` and then by their definition.
-pub fn lower(loaded: &Loaded, room: &Room) -> Result<Vec<Step>> {
+pub fn lower(renderers: &Renderers, loaded: &Loaded, room: &Room) -> Result<Vec<Step>> {
     let mut ranked = Vec::new();
     let mut defined = FIRST_DEFINED;
     for declaration in &loaded.declarations {
@@ -78,11 +74,14 @@ pub fn lower(loaded: &Loaded, room: &Room) -> Result<Vec<Step>> {
                 arguments.values.shift_remove("name");
             }
             arguments.extend(own.clone());
-            let mut step = step(declaration, name, arguments)?;
+            let written = if renderers.node.keeps_written { arguments.values.clone() } else { Map::new() };
+            let Some(mut step) = renderers.tolerate(step(declaration, name, arguments))? else { continue };
+            step.state.written = written;
+            renderers.tolerate(take_general(&mut step))?;
             let size =
                 step.state.id.len() + size_of_map(&step.state.args) + step.links.len() * size_of::<Link>();
             room.take(size).map_err(|error| step.blame(error))?;
-            let order = take_order(&mut step)?;
+            let order = renderers.tolerate(take_order(&mut step))?.flatten();
             step.ordered |= order.is_some();
             let State { module, name, function, .. } = &step.state;
             // Steps that are not ordered come first, so that a plan lists the built-in ones first.
@@ -133,15 +132,15 @@ fn step(declaration: &Declaration, name: &str, arguments: Arguments) -> Result<S
         origin,
         ..State::default()
     };
-    let mut step = Step { state, links: arguments.links, ordered: file.ordered, file, extended_at };
+    let mut step =
+        Step { state, links: arguments.links, ordered: file.ordered, is_parallel: false, file, extended_at };
     if step.state.function.is_empty() {
         return Err(
             step.error(format!("`{}` names no function: write it as module.function", step.state.module))
         );
     }
     match step.state.args.shift_remove("name") {
-        None => {}
-        Some(Value::Null) => return Err(step.error("`name` is empty")),
+        None | Some(Value::Null) => {}
         Some(Value::Array(_) | Value::Object(_)) => {
             return Err(
                 step.error("`name` is one string: quote it if it holds `: `, or use `names` for a list")
@@ -150,8 +149,30 @@ fn step(declaration: &Declaration, name: &str, arguments: Arguments) -> Result<S
         Some(Value::Bool(flag)) => step.state.name = flag.to_string(),
         Some(name) => step.state.name = python_text(&name),
     }
-    step.state.args.retain(|key, _| !IGNORED.contains(&key.as_str()));
     Ok(step)
+}
+
+/// Takes out those of Salt's arguments for any state that are no guard and no requisite.
+fn take_general(step: &mut Step) -> Result<()> {
+    let State { args, module, .. } = &mut step.state;
+    let is_idle = |key: &str, value: &Value| match key {
+        "saltenv" => value == "base",
+        "runas" => value == "root" && module != "cmd",
+        "fire_event" | "reload_grains" | "reload_pillar" => value == false,
+        _ => WITHOUT_EFFECT.contains(&key),
+    };
+    args.retain(|key, value| !is_idle(key, value));
+    step.is_parallel = take(args, "parallel").is_some_and(|flag| flag == true);
+    if take(args, "saltenv").is_some() {
+        return Err(step.error("`saltenv` can only be base: there is one environment"));
+    }
+    match TOO_LATE.iter().find(|key| take(args, key).is_some()) {
+        Some(key) => {
+            Err(step
+                .error(format!("`{key}` cannot work, since a plan is rendered before it runs: remove it")))
+        }
+        None => Ok(()),
+    }
 }
 
 /// Removes an argument. One that is null counts as not given.

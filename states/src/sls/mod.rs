@@ -1,22 +1,23 @@
 //! From SLS files to the states of a plan.
 
+mod accumulators;
 mod content;
 mod declare;
 mod load;
 mod lower;
 mod order;
 mod owners;
+mod part;
 mod requisites;
 
 use std::cell::OnceCell;
 
 pub use load::{MAX_INCLUDE_DEPTH, absolute_name};
-use saltern_model::Plan;
-use serde_json::Value;
+use saltern_model::{Plan, action::Action};
 
 use self::lower::Step;
 use crate::{
-    Node,
+    Node, Pillar,
     error::Result,
     files::Files,
     jinja::{Engine, Renderer, Secrets},
@@ -28,8 +29,10 @@ const MAX_STATES: usize = 50_000;
 
 /// Whom a plan is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reach {
+pub enum Reach<'a> {
     Node,
+    /// The part of a node's plan that these SLS stand for.
+    Part(&'a [String]),
     Cluster,
 }
 
@@ -37,14 +40,14 @@ pub enum Reach {
 pub struct Renderers<'a> {
     engine: &'a Engine,
     node: &'a Node,
-    pillar: &'a Value,
+    pillar: &'a Pillar,
     secrets: &'a Secrets,
     builtin: OnceCell<Renderer<'a>>,
     own: OnceCell<Renderer<'a>>,
 }
 
 impl<'a> Renderers<'a> {
-    pub fn new(engine: &'a Engine, node: &'a Node, pillar: &'a Value, secrets: &'a Secrets) -> Self {
+    pub fn new(engine: &'a Engine, node: &'a Node, pillar: &'a Pillar, secrets: &'a Secrets) -> Self {
         Self { engine, node, pillar, secrets, builtin: OnceCell::new(), own: OnceCell::new() }
     }
 
@@ -52,9 +55,17 @@ impl<'a> Renderers<'a> {
         self.engine.files()
     }
 
+    /// While linting, notes the error and gives `None`.
+    fn tolerate<T>(&self, outcome: Result<T>) -> Result<Option<T>> {
+        self.engine.tolerate(outcome)
+    }
+
     pub fn for_file(&self, path: &str) -> &Renderer<'a> {
-        let renderer = if self.files().is_builtin(path) { &self.builtin } else { &self.own };
-        renderer.get_or_init(|| self.engine.renderer(self.node, self.pillar, self.secrets))
+        let is_builtin = self.files().is_builtin(path);
+        if is_builtin { &self.builtin } else { &self.own }.get_or_init(|| {
+            let keys = if is_builtin { Default::default() } else { self.pillar.keys.clone() };
+            self.engine.renderer(self.node, &self.pillar.data, keys, self.secrets)
+        })
     }
 }
 
@@ -62,23 +73,38 @@ pub fn compile(renderers: &Renderers, roots: &[Listed], reach: Reach) -> Result<
     let loaded = load::load(renderers, roots)?;
     let excluded = lower::excluded(&loaded)?;
     let room = Room::new("the plan for one node");
-    let mut steps = lower::lower(&loaded, &room)?;
-    requisites::resolve(&mut steps, &loaded, &room)?;
-    for step in &mut steps {
-        check_reach(step, reach)?;
-        lower::take_guards(step)?;
-        content::fill(renderers, &mut step.state, &step.file.path)
-            .and_then(|()| room.take(size_of_content(&step.state.content)))
-            .map_err(|error| step.blame(error))?;
+    let mut steps = lower::lower(renderers, &loaded, &room)?;
+    requisites::resolve(renderers, &mut steps, &loaded, &room)?;
+    if let Reach::Part(names) = reach {
+        steps = part::select(renderers.files(), steps, &loaded, names)?;
     }
-    owners::check(&steps)?;
+    renderers.tolerate(accumulators::gather(&mut steps))?;
+    let mut actions = Vec::new();
+    for step in &mut steps {
+        let has_template = step.state.args.get("template").is_some_and(|engine| engine == "jinja");
+        renderers.tolerate(check_reach(step, reach))?;
+        renderers.tolerate(lower::take_guards(step))?;
+        let filled = content::fill(renderers, &mut step.state, &step.file.path)
+            .and_then(|()| room.take(size_of_content(&step.state.content)));
+        renderers.tolerate(filled.map_err(|error| step.blame(error)))?;
+        actions.push(match Action::sift(&mut step.state, has_template) {
+            Ok(action) => Some(action),
+            Err(faults) => {
+                for fault in faults {
+                    renderers.tolerate::<()>(Err(step.error(fault.0)))?;
+                }
+                None
+            }
+        });
+    }
+    owners::check(renderers, &steps, actions)?;
     Ok(Plan { states: order::arrange(steps)?, excluded, ..Plan::default() })
 }
 
 fn check_reach(step: &Step, reach: Reach) -> Result<()> {
     let sls = &step.state.origin.sls;
     match (reach, matches!(step.state.module.as_str(), "kubernetes" | "helm")) {
-        (Reach::Node, true) => Err(step.error(format!(
+        (Reach::Node | Reach::Part(_), true) => Err(step.error(format!(
             "Kubernetes objects and Helm releases belong to the cluster, not to a node: list `{sls}` under `cluster:` in top.sls"
         ))),
         (Reach::Cluster, false) => Err(step.error(

@@ -15,8 +15,12 @@ pub fn arrange(mut steps: Vec<Step>) -> Result<Vec<State>> {
     wait_as_prereq_targets_do(&mut steps);
     let ordered: Vec<_> =
         sequence(&steps, &salt_priorities(&steps))?.into_iter().filter(|step| steps[*step].ordered).collect();
-    for pair in ordered.windows(2) {
-        add_after(&mut steps[pair[1]], pair[0]);
+    let mut last = None;
+    for step in ordered {
+        if let Some(last) = last {
+            add_after(&mut steps[step], last);
+        }
+        last = if steps[step].is_parallel { last } else { Some(step) };
     }
 
     let positions = positions(&sequence(&steps, &Vec::from_iter(0..steps.len()))?);

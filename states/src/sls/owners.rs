@@ -1,4 +1,4 @@
-//! Each thing on a node has one owner, and no state undoes another's work.
+//! No state undoes another's work.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -8,33 +8,66 @@ use std::{
 use saltern_model::{
     State,
     action::{Action, Claim, normal_path, unit_name},
-    plan::{Guards, RequisiteKind},
+    plan::{Content, Guards, RequisiteKind},
 };
 
-use super::lower::Step;
-use crate::error::{Error, Result};
+use super::{Renderers, lower::Step};
+use crate::{
+    data::python_text,
+    error::{Error, Result},
+};
 
 type Parsed<'a> = (&'a Step, Action);
 
-/// Checks every state's arguments too.
-pub fn check(steps: &[Step]) -> Result<()> {
-    let (mut parsed, mut owners, mut keys) = (Vec::new(), BTreeMap::new(), HashSet::new());
-    for step in steps {
-        let action = Action::parse(&step.state).map_err(|invalid| step.error(invalid.0))?;
+/// The arguments on which two states of one function could undo each other's work.
+const OUTCOMES: &str = "user group mode dir_mode file_mode source target enable value uid gid home shell groups \
+    members password device fstype opts";
+
+/// `actions` are the steps', where their arguments could be read.
+pub fn check(renderers: &Renderers, steps: &[Step], actions: Vec<Option<Action>>) -> Result<()> {
+    let parsed: Vec<_> =
+        steps.iter().zip(actions).filter_map(|(step, action)| Some((step, action?))).collect();
+    let (mut owners, mut keys) = (BTreeMap::<Claim, Vec<&Step>>::new(), HashSet::new());
+    for (step, action) in &parsed {
         if !keys.insert(step.state.key()) {
-            return Err(step.error(format!("`{}` is in `names` twice", step.state.name)));
+            renderers
+                .tolerate::<()>(Err(step.error(format!("`{}` is in `names` twice", step.state.name))))?;
         }
         for claim in action.claims() {
-            if let Some(owner) =
-                owners.insert(claim.clone(), step).filter(|owner| !std::ptr::eq(*owner, step))
-            {
-                return Err(clash(step, &claim, owner));
+            let others = owners.entry(claim.clone()).or_default();
+            // A loop may declare one directory for each of a thousand users.
+            let mut nearest = others.first().into_iter().chain(others.iter().rev().take(16));
+            if let Some(owner) = nearest.find(|owner| !can_share(owner, step)) {
+                renderers.tolerate::<()>(Err(clash(step, &claim, owner)))?;
             }
+            others.push(step);
         }
-        parsed.push((step, action));
     }
-    check_built_in_paths(&parsed, &owners)?;
-    check_units(&parsed)
+    let owners = owners.into_iter().map(|(claim, steps)| (claim, steps[0])).collect();
+    renderers.tolerate(check_built_in_paths(&parsed, &owners))?;
+    renderers.tolerate(check_units(&parsed)).map(drop)
+}
+
+/// An operator's states may manage one thing if they agree on it, or if one runs only on a condition.
+fn can_share(first: &Step, second: &Step) -> bool {
+    let (a, b) = (&first.state, &second.state);
+    let agree_on =
+        |key| match [a, b].map(|state| state.args.get(key).filter(|it| !it.is_null()).map(python_text)) {
+            [Some(a), Some(b)] => a.trim_start_matches('0') == b.trim_start_matches('0'),
+            _ => true,
+        };
+    let writes = |state: &State| {
+        matches!(state.content, Content::File(_) | Content::Tree(_))
+            && state.args.get("replace").is_none_or(|it| it != false)
+    };
+    let agree = (&a.module, &a.function) == (&b.module, &b.function)
+        && (a.content == b.content || !writes(a) || !writes(b))
+        && OUTCOMES.split_whitespace().all(agree_on);
+    let are_own = !first.file.builtin && !second.file.builtin;
+    std::ptr::eq(first, second)
+        || are_own
+            && a.args.get("gated") == b.args.get("gated")
+            && (agree || !always_runs(a) || !always_runs(b))
 }
 
 fn clash(step: &Step, claim: &Claim, owner: &Step) -> Error {

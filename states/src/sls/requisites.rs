@@ -8,7 +8,7 @@ use saltern_model::{
     plan::{Requisite, RequisiteKind},
 };
 
-use super::{declare::Declaration, load::Loaded, lower::Step};
+use super::{Renderers, declare::Declaration, load::Loaded, lower::Step};
 use crate::{
     data::{Item, python_text},
     error::{Error, Place, Result, hint},
@@ -65,11 +65,13 @@ pub fn read(document: &Document, key: &str, value: &Item) -> Result<Option<Vec<L
     Ok(Some(links))
 }
 
-pub fn resolve(steps: &mut [Step], loaded: &Loaded, room: &Room) -> Result<()> {
+pub fn resolve(renderers: &Renderers, steps: &mut [Step], loaded: &Loaded, room: &Room) -> Result<()> {
     let (index, mut edges, mut uses) = (Index::new(steps, loaded), Vec::new(), Vec::new());
     for (own, step) in steps.iter().enumerate() {
         for link in &step.links {
-            for other in index.targets(own, link).map_err(|error| step.file.blame(error))? {
+            let targets = index.targets(own, link).map_err(|error| step.file.blame(error));
+            let targets = if loaded.has_gaps { targets.ok() } else { renderers.tolerate(targets)? };
+            for other in targets.into_iter().flatten() {
                 let (holder, target) = if link.inward { (other, own) } else { (own, other) };
                 let copied = if link.kind.is_none() { size_of_map(&steps[target].state.args) } else { 0 };
                 room.take(2 * VALUE_BYTES + copied).map_err(|error| step.blame(error))?;

@@ -4,6 +4,7 @@ mod errors;
 mod pillar;
 mod plans;
 mod properties;
+mod questions;
 mod templates;
 
 use saltern_model::{Plan, State, plan::Content};

@@ -149,3 +149,67 @@ fn a_packages_file_and_a_repositorys_key_come_from_the_tree() {
         assert_eq!(text(&states[1]), "body");
     }
 }
+
+#[test]
+fn a_part_has_what_it_includes_and_requires_and_the_services_that_watch_it() {
+    let states = [
+        ("top.sls", "base: {'*': [base, other]}"),
+        (
+            "base.sls",
+            "needed: test.nop\nunneeded: test.nop\nunit: {service.running: [watch: [test: needed]]}",
+        ),
+        ("other.sls", "other: test.nop"),
+        ("lib.sls", "included: test.nop"),
+        ("alone.sls", "include: [lib]\nalone: test.nop"),
+        ("needy.sls", "needy: {test.nop: [require: [needed]]}"),
+    ];
+    let (compiler, node) = (compiler(&states, &[]), node());
+    let part = |name: &str| compiler.part(&node, &compiler.pillar(&node).unwrap(), &[name.into()]);
+    let ids = |name| Vec::from_iter(part(name).unwrap().states.into_iter().map(|state| state.id));
+    assert_eq!(ids("alone"), ["included", "alone"]);
+    assert_eq!(ids("needy"), ["needed", "unit", "needy"]);
+    assert_says(&part("alome").unwrap_err().to_string(), &["did you mean `alone`"]);
+}
+
+#[test]
+fn own_states_share_a_thing_unless_they_would_undo_each_other() {
+    let pair = |a: &str, b: &str| {
+        let main = format!("a: {{file.managed: [name: /x, {a}]}}\nb: {{file.managed: [name: /x, {b}]}}");
+        apply(&compiler(&[("main.sls", &main)], &[]), &node()).is_ok()
+    };
+    assert!(pair("contents: one, mode: 644", "mode: '0644', user: root"));
+    assert!(pair("contents: one, replace: False", "contents: two"));
+    assert!(pair("contents: one, unless: 'true'", "contents: two"));
+    assert!(!pair("contents: one", "contents: two"));
+    assert!(!pair("mode: 600", "mode: 644"));
+}
+
+#[test]
+fn the_state_after_a_parallel_one_does_not_wait_for_it() {
+    let states = plan(&[("main.sls", "a: test.nop\nb: {test.nop: [parallel: True]}\nc: test.nop")]).states;
+    let waits = states.iter().map(|state| Vec::from_iter(state.requisites.iter().map(|it| it.target)));
+    assert_eq!(Vec::from_iter(waits), [vec![], vec![0], vec![0]]);
+}
+
+#[test]
+fn modes_and_links_outlive_a_copy_of_the_files_alone() {
+    use std::{fs, os::unix::fs::PermissionsExt};
+    let (first, copy) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let main =
+        "/x: {file.recurse: [source: 'salt://', file_mode: keep, keep_symlinks: True, include_empty: True]}";
+    fs::write(first.path().join("main.sls"), main).unwrap();
+    fs::set_permissions(first.path().join("main.sls"), PermissionsExt::from_mode(0o751)).unwrap();
+    std::os::unix::fs::symlink("main.sls", first.path().join("link")).unwrap();
+    fs::create_dir(first.path().join("void")).unwrap();
+    let tree = Tree::load(first.path()).unwrap();
+    tree.files().for_each(|(path, bytes)| fs::write(copy.path().join(path), bytes).unwrap());
+    let states = Tree::load(copy.path()).unwrap();
+    assert_eq!(states, tree);
+    let args = apply(&Compiler::new(Sources { states, ..Sources::default() }), &node())
+        .unwrap()
+        .states
+        .remove(0)
+        .args;
+    let wanted = json!({"tree_modes": {"main.sls": "0751"}, "tree_links": {"link": "main.sls"}, "tree_directories": ["void"]});
+    assert_eq!(json!(args), wanted);
+}

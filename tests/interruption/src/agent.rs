@@ -92,6 +92,7 @@ async fn run(host: Host, connection: &Connection, plan: Plan, mode: Mode) -> Res
         let (run_lock, confined) = (RunLock::take(&host.agent_home())?, host.confine(&plan));
         Ok(match mode {
             Mode::Preview(scope) => run_lock.run(&confined, None, &node::options(scope), &|_| {}),
+            Mode::Once => run_lock.run(&confined, Some(supplier), &Default::default(), &tell),
             Mode::Apply(scope, generation) => {
                 run_lock.keep(&Kept { generation, plan })?;
                 run_lock.run(&confined, Some(supplier), &node::options(scope), &tell)

@@ -44,11 +44,12 @@ impl Resource for Present<'_> {
         let (Self(group, tools), _changing) = (self, changing());
         let found = find_group(&group.name)?;
         let gid = changes.get("gid").map(|gid| format!("--gid={gid}"));
+        let shared = (group.non_unique && gid.is_some()).then_some("--non-unique");
         if found.is_none() {
-            let args = [gid.as_deref(), group.system.then_some("--system"), Some(&group.name)];
+            let args = [gid.as_deref(), shared, group.system.then_some("--system"), Some(&group.name)];
             tools.run("groupadd", args.into_iter().flatten())?;
         } else if let Some(gid) = &gid {
-            tools.run("groupmod", [gid, &group.name])?;
+            tools.run("groupmod", shared.into_iter().chain([&**gid, &group.name]))?;
         }
         if let Some(members) = self.members(&found.map(|found| found.mem).unwrap_or_default()) {
             tools.run("gpasswd", ["--members", &members, &group.name])?;

@@ -1,6 +1,8 @@
 //! Users and groups.
 
 pub mod group;
+pub mod known_hosts;
+mod shadow;
 pub mod ssh_auth;
 pub mod user;
 

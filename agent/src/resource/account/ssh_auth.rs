@@ -1,6 +1,6 @@
 //! `ssh_auth.present` and `ssh_auth.absent`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use nix::unistd::User;
@@ -53,18 +53,11 @@ impl AuthorizedKeys<'_> {
         Ok(wanted)
     }
 
-    /// The user owns the home, and a link there would have root write wherever it leads.
     fn path(&self, user: &User) -> Result<PathBuf> {
-        let config = self.auth.config.replace("%h", &user.dir.to_string_lossy()).replace("%u", &user.name);
-        let path = user.dir.join(config);
-        let mut in_home =
-            path.ancestors().take_while(|above| above.starts_with(&user.dir) && *above != user.dir);
-        match in_home.find(|above| above.is_symlink()) {
-            Some(link) => {
-                Err(Failure::Failed(format!("{} is a link: give its target as config", link.display())))
-            }
-            None => Ok(path),
-        }
+        path_in_home(
+            user,
+            self.auth.config.replace("%h", &user.dir.to_string_lossy()).replace("%u", &user.name).as_ref(),
+        )
     }
 
     fn edit(&self, wanted: &[String], lines: &mut Vec<String>) {
@@ -87,16 +80,36 @@ impl Resource for AuthorizedKeys<'_> {
     }
 
     fn apply(&self, _: &Host, writer: &WriteAccess, found: Changes) -> Result<Changes> {
-        let (wanted, user, _editing) = (self.wanted()?, super::user(&self.auth.user)?, lines::editing());
-        let (path, uid, gid) = (self.path(&user)?, user.uid.to_string(), user.gid.to_string());
-        let owned = |mode| Attributes { user: Some(&uid), group: Some(&gid), mode: Some(mode) };
-        if path.starts_with(&user.dir) { owned(0o700) } else { Attributes::default() }
-            .make_parent(&path, true)?;
-        if let Some(text) = lines::edited(&path, |lines| self.edit(&wanted, lines))? {
-            let old = look(&path)?.filter(|old| old.is_file());
-            let attributes = if old.is_some() { Attributes::default() } else { owned(0o600) };
-            writer.write(&path, text.as_bytes(), attributes.access(old.as_ref())?)?;
-        }
-        Ok(found)
+        let (wanted, user) = (self.wanted()?, super::user(&self.auth.user)?);
+        edit_for(&user, 0o600, writer, &self.path(&user)?, |lines| self.edit(&wanted, lines)).map(|()| found)
     }
+}
+
+/// The user owns the home, and a link there would have root write wherever it leads.
+pub fn path_in_home(user: &User, config: &Path) -> Result<PathBuf> {
+    let path = user.dir.join(config);
+    let mut in_home = path.ancestors().take_while(|above| above.starts_with(&user.dir) && *above != user.dir);
+    match in_home.find(|above| above.is_symlink()) {
+        Some(link) => {
+            Err(Failure::Failed(format!("{} is a link: give its target as config", link.display())))
+        }
+        None => Ok(path),
+    }
+}
+
+/// Edits a file that, if it is new, is the user's and has `mode`.
+pub fn edit_for(
+    user: &User,
+    mode: u32,
+    writer: &WriteAccess,
+    path: &Path,
+    edit: impl FnOnce(&mut Vec<String>),
+) -> Result<()> {
+    let (uid, gid, _editing) = (user.uid.to_string(), user.gid.to_string(), lines::editing());
+    let owned = |mode| Attributes { user: Some(&uid), group: Some(&gid), mode: Some(mode) };
+    if path.starts_with(&user.dir) { owned(0o700) } else { Attributes::default() }.make_parent(path, true)?;
+    let Some(text) = lines::edited(path, edit)? else { return Ok(()) };
+    let old = look(path)?.filter(|old| old.is_file());
+    let attributes = if old.is_some() { Attributes::default() } else { owned(mode) };
+    writer.write(path, text.as_bytes(), attributes.access(old.as_ref())?)
 }

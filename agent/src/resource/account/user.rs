@@ -4,20 +4,17 @@ use std::{collections::BTreeSet, fs, path::Path};
 
 use nix::unistd;
 use saltern_model::{
-    Changes, MASK,
+    Changes,
     action::system::{User, UserAbsent},
 };
 use serde_json::Value;
 
-use super::{changing, find_group, find_user, gid};
+use super::{changing, find_group, find_user, gid, shadow};
 use crate::{
     error::{Context, Failure, Result},
     host::{Host, WriteAccess},
-    process::{Tools, succeed},
-    resource::{
-        Resource, change,
-        file::{attributes::Attributes, lines},
-    },
+    process::Tools,
+    resource::{Resource, change, file::attributes::Attributes},
 };
 
 pub struct Present<'a>(pub User, pub &'a Tools);
@@ -53,18 +50,24 @@ impl Present<'_> {
             let differs = |wanted: &String| has.is_none_or(|has| has != Path::new(wanted));
             options.extend(wanted.clone().filter(differs).map(|wanted| (option, wanted)));
         }
-        if let Some(fullname) = &user.fullname {
-            let gecos = found.map(|found| found.gecos.to_string_lossy()).unwrap_or_default();
-            if gecos != **fullname && gecos.split(',').next() != Some(fullname) {
-                options.push(("comment", fullname.to_string()));
-            }
+        let gecos = found.map(|found| found.gecos.to_string_lossy()).unwrap_or_default();
+        let mut fields: Vec<_> = gecos.splitn(5, ',').chain([""; 5]).take(5).collect();
+        let wanted = [&user.fullname, &user.roomnumber, &user.workphone, &user.homephone, &user.other];
+        for (field, wanted) in fields.iter_mut().zip(wanted) {
+            *field = wanted.as_deref().unwrap_or(field);
         }
-        options.extend(self.groups()?.map(|groups| ("groups", groups)));
+        let wanted = fields.join(",");
+        let is_whole =
+            user.fullname.as_deref().is_some_and(|name| name.contains(',') && gecos.starts_with(name));
+        if wanted.trim_end_matches(',') != gecos.trim_end_matches(',') && !is_whole {
+            options.push(("comment", wanted.trim_end_matches(',').into()));
+        }
+        options.extend(self.groups(found)?.map(|groups| ("groups", groups)));
         Ok(options)
     }
 
     /// The supplementary groups to set, if they are not right.
-    fn groups(&self) -> Result<Option<String>> {
+    fn groups(&self, found: Option<&unistd::User>) -> Result<Option<String>> {
         let Self(user, _) = self;
         if user.groups.is_none() && user.optional_groups.is_empty() {
             return Ok(None);
@@ -80,18 +83,12 @@ impl Present<'_> {
         if !user.remove_groups || user.groups.is_none() {
             wanted.extend(&has);
         }
-        Ok((wanted != has).then(|| Vec::from_iter(wanted).join(",")))
-    }
-
-    fn password_to_set(&self) -> Result<Option<&str>> {
-        let Self(user, _) = self;
-        let Some(wanted) = user.password.as_deref() else { return Ok(None) };
-        let shadow = fs::read_to_string("/etc/shadow").context("read /etc/shadow")?;
-        let entry = shadow.lines().find_map(|line| line.strip_prefix(&user.name)?.strip_prefix(':'));
-        let has = entry.and_then(|entry| entry.split(':').next()).unwrap_or("");
-        let is_unset = has.trim_matches(['!', '*']).is_empty();
-        Ok((has != lines::one_line("a password", wanted)? && (user.enforce_password || is_unset))
-            .then_some(wanted))
+        // A user is in the primary group without being listed there.
+        let primary =
+            user.gid.as_ref().map_or(found.map(|found| found.gid.as_raw()), |group| gid(group).ok());
+        let is_other = |name: &&str| primary.is_none() || gid(name).ok() != primary;
+        let [wanted, has] = [wanted, has].map(|names| Vec::from_iter(names.into_iter().filter(is_other)));
+        Ok((wanted != has).then(|| wanted.join(",")))
     }
 
     fn home_to_make(&self) -> Option<&Path> {
@@ -112,6 +109,7 @@ impl Present<'_> {
         };
         args.extend(own_group);
         args.extend(user.system.then(|| "--system".into()));
+        args.extend(user.nologinit.then(|| "--no-log-init".into()));
         args.push(if user.createhome { "--create-home" } else { "--no-create-home" }.into());
         tools.run("useradd", args.iter().chain([&user.name])).map(drop)
     }
@@ -124,7 +122,7 @@ impl Resource for Present<'_> {
         changes.extend(
             self.options(found.as_ref())?.into_iter().map(|(key, value)| (key.into(), Value::from(value))),
         );
-        changes.extend(self.password_to_set()?.map(|_| ("password".into(), MASK.into())));
+        changes.extend(shadow::differences(&self.0, self.1)?);
         changes.extend(self.home_to_make().map(|home| ("home".into(), home.display().to_string().into())));
         Ok(changes)
     }
@@ -139,6 +137,9 @@ impl Resource for Present<'_> {
         if !user.unique && options.iter().any(|(option, _)| *option == "uid") {
             args.push("--non-unique".into());
         }
+        if found.is_some() && user.persist_home && options.iter().any(|(option, _)| *option == "home") {
+            args.push("--move-home".into());
+        }
         if found.is_none() {
             self.add(args)?;
         } else if !args.is_empty() {
@@ -149,10 +150,7 @@ impl Resource for Present<'_> {
             Attributes::default().make_parent(home, true)?;
             Attributes { user: Some(&user.name), group: Some(&group), mode: Some(0o700) }.make_dirs(home)?;
         }
-        // Through a pipe: any user can read a program's arguments.
-        if let Some(hash) = self.password_to_set()? {
-            succeed(tools.command("chpasswd")?.arg("--encrypted"), Some(&format!("{}:{hash}\n", user.name)))?;
-        }
+        shadow::mend(user, tools)?;
         Ok(changes)
     }
 }

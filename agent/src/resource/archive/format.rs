@@ -61,6 +61,10 @@ impl Archive {
         Ok(Self { file: plain, magic })
     }
 
+    pub fn is_zip(&self) -> bool {
+        self.magic == *b"PK\x03\x04"
+    }
+
     /// Gives each member with its bytes. Devices and pipes are passed over.
     pub fn each(&self, visit: Visit) -> Result<()> {
         (&self.file).rewind().context(READ)?;

@@ -10,12 +10,19 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use saltern_model::{Changes, Digest, action::file::Extracted, plan::Content};
+use saltern_model::{
+    Changes, Digest,
+    action::{
+        file::{ArchiveFormat, Extracted},
+        normal_path,
+    },
+    plan::Content,
+};
 
 use self::format::{Archive, Kind, Member};
 use super::{
     Resource, Setting, change,
-    file::{absolute, attributes::Attributes, delete, look},
+    file::{absolute, attributes::Attributes, delete, look, walk},
     source::{self, Source},
 };
 use crate::{
@@ -27,10 +34,11 @@ pub struct Extraction<'a>(pub Extracted, pub Setting<'a>);
 
 impl Extraction<'_> {
     fn source(&self) -> Source<'_> {
-        let Extracted { source, source_hash, skip_verify, .. } = &self.0;
+        let Extracted { source, source_hash, source_hash_name, skip_verify, .. } = &self.0;
         Source {
             places: source.as_deref(),
             hash: source_hash.as_deref(),
+            hash_name: source_hash_name.as_deref(),
             skip_verify: *skip_verify,
             ..Source::default()
         }
@@ -57,18 +65,18 @@ impl Extraction<'_> {
             file.write_all(&bytes).and_then(|()| file.rewind()).context("write a temporary file")?;
             file
         };
-        Archive::new(file, &setting.shared.tools)
+        let archive = Archive::new(file, &setting.shared.tools)?;
+        if self.0.archive_format.is_some_and(|format| (format == ArchiveFormat::Zip) != archive.is_zip()) {
+            return Err(Failure::Failed(
+                "the archive is not of its archive_format: correct that, or remove it".into(),
+            ));
+        }
+        Ok(archive)
     }
 
     /// A member's name below the directory: `None` if stripping leaves nothing of it.
     fn inner(&self, name: &Path) -> Result<Option<PathBuf>> {
-        let count = |options: &str| {
-            let count = options.trim().strip_prefix("--strip")?.trim_start_matches("-components");
-            count.trim_start_matches(['=', ' ']).parse().ok()
-        };
-        let stripped = self.0.options.as_deref().map_or(Some(0), count);
-        let stripped =
-            stripped.ok_or(Failure::Failed("options may hold only --strip-components=N".into()))?;
+        let stripped = stripped(self.0.options.as_deref().unwrap_or_default())?;
         if name.components().any(|part| matches!(part, Component::ParentDir | Component::RootDir)) {
             return Err(Failure::Failed(format!(
                 "the archive's {} would leave the directory",
@@ -109,6 +117,21 @@ impl Extraction<'_> {
         Ok(members)
     }
 
+    /// What gets the owner because of `enforce_ownership_on`.
+    fn owned(&self) -> Result<Vec<(PathBuf, fs::Metadata)>> {
+        let Some(top) = &self.0.enforce_ownership_on else { return Ok(Vec::new()) };
+        if !normal_path(top).starts_with(normal_path(&self.0.name)) {
+            return Err(Failure::Failed("enforce_ownership_on must be inside name".into()));
+        }
+        let Some(found) = look(top)? else { return Ok(Vec::new()) };
+        let below = if found.is_dir() { walk(top)? } else { Vec::new() };
+        Ok([(top.clone(), found)].into_iter().chain(below).collect())
+    }
+
+    fn members_owner(&self) -> Attributes<'_> {
+        if self.0.enforce_ownership_on.is_some() { Attributes::default() } else { self.owner() }
+    }
+
     fn owner(&self) -> Attributes<'_> {
         Attributes::new(&self.0.user, &self.0.group, None)
     }
@@ -128,7 +151,7 @@ impl Extraction<'_> {
         let Some(inner) = self.inner(&member.path)? else { return Ok(()) };
         let path = self.place(&inner)?;
         let doing = format!("extract {}", path.display());
-        self.owner().make_parent(&path, true)?;
+        self.members_owner().make_parent(&path, true)?;
         let is_in_the_way = |found: fs::Metadata| match member.kind {
             Kind::File => found.is_dir(),
             Kind::Directory => !found.is_dir(),
@@ -138,17 +161,33 @@ impl Extraction<'_> {
             delete(&path)?;
         }
         match &member.kind {
-            Kind::Directory => self.owner().make_dirs(&path),
+            Kind::Directory => self.members_owner().make_dirs(&path),
             Kind::Symlink(target) => symlink(target, &path).context(doing),
             Kind::HardLink(target) => {
                 fs::hard_link(self.place(&self.inner(target)?.unwrap_or_default())?, &path).context(doing)
             }
             Kind::File => {
-                let access = Attributes { mode: Some(member.mode & 0o777), ..self.owner() }.access(None)?;
+                let access =
+                    Attributes { mode: Some(member.mode & 0o777), ..self.members_owner() }.access(None)?;
                 writer.write_with(&path, access, |file| io::copy(bytes, file).map(drop))
             }
         }
     }
+}
+
+/// How many leading names `options` drops. The letters that tar needs to unpack say nothing new.
+fn stripped(options: &str) -> Result<usize> {
+    let refused =
+        || Failure::Failed("options may hold only --strip-components=N and the letters xvfzjJ".into());
+    let (mut words, mut count) = (options.split(['=', ' ']).filter(|word| !word.is_empty()), 0);
+    while let Some(word) = words.next() {
+        if matches!(word, "--strip" | "--strip-components") {
+            count = words.next().and_then(|number| number.parse().ok()).ok_or_else(refused)?;
+        } else if !word.trim_start_matches('-').chars().all(|letter| "xvfzjJ".contains(letter)) {
+            return Err(refused());
+        }
+    }
+    Ok(count)
 }
 
 fn tops(members: &[Member]) -> BTreeSet<Component<'_>> {
@@ -169,9 +208,9 @@ impl Resource for Extraction<'_> {
             let path = root.join(&member.path);
             match look(&path)? {
                 Some(found) if found.is_dir() == (member.kind == Kind::Directory) => {
-                    changes.extend(self.owner().differences(Some(&found)));
+                    changes.extend(self.members_owner().differences(Some(&found)));
                 }
-                Some(_) if !wanted.force && !wanted.clean => {
+                Some(_) if !wanted.force => {
                     let path = path.display();
                     return Err(Failure::Failed(format!(
                         "{path} is in the way: add force: True to replace it"
@@ -180,6 +219,7 @@ impl Resource for Extraction<'_> {
                 _ => is_due = true,
             }
         }
+        changes.extend(self.owned()?.iter().flat_map(|(_, found)| self.owner().differences(Some(found))));
         Ok(if is_due { change("extracted_files", members.len()) } else { changes })
     }
 
@@ -196,8 +236,9 @@ impl Resource for Extraction<'_> {
         // Directories get their modes last: one may forbid writing in it.
         for member in members.iter().rev() {
             let mode = (extracts && member.kind == Kind::Directory).then_some(member.mode & 0o1777);
-            Attributes { mode, ..self.owner() }.enforce(&self.place(&member.path)?)?;
+            Attributes { mode, ..self.members_owner() }.enforce(&self.place(&member.path)?)?;
         }
+        self.owned()?.iter().try_for_each(|(path, _)| self.owner().enforce(path))?;
         if let Some((path, digest)) = self.receipt(host)? {
             Attributes::default().make_parent(&path, true)?;
             writer.write(&path, digest.as_bytes(), Access::mode(0o644))?;

@@ -28,7 +28,7 @@ impl Duplicate<'_> {
     /// From where, and to where.
     fn ends(&self) -> Result<(PathBuf, PathBuf)> {
         let (source, name) = (absolute(&self.0.source)?, absolute(&self.0.name)?);
-        let into = source.file_name().filter(|_| self.0.subdir && name.is_dir() && !source.is_dir());
+        let into = source.file_name().filter(|_| self.0.subdir && name.is_dir());
         apart(resolve(source)?, into.map_or(name.into(), |file| name.join(file)))
     }
 }
@@ -40,6 +40,12 @@ impl Resource for Duplicate<'_> {
         if !from.exists() {
             return Err(Failure::Missing(format!("the source {} does not exist", from.display())));
         }
+        if self.0.force && from.is_dir() && to.is_file() {
+            return Err(Failure::Failed(format!(
+                "{} is a file, and the source a directory: remove it first",
+                to.display()
+            )));
+        }
         let is_settled = look(&to)?.is_some() && (!self.0.force || fingerprint(&from)? == fingerprint(&to)?);
         Ok(if is_settled { Changes::new() } else { change(to.display(), from.display().to_string()) })
     }
@@ -47,7 +53,8 @@ impl Resource for Duplicate<'_> {
     fn apply(&self, _: &Host, writer: &WriteAccess, found: Changes) -> Result<Changes> {
         let (Self(copy, setting), (from, to)) = (self, self.ends()?);
         let given = Attributes::new(&copy.user, &copy.group, copy.mode);
-        given.of_parents(copy.dir_mode, *setting).make_parent(&to, copy.makedirs)?;
+        let mode = given.mode.filter(|_| !copy.preserve).or(look(&from)?.map(|source| source.mode()));
+        Attributes { mode, ..given }.of_parents(copy.dir_mode, *setting).make_parent(&to, copy.makedirs)?;
         duplicate(writer, &from, &to, (!copy.preserve).then_some(given))?;
         Ok(found)
     }
@@ -147,7 +154,7 @@ fn duplicate(writer: &WriteAccess, from: &Path, to: &Path, given: Option<Attribu
         let owner = given.unwrap_or(Attributes { user: Some(&user), group: Some(&group), mode: None });
         // Set-id bits were given for the source's owner, and go only where the owner does.
         let inherited = found.mode() & if given.is_none() { 0o7777 } else { 0o1777 };
-        let mode = owner.mode.filter(|_| found.is_file()).unwrap_or(inherited);
+        let mode = owner.mode.filter(|_| name.as_os_str().is_empty()).unwrap_or(inherited);
         Attributes { mode: Some(mode), ..owner }.enforce(&below(&draft, name))?;
     }
     put_in_place(&draft, to).context(&doing)

@@ -1,4 +1,4 @@
-//! `file.directory`, and the cleaning that it shares with `file.recurse`.
+//! `file.directory`.
 
 use std::{
     fs,
@@ -6,19 +6,18 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use fancy_regex::Regex;
 use saltern_model::{
     Changes,
-    action::{
-        file::{Directory, Inherit},
-        normal_path,
-    },
-    glob,
-    plan::RequisiteKind,
+    action::file::{Directory, Inherit},
 };
 use serde_json::json;
 
-use super::{absolute, attributes::Attributes, delete, expect_parent, look, resolve, walk};
+use super::{
+    absolute,
+    attributes::Attributes,
+    clean::{removals, strays},
+    delete, expect_parent, look, move_aside, resolve, walk,
+};
 use crate::{
     error::{Context, Failure, Result},
     host::{Host, WriteAccess},
@@ -34,7 +33,7 @@ impl ManagedDirectory<'_> {
 
     fn path(&self) -> Result<PathBuf> {
         let name = absolute(&self.0.name)?;
-        if self.0.allow_symlink && name.is_dir() { resolve(name) } else { Ok(name.into()) }
+        if self.0.allow_symlink && !self.0.force && name.is_dir() { resolve(name) } else { Ok(name.into()) }
     }
 
     fn strays(&self) -> Result<Vec<PathBuf>> {
@@ -50,7 +49,14 @@ impl ManagedDirectory<'_> {
         let Self(directory, _) = self;
         let has = |what| directory.recurse.contains(&what);
         let mut amiss = Vec::new();
-        for (path, found) in if directory.recurse.is_empty() { Vec::new() } else { walk(path)? } {
+        let deepest = directory.max_depth.map(|depth| path.components().count() + depth);
+        for (mut path, mut found) in if directory.recurse.is_empty() { Vec::new() } else { walk(path)? } {
+            if deepest.is_some_and(|deepest| path.components().count() > deepest) {
+                continue;
+            }
+            if let Some(Ok(target)) = directory.follow_symlinks.then(|| path.metadata()) {
+                (path, found) = (resolve(&path)?, target);
+            }
             let (ignored, mode) = match found.is_dir() {
                 true => (Inherit::IgnoreDirs, directory.dir_mode),
                 false => (Inherit::IgnoreFiles, directory.file_mode),
@@ -73,17 +79,21 @@ impl Resource for ManagedDirectory<'_> {
     fn observe(&self, _: &Host) -> Result<Changes> {
         expect_parent(absolute(&self.0.name)?, self.0.makedirs, self.1)?;
         let path = self.path()?;
+        if self.0.clean && self.0.max_depth.is_some() {
+            return Err(Failure::Failed("give clean or max_depth, not both".into()));
+        }
         let found = match look(&path)? {
             Some(found) if found.is_dir() => found,
-            Some(_) if !self.0.force => {
+            Some(_) if !self.0.force && self.0.backupname.is_none() => {
                 return Err(Failure::Failed(format!(
-                    "{} is not a directory: add force: True to replace it",
+                    "{} is not a directory: add force: True or backupname to replace it",
                     path.display()
                 )));
             }
             _ => return Ok(change(path.display(), json!({"directory": "new"}))),
         };
-        let mut changes = self.attributes().differences(Some(&found));
+        let mut changes =
+            if self.0.children_only { Changes::new() } else { self.attributes().differences(Some(&found)) };
         let below = self.below(&path)?;
         if self.0.recurse.contains(&Inherit::Silent) && !below.is_empty() {
             changes.insert("recursion".into(), format!("{} paths", below.len()).into());
@@ -100,11 +110,15 @@ impl Resource for ManagedDirectory<'_> {
         let dir_mode = directory.dir_mode.filter(|_| !setting.state.origin.builtin);
         attributes.access(None)?;
         attributes.of_parents(dir_mode, *setting).make_parent(&path, directory.makedirs)?;
-        if directory.force && look(&path)?.is_some_and(|found| !found.is_dir()) {
-            delete(&path)?;
+        match (look(&path)?.filter(|found| !found.is_dir()), &directory.backupname) {
+            (Some(_), Some(backup)) => move_aside(&path, backup, directory.force)?,
+            (Some(_), None) if directory.force => drop(delete(&path)?),
+            _ => {}
         }
         attributes.make_dirs(&path)?;
-        attributes.enforce(&path)?;
+        if !directory.children_only {
+            attributes.enforce(&path)?;
+        }
         self.strays()?.iter().try_for_each(|stray| delete(stray).map(drop))?;
         self.below(&path)?.iter().try_for_each(|(path, wanted, _)| wanted.enforce(path))?;
         Ok(found)
@@ -123,67 +137,5 @@ pub fn remove_if_empty(path: &Path) -> Result<Changes> {
             Ok(Changes::new())
         }
         Err(error) => Err(error).context(format_args!("remove {}", path.display())),
-    }
-}
-
-/// What `clean` removes: all but `kept`, what matches `excluded`, and the paths of the states that
-/// this one requires and of built-in ones.
-pub fn strays(
-    root: &Path,
-    mut kept: Vec<PathBuf>,
-    excluded: &[String],
-    setting: Setting,
-) -> Result<Vec<PathBuf>> {
-    let root = normal_path(root);
-    if root.parent().is_none() {
-        return Err(Failure::Failed("will not clean /".into()));
-    }
-    let (states, requisites) = (&setting.plan.states, &setting.state.requisites);
-    let required =
-        requisites.iter().filter(|r| r.kind != RequisiteKind::After).filter_map(|r| states.get(r.target));
-    for state in required.chain(states.iter().filter(|state| state.origin.builtin)) {
-        let key = state.args.get("key").and_then(|key| key.as_str()).filter(|_| state.module == "pki");
-        let paths = [state.name.as_str()].into_iter().chain(key).map(|name| normal_path(Path::new(name)));
-        kept.extend(paths.filter(|path| path.starts_with(&root) && *path != root));
-    }
-    let (found, excluded) = (walk(&root)?, Patterns::new(excluded)?);
-    let paths = || found.iter().map(|(path, _)| path);
-    let spared: Vec<_> =
-        paths().filter(|path| excluded.matches(path.strip_prefix(&root).unwrap_or(path))).collect();
-    let is_kept = |path: &PathBuf| {
-        kept.iter().any(|kept| kept.starts_with(path) || path.starts_with(kept))
-            || spared.iter().any(|spared| spared.starts_with(path))
-    };
-    Ok(paths().filter(|path| !is_kept(path)).cloned().collect())
-}
-
-pub fn removals(strays: &[PathBuf]) -> Changes {
-    let names: Vec<_> = strays.iter().map(|path| path.display().to_string()).collect();
-    if names.is_empty() { Changes::new() } else { change("removed", names) }
-}
-
-/// Globs in which `*` also matches a slash, or regular expressions after `E@`.
-pub struct Patterns(Vec<Pattern>);
-
-enum Pattern {
-    Glob(String),
-    Regex(Regex),
-}
-
-impl Patterns {
-    pub fn new(patterns: &[String]) -> Result<Self> {
-        let compile = |pattern: &String| match pattern.strip_prefix("E@") {
-            Some(regex) => Regex::new(regex).map(Pattern::Regex).context("read a pattern"),
-            None => Ok(Pattern::Glob(pattern.clone())),
-        };
-        patterns.iter().map(compile).collect::<Result<_>>().map(Self)
-    }
-
-    pub fn matches(&self, path: &Path) -> bool {
-        let path = path.to_string_lossy();
-        self.0.iter().any(|pattern| match pattern {
-            Pattern::Glob(pattern) => glob::matches(pattern, &path),
-            Pattern::Regex(regex) => regex.is_match(&*path).unwrap_or(false),
-        })
     }
 }

@@ -65,7 +65,8 @@ impl<'a> ManagedFile<'a> {
         }
         let old = found.clone().filter(Metadata::is_file);
         let mut survey = Survey { path, old, body: None, changes: Changes::new() };
-        if found.is_none() && !file.create {
+        let is_kept_link = found.is_some() && survey.old.is_none() && !(file.replace && file.has_content);
+        if is_kept_link || found.is_none() && !file.create {
             return Ok(survey);
         }
         if survey.old.is_none() {
@@ -77,6 +78,12 @@ impl<'a> ManagedFile<'a> {
         } else if file.replace && file.has_content {
             let old = fs::read(&survey.path).context(format_args!("read {}", survey.path.display()))?;
             survey.body = self.wanted(Some(&old))?.filter(|new| **new != *old);
+            if let Some(new) = survey.body.take_if(|_| file.merge_if_exists) {
+                let format = file.serializer.as_deref().unwrap_or("yaml");
+                let merged = saltern_states::merge_serialized(format, &file.serializer_opts, &old, &new);
+                survey.body =
+                    merged.context(format_args!("merge into {}", survey.path.display()))?.map(Cow::Owned);
+            }
             if let Some(new) = &survey.body {
                 let modes = file.mode.map(|mode| mode.0).into_iter().chain(found.map(|found| found.mode()));
                 let shown =
@@ -89,10 +96,11 @@ impl<'a> ManagedFile<'a> {
     }
 
     fn wanted(&self, old: Option<&[u8]>) -> Result<Option<Cow<'a, [u8]>>> {
-        let Managed { source, source_hash, skip_verify, .. } = &self.file;
+        let Managed { source, source_hash, source_hash_name, skip_verify, .. } = &self.file;
         let source = Source {
             places: source.as_deref(),
             hash: source_hash.as_deref(),
+            hash_name: source_hash_name.as_deref(),
             skip_verify: *skip_verify,
             ..Source::default()
         };
@@ -106,8 +114,11 @@ impl<'a> ManagedFile<'a> {
     /// Lets `check_cmd` judge a draft, so that a refused file never replaces a good one.
     fn check(&self, body: &[u8]) -> Result<()> {
         for check in self.file.check_cmd.iter() {
-            let mut draft =
-                tempfile::Builder::new().suffix(&self.file.tmp_ext).tempfile().context("write a draft")?;
+            let folder = self.file.tmp_dir.clone().unwrap_or_else(std::env::temp_dir);
+            let mut draft = tempfile::Builder::new()
+                .suffix(&self.file.tmp_ext)
+                .tempfile_in(folder)
+                .context("write a draft")?;
             draft.write_all(body).context("write a draft")?;
             let text = format!(r#"{} "$1""#, check.trim_end());
             let mut command = cmd::command(&text, &Cmd::default(), &self.setting.shared.tools)?;

@@ -1,6 +1,7 @@
 //! `file.*`, and what other resources need to keep files.
 
 pub mod attributes;
+mod clean;
 pub mod copy;
 mod diff;
 pub mod directory;
@@ -82,6 +83,19 @@ pub fn free_name(path: &Path) -> PathBuf {
 
 pub fn move_to(from: &Path, to: &Path) -> Result<()> {
     fs::rename(from, to).context(format_args!("move {} to {}", from.display(), to.display()))
+}
+
+/// Moves what is in a state's way to its `backupname`, which is beside it unless it is a full path.
+pub fn move_aside(path: &Path, backupname: &Path, force: bool) -> Result<()> {
+    let backup = path.with_file_name("").join(backupname);
+    if normal_path(path).starts_with(normal_path(&backup)) {
+        return Err(Failure::Failed(format!("backupname must name a place apart from {}", path.display())));
+    }
+    if look(&backup)?.is_some() && !force {
+        return Err(Failure::Failed(format!("{} exists: add force: True", backup.display())));
+    }
+    delete(&backup)?;
+    move_to(path, &backup)
 }
 
 /// Keeps a preview from promising a path whose directory is neither there nor in the plan.

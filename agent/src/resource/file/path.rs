@@ -21,7 +21,12 @@ pub struct Absent(pub PathBuf);
 impl Resource for Absent {
     fn observe(&self, _: &Host) -> Result<Changes> {
         let path = absolute(&self.0)?;
-        Ok(look(path)?.map(|_| change("removed", path.display().to_string())).unwrap_or_default())
+        // A slash at the end says that a directory is meant.
+        let is_meant = |_: &_| !self.0.as_os_str().as_encoded_bytes().ends_with(b"/") || path.is_dir();
+        Ok(look(path)?
+            .filter(is_meant)
+            .map(|_| change("removed", path.display().to_string()))
+            .unwrap_or_default())
     }
 
     fn apply(&self, _: &Host, _: &WriteAccess, _: Changes) -> Result<Changes> {

@@ -8,7 +8,7 @@ use std::{
 use saltern_model::{
     Changes,
     action::{
-        file::{Managed, Recurse},
+        file::{Managed, Recurse, Symlink},
         normal_path,
     },
     plan::Content,
@@ -18,10 +18,12 @@ use serde_json::json;
 use super::{
     absolute,
     attributes::Attributes,
+    clean::{Patterns, removals, strays},
     delete,
-    directory::{Patterns, removals, remove_if_empty, strays},
+    directory::remove_if_empty,
     managed::ManagedFile,
     resolve,
+    symlink::Link,
 };
 use crate::{
     error::{Failure, Result},
@@ -34,7 +36,8 @@ pub struct Tree<'a> {
     root: PathBuf,
     /// Each before those below it.
     directories: BTreeSet<PathBuf>,
-    files: Vec<(PathBuf, ManagedFile<'a>)>,
+    /// Links too.
+    files: Vec<(PathBuf, Box<dyn Resource + 'a>)>,
     setting: Setting<'a>,
 }
 
@@ -47,35 +50,57 @@ impl<'a> Tree<'a> {
         };
         let root = normal_path(absolute(&tree.name)?);
         let (included, excluded) = (Patterns::new(&tree.include_pat)?, Patterns::new(&tree.exclude_pat)?);
-        let (mut directories, mut files) = (BTreeSet::from([root.clone()]), Vec::new());
-        for (name, body) in bodies {
+        let mut directories = BTreeSet::from([root.clone()]);
+        let mut place = |name: &str, is_directory: bool| {
             let name = Path::new(name);
             if !name.components().all(|component| matches!(component, Component::Normal(_))) {
                 return Err(Failure::Failed(format!("{} would leave the directory", name.display())));
             }
             let is_too_deep = tree.maxdepth.is_some_and(|max| name.components().skip(1).count() > max);
-            if is_too_deep
-                || excluded.matches(name)
-                || !(tree.include_pat.is_empty() || included.matches(name))
-            {
-                continue;
+            if is_too_deep || excluded.matches(name) || !(included.is_empty() || included.matches(name)) {
+                return Ok(None);
             }
             let path = root.join(name);
-            directories
-                .extend(path.ancestors().skip(1).take_while(|above| *above != root).map(PathBuf::from));
+            let above = path.ancestors().skip(usize::from(!is_directory));
+            directories.extend(above.take_while(|above| *above != root).map(PathBuf::from));
+            Ok(Some(path))
+        };
+        let mut files = Vec::<(_, Box<dyn Resource>)>::new();
+        for (name, body) in bodies {
+            let Some(path) = place(name, false)? else { continue };
             let file = Managed {
                 name: path.clone(),
                 user: tree.user.clone(),
                 group: tree.group.clone(),
-                mode: tree.file_mode,
+                mode: tree.tree_modes.get(name).copied().or(tree.file_mode),
                 replace: tree.replace,
+                backup: tree.backup.clone(),
                 show_changes: tree.show_changes,
                 has_content: true,
                 ..Managed::default()
             };
-            files.push((path, ManagedFile::new(file, setting, Some(&body.0))));
+            files.push((path, Box::new(ManagedFile::new(file, setting, Some(&body.0)))));
         }
+        for (name, target) in &tree.tree_links {
+            let Some(path) = place(name, false)? else { continue };
+            let link = Symlink {
+                name: path.clone(),
+                target: target.clone(),
+                force: tree.force_symlinks,
+                makedirs: true,
+                user: tree.user.clone(),
+                group: tree.group.clone(),
+                ..Symlink::default()
+            };
+            files.push((path, Box::new(Link(link, setting))));
+        }
+        tree.tree_directories.iter().try_for_each(|name| place(name, true).map(drop))?;
         Ok(Self { tree, root, directories, files, setting })
+    }
+
+    /// All that it makes.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        self.files.iter().map(|(path, _)| path).chain(&self.directories).cloned().collect()
     }
 
     fn of_directories(&self) -> Attributes<'_> {
@@ -86,8 +111,7 @@ impl<'a> Tree<'a> {
         if !self.tree.clean || !self.root.is_dir() {
             return Ok(Vec::new());
         }
-        let kept = self.files.iter().map(|(path, _)| path.clone()).collect();
-        strays(&self.root, kept, &self.tree.exclude_pat, self.setting)
+        strays(&self.root, self.paths(), &self.tree.exclude_pat, self.setting)
     }
 }
 

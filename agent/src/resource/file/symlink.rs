@@ -8,7 +8,7 @@ use std::{
 
 use saltern_model::{Changes, action::file::Symlink};
 
-use super::{absolute, attributes::Attributes, delete, expect_parent, free_name, look, move_to};
+use super::{absolute, attributes::Attributes, delete, expect_parent, free_name, look, move_aside, move_to};
 use crate::{
     error::{Context, Failure, Result},
     host::{Host, WriteAccess},
@@ -46,9 +46,21 @@ impl Resource for Link<'_> {
     fn observe(&self, _: &Host) -> Result<Changes> {
         let (Self(link, _), path) = (self, absolute(&self.0.name)?);
         expect_parent(path, link.makedirs, self.1)?;
+        if link.target.as_os_str().is_empty() {
+            return Err(Failure::Failed("target is empty".into()));
+        }
         match look(path)? {
             Some(found) if self.is_in_place(path) => Ok(self.owner().differences(Some(&found))),
-            Some(found) if !found.is_symlink() && !link.force && link.backupname.is_none() => {
+            Some(found) if found.is_dir() && link.backupname.is_none() => Err(Failure::Failed(format!(
+                "{} is a directory: add backupname to move it aside, or remove it first",
+                path.display()
+            ))),
+            Some(found)
+                if !(found.is_symlink()
+                    || link.force
+                    || link.backupname.is_some()
+                    || (link.atomic && found.is_file())) =>
+            {
                 Err(Failure::Failed(format!(
                     "{} is not a link: add force: True or backupname to replace it",
                     path.display()
@@ -74,17 +86,10 @@ impl Resource for Link<'_> {
                 move_to(path, &refuge)?;
                 found.extend(change("kept aside", format!("{} (as {})", path.display(), refuge.display())));
             }
-            match (look(path)?.filter(|found| !found.is_symlink()), &link.backupname) {
-                (Some(_), Some(backup)) => {
-                    let backup = directory.join(backup);
-                    if look(&backup)?.is_some() && !link.force {
-                        return Err(Failure::Failed(format!("{} exists: add force: True", backup.display())));
-                    }
-                    delete(&backup)?;
-                    move_to(path, &backup)?;
-                }
-                (Some(found), None) if found.is_dir() => drop(delete(path)?),
-                _ => {}
+            if let (Some(_), Some(backup)) =
+                (look(path)?.filter(|found| !found.is_symlink()), &link.backupname)
+            {
+                move_aside(path, backup, link.force)?;
             }
             // Made beside it and renamed, so that the name never leads nowhere.
             tempfile::Builder::new()

@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
-use saltern_model::action::{Package, system::Pkg};
+use saltern_model::action::{Env, Package, system::Pkg};
 
 use crate::{
-    error::{Failure, Result},
+    error::{Context, Failure, Result},
     process::{Tools, succeed},
+    tool,
 };
 
 const KEEP_CONFIGURATION: [&str; 2] =
@@ -65,17 +66,67 @@ impl<'a> Manager<'a> {
     pub fn has_upgrade(self, name: &str, version: &str, how: &Pkg) -> Result<bool> {
         match self {
             Self::Apt(tools) => {
-                let mut command = tools.command("apt-cache")?;
-                command.args(["-oDir::Cache::pkgcache=", "-oDir::Cache::srcpkgcache=", "policy", name]);
-                let policy = succeed(command.args(self.repository(how)), None)?;
-                let candidate = policy.lines().find_map(|line| line.trim().strip_prefix("Candidate: "));
-                Ok(candidate.is_some_and(|candidate| candidate != version && candidate != "(none)"))
+                Ok(self.apt_candidate(tools, name, how)?.is_some_and(|candidate| candidate != version))
             }
             Self::Dnf(tools) => {
                 let args = ["--quiet", "--cacheonly", "check-update", name].map(String::from);
                 Ok(tools.ask("dnf", self.repository(how).into_iter().chain(args))?.code == 100)
             }
         }
+    }
+
+    fn apt_candidate(self, tools: &Tools, name: &str, how: &Pkg) -> Result<Option<String>> {
+        let mut command = tools.command("apt-cache")?;
+        command.args(["-oDir::Cache::pkgcache=", "-oDir::Cache::srcpkgcache=", "policy", name]);
+        let policy = succeed(command.args(self.repository(how)), None)?;
+        let candidate = policy.lines().find_map(|line| line.trim().strip_prefix("Candidate: "));
+        Ok(candidate.filter(|candidate| *candidate != "(none)").map(String::from))
+    }
+
+    /// The version that an installation would bring, or nothing if it would bring no other.
+    pub fn candidate(self, name: &str) -> Result<String> {
+        let candidate = match self {
+            Self::Apt(tools) => self.apt_candidate(tools, name, &Pkg::default())?,
+            Self::Dnf(tools) => {
+                let query = [
+                    "--quiet",
+                    "--cacheonly",
+                    "repoquery",
+                    "--latest-limit=1",
+                    "--queryformat=%{evr}\n",
+                    name,
+                ];
+                tools.run("dnf", query)?.lines().next().map(String::from)
+            }
+        };
+        let installed = self.installed(name)?.version;
+        Ok(candidate.filter(|candidate| Some(candidate) != installed.as_ref()).unwrap_or_default())
+    }
+
+    /// Each package with its version.
+    pub fn all_installed(self) -> Result<Vec<(String, String)>> {
+        let listing = match self {
+            Self::Apt(_) => tool::run(
+                "dpkg-query",
+                ["--show", "--showformat=${db:Status-Status} ${Package} ${Version}\n"],
+            ),
+            Self::Dnf(_) => {
+                tool::run("rpm", ["--query", "--all", "--queryformat=installed %{NAME} %{EVR}\n"])
+            }
+        };
+        let listing = listing.context("list the packages")?;
+        let installed = listing.lines().filter_map(|line| line.strip_prefix("installed ")?.split_once(' '));
+        Ok(installed.map(|(name, version)| (name.into(), version.into())).collect())
+    }
+
+    pub fn is_fresher_than(self, seconds: u64) -> bool {
+        let lists = if matches!(self, Self::Apt(_)) { "/var/lib/apt/lists" } else { "/var/cache/dnf" };
+        let age = Path::new(lists)
+            .metadata()
+            .and_then(|found| found.modified())
+            .ok()
+            .and_then(|at| at.elapsed().ok());
+        age.is_some_and(|age| age.as_secs() < seconds)
     }
 
     /// Neither version may have quotes or braces in it.
@@ -147,12 +198,16 @@ impl<'a> Manager<'a> {
             Self::Apt(_) => (
                 '=',
                 [
-                    (true, KEEP_CONFIGURATION[0]),
-                    (true, KEEP_CONFIGURATION[1]),
-                    (packages.iter().any(|package| package.version.is_some()), "--allow-downgrades"),
-                    (how.hold.is_some(), "--allow-change-held-packages"),
+                    (!how.force_conf_new, KEEP_CONFIGURATION[0]),
+                    (!how.force_conf_new, KEEP_CONFIGURATION[1]),
+                    (how.force_conf_new, "-oDPkg::Options::=--force-confnew"),
+                    (
+                        how.force_yes || packages.iter().any(|package| package.version.is_some()),
+                        "--allow-downgrades",
+                    ),
+                    (how.force_yes || how.update_holds || how.hold.is_some(), "--allow-change-held-packages"),
                     (!how.install_recommends, "--no-install-recommends"),
-                    (how.skip_verify, "--allow-unauthenticated"),
+                    (how.force_yes || how.skip_verify, "--allow-unauthenticated"),
                 ]
                 .to_vec(),
             ),
@@ -173,7 +228,7 @@ impl<'a> Manager<'a> {
             Some(version) => format!("{name}{joint}{version}"),
             None => name.clone(),
         }));
-        self.tell(args)
+        self.tell_with(args, &how.env)
     }
 
     /// To the latest version. dnf's `install` leaves an installed package as it is.
@@ -201,14 +256,24 @@ impl<'a> Manager<'a> {
         }
     }
 
-    fn repository(self, how: &Pkg) -> Option<String> {
-        how.fromrepo.as_ref().map(|repository| match self {
-            Self::Apt(_) => format!("--target-release={repository}"),
-            Self::Dnf(_) => format!("--repo={repository}"),
-        })
+    fn repository(self, how: &Pkg) -> Vec<String> {
+        match (self, &how.fromrepo) {
+            (Self::Apt(_), from) => {
+                from.iter().map(|release| format!("--target-release={release}")).collect()
+            }
+            (Self::Dnf(_), Some(repository)) => vec![format!("--repo={repository}")],
+            (Self::Dnf(_), None) => {
+                let disabled = how.disablerepo.iter().map(|name| format!("--disablerepo={name}"));
+                disabled.chain(how.enablerepo.iter().map(|name| format!("--enablerepo={name}"))).collect()
+            }
+        }
     }
 
     fn tell(self, args: Vec<String>) -> Result<()> {
+        self.tell_with(args, &Env::default())
+    }
+
+    fn tell_with(self, args: Vec<String>, env: &Env) -> Result<()> {
         let (tools, program, flags) = match self {
             Self::Apt(tools) => (tools, "apt-get", ["--yes", "-oDPkg::Lock::Timeout=120"]),
             Self::Dnf(tools) => (tools, "dnf", ["--assumeyes", "--quiet"]),
@@ -216,6 +281,6 @@ impl<'a> Manager<'a> {
         let mut command = tools.command(program)?;
         // needrestart would restart services by itself, past the health gates.
         command.env("DEBIAN_FRONTEND", "noninteractive").env("NEEDRESTART_SUSPEND", "1");
-        succeed(command.args(flags).args(args), None).map(drop)
+        succeed(command.envs(env.0.iter().cloned()).args(flags).args(args), None).map(drop)
     }
 }

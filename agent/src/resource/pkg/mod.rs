@@ -1,6 +1,7 @@
 //! `pkg.installed`, `pkg.latest`, `pkg.held`, `pkg.removed` and `pkg.purged`.
 
-mod manager;
+mod keys;
+pub mod manager;
 pub mod repository;
 pub mod uptodate;
 
@@ -31,6 +32,7 @@ pub enum Goal {
     Latest,
     Removed,
     Purged,
+    Unheld,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -69,7 +71,9 @@ impl<'a> Packages<'a> {
             how.sources.0.iter().try_for_each(|(_, place)| Source::trusted(place).map(drop))?;
         }
         let mut wanted = Vec::new();
-        for mut package in how.pkgs.clone().map_or_else(named, |pkgs| pkgs.0) {
+        for mut package in how.pkgs.clone().map_or_else(named, |pkgs| pkgs.0.into_iter().flatten().collect())
+        {
+            package.version.take_if(|version| version.is_empty());
             let is_latest = package.version.take_if(|version| version == "latest").is_some();
             let version = package.version.as_deref().unwrap_or("0").trim_end_matches('*');
             if !is_plain(&package.name, "+-._:") || !is_plain(version, "+-._:~^") {
@@ -97,6 +101,7 @@ impl<'a> Packages<'a> {
             (Goal::Removed | Goal::Purged, None) => {
                 (goal == Goal::Purged && found.has_remains).then_some(Step::Remove)
             }
+            (Goal::Unheld, _) => found.is_held.then_some(Step::Hold(false)),
             (_, None) => Some(Step::Install),
             (_, Some(version)) if !fits(version) && !self.is_allowed_update(package, version)? => {
                 Some(Step::Install)
@@ -148,7 +153,8 @@ impl<'a> Packages<'a> {
 
     /// Unless it was asked for, a refresh may fail: the package may be in a repository that answered.
     fn refresh(&self, is_refreshed: &mut bool) -> Result<()> {
-        if self.how.refresh.unwrap_or(!*is_refreshed) {
+        let is_fresh = self.how.cache_valid_time.is_some_and(|seconds| self.manager.is_fresher_than(seconds));
+        if self.how.refresh.unwrap_or(!*is_refreshed) && !is_fresh {
             match self.manager.refresh() {
                 Err(failure) if self.how.refresh.is_none() => {
                     tracing::warn!(%failure, "the package lists are stale")
@@ -183,6 +189,10 @@ impl<'a> Packages<'a> {
         those(Step::Upgrade).map_or(Ok(()), |packages| self.manager.upgrade(&packages, &self.how))?;
         those(Step::Remove)
             .map_or(Ok(()), |packages| self.manager.remove(&packages, self.has_goal(Goal::Purged)))?;
+        let may_hold = self.how.update_holds && self.how.hold.is_none();
+        for (package, ..) in steps.iter().filter(|(_, found, _)| may_hold && found.is_held) {
+            self.manager.hold(&package.name, true)?;
+        }
         self.steps()?.into_iter().try_for_each(|(package, _, step)| match step {
             Step::Hold(hold) => self.manager.hold(&package.name, hold),
             _ => Err(Failure::Failed(format!(

@@ -5,17 +5,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use saltern_model::{
     Changes, Digest,
     action::{Text, system::Repository},
     plan::Content,
 };
 
-use super::manager::Manager;
+use super::{keys, manager::Manager};
 use crate::{
     disk::entries,
-    error::{Context, Failure, Result},
+    error::{Failure, Result},
     host::{Access, Host, WriteAccess},
     resource::{
         Resource, Setting,
@@ -120,6 +119,12 @@ impl Listed<'_> {
         {
             return Err(Failure::Failed("with dnf, give baseurl, mirrorlist or metalink".into()));
         }
+        // Salt would write it into the section.
+        if let Some(setting) = self.setting.state.unused.first().filter(|_| self.present) {
+            return Err(Failure::Failed(format!(
+                "cannot set `{setting}` for dnf: remove it, or use file.managed"
+            )));
+        }
         let mut keys = repo.gpgkey.iter().flat_map(|keys| keys.split([' ', ',']));
         if self.present && keys.any(is_cleartext) {
             return Err(Failure::Failed(
@@ -128,7 +133,7 @@ impl Listed<'_> {
                     .into(),
             ));
         }
-        let settings: [(&str, &Option<Text>); 14] = [
+        let settings: [(&str, &Option<Text>); 25] = [
             ("name", &repo.humanname.clone().or(Some(repo.name.as_str().into()))),
             ("enabled", &Some(if self.is_enabled() { "1" } else { "0" }.into())),
             ("baseurl", &repo.baseurl),
@@ -143,6 +148,17 @@ impl Listed<'_> {
             ("skip_if_unavailable", &repo.skip_if_unavailable),
             ("sslverify", &repo.sslverify),
             ("metadata_expire", &repo.metadata_expire),
+            ("gpgautoimport", &repo.gpgautoimport),
+            ("includepkgs", &repo.includepkgs),
+            ("failovermethod", &repo.failovermethod),
+            ("sslcacert", &repo.sslcacert),
+            ("sslclientcert", &repo.sslclientcert),
+            ("sslclientkey", &repo.sslclientkey),
+            ("username", &repo.username),
+            ("password", &repo.password),
+            ("proxy", &repo.proxy),
+            ("cost", &repo.cost),
+            ("type", &repo.r#type),
         ];
         let mut section = vec![format!("[{}]", repo.name)];
         for (key, value) in settings {
@@ -150,7 +166,16 @@ impl Listed<'_> {
                 section.push(format!("{key}={}", lines::one_line(key, value)?));
             }
         }
+        section.extend(self.comments().map(|comment| format!("# {comment}")));
         Ok(section)
+    }
+
+    fn comments(&self) -> impl Iterator<Item = &str> {
+        self.repo
+            .comments
+            .iter()
+            .flat_map(|text| text.lines())
+            .map(|line| line.trim_start_matches(['#', ' ']))
     }
 
     /// The one file that is to list it, or all that may no longer.
@@ -186,7 +211,8 @@ impl Listed<'_> {
         }
         match entry {
             Entry::Apt(line) => {
-                let wanted = format!("{}{line}", if self.is_enabled() { "" } else { "# " });
+                let mut wanted = format!("{}{line}", if self.is_enabled() { "" } else { "# " });
+                wanted.extend(self.comments().flat_map(|comment| [" # ", comment]));
                 lines::put(lines, |text| line.is_same_source(text), present.then_some(wanted));
             }
             Entry::Dnf(section) => {
@@ -198,41 +224,39 @@ impl Listed<'_> {
         }
     }
 
-    /// Where apt is to find the key, and the key, if it is not there. One at a URL is fetched only once.
+    /// Where apt is to find the key, and the key, if it is not there. One from the network is fetched only once.
     fn missing_key(&self, entry: &Entry) -> Result<Option<(PathBuf, Vec<u8>)>> {
-        let state = self.setting.state;
-        let (Entry::Apt(line), Some(url), true) = (entry, &self.repo.key_url, self.present) else {
+        let (state, Repository { key_url, key_text, keyid, keyserver, .. }) =
+            (self.setting.state, &self.repo);
+        let ids = keyid.iter().map(|id| &**id).collect::<Vec<_>>().join(" ");
+        let mut origins = [key_url.as_ref(), key_text.as_ref(), Some(&ids)].into_iter().flatten();
+        let (Entry::Apt(line), Some(origin), true) = (entry, origins.find(|it| !it.is_empty()), self.present)
+        else {
             return Ok(None);
         };
-        let source = Source::trusted(url)?;
+        let is_url = key_url.as_ref() == Some(origin);
+        let source = is_url.then(|| Source::trusted(origin)).transpose()?;
         let signed_by = line.options.iter().find_map(|option| option.strip_prefix("signed-by="));
-        let trusted = || format!("/etc/apt/trusted.gpg.d/saltern-{:.12}.gpg", Digest::of(url).to_string());
+        let trusted = || format!("/etc/apt/trusted.gpg.d/saltern-{:.12}.gpg", Digest::of(origin).to_string());
         let path = PathBuf::from(signed_by.map_or_else(trusted, String::from));
         if !path.is_absolute() {
-            return Err(Failure::Failed("with key_url, signed-by must be a full path".into()));
+            return Err(Failure::Failed("with a key, signed-by must be a full path".into()));
         }
-        if state.content == Content::None && path.exists() {
+        let is_text = key_text.as_ref() == Some(origin);
+        if state.content == Content::None && !is_text && path.exists() {
             return Ok(None);
         }
-        let mut key = source.read(state)?.unwrap_or_default().into_owned();
+        let mut key = match (source, keyserver) {
+            (Some(source), _) => source.read(state)?.unwrap_or_default().into_owned(),
+            _ if is_text => origin.clone().into_bytes(),
+            (None, Some(server)) => keys::receive(keyid, server, &self.setting.shared.tools)?,
+            (None, None) => return Err(Failure::Failed("with keyid, give keyserver too".into())),
+        };
         if path.extension().is_none_or(|ending| ending != "asc") {
-            key = without_armour(key)?;
+            key = keys::without_armour(key)?;
         }
         Ok((std::fs::read(&path).ok().as_ref() != Some(&key)).then_some((path, key)))
     }
-}
-
-/// apt reads a key as text only from a file that ends in `.asc`.
-fn without_armour(key: Vec<u8>) -> Result<Vec<u8>> {
-    const BEGIN: &str = "-----BEGIN PGP";
-    let Some(text) = str::from_utf8(&key).ok().filter(|text| text.contains(BEGIN)) else { return Ok(key) };
-    let mut packets = Vec::new();
-    for block in text.split(BEGIN).skip(1) {
-        let body = block.lines().map(str::trim).skip_while(|line| !line.is_empty());
-        let body: String = body.take_while(|line| !line.starts_with(['=', '-'])).collect();
-        packets.extend(BASE64_STANDARD.decode(body).context("read the key at key_url")?);
-    }
-    Ok(packets)
 }
 
 impl Resource for Listed<'_> {
@@ -262,6 +286,14 @@ impl Resource for Listed<'_> {
         }
         for file in self.files(&entry) {
             lines::edit(writer, &file, |lines| self.edit(&entry, self.present, lines))?;
+        }
+        if self.repo.refresh.0 || self.repo.refresh_db.0 {
+            let refreshed = Manager::find(&self.setting.shared.tools)?.refresh();
+            refreshed.map_err(|why| Failure::FailedAfter {
+                reason: why.to_string(),
+                changes: found.clone().into(),
+            })?;
+            *is_refreshed = true;
         }
         Ok(found)
     }

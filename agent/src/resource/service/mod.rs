@@ -50,7 +50,11 @@ impl<'a> Service<'a> {
     }
 
     pub fn running(how: Running, setting: Setting<'a>) -> Result<Self> {
-        let wanted = Wanted { running: Some(true), enabled: how.enable, masked: how.unmask.then_some(false) };
+        let wanted = Wanted {
+            running: Some(true),
+            enabled: how.enable,
+            masked: (how.unmask || how.unmask_runtime).then_some(false),
+        };
         let service = Self::new(&how.name, wanted, setting)?;
         Ok(Self { how, ..service })
     }

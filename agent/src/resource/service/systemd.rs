@@ -142,7 +142,7 @@ impl Systemd {
             }
             other => reload_state.files_changed |= other.is_some(),
         }
-        reload_state.is_current &= !matches!(state.module.as_str(), "cmd" | "pkg" | "archive");
+        reload_state.is_current &= !matches!(state.module.as_str(), "cmd" | "module" | "pkg" | "archive");
     }
 
     pub fn status(&self, unit: &str) -> Result<Status> {

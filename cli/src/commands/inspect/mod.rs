@@ -31,7 +31,7 @@ struct Offline {
 }
 
 /// A whole number, a list or a map is read as JSON; a release such as 24.10 stays text.
-fn grain(text: &str) -> Result<(String, Value), &'static str> {
+pub fn grain(text: &str) -> Result<(String, Value), &'static str> {
     let (name, value) = text.split_once('=').ok_or("write it as in os_family=Debian")?;
     let typed = serde_json::from_str(value).ok().filter(|typed: &Value| !typed.is_f64());
     Ok((name.into(), typed.unwrap_or_else(|| value.into())))

@@ -9,12 +9,13 @@ use std::{
 
 use anyhow::Result;
 use saltern_agent::{
+    cancel::Cancellation,
     executor::{self, Options},
     facts,
     host::{Host, NoMaster, WriteAccess},
 };
 use saltern_model::{Plan, Redactor, closest, plan::Content};
-use saltern_states::{Compiler, Node, Pillar, Sources, Tree, grains, parse_argument};
+use saltern_states::{Compiler, Inquiry, Node, Pillar, Sources, Tree, grains, parse_argument};
 use serde_json::{Map, Value, json};
 
 use crate::{
@@ -181,7 +182,7 @@ fn run_locally(args: &Args, call: &Call) -> Result<ExitCode> {
     }
     let plan = plan(&compiler, &node, &pillar, call)?;
     if args.function.starts_with("state.show_") {
-        return show(lowstate(&plan)?, args.out);
+        return show(lowstate(&plan), args.out);
     }
     let host = Host { state_dir: state_dir(), node: None, peers: Arc::default() };
     let writer = (!call.test).then(|| WriteAccess { supplier: Arc::new(NoMaster) });
@@ -198,7 +199,10 @@ fn node(args: &Args, call: &Call) -> Node {
     let id = args.id.clone().unwrap_or_else(|| facts.hostname.to_lowercase());
     let grains = grains(&id, &facts);
     let mine = Arc::new(vec![(id.clone(), grains.clone())]);
-    Node { id, grains, mine, overrides: call.pillar.clone(), ..Node::default() }
+    let inquiry =
+        Some(Arc::new(Inquiry::new(|question| Some(facts::answer(question, &Cancellation::NEVER)))));
+    let keeps_written = args.function.starts_with("state.show_");
+    Node { id, grains, mine, overrides: call.pillar.clone(), inquiry, keeps_written, ..Node::default() }
 }
 
 /// The built-in tree is left out: its pillar comes from a master.
@@ -238,7 +242,7 @@ fn state_dir() -> PathBuf {
 }
 
 /// The states in the order in which they run, in the shape of Salt's low data.
-fn lowstate(plan: &Plan) -> Result<Value> {
+fn lowstate(plan: &Plan) -> Value {
     let mut chunks = Vec::new();
     for (order, state) in plan.states.iter().enumerate() {
         let mut chunk = Map::new();
@@ -247,15 +251,15 @@ fn lowstate(plan: &Plan) -> Result<Value> {
             chunk.insert(key.into(), text.as_str().into());
         }
         chunk.insert("order".into(), order.into());
-        chunk.extend(state.args.clone());
+        let own = state.written.iter().filter(|(key, _)| !matches!(key.as_str(), "name" | "order"));
+        chunk.extend(own.map(|(key, value)| (key.clone(), value.clone())));
+        // What `use` has brought is not among those.
+        for (key, value) in state.args.iter().filter(|(key, _)| !key.starts_with("tree_")) {
+            chunk.entry(key).or_insert_with(|| value.clone());
+        }
         if let Content::File(body) = &state.content {
-            chunk.insert("contents".into(), String::from_utf8_lossy(&body.0).into());
+            chunk.entry("contents").or_insert_with(|| String::from_utf8_lossy(&body.0).into());
         }
-        if let Value::Object(guards) = serde_json::to_value(&state.guards)? {
-            chunk.extend(guards.into_iter().filter(|(_, commands)| *commands != json!([])));
-        }
-        chunk.extend(state.retry.as_ref().map(|retry| ("retry".into(), json!(retry))));
-        chunk.extend(state.failhard.then(|| ("failhard".into(), true.into())));
         for requisite in &state.requisites {
             let (kind, target) = (json!(requisite.kind), &plan.states[requisite.target]);
             if let Value::Array(list) = chunk.entry(kind.as_str().unwrap_or_default()).or_insert(json!([])) {
@@ -266,7 +270,7 @@ fn lowstate(plan: &Plan) -> Result<Value> {
     }
     let mut chunks = chunks.into();
     Redactor::new(&plan.secrets).value(&mut chunks);
-    Ok(chunks)
+    chunks
 }
 
 fn show(value: Value, out: Out) -> Result<ExitCode> {

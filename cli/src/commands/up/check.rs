@@ -114,7 +114,7 @@ impl Up {
         for (name, entry, facts) in nodes() {
             let rendering =
                 renderer.prepare(Inputs { config, inventory, keys, manifest, name, entry, facts, blocked });
-            let problem = rendering.plan().err().map(|error| error.to_string());
+            let problem = rendering.problem();
             if let Some(problem) = problem.filter(|new| plan.problems.iter().all(|(_, known)| known != new)) {
                 plan.refuse(name, problem);
             }

@@ -62,8 +62,7 @@ impl Converger<'_> {
             let work = async {
                 let (revision, due) = (self.revision_for(node.name, source)?, due(node)?);
                 node.place(source).await?;
-                let applied =
-                    run(node, self.render(node.name, &revision, None).await?, Scope::Everything).await;
+                let applied = run(node, self.render(node, &revision, None).await?, Scope::Everything).await;
                 self.conclude(node, source, due, applied.and_then(|it| verdict(&it.report))).await
             };
             let result = work.await;
@@ -92,7 +91,7 @@ impl Converger<'_> {
                     Box::pin(node.place(source)).await?;
                 }
                 Box::pin(membership::settle(node)).await?;
-                (self.render(name, &*self.revision_for(name, source)?, packed).await?, Scope::Everything)
+                (self.render(node, &*self.revision_for(name, source)?, packed).await?, Scope::Everything)
             }
         };
         let (is_same, has_plan, is_joining) = {
@@ -146,7 +145,7 @@ impl Converger<'_> {
         let revision = self.revision_for(node.name, source)?;
         if Box::pin(membership::record_founding(node)).await? {
             let again =
-                Box::pin(run(node, self.render(node.name, &revision, None).await?, Scope::Everything)).await;
+                Box::pin(run(node, self.render(node, &revision, None).await?, Scope::Everything)).await;
             outcome = outcome.and(again.and_then(|applied| verdict(&applied.report)));
         }
         outcome?;
@@ -177,7 +176,7 @@ impl Converger<'_> {
         node.place(source).await?;
         // Where the others have no quorum without it, etcd can only be told afterwards.
         let _ = membership::announce_address(node).await;
-        let new = self.render(node.name, &*self.revision_for(node.name, source)?, None).await?;
+        let new = self.render(node, &*self.revision_for(node.name, source)?, None).await?;
         let moving = async {
             let applied = run(node, new, Scope::Everything).await?;
             node.step

@@ -5,6 +5,7 @@ mod api_server;
 mod apply;
 mod node;
 mod placing;
+mod questions;
 
 use std::{
     collections::BTreeMap,
@@ -15,10 +16,14 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 pub use node::{Node, verdict};
 pub use placing::is_leaving_address;
+pub use questions::Asking;
 use saltern_api::Stage;
-use saltern_model::{Changes, Component, Digest, NodeName, Outcome, Report, State, StateResult};
+use saltern_model::{
+    Changes, Component, Digest, NodeName, Outcome, Report, State, StateResult, question::Answers,
+};
 use saltern_pillar::place::Unplaced;
 use saltern_planner::{Change, Disruption, Effect};
+use saltern_states::Inquiry;
 use saltern_wire::protocol::Scope;
 
 use super::{services::Services, target};
@@ -52,6 +57,9 @@ pub struct Converger<'a> {
     /// By config and trees.
     loaded: Mutex<BTreeMap<(u64, Digest), Arc<Revision>>>,
     inspected: Mutex<BTreeMap<NodeName, Inspected>>,
+    /// What each node has told its templates in this job.
+    answers: Mutex<BTreeMap<NodeName, Arc<Answers>>>,
+    asks_nothing: bool,
 }
 
 /// What an inspection leaves for the work that follows it.
@@ -66,7 +74,13 @@ struct Inspected {
 
 impl<'a> Converger<'a> {
     pub fn new(services: &'a Services) -> Self {
-        Self { services, loaded: Mutex::default(), inspected: Mutex::default() }
+        let (loaded, inspected, answers) = Default::default();
+        Self { services, loaded, inspected, answers, asks_nothing: false }
+    }
+
+    /// With `asks_nothing`, templates get only the answers that a node's released plan has.
+    pub fn asking_nothing(self, asks_nothing: bool) -> Self {
+        Self { asks_nothing, ..self }
     }
 
     pub fn node<'b>(&'b self, task: Task<'b>) -> Result<Node<'b>> {
@@ -166,9 +180,18 @@ impl<'a> Converger<'a> {
             ledger.note_facts(name, facts.clone()).await?;
         }
 
-        let prepare = || self.services.revisions.supposing(&revision, name, &entry, &facts);
-        let (rendered, release, packed) =
-            self.render_to_inspect(node, &revision, prepare, released, is_preview).await?;
+        let render = |inquiry| {
+            let prepare = || {
+                Ok(self.services.revisions.supposing(&revision, name, &entry, &facts)?.with_inquiry(inquiry))
+            };
+            self.render_to_inspect(node, &revision, prepare, released, is_preview)
+        };
+        let asking = match source {
+            Source::Rollout(_) => Asking::Everything,
+            _ if is_preview => Asking::Nothing,
+            _ => Asking::WhatIsNew,
+        };
+        let (rendered, release, packed) = self.with_answers(node, asking, render).await?;
         let mut effect = Effect::disrupting(moves);
         if released != Some(rendered.digest) || !is_placed || is_moving {
             effect.change = change;
@@ -210,9 +233,20 @@ impl<'a> Converger<'a> {
     /// The node's plan as the ledger stands now. One that has not changed since is not rendered again.
     async fn render(
         &self,
+        node: Node<'_>,
+        revision: &Revision,
+        packed: Option<(Digest, Vec<u8>)>,
+    ) -> Result<(Release, Draft)> {
+        let render = |inquiry| self.render_with(node.name, revision, packed.clone(), inquiry);
+        self.with_answers(node, Asking::WhatIsNew, render).await
+    }
+
+    async fn render_with(
+        &self,
         name: &NodeName,
         revision: &Revision,
         packed: Option<(Digest, Vec<u8>)>,
+        inquiry: Arc<Inquiry>,
     ) -> Result<(Release, Draft)> {
         let (revisions, ledger, node) =
             (&self.services.revisions, self.services.ledger.clone(), name.clone());
@@ -223,19 +257,30 @@ impl<'a> Converger<'a> {
             };
             Some(release.drafted()).filter(|(_, draft)| draft.digest == known.digest)
         };
-        let prepare = || revisions.current(revision, name);
+        let prepare = || Ok(revisions.current(revision, name)?.with_inquiry(inquiry));
         Ok(revisions.render(revision, prepare, recall, |release, draft| (release, draft)).await?.1)
     }
 
     /// Releases the node's plan without asking the node, which keeps it when it next connects.
     pub async fn release(&self, name: &NodeName) -> Result<()> {
-        let (_, draft) = self.render(name, &*self.revision_for(name, Source::Own)?, None).await?;
+        let (revision, inquiry) =
+            (self.revision_for(name, Source::Own)?, self.inquiry(name, Asking::Nothing));
+        let draft = match self.render_with(name, &revision, None, inquiry.clone()).await {
+            // The operator's states wait for the refresh that follows, in which the node can be asked.
+            Err(_) if !inquiry.open().is_empty() => {
+                let (mut release, _) =
+                    self.render_with(name, &revision, None, Inquiry::of_bare_node().into()).await?;
+                questions::keep_built_in(&mut release.plan);
+                Release { answers: inquiry.answered(), ..release }.draft()
+            }
+            rendered => rendered?.1,
+        };
         self.services.ledger.publish(name, draft).await.map(drop)
     }
 }
 
 /// The restarts that the budget counts.
-fn disruption(report: &Report) -> Disruption {
+pub fn disruption(report: &Report) -> Disruption {
     let of = |restart: &saltern_model::report::Restart| match restart.component() {
         Some(Component::Etcd) => Disruption::ETCD,
         Some(Component::ApiServer) => Disruption::API,

@@ -84,6 +84,9 @@ fn check(request: &mut Request) -> std::result::Result<(), &'static str> {
     if request.proposal().is_some_and(|proposal| proposal.trees.is_none()) {
         return Err("preview a config with the master's trees: give the folder that has all three");
     }
+    if let Request::Rollout(asked) = request {
+        asked.asks_nothing = true;
+    }
     let (is_preview, target) = match &*request {
         Request::About
         | Request::ListTokens
@@ -125,6 +128,7 @@ fn check(request: &mut Request) -> std::result::Result<(), &'static str> {
         Request::CreateToken(_) | Request::Kubeconfig(_) | Request::AddOperator(_) | Request::Login(_) => {
             return Err("get a token or a certificate");
         }
+        Request::SomeStates(_) => return Err("choose the states that nodes look at: leave out --sls"),
         Request::Found { .. }
         | Request::RevokeToken(_)
         | Request::Accept { .. }

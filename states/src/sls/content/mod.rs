@@ -2,6 +2,7 @@
 
 mod charts;
 mod objects;
+mod recurse;
 
 use std::collections::BTreeMap;
 
@@ -54,8 +55,17 @@ pub fn fill(renderers: &Renderers, state: &mut State, path: &str) -> Result<()> 
 /// The variables of the state's templates, or none if it uses no template.
 fn variables(state: &mut State) -> Result<Option<Map<String, Value>>> {
     let mut variables = json!({"name": state.name});
-    for key in ["source", "user", "group", "mode"] {
+    for key in ["source", "user", "group", "mode", "attrs"] {
         variables[key] = state.args.get(key).cloned().unwrap_or_default();
+    }
+    // As in Salt, an argument that the function does not have is a variable.
+    if state.args.get("template").is_some_and(|engine| engine == "jinja") && !state.origin.builtin {
+        let is_passed = |key: &str| !["context", "defaults", "contents", "template"].contains(&key);
+        state
+            .args
+            .iter()
+            .filter(|(key, _)| is_passed(key))
+            .for_each(|(key, value)| variables[key] = value.clone());
     }
     for key in ["defaults", "context"] {
         match take(&mut state.args, key) {
@@ -70,6 +80,7 @@ fn variables(state: &mut State) -> Result<Option<Map<String, Value>>> {
     }
     match (take(&mut state.args, "template"), variables) {
         (None | Some(Value::Bool(false)), _) => Ok(None),
+        (Some(engine), _) if engine == "" => Ok(None),
         (Some(engine), Value::Object(variables)) if engine == "jinja" => Ok(Some(variables)),
         _ => Err(Error::new("the only `template` is jinja")),
     }
@@ -167,8 +178,22 @@ impl Maker<'_, '_> {
     fn source(&mut self) -> Result<Content> {
         Ok(match self.locate_file()? {
             Source::Elsewhere => Content::None,
-            Source::InTree(path) => Content::File(self.body(&path)?),
+            Source::InTree(path) => {
+                if self.state.args.get("mode").is_some_and(is_keep) {
+                    self.state.args.insert("mode".into(), self.mode_of(&path)?);
+                }
+                Content::File(self.body(&path)?)
+            }
             Source::Missing(reason) => Content::Missing(reason),
+        })
+    }
+
+    fn mode_of(&self, path: &str) -> Result<Value> {
+        let mode = self.renderers.files().layout().modes.get(path).map(|mode| mode.as_str().into());
+        mode.ok_or_else(|| {
+            Error::new(format!(
+                "the mode of {path} was not kept: write `mode: keep` in an SLS, or give the mode"
+            ))
         })
     }
 
@@ -176,7 +201,7 @@ impl Maker<'_, '_> {
     fn look_up(&self, argument: &str, path: &Value, delimiter: &str) -> Result<Value, String> {
         let (kind, data) = match argument {
             "contents_grains" => ("grain", &self.renderers.node.grains),
-            _ => ("pillar key", self.renderers.pillar),
+            _ => ("pillar key", &self.renderers.pillar.data),
         };
         let path = python_text(path);
         let found = path
@@ -186,6 +211,11 @@ impl Maker<'_, '_> {
     }
 
     fn managed(&mut self) -> Result<Content> {
+        self.state.args.retain(|key, value| key != "source" || *value != "" && *value != json!([]));
+        if self.state.args.get("contents").is_some_and(|lines| *lines == json!([])) {
+            self.take("contents");
+            return Ok(Content::Missing("`contents` is an empty list: write '' to empty the file".into()));
+        }
         let newline = self.take("contents_newline").is_none_or(|flag| flag != false);
         let delimiter =
             self.take("contents_delimiter").map_or(":".into(), |delimiter| python_text(&delimiter));
@@ -228,36 +258,39 @@ impl Maker<'_, '_> {
     fn serialize(&mut self) -> Result<Content> {
         let format = [self.take("serializer"), self.take("formatter")].into_iter().flatten().next();
         let format = format.map_or("yaml".into(), |format| python_text(&format));
+        let options = self.state.args.get("serializer_opts").cloned().map(as_list).unwrap_or_default();
+        let options: Vec<_> = options.iter().filter_map(Value::as_object).cloned().collect();
+        if self.state.args.get("merge_if_exists").is_some_and(|flag| flag == true) {
+            self.state.args.insert("serializer".into(), format.as_str().into());
+        } else {
+            self.take("serializer_opts");
+        }
         let argument = self
             .one_of(&DATASETS)?
             .ok_or(Error::new("file.serialize needs `dataset` or `dataset_pillar`"))?;
+        let path = self.state.args.get("dataset_pillar").map_or("dataset".into(), python_text);
+        let parent = path.rsplit(':').next().unwrap_or_default().to_owned();
         Ok(match self.dataset(argument) {
             Ok(dataset) => {
-                Content::File(Body(data::serialize(&format, &dataset).map_err(Error::new)?.into_bytes()))
+                let dataset = self.renderers.for_file(self.path).typed_keys().item(&parent, &dataset);
+                Content::File(Body(
+                    data::serialize(&format, &options, dataset).map_err(Error::new)?.into_bytes(),
+                ))
             }
             Err(reason) => Content::Missing(reason),
         })
     }
 
-    fn recurse(&mut self) -> Result<Content> {
-        let files = self.renderers.files();
-        let under = |folder: &str| {
-            let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
-            files.paths().filter_map(move |path| Some((path, path.strip_prefix(&prefix)?)))
-        };
-        match self.locate(|folder| files.bytes(folder).map(|_| under(folder).next().is_some()))? {
-            Source::Elsewhere => Err(Error::new("file.recurse needs a salt:// folder as its `source`")),
-            Source::Missing(reason) => Ok(Content::Missing(reason)),
-            Source::InTree(folder) => {
-                let tree = under(&folder).map(|(path, relative)| Ok((relative.to_owned(), self.body(path)?)));
-                Ok(Content::Tree(tree.collect::<Result<BTreeMap<_, _>>>()?))
-            }
-        }
-    }
-
     /// For states that add text to a file: one source, or several joined.
     fn addition(&mut self) -> Result<Content> {
         self.take("source_hashes");
+        let args = &self.state.args;
+        if args.get("content").is_some_and(Value::is_null)
+            && !args.contains_key("source")
+            && !args.contains_key("sources")
+        {
+            return Ok(Content::Missing("`content` is null: write '' to empty the block".into()));
+        }
         if let Some(sources) = self.take("sources") {
             let mut joined = Vec::new();
             for address in addresses(&sources)? {
@@ -334,6 +367,10 @@ impl Maker<'_, '_> {
         }
         if faults.is_empty() { Content::None } else { Content::Missing(faults.join("; ")) }
     }
+}
+
+fn is_keep(mode: &Value) -> bool {
+    mode.as_str().is_some_and(|mode| mode.eq_ignore_ascii_case("keep"))
 }
 
 fn with_newline(text: String) -> String {

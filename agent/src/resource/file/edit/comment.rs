@@ -36,7 +36,7 @@ fn target(comment: &Comment) -> Target<'_> {
     }
 }
 
-/// The pattern is matched from the start of a line's text: after its indent and comment marks.
+/// The pattern is matched from the start of a line, or of a comment's text.
 fn toggle(comment: &Comment, old: &str, to_comment: bool) -> Result<String> {
     let (pattern, mark) = (regex(&format!("^(?:{})", comment.regex))?, comment.char.as_str());
     by_lines(old, |lines| {
@@ -45,7 +45,8 @@ fn toggle(comment: &Comment, old: &str, to_comment: bool) -> Result<String> {
             let (indent, text) = line.split_at(line.len() - line.trim_start().len());
             let bare = text.trim_start_matches(mark);
             let uncommented = format!("{indent}{bare}");
-            if finds(&pattern, &uncommented)? || finds(&pattern, bare.trim_start())? {
+            if finds(&pattern, &uncommented)? || text.starts_with(mark) && finds(&pattern, bare.trim_start())?
+            {
                 is_found = true;
                 match (to_comment, text.starts_with(mark)) {
                     (true, false) => line.insert_str(0, mark),

@@ -3,6 +3,7 @@
 mod append;
 mod block;
 pub mod comment;
+pub mod ini;
 mod keyvalue;
 mod line;
 mod replace;

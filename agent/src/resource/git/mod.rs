@@ -1,0 +1,4 @@
+//! `git.*`.
+
+pub mod checkout;
+pub mod config;

@@ -1,0 +1,221 @@
+//! Compiles trees past their errors, to list all that stands between them and a highstate.
+
+use std::{
+    collections::BTreeSet,
+    fmt,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use saltern_model::{Plan, Redactor, Secret, State, action::Action, plan::Content};
+use serde::Serialize;
+
+use crate::{
+    Compiler, Inquiry, Node, Sources,
+    error::{Error, Place},
+    files::TOP,
+    jinja::{Engine, unknown::Unknown},
+};
+
+/// The folders from which Salt loads Python.
+const PYTHON_FOLDERS: [&str; 6] = ["_modules", "_states", "_grains", "_renderers", "_pillar", "_utils"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    /// The tree does not compile.
+    Error,
+    Warning,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Finding {
+    /// From the root of the states, or under `pillar/`.
+    pub file: String,
+    /// 0 stands for the whole file.
+    pub line: u32,
+    pub severity: Severity,
+    pub message: String,
+}
+
+impl Finding {
+    fn new(severity: Severity, Place { file, line }: Place, message: impl Into<String>) -> Self {
+        Self { file, line, severity, message: message.into() }
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let severity = if self.severity == Severity::Error { "error" } else { "warning" };
+        write!(f, "{}: {severity}: {}", Place { file: self.file.clone(), line: self.line }, self.message)
+    }
+}
+
+/// What one tree's templates and states have met.
+#[derive(Debug)]
+pub(crate) struct Notes {
+    unknown: Vec<Unknown>,
+    log: Mutex<Log>,
+}
+
+#[derive(Debug, Default)]
+struct Log {
+    errors: Vec<Error>,
+    /// The places in `unknown` that a template got to.
+    reached: BTreeSet<usize>,
+}
+
+impl Notes {
+    pub fn new(unknown: Vec<Unknown>) -> Self {
+        Self { unknown, log: Mutex::default() }
+    }
+
+    fn log(&self) -> MutexGuard<'_, Log> {
+        self.log.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn unknown(&self) -> &[Unknown] {
+        &self.unknown
+    }
+
+    pub fn add(&self, error: Error) {
+        self.log().errors.push(error);
+    }
+
+    pub fn stands_in_for(&self, is_meant: impl Fn(&str) -> bool) -> bool {
+        self.unknown.iter().any(|it| is_meant(&it.name) && !it.is_optional)
+    }
+
+    /// Notes that the template `file` has called this. False if the file does not spell the name.
+    pub fn reach(&self, file: &str, name: &str) -> bool {
+        let is_it = |at: &usize| self.unknown[*at].name == name && self.unknown[*at].place.file == file;
+        let places: Vec<_> = (0..self.unknown.len()).filter(is_it).collect();
+        self.log().reached.extend(&places);
+        !places.is_empty()
+    }
+}
+
+pub struct Linter {
+    compiler: Compiler,
+    /// Of the states, and of the pillar.
+    notes: [Arc<Notes>; 2],
+    warnings: BTreeSet<Finding>,
+    secrets: Vec<Secret>,
+}
+
+impl Linter {
+    pub fn new(sources: Sources) -> Self {
+        let mut compiler = Compiler::new(sources);
+        let notes = [compiler.states.take_notes(), compiler.pillar.take_notes()];
+        Self { compiler, notes, warnings: BTreeSet::new(), secrets: Vec::new() }
+    }
+
+    /// Compiles a node's highstate or, if the tree has no top file, each SLS by itself. With `is_master`,
+    /// the cluster's states too. Nothing is asked of any machine.
+    pub fn check(&mut self, node: &Node, is_master: bool) {
+        let asking = || Node { inquiry: Some(Arc::new(Inquiry::of_bare_node())), ..node.clone() };
+        let (compiler, files) = (&self.compiler, self.compiler.states.files());
+        let pillar = match compiler.pillar(node) {
+            Ok(pillar) => pillar,
+            Err(error) => return self.notes[0].add(error),
+        };
+        self.secrets.extend(pillar.secrets.iter().chain(&node.secrets).cloned());
+        let mut plans = Vec::from_iter(is_master.then(|| compiler.cluster(node, &pillar)));
+        if files.has(TOP) {
+            plans.push(compiler.highstate(&asking(), &pillar));
+        } else {
+            let is_own = |name: &String| files.sls_path(name).is_ok_and(|path| !files.is_builtin(&path));
+            let own = files.sls_names().into_iter().filter(is_own);
+            plans.extend(own.map(|name| compiler.apply(&asking(), &pillar, &[name])));
+        }
+        for plan in plans {
+            match plan {
+                Ok(Plan { states, secrets, .. }) => {
+                    self.warnings.extend(states.iter().flat_map(warnings));
+                    self.secrets.extend(secrets);
+                }
+                Err(error) => self.notes[0].add(error),
+            }
+        }
+    }
+
+    /// In the order of files and lines, each once.
+    pub fn findings(self) -> Vec<Finding> {
+        let (mut all, Compiler { states, pillar }) = (self.warnings, &self.compiler);
+        for (engine, notes, folder) in [(states, &self.notes[0], ""), (pillar, &self.notes[1], "pillar/")] {
+            let log = notes.log();
+            for (at, unknown) in notes.unknown.iter().enumerate() {
+                let place = Place { file: format!("{folder}{}", unknown.place.file), ..unknown.place };
+                if log.reached.contains(&at) {
+                    all.insert(Finding::new(Severity::Error, place, unknown.message()));
+                } else if engine.has_loaded(&unknown.place.file) {
+                    let message = format!("{} (no node got this far)", unknown.message());
+                    all.insert(Finding::new(Severity::Warning, place, message));
+                }
+            }
+            for (place, message) in log.errors.iter().map(Error::parts) {
+                all.insert(Finding::new(
+                    Severity::Error,
+                    place.cloned().unwrap_or_else(|| Place::file(TOP)),
+                    message,
+                ));
+            }
+        }
+        let unrendered = self.notes[0].log().errors.iter().flat_map(Error::files).collect::<BTreeSet<_>>();
+        let more: Vec<_> = unrendered.iter().flat_map(|path| unknown_states(states, path, &all)).collect();
+        let python = states
+            .files()
+            .paths()
+            .filter(|path| PYTHON_FOLDERS.contains(&path.split('/').next().unwrap_or(path)));
+        let python =
+            python.map(|path| Finding::new(Severity::Warning, Place::file(path), "saltern loads no Python"));
+        all.extend(more.into_iter().chain(python));
+        let redactor = Redactor::new(&self.secrets);
+        let mut all = Vec::from_iter(all);
+        all.iter_mut().for_each(|finding| redactor.text(&mut finding.message));
+        all
+    }
+}
+
+fn warnings(state: &State) -> Vec<Finding> {
+    let State { id, module, function, origin, .. } = state;
+    let unused = state.unused.iter().map(|name| format!("{module}.{function} has no use for `{name}`"));
+    let missing = if let Content::Missing(reason) = &state.content {
+        Some(format!("it will fail: {reason}"))
+    } else {
+        None
+    };
+    let place = Place { file: origin.file.clone(), line: origin.line };
+    unused
+        .chain(missing)
+        .map(|what| Finding::new(Severity::Warning, place.clone(), format!("state `{id}`: {what}")))
+        .collect()
+}
+
+/// An SLS with an error may not have got as far as its states, so their functions are read from its text.
+fn unknown_states(engine: &Engine, path: &str, known: &BTreeSet<Finding>) -> Vec<Finding> {
+    let text =
+        engine.files().text(path).ok().flatten().filter(|_| path.ends_with(".sls")).unwrap_or_default();
+    let unknown = |(line, text): (u32, &str)| {
+        let call = text
+            .strip_prefix("  ")
+            .filter(|call| !call.starts_with(' '))?
+            .trim_end_matches([':', ' ', '[', ']']);
+        let is_word = |word: &str| {
+            !word.is_empty() && word.chars().all(|c| c.is_ascii_lowercase() || "_0123456789".contains(c))
+        };
+        let (module, function) =
+            call.split_once('.').filter(|(module, function)| is_word(module) && is_word(function))?;
+        let reason = Action::parse(&State::implied(module, function, ""))
+            .err()
+            .filter(|_| !Action::FUNCTIONS.contains(&call))?;
+        let is_new = !known.iter().any(|it| it.file == path && it.message.ends_with(&reason.0));
+        is_new.then(|| {
+            Finding::new(
+                Severity::Warning,
+                Place { file: path.into(), line },
+                format!("{reason} (no node got this far)"),
+            )
+        })
+    };
+    (1..).zip(text.lines()).filter_map(unknown).collect()
+}
