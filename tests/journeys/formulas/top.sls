@@ -1,0 +1,2 @@
+base:
+  w1: [notice, system]
