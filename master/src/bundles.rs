@@ -58,7 +58,7 @@ impl Bundles {
 
     /// Where to write a bundle that is on its way in.
     pub fn draft(&self) -> io::Result<NamedTempFile> {
-        fs::create_dir_all(&self.directory).and_then(|()| NamedTempFile::new_in(&self.directory))
+        disk::make_dir(&self.directory).and_then(|()| NamedTempFile::new_in(&self.directory))
     }
 
     /// Makes a draft, which has been verified, the bundle with this id.
@@ -121,7 +121,7 @@ impl Bundles {
     pub fn offer(&self, arch: &str, program: &[u8]) -> Result<Blob> {
         let path = self.directory.join(format!("saltern-{arch}.zst"));
         let packed = zstd::encode_all(program, 0).context("pack the program")?;
-        fs::create_dir_all(&self.directory)
+        disk::make_dir(&self.directory)
             .and_then(|()| fs::write(&path, &packed))
             .context(format_args!("write {}", path.display()))?;
         let blob = Blob {

@@ -46,3 +46,11 @@ pub fn sweep_drafts(state_dir: &Path) {
         }
     }
 }
+
+/// Not the folders above it: a standby that has erased its state must not get a part of it back.
+pub fn make_dir(path: &Path) -> io::Result<()> {
+    match fs::create_dir(path) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        made => made,
+    }
+}

@@ -31,7 +31,7 @@ impl ImageFiles {
 
     /// Made if need be.
     pub fn directory(&self) -> io::Result<&Path> {
-        fs::create_dir_all(&self.0).map(|()| &*self.0)
+        disk::make_dir(&self.0).map(|()| &*self.0)
     }
 
     pub fn path(&self, packed: &Digest) -> PathBuf {

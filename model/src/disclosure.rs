@@ -6,9 +6,15 @@ use serde_json::{Value, json};
 use crate::{MASK, Plan, Report, Secret, plan::Content};
 
 /// Arguments that are handed to a program. They are masked wherever they are quoted.
-const INPUTS: [&str; 3] = ["env", "stdin", "password"];
-/// Arguments that hold a part of a file, a script's arguments or a chart's values.
-const TEXTS: [&str; 13] = [
+const INPUTS: [&str; 4] = ["env", "env_vars", "stdin", "password"];
+/// Arguments that hold a part of a file, a script's arguments, a chart's values or a server's login.
+const TEXTS: [&str; 19] = [
+    "sections",
+    "data",
+    "multivar",
+    "index_url",
+    "extra_index_url",
+    "proxy",
     "args",
     "text",
     "content",

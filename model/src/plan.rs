@@ -26,7 +26,7 @@ impl fmt::Display for Generation {
 pub struct Plan {
     /// Free of cycles. Each state comes after all that it waits for.
     pub states: Vec<State>,
-    /// The built-in states that the operator has excluded, without arguments. What they made is left alone.
+    /// The built-in states that the operator has excluded, or that `--sls` leaves out. What they made is left alone.
     pub excluded: Vec<State>,
     /// Values to mask in every diff, comment and error.
     pub secrets: Vec<Secret>,

@@ -3,6 +3,9 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+/// In a result's comment, before the arguments that its function passed over.
+pub const UNUSED_ARGUMENTS: &str = "it has no use for";
+
 /// What changed or would change, as in Salt's `changes`. Empty means nothing.
 pub type Changes = Map<String, Value>;
 

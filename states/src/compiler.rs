@@ -112,6 +112,20 @@ impl Compiler {
         self.plan(node, pillar, Reach::Cluster, |renderers| listed(renderers, |top| top.cluster))
     }
 
+    /// The plan from all that the operator's top file lists, for any node, and that `is_wanted`.
+    pub(crate) fn any_listed(
+        &self,
+        node: &Node,
+        pillar: &Pillar,
+        is_wanted: impl Fn(&str) -> bool + Send,
+    ) -> Result<Plan> {
+        self.plan(node, pillar, Reach::Node, move |renderers| {
+            let all =
+                Top::read(renderers.for_file(TOP), TOP)?.entries.into_iter().flat_map(|entry| entry.listed);
+            Ok(all.filter(|listed| is_wanted(&listed.name)).collect())
+        })
+    }
+
     fn plan(
         &self,
         node: &Node,

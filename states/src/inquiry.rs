@@ -1,6 +1,9 @@
 //! The questions that one compilation has for its node. Rendering stays pure: answers come from the caller.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{
+    collections::BTreeSet,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
 
 use saltern_model::question::{Answer, Answers, Question};
 use serde_json::Value;
@@ -22,6 +25,7 @@ struct Log {
     open: Vec<Question>,
     /// The function that asked the first open question.
     asker: String,
+    functions: BTreeSet<String>,
 }
 
 impl Inquiry {
@@ -44,6 +48,11 @@ impl Inquiry {
         self.log().answered.clone()
     }
 
+    /// Whether the text names a function that has asked.
+    pub(crate) fn is_asked_by(&self, text: &str) -> bool {
+        self.log().functions.iter().any(|function| text.contains(function))
+    }
+
     /// What to ask the node before compiling again.
     pub fn open(&self) -> Vec<Question> {
         self.log().open.clone()
@@ -53,6 +62,7 @@ impl Inquiry {
     /// if nothing was taken so before it: one that a true answer would have avoided must not run.
     pub(crate) fn ask(&self, function: &str, question: Question) -> Result<Answer> {
         let mut log = self.log();
+        log.functions.insert(function.into());
         if let Some(answer) = log.answered.0.get(&question) {
             return Ok(answer.clone());
         }

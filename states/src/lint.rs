@@ -112,7 +112,8 @@ impl Linter {
     /// Compiles a node's highstate or, if the tree has no top file, each SLS by itself. With `is_master`,
     /// the cluster's states too. Nothing is asked of any machine.
     pub fn check(&mut self, node: &Node, is_master: bool) {
-        let asking = || Node { inquiry: Some(Arc::new(Inquiry::of_bare_node())), ..node.clone() };
+        let (inquiry, known) = (Arc::new(Inquiry::of_bare_node()), self.notes[0].log().errors.len());
+        let asking = || Node { inquiry: Some(inquiry.clone()), ..node.clone() };
         let (compiler, files) = (&self.compiler, self.compiler.states.files());
         let pillar = match compiler.pillar(node) {
             Ok(pillar) => pillar,
@@ -136,6 +137,46 @@ impl Linter {
                 Err(error) => self.notes[0].add(error),
             }
         }
+        let text = |file: &str| self.compiler.states.files().text(file).ok().flatten().unwrap_or_default();
+        let doubts = self.doubt(known, "with nothing for the node's answers", |file, message| {
+            !message.starts_with("state `") && inquiry.is_asked_by(&text(file))
+        });
+        self.warnings.extend(doubts);
+    }
+
+    /// After all nodes: compiles for this one what the top file gives to none of them. That may need another's
+    /// pillar, or states that it was not given with.
+    pub fn check_unmatched(&mut self, node: &Node) {
+        let (states, known) = (&self.compiler.states, self.notes[0].log().errors.len());
+        let is_unread =
+            |name: &str| states.files().sls_path(name).is_ok_and(|path| !states.has_loaded(&path));
+        let Ok(pillar) = self.compiler.pillar(node) else { return };
+        let node = Node { inquiry: Some(Arc::new(Inquiry::of_bare_node())), ..node.clone() };
+        let plan = self
+            .compiler
+            .any_listed(&node, &pillar, |name| states.files().expand(name).iter().any(|it| is_unread(it)));
+        plan.err().into_iter().for_each(|error| self.notes[0].add(error));
+        let doubts = self.doubt(known, "for a node that the top file does not give it to", |_, _| true);
+        self.warnings.extend(doubts);
+    }
+
+    /// Takes back those errors after the `known` ones that may be of this run's own making, as warnings.
+    fn doubt(&self, known: usize, why: &str, is_doubtful: impl Fn(&str, &str) -> bool) -> Vec<Finding> {
+        let (mut log, mut warnings) = (self.notes[0].log(), Vec::new());
+        for error in log.errors.split_off(known) {
+            match error.parts() {
+                _ if log.errors.iter().any(|earlier| earlier.parts() == error.parts()) => {}
+                (Some(place), message) if is_doubtful(&place.file, message) => {
+                    warnings.push(Finding::new(
+                        Severity::Warning,
+                        place.clone(),
+                        format!("{message} ({why})"),
+                    ));
+                }
+                _ => log.errors.push(error),
+            }
+        }
+        warnings
     }
 
     /// In the order of files and lines, each once.

@@ -17,7 +17,7 @@ pub struct Entry {
     pub target: Target,
     pub place: Place,
     order: i64,
-    listed: Vec<Listed>,
+    pub listed: Vec<Listed>,
 }
 
 /// The name of an SLS, or a pattern for several, and where it was asked for.

@@ -25,8 +25,14 @@ asks_the_node_alone() {
   local before
   before=$(runs_of_the_command)
   on cp1 saltern highstate w1
-  same $((before + 1)) "$(runs_of_the_command)"
+  same $((before + 2)) "$(runs_of_the_command)"
   on cp1 test ! -e /root/asked
+}
+
+seeds_only_once() {
+  echo mine | on w1 tee /root/seeded
+  on w1 saltern call state.apply
+  same mine "$(on w1 cat /root/seeded)"
 }
 
 follows_new_answers() {
@@ -76,10 +82,12 @@ must "the nodes get a repository" lab offer cron locales tzdata git iptables ope
 must "the tree is laid" lay_the_tree
 check "lint finds nothing in it" says 'errors: 0' on cp1 saltern lint /etc/saltern --strict
 check "--sls applies one SLS, whose template has asked the node" applies_only_that
-must "a highstate runs a template's command once, and on the node alone" asks_the_node_alone
+must "a highstate runs a template's command before and after its changes, on the node alone" asks_the_node_alone
+check "the kept plan does not run again what was for a missing file" seeds_only_once
 check "the next follows the node's new answers, and a third is empty" follows_new_answers
 check "the system's modules did their work" is_all_set
 check "a restarted master renders from the answers that it kept" renders_from_kept_answers
+check "--sls with clean spares the built-in files" eval 'on cp1 saltern highstate w1 --sls tidy && on w1 sh -c "ls /etc/sysctl.d/*saltern*"'
 check "an SLS that the top file lacks undoes that work" on cp1 saltern highstate w1 --sls undo
 check "all of it" is_all_gone
 check "and does nothing the second time" same '' "$(changed --sls undo)"

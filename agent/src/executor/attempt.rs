@@ -61,7 +61,8 @@ impl<'a> Attempt<'a> {
         };
         let mut end = self.tries(action);
         if !self.state.unused.is_empty() {
-            end.comment += &format!(" (it has no use for {})", self.state.unused.join(", "));
+            end.comment +=
+                &format!(" ({} {})", saltern_model::report::UNUSED_ARGUMENTS, self.state.unused.join(", "));
         }
         end
     }

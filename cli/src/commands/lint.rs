@@ -67,6 +67,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut linter = Linter::new(Sources { builtin: true, states, pillar });
     let nodes = nodes(&config(&folder.join("cluster.yaml"))?, &args.grain);
     nodes.iter().for_each(|(node, is_master)| linter.check(node, *is_master));
+    nodes.last().into_iter().for_each(|(node, _)| linter.check_unmatched(node));
     let locate = |finding: Finding| {
         let path = finding
             .file
@@ -93,7 +94,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
 /// With a first node if the file lists none, and a worker that joins by token.
 fn config(path: &Path) -> Result<Config> {
     let file = if path.exists() { ConfigFile::read(Some(path))? } else { None };
-    let mut config = file.unwrap_or_else(ConfigFile::defaults).parse()?;
+    let mut config = match file {
+        Some(file) => file.parse()?,
+        None => config::parse("cluster.yaml", config::DEFAULTS).map_err(usage)?.config,
+    };
     let has_first = config.nodes.values().any(|node| node.roles.iter().any(|it| it.contains(&Role::Master)));
     let first = (!has_first).then(|| ("first", Some(Roles::from(Role::ALL))));
     for (name, roles) in first.into_iter().chain([("any-worker", None)]) {

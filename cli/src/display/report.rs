@@ -1,7 +1,7 @@
 //! One node's state results.
 
 use console::style;
-use saltern_model::{Outcome, Report, StateResult};
+use saltern_model::{Outcome, Report, StateResult, report::UNUSED_ARGUMENTS};
 use serde_json::Value;
 
 use crate::output::say;
@@ -44,7 +44,7 @@ fn show_result(result: &StateResult) {
     };
     let name = if result.id.contains(&result.name) { String::new() } else { format!(" ({})", result.name) };
     say(format_args!("  {verdict} {}{}", result.id, style(name).dim()));
-    if result.outcome.is_failure() || result.changes.is_empty() {
+    if result.outcome.is_failure() || result.changes.is_empty() || result.comment.contains(UNUSED_ARGUMENTS) {
         result.comment.lines().for_each(|line| say(format_args!("      {line}")));
     }
     for (what, change) in &result.changes {

@@ -64,3 +64,15 @@ fn a_bare_tree_runs_no_command_and_its_warnings_fail_only_if_asked_to() {
     assert_eq!(lint(&files, &["--strict"]).0, 1);
     assert_eq!(lint(&[("notes.txt", "")], &[]).0, 2);
 }
+
+#[test]
+fn what_no_node_gets_and_what_needs_a_real_answer_are_warnings() {
+    let files = [
+        ("states/top.sls", "base: {'*': [asks], 'db*': [db]}"),
+        ("states/asks.sls", "{{ salt['user.info']('root').home }}/a: file.absent"),
+        ("states/db.sls", "shop: mysql_user.present"),
+    ];
+    let (status, lines) = lint(&files, &[]);
+    assert_eq!((status, lines.len()), (0, 2), "{lines:#?}");
+    assert!(lines[0].contains("node's answers") && lines[1].contains("mysql_user.present"), "{lines:#?}");
+}

@@ -11,7 +11,11 @@ const GENERAL: &str = "name names order failhard retry unless onlyif creates che
     onfail_all prereq prereq_in listen listen_in follow follow_in use_in";
 
 /// Salt acts on these in any state.
-const LACKING_ANYWHERE: &str = "runas runas_password umask fire_event no_log onfail_stop cmd_opts_exclude";
+const LACKING_ANYWHERE: &str =
+    "test runas runas_password umask fire_event no_log onfail_stop cmd_opts_exclude";
+
+/// To pass over a slip of one of these would lose data, or show it.
+const PROTECTIVE: &str = "replace create backup exclude_pat include_pat follow_symlinks show_changes";
 
 const SIGNATURES: &str =
     "signature source_hash_sig signed_by_any signed_by_all keyring gnupghome sig_backend";
@@ -117,11 +121,32 @@ pub fn judge(function: &str, name: &str, known: &[&str], state: &State, has_temp
     let is_tolerated = has_template
         || is_slip_for("refresh")
         || own().any(|meant| meant.replace('_', "") == name.replace('_', ""));
-    if lacking.is_none() || state.origin.builtin || general().any(is_slip_for) || (is_slip && !is_tolerated) {
+    let is_harmful = own().any(|meant| is_slip_for(meant) && PROTECTIVE.split(' ').any(|it| it == meant));
+    if lacking.is_none()
+        || is_harmful
+        || state.origin.builtin
+        || general().any(is_slip_for)
+        || (is_slip && !is_tolerated)
+    {
         refused()
     } else if has_template && !is_slip {
         Verdict::Variable
     } else {
         Verdict::Unused
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slip_is_never_passed_over_where_that_would_lose_data() {
+        let mut state = State::implied("file", "recurse", "/a");
+        state.origin.builtin = false;
+        let known = ["replace", "exclude_pat", "dir_mode"];
+        let is_refused =
+            |name| matches!(judge("file.recurse", name, &known, &state, true), Verdict::Refused(_));
+        assert_eq!(["replce", "excludepat", "test", "dirmode"].map(is_refused), [true, true, true, false]);
     }
 }

@@ -71,11 +71,12 @@ impl<'a> Renderers<'a> {
 
 pub fn compile(renderers: &Renderers, roots: &[Listed], reach: Reach) -> Result<Plan> {
     let loaded = load::load(renderers, roots)?;
-    let excluded = lower::excluded(&loaded)?;
+    let mut excluded = lower::excluded(&loaded)?;
     let room = Room::new("the plan for one node");
     let mut steps = lower::lower(renderers, &loaded, &room)?;
     requisites::resolve(renderers, &mut steps, &loaded, &room)?;
     if let Reach::Part(names) = reach {
+        excluded.extend(part::left_alone(&steps));
         steps = part::select(renderers.files(), steps, &loaded, names)?;
     }
     renderers.tolerate(accumulators::gather(&mut steps))?;

@@ -2,13 +2,27 @@
 
 use std::collections::HashSet;
 
-use saltern_model::plan::RequisiteKind::{After, Listen, Watch, WatchAny};
+use saltern_model::{
+    State,
+    plan::RequisiteKind::{After, Listen, Watch, WatchAny},
+};
 
 use super::{load::Loaded, lower::Step};
 use crate::{
     error::{Error, Result},
     files::Files,
 };
+
+/// The built-in states that make files, with no more than tells which. `clean` spares those.
+pub fn left_alone(steps: &[Step]) -> impl Iterator<Item = State> {
+    steps.iter().filter(|step| step.file.builtin && step.state.name.starts_with('/')).map(
+        |Step { state, .. }| {
+            let args = state.args.get_key_value("key").map(|(name, path)| (name.clone(), path.clone()));
+            let bare = State::implied(&state.module, &state.function, &state.name);
+            State { args: args.into_iter().collect(), origin: state.origin.clone(), ..bare }
+        },
+    )
+}
 
 /// Those of the named SLS and their includes, the operator's states that they need, and the services that
 /// react to any of these. Requisites on other states are dropped.

@@ -1,2 +1,2 @@
 base:
-  w1: [notice, system]
+  w1: [notice, seed, system]

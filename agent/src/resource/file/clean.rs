@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use fancy_regex::Regex;
 use saltern_model::{
     Changes,
-    action::{Action, normal_path},
+    action::{Action, MODULES_FILE, SYSCTL_FILE, normal_path},
     glob,
     plan::RequisiteKind,
 };
@@ -29,9 +29,9 @@ pub fn strays(
         return Err(Failure::Failed("will not clean /".into()));
     }
     // With all that is below them.
-    let mut whole = Vec::new();
+    let mut whole = Vec::from([SYSCTL_FILE, MODULES_FILE].map(PathBuf::from));
     let (states, requisites) = (&setting.plan.states, &setting.state.requisites);
-    for state in states.iter().filter(|state| state.origin.builtin) {
+    for state in states.iter().chain(&setting.plan.excluded).filter(|state| state.origin.builtin) {
         let key = state.args.get("key").and_then(|key| key.as_str()).filter(|_| state.module == "pki");
         let paths = [state.name.as_str()].into_iter().chain(key).map(|name| normal_path(Path::new(name)));
         whole.extend(paths.filter(|path| *path != root));

@@ -111,8 +111,8 @@ impl Converger<'_> {
             return Err(Error::Replan(found));
         }
 
-        let outcome = match before {
-            None => run(node, new, scope).await.and_then(|applied| judge(task.work, &applied)),
+        let ran = match before {
+            None => run(node, new, scope).await,
             Some(before) => {
                 // The plan of a member that has left etcd is no way back.
                 let former = match is_same || task.work == Work::StopEtcd {
@@ -127,6 +127,14 @@ impl Converger<'_> {
                 Box::pin(run_and_verify(node, task, new, scope, &before, former)).await
             }
         };
+        if ran.as_ref().is_ok_and(|applied| applied.report.changed().next().is_some())
+            && let Err(error) = Box::pin(self.ask_again(node, source)).await
+        {
+            node.step
+                .job
+                .note(format!("note: {name}'s plan keeps the answers from before this run: {error}"));
+        }
+        let outcome = ran.and_then(|applied| judge(task.work, &applied));
         match source {
             Source::Released(_) => outcome,
             _ => self.conclude(node, source, due, outcome).await,
@@ -213,7 +221,7 @@ async fn run_and_verify(
     scope: Scope,
     before: &Vitals,
     former: Option<Former>,
-) -> Result<()> {
+) -> Result<Applied> {
     let name = node.name;
     let cut_off = || {
         Error::Harmed(format!(
@@ -226,7 +234,7 @@ async fn run_and_verify(
         applied => applied?,
     };
     let harm = match verify(node, &applied, before, task.allowed).await {
-        Ok(()) => return judge(task.work, &applied),
+        Ok(()) => return Ok(applied),
         Err(Error::Unanswered(_)) => return Err(cut_off()),
         Err(harm) => harm,
     };

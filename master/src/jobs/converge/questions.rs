@@ -1,15 +1,15 @@
 //! Renders a node's plan again until the node has answered all that its templates ask.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use saltern_model::{
-    NodeName, Plan,
+    NodeName, Plan, State,
     question::{Answer, Answers, Question},
 };
 use saltern_states::Inquiry;
 use saltern_wire::protocol::Order;
 
-use super::{Converger, Node};
+use super::{Converger, Node, Source};
 use crate::{
     error::{Result, fail},
     lock, render,
@@ -20,7 +20,7 @@ const MAX_ROUNDS: usize = 200;
 const MAX_BYTES: usize = 4 << 20;
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// What the node is asked. Within one job, no question is put to it twice.
+/// What the node is asked. Within one job, a question is put to it again only after a change.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Asking {
     Everything,
@@ -62,6 +62,23 @@ impl Converger<'_> {
         )
     }
 
+    /// After a run that changed something. A state that a template gives only once, as while some file is
+    /// missing, must not run again from the kept plan. What is new waits for a highstate, to be proved.
+    pub(super) async fn ask_again(&self, node: Node<'_>, source: Source<'_>) -> Result<()> {
+        let Some(former) = lock(&self.answers).remove(node.name) else { return Ok(()) };
+        let revision = self.revision_for(node.name, source)?;
+        let render = |inquiry| self.render_with(node.name, &revision, None, inquiry);
+        let (now, mut kept) =
+            (self.with_answers(node, Asking::Everything, render).await?.0, node.released()?);
+        if !disable_outdated(&mut kept.plan, &now.plan) {
+            lock(&self.answers).insert(node.name.clone(), former);
+            return Ok(());
+        }
+        kept.answers = now.answers;
+        let generation = node.ledger.publish(node.name, kept.draft()).await?;
+        node.agent().await?.ask(&Order::Keep { plan: kept.plan, generation }).await
+    }
+
     fn answers_of(&self, name: &NodeName) -> Arc<Answers> {
         lock(&self.answers).get(name).cloned().unwrap_or_default()
     }
@@ -89,6 +106,24 @@ async fn ask(node: Node<'_>, questions: Vec<Question>) -> Result<Vec<(Question, 
         fail!("{} gave {} answers to {} questions", node.name, answers.len(), questions.len());
     }
     Ok(questions.into_iter().zip(answers).collect())
+}
+
+/// Makes each of the operator's states that `now` no longer has, or has otherwise, do nothing. It keeps its
+/// place, since a state that runs on its changes would run always without it. Says whether there was any.
+fn disable_outdated(kept: &mut Plan, now: &Plan) -> bool {
+    let current: BTreeMap<_, _> = now.states.iter().map(|state| (state.key(), state)).collect();
+    let is_current = |old: &State| {
+        let is_same =
+            |new: &&State| (&new.args, &new.content, &new.guards) == (&old.args, &old.content, &old.guards);
+        old.origin.builtin || current.get(&old.key()).is_some_and(is_same)
+    };
+    let mut has_any = false;
+    for state in kept.states.iter_mut().filter(|state| !is_current(state)) {
+        let (id, origin, requisites) = (state.id.clone(), state.origin.clone(), state.requisites.clone());
+        *state = State { id, origin, requisites, ..State::implied("test", "nop", &state.key()) };
+        has_any = true;
+    }
+    has_any
 }
 
 /// For a plan that was made from supposed answers, of which only the built-in states can be trusted.

@@ -1,0 +1,3 @@
+/etc/sysctl.d:
+  file.directory:
+    - clean: True
