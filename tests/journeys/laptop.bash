@@ -123,6 +123,14 @@ removal_ends_a_follow() {
   refuses "was removed" ci status
 }
 
+# Usage: timed NAME COMMAND... Adds its milliseconds to that file.
+timed() {
+  sync
+  local began=${EPOCHREALTIME/./}
+  "${@:2}"
+  echo $(((${EPOCHREALTIME/./} - began) / 1000)) >>"$scratch/$1"
+}
+
 build_by_hand() {
   local node joins=()
   on cp1 bootstrap.sh --config /root/cluster.yaml

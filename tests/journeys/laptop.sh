@@ -1,7 +1,7 @@
 #!/bin/bash
 # A cluster is built and run from an operator's own machine, as a user who is not root.
 #
-#   laptop.sh [PART...]     first, hosts, whole, speed; by default all
+#   laptop.sh [PART...]     first, hosts, whole, speed; by default all but speed, which is for a release build
 # shellcheck disable=SC2016 # The operator's shell expands what is in single quotes.
 # shellcheck source=tests/journeys/lib.sh
 source "$(dirname "$0")/lib.sh"
@@ -146,19 +146,19 @@ part_whole() {
   stop_s3
 }
 
+# One run of either varies by a tenth, so these are the medians of three.
 part_speed() {
-  local began by_hand by_up
-  up --ssh --control-planes 3 --workers 2
-  me sed -n '/^nodes:/,$p' cluster/cluster.yaml >"$scratch/nodes.yaml"
-  sync && began=${EPOCHREALTIME/./}
-  must "up builds five nodes" saltern up cluster
-  by_up=$(((${EPOCHREALTIME/./} - began) / 1000))
-  up --bare --control-planes 3 --workers 2 --config-extra "$scratch/nodes.yaml"
-  sync && began=${EPOCHREALTIME/./}
-  must "so do bootstrap and four joins at once" build_by_hand
-  by_hand=$(((${EPOCHREALTIME/./} - began) / 1000))
+  local by_hand by_up
+  for _ in 1 2 3; do
+    up --ssh --control-planes 3 --workers 2
+    me sed -n '/^nodes:/,$p' cluster/cluster.yaml >"$scratch/nodes.yaml"
+    must "up builds five nodes" timed by-up saltern up cluster
+    up --bare --control-planes 3 --workers 2 --config-extra "$scratch/nodes.yaml"
+    must "so do bootstrap and four joins at once" timed by-hand build_by_hand
+  done
+  by_up=$(sort -n "$scratch/by-up" | sed -n 2p) by_hand=$(sort -n "$scratch/by-hand" | sed -n 2p)
   check "up takes $by_up ms, at most 1.2 times their $by_hand ms" test $((by_up * 10)) -le $((by_hand * 12))
 }
 
-(($#)) || set -- first hosts whole speed
+(($#)) || set -- first hosts whole
 for part; do "part_$part"; done

@@ -100,6 +100,7 @@ fn a_backup_carries_the_added_images() {
     let (desk, layer) = (Desk::new(), Digest::of("layer"));
     ImageFiles::new(&desk.at("")).copy_in(&layer, &b"layer"[..]).unwrap();
     desk.write(&Recipients::default());
+    fs::create_dir(desk.at("restored")).unwrap();
     let restored = ImageFiles::new(&desk.at("restored"));
     let found =
         read_with_images(&desk.at("backup"), &Identities::default(), &mut Vec::new(), Some(&restored));
