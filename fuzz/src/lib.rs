@@ -11,7 +11,7 @@ pub fn compile(files: &[(&str, &str)]) {
     let states = files.iter().copied().chain(beside).collect();
     let node =
         Node { id: "w1".into(), grains: json!({"id": "w1", "os_family": "Debian"}), ..Node::default() };
-    let pillar = Pillar { data: json!({"site": {"ports": [80, 443], "name": "é"}}), secrets: Vec::new() };
+    let pillar = Pillar { data: json!({"site": {"ports": [80, 443], "name": "é"}}), ..Pillar::default() };
     match Compiler::new(Sources { states, ..Sources::default() }).apply(&node, &pillar, &["main".into()]) {
         Err(error) => assert!(!error.to_string().is_empty()),
         Ok(plan) => {

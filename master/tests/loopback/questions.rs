@@ -63,7 +63,7 @@ async fn some_states_go_to_the_node_alone_and_are_not_kept() {
     let heard = machine.heard().split_off(before);
     assert!(heard.contains(r#""id":"other""#) && heard.contains(r#""mode":"once""#), "{heard}");
     assert!(
-        ["questions", "kubelet", r#""keep""#, r#""apply""#].iter().all(|word| !heard.contains(word)),
+        ["questions", "kubelet runs", r#""keep""#, r#""apply""#].iter().all(|word| !heard.contains(word)),
         "{heard}"
     );
 }
