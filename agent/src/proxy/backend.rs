@@ -12,6 +12,7 @@ use std::{
 
 use reqwest::StatusCode;
 use saltern_wire::https::cause;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::{
     net::TcpStream,
     sync::watch,
@@ -26,6 +27,10 @@ const SUSPECT_AFTER: Duration = Duration::from_millis(600);
 /// Long enough for the kernel to send a lost SYN again.
 const CONNECT_WITHIN: Duration = Duration::from_millis(1400);
 const PROBE_EAGERLY: Duration = Duration::from_millis(100);
+/// A machine that loses power and is back between two probes has forgotten its connections. A watch only
+/// listens, so it would not find out.
+const KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(5)).with_interval(Duration::from_secs(5));
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Health {
@@ -74,7 +79,9 @@ impl Backend {
     }
 
     pub async fn connect(&self) -> io::Result<TcpStream> {
-        timeout(CONNECT_WITHIN, TcpStream::connect(self.address)).await?
+        let stream = timeout(CONNECT_WITHIN, TcpStream::connect(self.address)).await??;
+        SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
+        Ok(stream)
     }
 
     async fn probe(&self, credentials: &mut Credentials) -> (Health, String) {

@@ -19,6 +19,7 @@ use lease::Lease;
 use saltern_model::NodeName;
 use serde::Deserialize;
 use tokio::{
+    signal::unix::{SignalKind, signal},
     sync::watch,
     time::{sleep, timeout, timeout_at},
 };
@@ -32,6 +33,8 @@ const RENEW_EVERY: Duration = Duration::from_secs(1);
 const LOOK_EVERY: Duration = Duration::from_millis(400);
 /// A holder rides out a server that is unready for this long: a slow disk is no reason to move.
 const UNREADY_FOR: Duration = Duration::from_secs(3);
+/// How long a node that was asked to hand over leaves the Lease to the others.
+const ABSTAIN_FOR: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, Deserialize)]
 pub struct Config {
@@ -49,9 +52,9 @@ pub struct Config {
 pub(crate) async fn keep(config: &Config, ca: &Path, pool: &Pool, stop: impl Future<Output = ()>) {
     let term_ends = watch::Sender::new(None);
     let lease = Lease::new(Credentials::new(ca, &[&config.key, &config.certificate]));
-    let mut candidate = Candidate { config, pool, lease, term_ends: &term_ends, renewals: 0 };
+    let mut candidate = Candidate { config, pool, lease, term_ends: &term_ends, renewals: 0, asked: None };
     tokio::select! {
-        () = candidate.stand() => {}
+        () = candidate.stand_or_hand_over() => {}
         () = enforce_term(config, &term_ends) => {}
         () = stop => {}
     }
@@ -72,9 +75,26 @@ struct Candidate<'a> {
     lease: Lease,
     term_ends: &'a TermEnds,
     renewals: u64,
+    /// When it was last asked to hand over.
+    asked: Option<Instant>,
 }
 
 impl Candidate<'_> {
+    /// etcd's unit sends SIGUSR1 before etcd stops, while the Lease can still be written.
+    async fn stand_or_hand_over(&mut self) {
+        let Ok(mut requests) = signal(SignalKind::user_defined1()) else { return self.stand().await };
+        loop {
+            tokio::select! {
+                () = self.stand() => {}
+                _ = requests.recv() => {}
+            }
+            step_down(self.config, self.term_ends, "this node's etcd is stopping");
+            self.asked = Some(Instant::now());
+            // A write may have been cut off.
+            self.lease.current = false;
+        }
+    }
+
     async fn stand(&mut self) {
         let mut said = None;
         loop {
@@ -103,6 +123,9 @@ impl Candidate<'_> {
             // Otherwise the others would wait out the term each time that this server restarts.
             let named = self.lease.seen.as_ref().is_some_and(|seen| seen.holder == self.config.node.as_str());
             return if named { self.act(None).await } else { Ok(()) };
+        }
+        if self.asked.is_some_and(|asked| asked.elapsed() < ABSTAIN_FOR) {
+            return self.act(None).await;
         }
         match places(&self.config.addresses) {
             Ok(places) => self.act(Some(&places)).await,
