@@ -179,6 +179,23 @@ pub fn keep_aside(home: &Home, things: &[Displaced]) -> Result<()> {
     Ok(())
 }
 
+/// Deletes the files that were kept aside from these paths, of which there is another copy.
+pub fn discard(home: &Home, is_copied: impl Fn(&Path) -> bool) -> Result<()> {
+    let mut rest = Vec::new();
+    for thing in list(home)? {
+        match &thing {
+            Displaced::File { path, kept_as, .. } if is_copied(path) => {
+                if look(kept_as)?.is_some() {
+                    let deleted = fs::remove_file(kept_as).and_then(|()| disk::sync_above(kept_as));
+                    deleted.context(format_args!("remove {}", kept_as.display()))?;
+                }
+            }
+            _ => rest.push(thing),
+        }
+    }
+    home.write(&rest)
+}
+
 /// Gives back what belongs in the places that saltern has left, and says what it did. The ledger on the
 /// disk must have forgotten those places, or a later run would remove what came back.
 pub fn give_back(

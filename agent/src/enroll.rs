@@ -7,7 +7,7 @@ use rcgen::{KeyPair, PublicKeyData};
 use saltern_model::{Digest, Facts, NodeName, Peers, Role, Secret, ports};
 use saltern_wire::{
     certificate::new_key,
-    protocol::{Admission, Application, Proof, Request},
+    protocol::{Admission, Application, KubeadmNode, Proof, Request},
     quic::{self, Credentials},
 };
 
@@ -25,6 +25,7 @@ pub struct Candidate {
     pub ca: Digest,
     pub proof: Option<Proof>,
     pub name: Option<NodeName>,
+    pub kubeadm: Option<KubeadmNode>,
 }
 
 impl Candidate {
@@ -34,7 +35,7 @@ impl Candidate {
             Some(key) => KeyPair::from_pem(key.pem.expose()).context("read this machine's key")?,
             None => new_key().context("make a key")?,
         };
-        Ok(Self { home, key, masters, ca, proof: None, name: None })
+        Ok(Self { home, key, masters, ca, proof: None, name: None, kubeadm: None })
     }
 
     /// What an operator compares before accepting this machine.
@@ -75,6 +76,7 @@ impl Candidate {
             clock: saltern_wire::now(),
             trial,
             listening: listening.into(),
+            kubeadm: self.kubeadm.clone().map(Box::new),
         };
         let answer = quic::ask(&connection, &Request::Enroll(application)).await;
         connection.close(0u32.into(), b"");

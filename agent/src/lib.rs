@@ -15,6 +15,7 @@ pub mod facts;
 pub mod guard;
 pub mod home;
 pub mod host;
+pub mod kubeadm;
 pub mod netlink;
 pub mod node;
 pub mod preflight;

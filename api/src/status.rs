@@ -48,7 +48,7 @@ pub struct Status {
     /// `None` unless the store has gone back in time.
     #[serde(default)]
     pub rollback: Option<Rollback>,
-    /// Of versions that should be left, each with its remedy.
+    /// Of an unfinished adoption and of versions that should be left, each with its remedy.
     #[serde(default)]
     pub warnings: Vec<String>,
     /// Why the latest scheduled backup is not in `backup.s3`.
@@ -85,6 +85,8 @@ pub enum Stage {
     #[default]
     Joining,
     Joined,
+    /// A node of an adopted cluster that has no agent yet.
+    Kubeadm,
     /// Being removed: it has no roles left.
     Leaving,
     /// Being removed, and already shut out.

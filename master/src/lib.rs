@@ -14,6 +14,7 @@ mod executor;
 mod images;
 mod jobs;
 mod keys;
+pub mod kubeadm;
 mod ledger;
 mod mirror;
 mod pki;
@@ -87,8 +88,8 @@ impl Master {
     }
 }
 
-/// Makes a new cluster's store, with all its keys, or nothing. This is the only place where they
-/// are made: a running master opens a store and never creates one.
+/// Makes a new cluster's store, with all its keys, or nothing. A running master opens a store and never
+/// creates one.
 pub fn initialize(state_dir: &Path) -> Result<()> {
     let created = DirBuilder::new().recursive(true).mode(0o700).create(state_dir);
     created.context(format_args!("create {}", state_dir.display()))?;

@@ -15,7 +15,7 @@ use std::{
 
 use parking_lot::RwLock;
 use saltern_api::Stage;
-use saltern_model::{Digest, Facts, NodeName, Plan, Role, bundle::Manifest};
+use saltern_model::{Digest, Facts, Handover, NodeName, Plan, Role, bundle::Manifest};
 use saltern_pillar::{
     config::Config,
     inventory::Entry,
@@ -307,6 +307,10 @@ impl Revisions {
         entry: &Entry,
         facts: &Facts,
     ) -> Result<Rendering> {
+        // A plan from an earlier point of the adoption would take etcd's data away from the member.
+        if entry.handover == Some(Handover::Undoing) {
+            fail!("{name} is being put back as kubeadm had it");
+        }
         let manifest = &match revision.bundle.as_ref().filter(|given| given.arch == facts.arch) {
             Some(given) => given.clone(),
             None => {

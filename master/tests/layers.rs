@@ -13,7 +13,7 @@ const LAYERS: &[&[&str]] = &[
     &["controllers"],
     &["jobs"],
     &["executor"],
-    &["revisions"],
+    &["kubeadm", "revisions"],
     &["archive", "audit", "bundles", "clients", "components", "mirror", "pki", "render", "rollback"],
     &["encrypted", "images"],
     &["ledger"],

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use saltern_model::{Family, NodeName, Role};
+use saltern_model::{Family, Handover, NodeName, Role};
 
 use crate::{
     config::{Config, PodCidr},
@@ -20,7 +20,11 @@ pub fn check(old: &Config, new: &Config, inventory: &Inventory) -> Result<(), Ve
     let mut reasons = fixed_for_good(old, new);
     for (name, entry) in &inventory.nodes {
         reasons.extend(pod_ranges(new, name, entry));
-        reasons.extend(data_dirs(old, new, name, entry));
+        // They are compared with the node's own when it is adopted.
+        if entry.handover != Some(Handover::Waiting) {
+            reasons.extend(data_dirs(old, new, name, entry));
+        }
+        reasons.extend(of_kubeadm(new, name, entry));
         reasons.extend(addresses(new, name, entry));
     }
     reasons.extend(clashes(new, inventory));
@@ -74,6 +78,15 @@ fn pod_ranges(new: &Config, name: &NodeName, entry: &Entry) -> Vec<String> {
             )
         })
         .collect()
+}
+
+fn of_kubeadm(new: &Config, name: &NodeName, entry: &Entry) -> Option<String> {
+    let listed = new.nodes.get(name).map_or(&[][..], |node| &node.addresses);
+    let is_changed = *new.roles(name, &entry.granted) != entry.roles
+        || listed.iter().any(|address| !entry.addresses.contains(address));
+    (entry.is_kubeadms() && is_changed).then(|| {
+        format!("the roles and addresses of {name} cannot change while kubeadm has it: adopt it first")
+    })
 }
 
 fn data_dirs(old: &Config, new: &Config, name: &NodeName, entry: &Entry) -> Vec<String> {

@@ -1,9 +1,12 @@
 //! What the master has decided about each node, and keeps for good.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use ipnet::IpNet;
-use saltern_model::{NodeName, Roles, action::cluster::EtcdPhase};
+use saltern_model::{Handover, NodeName, Roles, action::cluster::EtcdPhase};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -15,6 +18,10 @@ pub struct Inventory {
     pub etcd_cluster_id: Option<u64>,
     pub nodes: BTreeMap<NodeName, Entry>,
     pub pod_ranges: PodRanges,
+    /// kubeadm made the cluster.
+    pub is_adopted: bool,
+    /// The nodes that still have kubeadm's kubelet.
+    pub kubeadm_nodes: BTreeSet<NodeName>,
 }
 
 /// How pod ranges are given out after a restore. Nodes that joined after the backup still use theirs.
@@ -43,9 +50,17 @@ pub struct Entry {
     pub etcd: Membership,
     /// Its API server has run, and so goes on with the other voters while its own etcd has no vote.
     pub has_served: bool,
+    /// `None` for a node that kubeadm never had.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub handover: Option<Handover>,
 }
 
 impl Entry {
+    /// Whether kubeadm has some of the node, or could be given it back.
+    pub fn is_kubeadms(&self) -> bool {
+        self.handover.is_some_and(|reached| reached < Handover::Done)
+    }
+
     pub fn holds(&self, address: IpAddr) -> bool {
         self.addresses.contains(&address) || self.workload_addresses.contains(&address)
     }

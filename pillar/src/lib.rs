@@ -3,6 +3,7 @@
 pub mod change;
 pub mod config;
 pub mod inventory;
+pub mod kubeadm;
 pub mod mine;
 pub mod node;
 pub mod offline;

@@ -19,6 +19,7 @@ pub fn no_proxy(config: &Config, inventory: &Inventory) -> Vec<String> {
     entries.extend(addresses.filter(|address| !covers(&ranges, **address)).map(ToString::to_string));
     entries.extend([".svc".into(), format!(".{}", config.kubernetes.cluster_domain)]);
     entries.extend(config.api.name.iter().chain(&config.proxies.no_proxy).cloned());
+    entries.extend(config.api.endpoint.iter().map(|endpoint| endpoint.host.clone()));
     let mut seen = BTreeSet::new();
     entries.retain(|entry| seen.insert(entry.clone()));
     entries

@@ -1,7 +1,7 @@
 //! Every command as stages of work. Each reads from top to bottom.
 
 use saltern_model::{
-    Digest, NodeName,
+    Digest, Handover, NodeName, Roles,
     job::{Batch, Part, Phase, Rotated},
 };
 
@@ -150,6 +150,33 @@ pub fn join(name: &NodeName, asked: &Join) -> Request {
         request.each(Work::AwaitDns, only_if(asked.awaits_dns)).needs([ready, applied]);
         request.each(Work::SmokeTest, only_if(asked.becomes_ready)).needs([ready, applied]);
     }
+    request
+}
+
+/// One part at a time, from the one that was `reached`. The node is tried before each point at which going
+/// back gets harder.
+pub fn adopt(name: &NodeName, roles: &Roles, reached: Handover) -> Request {
+    let mut request = Request::new(Tolerance::Nothing, None);
+    // The API servers' new certificates need saltern's role bindings. Later on, there may be no API to ask.
+    let mut last = (reached < Handover::Node).then(|| request.once(Work::ApplyObjects).id);
+    let pods = Handover::PODS.map(|(part, _)| part).into_iter().filter(|part| part.runs_with(roles));
+    let parts: Vec<_> = [Handover::Node].into_iter().chain(pods).collect();
+    for part in parts.iter().copied().filter(|part| *part >= reached) {
+        last = Some(request.each(Work::Adopt(part), [name]).serial().needs(last).id);
+        if part == Handover::KubeProxy || Some(&part) == parts.last() {
+            let ready = request.each(Work::AwaitReady, [name]).needs(last).id;
+            last = Some(request.each(Work::SmokeTest, [name]).needs([ready]).id);
+        }
+    }
+    let done = request.each(Work::Adopt(Handover::Done), [name]).serial().needs(last).id;
+    request.once(Work::RegisterNodes).needs([done]);
+    request.once(Work::ConfineKubeProxy).needs([done]);
+    request
+}
+
+pub fn put_back(name: &NodeName) -> Request {
+    let mut request = Request::new(Tolerance::Nothing, None);
+    request.each(Work::PutBack, [name]).serial();
     request
 }
 

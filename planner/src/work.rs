@@ -1,11 +1,11 @@
 //! The kinds of work that jobs are made of.
 
 use saltern_model::{
-    NodeName,
+    Handover, NodeName,
     job::{Part, Phase},
 };
 
-use crate::{Disruption, Effect};
+use crate::{Change, Disruption, Effect};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Work {
@@ -31,6 +31,13 @@ pub enum Work {
     AwaitReady,
     AwaitDns,
     SmokeTest,
+
+    /// Takes one part of the node over from kubeadm.
+    Adopt(Handover),
+    /// Gives the node back to kubeadm.
+    PutBack,
+    /// Keeps kubeadm's kube-proxy to the nodes that still need it.
+    ConfineKubeProxy,
 
     AddMember,
     RemoveMember,
@@ -97,6 +104,9 @@ impl Work {
             Self::AwaitReady => format!("Wait for {node} to be Ready"),
             Self::AwaitDns => "Wait for cluster DNS to answer".into(),
             Self::SmokeTest => format!("Try a pod on {node}"),
+            Self::Adopt(part) => format!("Take over {} on {node}", part.title()),
+            Self::PutBack => format!("Put {node} back as kubeadm had it"),
+            Self::ConfineKubeProxy => "Update kubeadm's kube-proxy DaemonSet".into(),
             Self::AddMember => format!("Add {node} to etcd"),
             Self::RemoveMember => format!("Take {node} out of etcd"),
             Self::StopEtcd => format!("Stop the former etcd on {node}"),
@@ -157,6 +167,18 @@ impl Work {
             | Self::Upgrade(_)
             | Self::RemoveOldImages
             | Self::UpgradeBinary => return None,
+            Self::Adopt(part) => {
+                let disrupts = match part {
+                    Handover::Node => Disruption::KUBELET,
+                    // The API server beside a member uses that one alone.
+                    Handover::Etcd => Disruption::ETCD | Disruption::API,
+                    Handover::ApiServer => Disruption::API,
+                    Handover::ControllerManager | Handover::Scheduler => Disruption::CONTROLLERS,
+                    _ => Disruption::empty(),
+                };
+                Effect { change: Change::Revision, disrupts, drains: false }
+            }
+            Self::PutBack => Effect::disrupting(Disruption::ETCD | Disruption::API | Disruption::KUBELET),
             Self::AddMember => Effect::disrupting(Disruption::JOINS_ETCD),
             Self::RemoveMember => Effect::disrupting(Disruption::LEAVES_ETCD),
             Self::CheckRemoval => Effect::disrupting(Disruption::LEAVES_ETCD | Disruption::LEAVES_API),

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Instant};
 
-use saltern_agent::{enroll::Candidate, home::Enrollment};
+use saltern_agent::{enroll::Candidate, home::Enrollment, kubeadm::Adoption};
 use saltern_api::{About, Proposal, Request, Rollout, Trees};
 use saltern_bundle::Bundle;
 use saltern_model::{Facts, NodeName, Role};
@@ -35,6 +35,11 @@ pub struct Bootstrap {
 /// Says whether the node is set up. If not, the operator has been shown why.
 pub async fn run(host: &impl Host, operator: &impl Operator, asked: Bootstrap) -> Result<bool> {
     host.require_root()?;
+    if host.agent_home().read::<Adoption>()?.is_some() {
+        refuse!(
+            "this host is half adopted: finish that with `saltern adopt`, or undo it with `saltern reset`"
+        );
+    }
     let source = match asked.config {
         Some(source) => source,
         None => adopted_config(host, operator).await?,
@@ -86,17 +91,8 @@ pub async fn run(host: &impl Host, operator: &impl Operator, asked: Bootstrap) -
         trees: asked.trees,
         is_remote: false,
     };
-    let found =
-        Request::Found { proposal: proposal.clone(), name: name.clone(), facts: Box::new(facts.clone()) };
-    let token: String = operator.step("Give it the config and the bundle", admin::ask(host, found)).await?;
-    let enroll = async {
-        let token: Token = token.parse().map_err(|error| Error::Failed(format!("{error}")))?;
-        let mut candidate = Candidate::new(host.agent_home(), token.masters.clone(), token.ca)?;
-        candidate.proof = Some(token.proof());
-        candidate.apply(&facts).await?;
-        host.start(Service::Agent, has_new_binary)
-    };
-    operator.step(&format!("Enroll {name}"), enroll).await?;
+    let candidate = found(host, operator, proposal.clone(), &name, &facts).await?;
+    join::enroll(host, operator, &candidate, &name, &facts, || Ok(has_new_binary)).await?;
 
     if about.bootstrapped && (about.is_rolling_out || about.config.as_ref() != Some(&source.text)) {
         let rollout = Rollout { target: "*".into(), proposal: Some(proposal), ..Rollout::default() };
@@ -114,6 +110,22 @@ pub async fn run(host: &impl Host, operator: &impl Operator, asked: Bootstrap) -
         );
     }
     Ok(succeeded)
+}
+
+/// Gives the master that has just been started its config and bundle. The first node can then enroll.
+pub(crate) async fn found(
+    host: &impl Host,
+    operator: &impl Operator,
+    proposal: Proposal,
+    name: &NodeName,
+    facts: &Facts,
+) -> Result<Candidate> {
+    let found = Request::Found { proposal, name: name.clone(), facts: Box::new(facts.clone()) };
+    let token: String = operator.step("Give it the config and the bundle", admin::ask(host, found)).await?;
+    let token: Token = token.parse().map_err(|error| Error::Failed(format!("{error}")))?;
+    let mut candidate = Candidate::new(host.agent_home(), token.masters.clone(), token.ca)?;
+    candidate.proof = Some(token.proof());
+    Ok(candidate)
 }
 
 /// With no file, a cluster that has begun keeps its config: the defaults would undo it.
@@ -186,7 +198,7 @@ fn check_config(
     Ok(entry)
 }
 
-fn check_bundle(config: &Config, facts: &Facts, bundle: &Bundle) -> Result<()> {
+pub(crate) fn check_bundle(config: &Config, facts: &Facts, bundle: &Bundle) -> Result<()> {
     let (manifest, path) = (bundle.manifest(), bundle.path().display());
     if manifest.arch != facts.arch {
         fail!(

@@ -77,11 +77,7 @@ pub async fn run(host: &impl Host, operator: &impl Operator, join: Join) -> Resu
     }
     // An agent that is looking for the master at a former address would be slow to try the new one.
     let has_moved = former.is_some_and(|former| former.masters != candidate.masters);
-    operator
-        .step(&format!("Enroll {name}"), async {
-            enroll(&candidate, &facts).await?;
-            host.start(Service::Agent, host.install_binary(operator)? || has_moved)
-        })
+    enroll(host, operator, &candidate, &name, &facts, || Ok(host.install_binary(operator)? || has_moved))
         .await?;
 
     let succeeded = follow(host, operator).await?;
@@ -120,20 +116,41 @@ async fn try_with_master(
     Ok(preflight::between_nodes(&knocked.closed, &rejecting))
 }
 
-async fn enroll(candidate: &Candidate, facts: &Facts) -> Result<()> {
-    while let Admission::Waiting { .. } = candidate.apply(facts).await? {
-        tokio::time::sleep(ASK_AGAIN).await;
-    }
-    Ok(())
+/// Waits until it is admitted, and starts the agent. `prepare` says whether one that runs must restart.
+pub(crate) async fn enroll(
+    host: &impl Host,
+    operator: &impl Operator,
+    candidate: &Candidate,
+    name: &NodeName,
+    facts: &Facts,
+    prepare: impl FnOnce() -> Result<bool>,
+) -> Result<()> {
+    let enrolling = async {
+        while let Admission::Waiting { .. } = candidate.apply(facts).await? {
+            tokio::time::sleep(ASK_AGAIN).await;
+        }
+        host.start(Service::Agent, prepare()?)
+    };
+    operator.step(&format!("Enroll {name}"), enrolling).await
 }
 
 /// Shows this node's join job, and says whether it succeeded. A master that restarts begins the job again.
 pub(crate) async fn follow(host: &impl Host, operator: &impl Operator) -> Result<bool> {
+    let succeeded = follow_job(host, operator, &Request::Join).await?;
+    install::name_displaced(host, operator);
+    Ok(succeeded)
+}
+
+pub(crate) async fn follow_job(
+    host: &impl Host,
+    operator: &impl Operator,
+    request: &Request,
+) -> Result<bool> {
     let mut lost_at = None;
     loop {
         let attempt = async {
             let connection = enroll::connect(&host.agent_home()).await?;
-            let events = quic::open(&connection, &Request::Join).await?;
+            let events = quic::open(&connection, request).await?;
             lost_at = None;
             let events = stream::unfold(events, |mut events| async {
                 Some((frame::read_reply(&mut events).await.map_err(Error::from), events))
@@ -141,10 +158,7 @@ pub(crate) async fn follow(host: &impl Host, operator: &impl Operator) -> Result
             operator.follow(events).await
         };
         let error = match attempt.await {
-            Ok(succeeded) => {
-                install::name_displaced(host, operator);
-                return Ok(succeeded);
-            }
+            Ok(succeeded) => return Ok(succeeded),
             Err(error) => error,
         };
         let is_refusal = matches!(error, Error::Wire(saltern_wire::Error::Refused(_)));

@@ -3,21 +3,26 @@
 use std::{fs, path::Path, sync::Arc};
 
 use saltern_agent::{
-    addons, displaced,
+    addons, displaced, enroll,
     executor::{self, Options},
-    home::{Document, Home, Kept},
+    home::{Document, Enrollment, Home, Kept},
     host::{Host, NoMaster, WriteAccess},
+    kubeadm::{self, Adoption},
     process::Tools,
     reset::{clear_runtime, remove_tree},
     settings::{DataDirs, Settings},
 };
 use saltern_model::Plan;
+use saltern_wire::{
+    protocol::{EtcdMembership, Request},
+    quic,
+};
 
 use crate::{
-    Operator, Result, ThisHost,
+    Error, Host as _, Operator, Result, ThisHost,
     error::{Context, fail},
     install::{self, Service},
-    paths,
+    join, paths,
 };
 
 /// It takes no [`crate::Host`]: pods, mounts and rules are those of the running kernel.
@@ -27,6 +32,15 @@ pub async fn run(operator: &impl Operator) -> Result<()> {
     let is_master = Path::new(paths::MASTER_STATE).exists();
     if !home.0.exists() && !is_master {
         operator.say("saltern has put nothing on this host.");
+        return Ok(());
+    }
+    if home.read::<Adoption>()?.is_some() {
+        operator.confirm(&[
+            "This undoes the adoption of this host, and puts it back as kubeadm had it. No pod is stopped.",
+        ])?;
+        put_back(operator, &home).await?;
+        leave_to_kubeadm(operator)?;
+        operator.say("\nThis host is kubeadm's again.");
         return Ok(());
     }
     let volumes = stranded_volumes();
@@ -59,6 +73,42 @@ pub async fn run(operator: &impl Operator) -> Result<()> {
     ));
     volumes.into_iter().for_each(|volumes| operator.say(volumes));
     Ok(())
+}
+
+/// By way of the master if that answers, since only it can bring kubeadm's kube-proxy back.
+async fn put_back(operator: &impl Operator, home: &Home) -> Result<()> {
+    let is_back = || Ok::<_, Error>(home.read()? == Some(Adoption::PutBack));
+    if is_back()? || home.read::<Enrollment>()?.is_none() {
+        return Ok(());
+    }
+    let is_known = async {
+        quic::ask::<EtcdMembership>(&enroll::connect(home).await?, &Request::EtcdMembership)
+            .await
+            .map_err(Error::from)
+    };
+    let Err(error) = is_known.await else {
+        ThisHost.start(Service::Agent, false)?;
+        if !join::follow_job(&ThisHost, operator, &Request::PutBack).await? && !is_back()? {
+            fail!("this host has not been put back: mend the cause above, then run reset again");
+        }
+        return Ok(());
+    };
+    operator.remark(format_args!("Going on without the master, since {error}"));
+    install::systemctl(&["stop", Service::Agent.unit()])?;
+    let restore = || std::thread::scope(|scope| scope.spawn(|| kubeadm::put_back(home)).join());
+    let restored = async { Ok(restore().map_err(|_| Error::Failed("the executor panicked".into()))??) };
+    operator.step("Put this host back as kubeadm had it", restored).await?;
+    operator.remark(
+        "If kube-proxy has no pod here, add this node to its DaemonSet's node affinity, or remove the affinity:\n  \
+         kubectl -n kube-system edit daemonset kube-proxy",
+    );
+    Ok(())
+}
+
+/// For a host that has been put back, or that its adoption never touched.
+pub(crate) fn leave_to_kubeadm(operator: &impl Operator) -> Result<()> {
+    stop()?;
+    forget(operator, &paths::agent_home().0, Path::new(paths::MASTER_STATE).exists())
 }
 
 fn stranded_volumes() -> Option<String> {

@@ -75,13 +75,17 @@ impl Certificate {
     /// Whether its subject and alternative names are exactly the profile's.
     pub fn matches(&self, profile: &Profile) -> bool {
         let Ok((_, parsed)) = parse_x509_certificate(&self.der) else { return false };
-        let names = parsed.subject_alternative_name().ok().flatten();
-        let held: BTreeSet<String> =
-            names.iter().flat_map(|names| &names.value.general_names).filter_map(name_text).collect();
         let wanted = profile.dns_names.iter().cloned().chain(profile.addresses.iter().map(IpAddr::to_string));
         self.common_name == profile.common_name
             && first_text(parsed.subject().iter_organization()) == profile.group
-            && held == wanted.collect()
+            && self.alternative_names() == wanted.collect()
+    }
+
+    /// Its DNS names and addresses.
+    pub fn alternative_names(&self) -> BTreeSet<String> {
+        let Ok((_, parsed)) = parse_x509_certificate(&self.der) else { return BTreeSet::new() };
+        let names = parsed.subject_alternative_name().ok().flatten();
+        names.iter().flat_map(|names| &names.value.general_names).filter_map(name_text).collect()
     }
 }
 

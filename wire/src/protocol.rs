@@ -3,11 +3,14 @@
 //!
 //! Within a version, fields and variants may be added but never changed or removed.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr},
+};
 
 use ipnet::IpNet;
 use saltern_model::{
-    Digest, Expectation, Facts, Generation, NodeName, Peer, Peers, Plan, Report, bundle::Blob,
+    Digest, Expectation, Facts, Generation, NodeName, Peer, Peers, Plan, Report, Version, bundle::Blob,
     question::Question, report::Progress,
 };
 use serde::{Deserialize, Serialize};
@@ -64,6 +67,8 @@ pub enum Request {
     },
     /// Starts this node's join, or finds it running. Answered by that job's events.
     Join,
+    /// Has an unfinished adoption of this node undone. Answered by that job's events.
+    PutBack,
     /// Answered by a certificate in PEM.
     Sign { profile: String, public_key: Vec<u8> },
     /// Shows the identity that the node holds. Answered by a new one, if by the master's clock it is due.
@@ -104,6 +109,43 @@ pub struct Application {
     /// In a trial, the ports on which the machine listens for the master to try.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub listening: Vec<u16>,
+    /// The machine is a node that kubeadm made, and is to be adopted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kubeadm: Option<Box<KubeadmNode>>,
+}
+
+/// A machine's proof that it is a Node of the adopted cluster, and how it is set up.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct KubeadmNode {
+    /// Its kubelet's client certificate, in PEM.
+    pub certificate: String,
+    /// A certificate request in DER, signed by the kubelet's key, for the digest of the enrolling key.
+    pub request: Vec<u8>,
+    /// On the control plane: [`Self::bind`] of the service-account key. Any bootstrap token gets a
+    /// kubelet's certificate, so that alone must not earn the cluster's keys.
+    pub service_account: Option<Digest>,
+    /// Likewise, of the encryption configuration.
+    pub encryption: Option<Digest>,
+    /// The `cluster.yaml` that means the same as this node's settings.
+    pub settings: String,
+    /// By project, as in a bundle.
+    pub versions: BTreeMap<String, Version>,
+    pub cluster_dns: Vec<IpAddr>,
+    /// Where its settings differ from the cluster's config, the operator has chosen the config.
+    pub replaces_settings: bool,
+}
+
+impl KubeadmNode {
+    /// Shows that the holder of the enrolling key has a secret. It is of no use with another key.
+    pub fn bind(secret: &str, enrolling_key: Digest) -> Digest {
+        Digest::of(format!("{} {enrolling_key}", secret.trim()))
+    }
+}
+
+impl std::fmt::Debug for KubeadmNode {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("a node of kubeadm's")
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -250,6 +292,8 @@ pub enum Order {
     Floating,
     /// Answered by an [`Answer`](saltern_model::question::Answer) to each, in order.
     Questions(Vec<Question>),
+    /// Gives the node back to kubeadm, from the copy that its adoption began with.
+    PutBack,
 }
 
 /// A node has gone from the table of peers that another holds.

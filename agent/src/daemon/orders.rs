@@ -103,6 +103,7 @@ impl Daemon {
                 self.await_peers(0).await?;
                 reply(send, crate::departures::remembered(&home)).await
             }
+            Order::PutBack => reply(send, blocking(move || crate::kubeadm::put_back(&home)).await?).await,
             Order::IsBusy => reply(send, home.try_lock()?.is_none()).await,
             Order::Boot => reply(send, program::boot_id()?).await,
             Order::Reboot => {

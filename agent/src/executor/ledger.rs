@@ -125,9 +125,8 @@ fn leaves_something(state: &State) -> bool {
         "file" => matches!(function, "managed" | "serialize" | "directory" | "symlink" | "recurse"),
         "service" => matches!(function, "running" | "enabled" | "masked"),
         "sysctl" | "kmod" | "host" | "mount" => matches!(function, "present" | "mounted"),
-        "cmd" | "test" | "pkg" | "user" | "group" | "ssh_auth" | "archive" | "kubernetes" | "systemd" => {
-            false
-        }
+        "cmd" | "test" | "pkg" | "user" | "group" | "ssh_auth" | "archive" => false,
+        "kubeadm" | "kubernetes" | "systemd" => false,
         _ => true,
     }
 }

@@ -59,6 +59,11 @@ pub fn run(
     )
 }
 
+/// What built-in states have made on this machine, oldest first.
+pub fn made(state_dir: &std::path::Path) -> crate::error::Result<Vec<State>> {
+    Ledger::new(state_dir).states()
+}
+
 /// The report of a run that was cancelled before it began.
 pub fn cancelled(plan: &Plan, options: &Options) -> Report {
     let cancellation = Cancellation::root();

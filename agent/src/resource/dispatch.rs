@@ -7,7 +7,8 @@ use saltern_model::{
 
 use super::{
     Resource, Setting, account, aliases, alternatives, archive, cmd, cron, debconf, file, git, hosts, image,
-    iptables, kmod, locale, lvm, module, mount, pip, pkg, pki, port, service, sysctl, test, timezone,
+    iptables, kmod, kubeadm, locale, lvm, module, mount, pip, pkg, pki, port, service, sysctl, test,
+    timezone,
 };
 use crate::error::{Failure, Result};
 
@@ -142,6 +143,8 @@ pub fn resource_for<'a>(action: Action, setting: Setting<'a>) -> Result<Box<dyn 
         Action::EtcdData(data) => Box::new(data),
         Action::PortListening(port) => Box::new(port::Listening(port, setting)),
         Action::SystemdDropins(folder) => Box::new(service::dropins::DropIns(folder.name, setting.plan)),
+        Action::KubeadmStopped(pod) => Box::new(kubeadm::Stopped(pod, setting)),
+        Action::KubeadmRetired(folder) => Box::new(folder),
         Action::SwapOff(swap) => Box::new(swap),
         Action::NetworkAddress(address) => Box::new(address),
         Action::NetworkRoutes(routes) => Box::new(routes),

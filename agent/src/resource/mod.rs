@@ -18,6 +18,7 @@ mod hosts;
 mod image;
 mod iptables;
 mod kmod;
+mod kubeadm;
 mod locale;
 mod lvm;
 mod module;

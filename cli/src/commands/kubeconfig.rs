@@ -30,7 +30,7 @@ pub struct Args {
     /// How long it works, from 1m to 7d; it cannot be revoked [default: 8h]
     #[arg(long, value_parser = humantime::parse_duration)]
     ttl: Option<Duration>,
-    /// [default: api.name, or else the VIP, or else a control-plane node]
+    /// [default: api.endpoint, or else api.name, the VIP or a control-plane node]
     #[arg(long, value_name = "URL")]
     server: Option<String>,
     /// Write it to a file of its own in ~/.kube, and to ~/.kube/config unless that holds anything else

@@ -89,6 +89,7 @@ fn show_masters(status: &Status) {
 fn row(node: &Node) -> [String; 7] {
     let converged = match (node.stage, &node.condition) {
         (Stage::Leaving | Stage::Revoked, _) => "leaving",
+        (Stage::Kubeadm, _) => "not adopted",
         (_, Condition::Failed(_)) => "failed",
         (_, Condition::Waiting(_)) => "waiting",
         (_, Condition::Drifted(_)) => "drifted",

@@ -13,7 +13,7 @@ use crate::{
     Error,
     clients::{
         Probe,
-        agents::Agents,
+        agents::{Agent, Agents},
         etcd::Etcd,
         kube::{Kube, Servers, nodes},
     },
@@ -49,8 +49,12 @@ pub async fn members(ledger: &Ledger, agents: &Agents) -> Result<Members> {
     let of = |component| move |(name, probe): (NodeName, Probe)| (name, component, probe);
     let probes =
         etcd.into_iter().map(of(Component::Etcd)).chain(api.into_iter().map(of(Component::ApiServer)));
+    // An agent knows nothing of the components that are kubeadm's pods.
+    let agent = |name: &NodeName| {
+        agents.get(name).filter(|_| !ledger.read().node(name).is_ok_and(|(entry, _)| entry.is_kubeadms()))
+    };
     let judged: Vec<_> =
-        probes.map(|(name, component, probe)| judge(agents, name, component, probe)).collect();
+        probes.map(|(name, component, probe)| judge(agent(&name), name, component, probe)).collect();
     for (name, component, health) in join_all(judged).await {
         if let Some(member) = members.get_mut(&name) {
             *(if component == Component::Etcd { &mut member.etcd } else { &mut member.api }) = Some(health);
@@ -72,7 +76,7 @@ pub async fn diagnose(ledger: &Ledger, agents: &Agents) -> Result<Members> {
 }
 
 async fn judge(
-    agents: &Agents,
+    agent: Option<Agent>,
     name: NodeName,
     component: Component,
     probe: Probe,
@@ -81,7 +85,7 @@ async fn judge(
         Probe::Healthy => Health::Healthy,
         Probe::Unhealthy(why) => Health::Down(why),
         Probe::Unreachable(why) => {
-            let own = match agents.get(&name) {
+            let own = match agent {
                 Some(agent) => agent.ask::<Probes>(&Order::Probe).await.ok(),
                 None => None,
             };
@@ -159,6 +163,14 @@ impl Vitals {
 
     pub fn is_healthy(&self) -> bool {
         self.own.values().all(Option::is_none)
+    }
+
+    /// By its own account, and then as the master finds it.
+    pub fn problems(&self) -> impl Iterator<Item = (Component, &str)> {
+        self.own
+            .iter()
+            .chain(&self.reached)
+            .filter_map(|(component, why)| Some((*component, why.as_deref()?)))
     }
 
     pub fn control_plane_problem(&self) -> Option<(Component, &str)> {

@@ -198,14 +198,15 @@ pub async fn found(
             .update_meta(|meta| (meta.first_node, meta.proved) = (Some(name.clone()), None))?;
         adopt(services, user, &proposal, &proposal::trees(services, Some(&proposal))?, false).await?;
         let mut ledger = services.ledger.write();
-        if ledger.records.is_empty() && ledger.config.networks.control_plane.is_empty() {
+        let is_unplaced = ledger.records.is_empty() || ledger.meta.control_plane.is_empty();
+        if is_unplaced && ledger.config.networks.control_plane.is_empty() {
             match first_networks(&ledger.config, &name, &facts) {
                 Ok(networks) => ledger.update_meta(|meta| meta.control_plane = networks)?,
                 Err(Unplaced::NotYet(reason) | Unplaced::Refused(reason)) => fail!("{reason}"),
             }
         }
     }
-    let is_enrolled = services.ledger.read().records.contains_key(&name);
+    let is_enrolled = services.ledger.read().records.get(&name).is_some_and(|it| it.stage != Stage::Kubeadm);
     let uses_left = u32::from(!is_enrolled);
     let terms = Terms {
         roles: Role::ALL.into(),

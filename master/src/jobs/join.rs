@@ -1,6 +1,6 @@
 //! A node's way from enrolled to Ready. The first node takes the same way as any other.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use futures::{FutureExt, future::BoxFuture};
 use saltern_api::{JobKind, Stage};
@@ -8,15 +8,15 @@ use saltern_model::{Cni, NodeName, Role};
 use saltern_planner::{Work, requests};
 
 use super::{
+    adopt,
     cluster::Cluster,
     converge::{Converger, Node, Source},
+    newcomer::{PATIENCE, despite_restarts, is_ready},
     services::Services,
     smoke, target,
 };
 use crate::{
-    Error,
     clients::{
-        agents::Agent,
         kube::{
             Kube, Servers, nodes,
             objects::{self, Extent},
@@ -27,11 +27,6 @@ use crate::{
     executor::{Asker, Inspection, Job, Performer, Spec, Task},
 };
 
-/// Generous, for slow machines. A unit that fails ends the wait at once.
-const PATIENCE: Duration = Duration::from_secs(300);
-/// Of the agent, within one step. More would be a plan that keeps killing it.
-const MAX_RESTARTS: u32 = 5;
-
 /// Starts the join of the machine that has the name now, or finds it running.
 pub fn start(services: &Arc<Services>, name: &NodeName) -> Result<Arc<Job>> {
     let (machine, asker) = (target::machine(&services.ledger, name)?, Asker::Node(name.clone()));
@@ -41,8 +36,14 @@ pub fn start(services: &Arc<Services>, name: &NodeName) -> Result<Arc<Job>> {
         job.cancel(format!("Another machine has taken the name {name}."));
     }
     let name = name.clone();
-    let spec = Spec { kind: JobKind::Join, title: format!("join {name}"), asker, machine };
-    services.start(spec, |services, job| async move { join(&services, &job, &name).await })
+    let is_adoption = adopt::is_under_way(&services.ledger.read(), &name);
+    let title = format!("{} {name}", if is_adoption { "adopt" } else { "join" });
+    services.start(Spec { kind: JobKind::Join, title, asker, machine }, |services, job| async move {
+        match is_adoption {
+            true => adopt::run(&services, &job, &name).boxed().await,
+            false => join(&services, &job, &name).await,
+        }
+    })
 }
 
 async fn join(services: &Services, job: &Arc<Job>, name: &NodeName) -> Result<()> {
@@ -207,37 +208,10 @@ impl Joining<'_> {
     }
 }
 
-/// Does the work again if it fails and the agent has since connected anew. That agent found this job
-/// running and started none, so a failure here would leave the node half joined.
-async fn despite_restarts<'a, T>(
-    node: Node<'_>,
-    work: impl Fn(bool) -> BoxFuture<'a, Result<T>>,
-) -> Result<T> {
-    let mut restarts = 0;
-    loop {
-        let before = node.agent().await?.connection;
-        let result = work(restarts > 0).await;
-        let is_final = matches!(result, Ok(_) | Err(Error::Replan(_))) || node.step.job.is_cancelled();
-        let is_new = |agent: Agent| agent.connection.stable_id() != before.stable_id();
-        if is_final || restarts == MAX_RESTARTS || !node.agent().await.is_ok_and(is_new) {
-            return result;
-        }
-        restarts += 1;
-    }
-}
-
 async fn serves_api(Node { ledger, name, .. }: Node<'_>) -> Result<()> {
     let server = Servers::new(&ledger.read())?.only(name);
     match server.health().await.first().and_then(|(_, probe)| probe.problem()) {
         Some(problem) => fail!("the API server on {name} is not ready: {problem}"),
         None => Ok(()),
-    }
-}
-
-async fn is_ready(Node { ledger, name, .. }: Node<'_>) -> Result<()> {
-    match nodes::summary(&Kube::connect(ledger).await?, name).await?.map(|node| node.unready) {
-        Some(None) => Ok(()),
-        Some(Some(reason)) => fail!("{name} is not Ready: {reason}"),
-        None => fail!("{name} has no Node yet"),
     }
 }

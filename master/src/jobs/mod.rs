@@ -1,6 +1,7 @@
 //! The commands. Each says what is to be done on one node: order, batches, gates and when to halt are the
 //! planner's.
 
+pub mod adopt;
 pub mod backup;
 pub mod certs;
 pub mod cluster;
@@ -17,6 +18,7 @@ pub mod images;
 pub mod join;
 mod lineage;
 mod membership;
+mod newcomer;
 mod pods;
 mod policies;
 mod pool;

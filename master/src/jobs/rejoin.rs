@@ -16,6 +16,11 @@ pub fn start(services: &Arc<Services>, user: &str, Rejoin { name, preview }: Rej
     if !services.ledger.read().node(&name)?.0.roles.contains(&Role::Etcd) {
         refuse!("{name} does not have the etcd role");
     }
+    if services.ledger.read().node(&name)?.0.is_kubeadms() {
+        refuse!(
+            "kubeadm still has {name}: mend its etcd as kubeadm's docs say, or remove the node and join it again"
+        );
+    }
     services.start(
         Spec::command(JobKind::Rejoin, format!("rejoin {name}"), user, preview),
         |services, job| async move {

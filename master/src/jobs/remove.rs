@@ -121,7 +121,17 @@ impl Performer for Removing<'_> {
                 Ok(())
             }
             .boxed(),
-            Work::ForgetNode => async move { forget(self.converger.node(task)?).await }.boxed(),
+            Work::ForgetNode => async move {
+                let (node, services) = (self.converger.node(task)?, self.converger.services);
+                let was_kubeadms = node.ledger.read().node(node.name)?.0.is_kubeadms();
+                forget(node).await?;
+                if was_kubeadms {
+                    super::adopt::confine_kube_proxy(services, task.step).await
+                } else {
+                    Ok(())
+                }
+            }
+            .boxed(),
             _ => self.converger.perform(task),
         }
     }

@@ -123,6 +123,9 @@ async fn roll_out(
     };
     let notes = super::defaults::changing(&ledger.read(), &revision.config, &text, &names);
     notes.into_iter().for_each(|note| job.note(note));
+    super::adopt::what_is_left(&ledger.read())
+        .into_iter()
+        .for_each(|it| job.note(format!("Left out, since {it}.")));
     let request = requests::rollout(&described);
     let (converger, revision) =
         (Converger::new(services).asking_nothing(asked.asks_nothing), Arc::new(revision));

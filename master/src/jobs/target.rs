@@ -22,7 +22,7 @@ pub fn select(ledger: &Ledger, revisions: &Revisions, expression: &str) -> Resul
     let mut matched = Vec::new();
     for name in names {
         let (roles, grains) = match ledger.read().node(&name) {
-            Ok((entry, record)) if record.stage != Stage::Revoked => {
+            Ok((entry, record)) if !matches!(record.stage, Stage::Revoked | Stage::Kubeadm) => {
                 let facts =
                     target.needs_facts().then(|| saltern_states::grains(name.as_str(), &record.facts));
                 (json!({"saltern": {"roles": entry.roles}}), facts.unwrap_or_else(|| json!({"id": name})))
@@ -43,13 +43,16 @@ pub fn select(ledger: &Ledger, revisions: &Revisions, expression: &str) -> Resul
     Ok(matched)
 }
 
-/// The nodes that are not being removed.
+/// The nodes that are neither being removed nor still to be adopted.
 pub fn staying(state: &State) -> impl Iterator<Item = &NodeName> {
     state.records.keys().filter(|name| is_staying(state, name))
 }
 
 pub fn is_staying(state: &State, name: &NodeName) -> bool {
-    state.records.get(name).is_some_and(|record| matches!(record.stage, Stage::Joining | Stage::Joined))
+    state.node(name).is_ok_and(|(entry, record)| match record.stage {
+        Stage::Joining => entry.handover.is_none(),
+        stage => stage == Stage::Joined,
+    })
 }
 
 /// Those of the nodes that are staying, members apart from workers.

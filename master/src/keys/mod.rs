@@ -17,7 +17,7 @@ use saltern_model::{
     Digest, Secret,
     action::cluster::{Issuer, Profile},
 };
-use saltern_pillar::node::{self, EncryptionKey};
+use saltern_pillar::node::{self, Encrypted, EncryptionKey, Provider};
 use saltern_wire::{
     certificate::{BACKDATE_SECONDS, Certificate, new_key},
     random,
@@ -48,6 +48,8 @@ pub struct Keys {
     pub service_account: Secret,
     /// The first encrypts; all decrypt.
     pub encryption: Vec<EncryptionKey>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub also_encrypted: Vec<Encrypted>,
     #[serde(default)]
     pub rotation: Option<Rotation>,
     /// For each rotation of `kubernetes`, the latest first, the new CA as certified by the old.
@@ -56,17 +58,41 @@ pub struct Keys {
     pub bridges: Vec<String>,
 }
 
+/// The keys that any Kubernetes cluster has.
+pub struct ClusterKeys {
+    pub kubernetes: Pair,
+    pub etcd: Pair,
+    pub front_proxy: Pair,
+    pub service_account: Secret,
+    pub encryption: Vec<EncryptionKey>,
+    pub also_encrypted: Vec<Encrypted>,
+}
+
 impl Keys {
     pub fn generate() -> Result<Self> {
-        let kubernetes = authority("kubernetes", None)?;
-        Ok(Self {
-            enrollment: authority("saltern-enrollment", None)?,
+        Self::around(ClusterKeys {
+            kubernetes: authority("kubernetes", None)?,
             etcd: authority("etcd-ca", None)?,
             front_proxy: authority("front-proxy-ca", None)?,
-            signing: authority("kubernetes-csr-api", Some(&kubernetes))?,
-            kubernetes,
             service_account: service_account_key()?,
             encryption: vec![encryption_key(1)],
+            also_encrypted: Vec::new(),
+        })
+    }
+
+    /// Adds saltern's own.
+    pub fn around(given: ClusterKeys) -> Result<Self> {
+        let ClusterKeys { kubernetes, etcd, front_proxy, service_account, encryption, also_encrypted } =
+            given;
+        Ok(Self {
+            enrollment: authority("saltern-enrollment", None)?,
+            signing: authority("kubernetes-csr-api", Some(&kubernetes))?,
+            kubernetes,
+            etcd,
+            front_proxy,
+            service_account,
+            encryption,
+            also_encrypted,
             rotation: None,
             bridges: Vec::new(),
         })
@@ -141,6 +167,8 @@ impl Keys {
             service_account_key: self.service_account.clone(),
             signing_key: self.signing.key.clone(),
             encryption_keys: self.encryption.clone(),
+            also_encrypted: self.also_encrypted.clone(),
+            encrypted_resources: Vec::new(),
         };
         match self.also_trusted() {
             Some(Material::Encryption(keys)) => shared.encryption_keys.extend(keys.iter().cloned()),
@@ -150,6 +178,8 @@ impl Keys {
             Some(Material::Ca { signing, .. }) => public.trusted_signing_cas += &signing.certificate,
             None => {}
         }
+        shared.encrypted_resources =
+            node::encrypted_resources(&shared.encryption_keys, &shared.also_encrypted);
         Ok(node::Keys { public, shared })
     }
 }
@@ -196,6 +226,7 @@ fn encryption_key(number: u64) -> EncryptionKey {
     EncryptionKey {
         name: format!("key{number}"),
         secret: Secret::new(BASE64_STANDARD.encode(random::<32>())),
+        provider: Provider::Secretbox,
     }
 }
 

@@ -29,8 +29,10 @@ pub struct Meta {
     pub is_rolling_out: bool,
     /// The files in the config directory have yet to be made those of the revision in force.
     pub is_installing: bool,
-    /// The host that ran bootstrap.
+    /// The host that ran bootstrap, or `adopt`.
     pub first_node: Option<NodeName>,
+    /// kubeadm made the cluster.
+    pub is_adopted: bool,
     /// The bundle in use, by architecture.
     pub bundles: BTreeMap<String, Digest>,
     /// While one is unfinished.

@@ -19,15 +19,14 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, OnceLock},
 };
 
-use documents::node_key;
-pub use documents::{Issued, KEYS, Meta, Record, RevisionId, StoredNode, revision_key};
+pub use documents::{Issued, KEYS, Meta, Record, RevisionId, StoredNode, node_key, revision_key};
 pub use images::{IMAGES, Images};
 use parking_lot::{RwLock, RwLockReadGuard};
 use peers::{Feed, peer};
 use release::release_key;
 pub use release::{Draft, Release};
 use saltern_api::{Revision, Stage};
-use saltern_model::{Digest, NodeName, Role, job::Trial};
+use saltern_model::{Digest, Handover, NodeName, Role, job::Trial};
 use saltern_pillar::{
     config::{self, Config},
     inventory::{Entry, Inventory, Membership},
@@ -79,7 +78,13 @@ impl Ledger {
         let config = read_config(&*store, meta.config_in_force())?;
         let (control_plane, etcd_cluster_id) = (meta.control_plane.clone(), meta.etcd_cluster_id);
         let pod_ranges = meta.pod_ranges.clone();
-        let inventory = Inventory { control_plane, etcd_cluster_id, pod_ranges, nodes: BTreeMap::new() };
+        let inventory = Inventory {
+            control_plane,
+            etcd_cluster_id,
+            pod_ranges,
+            is_adopted: meta.is_adopted,
+            ..Inventory::default()
+        };
         let mut nodes: Vec<StoredNode> = store.read_all("node/")?;
         // 0.1.0 kept the roles of a node's token, which would come back if its entry left the config.
         for entry in nodes.iter_mut().map(|node| &mut node.entry).filter(|entry| !entry.roles.is_empty()) {
@@ -196,13 +201,37 @@ impl State {
         among.nodes.iter().filter(move |(_, entry)| entry.roles.contains(&role))
     }
 
+    /// The nodes that kubeadm has, in whole or in part, each with how far its adoption has got.
+    pub fn unadopted(&self) -> impl Iterator<Item = (&NodeName, Handover)> {
+        let nodes = self.inventory.nodes.iter().take_while(|_| self.meta.is_adopted);
+        nodes
+            .filter(|(_, entry)| entry.is_kubeadms())
+            .filter_map(|(name, entry)| Some((name, entry.handover?)))
+    }
+
+    /// For a job that must reach every node.
+    pub fn require_adopted(&self, job: &str) -> Result<()> {
+        match self.unadopted().next() {
+            Some((name, _)) => Err(Error::Usage(format!(
+                "{job} must wait until every node is adopted, and {name} is not: `saltern status` says what is left"
+            ))),
+            None => Ok(()),
+        }
+    }
+
     fn insert(&mut self, StoredNode { name, entry, record }: StoredNode) {
         self.remove(&name);
         if entry.roles.iter().any(|role| *role != Role::Worker) || entry.etcd != Membership::default() {
             self.core.nodes.insert(name.clone(), entry.clone());
         }
         if record.stage != Stage::Revoked {
-            self.by_key.insert(record.key, name.clone());
+            // A node that kubeadm has may be without one.
+            if record.key != Digest::default() {
+                self.by_key.insert(record.key, name.clone());
+            }
+            if entry.handover.is_some_and(|reached| reached < Handover::Node) {
+                self.core.kubeadm_nodes.insert(name.clone());
+            }
         }
         self.inventory.nodes.insert(name.clone(), entry);
         self.put_record(name, record);
@@ -224,6 +253,7 @@ impl State {
         self.trials.remove(name);
         self.inventory.nodes.remove(name);
         self.core.nodes.remove(name);
+        self.core.kubeadm_nodes.remove(name);
     }
 }
 

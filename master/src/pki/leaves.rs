@@ -144,7 +144,7 @@ fn record(ledger: &mut Writer, name: &NodeName, profile: &str, pem: &str) -> Res
     }
 }
 
-pub(super) fn remember(issued: &mut Vec<Issued>, profile: &str, pem: &str, now: i64) -> Result<()> {
+pub fn remember(issued: &mut Vec<Issued>, profile: &str, pem: &str, now: i64) -> Result<()> {
     let leaf = read(pem)?;
     if profile == KUBELET {
         let is_expired = |old: &Issued| old.profile == KUBELET && old.not_after <= now;

@@ -35,9 +35,8 @@ impl Stored {
 pub fn create(ledger: &Ledger, terms: Terms, port: u16) -> Result<Token> {
     let addresses = {
         let state = ledger.read();
-        if let Some(name) =
-            terms.name.as_ref().filter(|name| !terms.replace && state.records.contains_key(name))
-        {
+        let is_taken = |name: &&_| state.node(name).is_ok_and(|(entry, _)| !entry.is_kubeadms());
+        if let Some(name) = terms.name.as_ref().filter(|_| !terms.replace).filter(is_taken) {
             refuse!("the name {name} is taken: if this token is for its rebuilt machine, add --replace");
         }
         state.with_role(Role::Master).flat_map(|(_, entry)| entry.addresses.clone()).collect::<Vec<_>>()

@@ -108,7 +108,8 @@ fn server(state: &State, given: Option<&str>) -> Result<(String, Option<String>)
     let api = &state.config.api;
     let own = state.with_role(Role::ControlPlane).flat_map(|(_, entry)| &entry.addresses);
     let addresses: Vec<IpAddr> = api.vips.iter().chain(own).copied().collect();
-    let Some(given) = given else {
+    let endpoint = api.endpoint.as_ref().map(|endpoint| format!("https://{endpoint}"));
+    let Some(given) = given.or(endpoint.as_deref()) else {
         return match (&api.name, addresses.first()) {
             (Some(name), _) => Ok((format!("https://{name}:{}", ports::API), None)),
             (None, Some(address)) => Ok((format!("https://{}", SocketAddr::new(*address, ports::API)), None)),
@@ -119,7 +120,7 @@ fn server(state: &State, given: Option<&str>) -> Result<(String, Option<String>)
     let Some(host) = url.as_ref().and_then(Url::host_str).map(|host| host.trim_matches(['[', ']'])) else {
         refuse!("{given:?} is no server: give a URL such as https://api.example:6443");
     };
-    let is_certified = api.name.iter().chain(&api.extra_sans).any(|name| name == host)
+    let is_certified = api.name.as_deref().into_iter().chain(api.other_names()).any(|name| name == host)
         || host.parse().is_ok_and(|address| addresses.contains(&address));
     Ok((given.into(), (!is_certified).then(|| "kubernetes".into())))
 }

@@ -3,7 +3,9 @@
 use std::net::SocketAddr;
 
 use saltern_api::Applicant;
-use saltern_model::{Digest, Facts, NodeName, Peer, Role, Roles, action::cluster::EtcdPhase, ports};
+use saltern_model::{
+    Digest, Facts, Handover, NodeName, Peer, Role, Roles, action::cluster::EtcdPhase, ports,
+};
 use saltern_pillar::{
     inventory::{Entry, Membership},
     node,
@@ -11,7 +13,7 @@ use saltern_pillar::{
 };
 use saltern_wire::{
     now,
-    protocol::{Admission, Application},
+    protocol::{Admission, Application, KubeadmNode},
 };
 
 use super::applicants::Applicants;
@@ -21,6 +23,7 @@ use crate::{
     bundles::Bundles,
     clients::agents::Agents,
     error::{Result, fail, refuse},
+    kubeadm::claim,
     ledger::{Ledger, Record, State, Writer},
     pki::{leaves, tokens},
     rollback,
@@ -65,6 +68,9 @@ impl Enrollment<'_> {
         rollback::require_no_lost_commits(self.ledger)?;
         let token = proof.as_ref().map(|proof| tokens::check(self.ledger, proof)).transpose()?;
         let terms = token.as_ref().map(|token| &token.terms);
+        if let Some(claim) = &application.kubeadm {
+            return self.adopt(&mut ledger, application, claim, token.as_ref());
+        }
         let name = choose_name(application, terms.and_then(|terms| terms.name.as_ref()))?;
         let granted = terms.map_or_else(|| [Role::Worker].into(), |terms| terms.roles.clone());
         if let Some(terms) = terms.filter(|terms| terms.name.is_none() && !ledger.records.contains_key(&name))
@@ -91,6 +97,49 @@ impl Enrollment<'_> {
         self.audit.enrolled(&name, &token.id);
         self.admit(&mut ledger, &name, entry, key, facts, vec![token.spent()])?;
         grant(&ledger, name, public_key)
+    }
+
+    /// The node has its roles already, so any token will do. It gets no key that it did not have.
+    fn adopt(
+        &self,
+        ledger: &mut Writer,
+        application: &Application,
+        claim: &KubeadmNode,
+        token: Option<&tokens::Stored>,
+    ) -> Result<Admission> {
+        let Some(token) = token else {
+            refuse!("--adopt needs a token: get one with `saltern token create`")
+        };
+        let (key, facts) = (Digest::of(&application.public_key), &application.facts);
+        let name = claim::identify(&ledger.keys, claim, key)?;
+        if let Some(other) = token.terms.name.iter().chain(&application.name).find(|other| **other != name) {
+            refuse!(
+                "this machine is the Node {name}, and cannot be adopted as {other}: a node keeps its name"
+            );
+        }
+        claim::check_standing(ledger, &name, claim, key)?;
+        claim::check_settings(
+            ledger,
+            &name,
+            claim,
+            self.bundles.current(&ledger.meta, &facts.arch)?.manifest(),
+        )?;
+        let entry = Entry { handover: Some(Handover::Waiting), ..ledger.node(&name)?.0.clone() };
+        if let Some(lost) = entry.addresses.iter().find(|address| facts.interface_with(**address).is_none()) {
+            fail!(
+                "the Node {name} had the address {lost} when the cluster was adopted, and this machine lacks it"
+            );
+        }
+        if application.trial {
+            return self.possible(ledger, name, &entry, application);
+        }
+        self.audit.enrolled(&name, &token.id);
+        let mut record = Record { key, facts: facts.clone(), ..Record::default() };
+        // So that a removal blocks it along with those that saltern issues.
+        leaves::remember(&mut record.issued, "kubelet", &claim.certificate, now())?;
+        ledger.put_node(&name, entry, record, vec![token.spent()])?;
+        self.agents.shut_out(&name, "this node has enrolled again");
+        grant(ledger, name, &application.public_key)
     }
 
     /// Admits an applicant, with the roles that the config gives its name or else as a worker.
@@ -249,6 +298,9 @@ fn admissible(
     replace: bool,
 ) -> Result<Entry> {
     let former = state.inventory.nodes.get(name);
+    if former.is_some_and(Entry::is_kubeadms) && !replace {
+        fail!("{name} is a node that kubeadm made: to take it over as it runs, add --adopt");
+    }
     if former.is_some() && !replace {
         fail!(
             "the name {name} is taken by another machine: choose another with --name or, if this machine \

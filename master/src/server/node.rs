@@ -102,6 +102,10 @@ impl Caller {
                 reply(send, &jobs::restore::standing(&self.master.ledger, &self.name)?).await
             }
             Request::Join => self.follow_join(send).await,
+            Request::PutBack => {
+                jobs::adopt::abandon(&self.master.services, &self.name).await?;
+                self.follow_join(send).await
+            }
             Request::Sign { profile, public_key } => {
                 reply(send, &leaves::sign(&self.master.ledger, &self.name, &profile, &public_key)?).await
             }

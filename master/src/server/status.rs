@@ -13,6 +13,7 @@ use crate::{
     controllers::uploads::Uploads,
     error::Result,
     executor::health,
+    jobs::adopt,
     rollback,
     store::decide::Duty,
 };
@@ -86,7 +87,11 @@ pub async fn status(master: &Master) -> Result<Status> {
         api: members(|member| &member.api),
         rollback,
         upload_failure,
-        warnings: warnings(&master.bundles.in_use(&state.meta), state.config.networks.cni),
+        warnings: [
+            adopt::what_is_left(&state),
+            warnings(&master.bundles.in_use(&state.meta), state.config.networks.cni),
+        ]
+        .concat(),
     })
 }
 

@@ -20,7 +20,7 @@ use crate::{
         lookup::{cluster_dns, compare, expects_dns, resolve},
     },
     error::{Result, fail},
-    jobs::smoke,
+    jobs::{adopt, smoke},
 };
 
 const NODES_AT_ONCE: usize = 64;
@@ -68,9 +68,15 @@ async fn of_parts(master: &Master, status: &Status, asks_dns: bool) -> Result<Ve
         check("The master's store is up to date", status.rollback.iter().map(ToString::to_string).collect()),
         check(
             "Every agent is connected",
-            of_nodes(|node| (!node.connected).then(|| "see `systemctl status saltern-agent` there".into())),
+            of_nodes(|node| {
+                let is_missed = !node.connected && node.stage != Stage::Kubeadm;
+                is_missed.then(|| "see `systemctl status saltern-agent` there".into())
+            }),
         ),
-        check("Every node is converged", of_nodes(unconverged)),
+        Check {
+            notes: adopt::what_is_left(&master.ledger.read()),
+            ..check("Every node is converged", of_nodes(unconverged))
+        },
         revisions(master)?,
         check("Every etcd member is a healthy voter", of_members(&status.etcd)),
         check("Every API server is ready", of_members(&status.api)),
@@ -188,6 +194,7 @@ async fn on_each<F: Future<Output = Result<()>>>(
 
 fn unconverged(node: &Node) -> Option<String> {
     match (&node.condition, node.stage) {
+        (_, Stage::Kubeadm) => None,
         (_, Stage::Leaving | Stage::Revoked) => {
             Some(format!("half removed: run `saltern node remove {}` again", node.name))
         }

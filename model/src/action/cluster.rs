@@ -105,6 +105,8 @@ pub struct PkiCertificate {
 pub struct PkiKubeconfig {
     pub name: String,
     pub server: String,
+    /// The name to verify the server's certificate for, in place of its address.
+    pub server_name: Option<String>,
     pub cluster: String,
     pub profile: Profile,
     /// PEM. The first certificate is the one that must have signed.
@@ -171,6 +173,22 @@ pub struct EtcdRestore {
 pub struct PortListening {
     pub name: std::net::SocketAddr,
     pub unit: String,
+}
+
+/// `kubeadm.stopped`: the static pod with the manifest `name` has ended, and left `address` to `unit`.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KubeadmStopped {
+    pub name: std::path::PathBuf,
+    pub address: std::net::SocketAddr,
+    pub unit: String,
+}
+
+/// `kubeadm.retired`: the folder `name` has none of kubeadm's CA keys, and its files will not be given back.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KubeadmRetired {
+    pub name: std::path::PathBuf,
 }
 
 /// `swap.off`: no swap is in use, and none comes back at boot.

@@ -183,6 +183,8 @@ functions! {
     "etcd.data" => EtcdData(cluster::EtcdData),
     "port.listening" => PortListening(cluster::PortListening),
     "systemd.dropins" => SystemdDropins(file::Named),
+    "kubeadm.stopped" => KubeadmStopped(cluster::KubeadmStopped),
+    "kubeadm.retired" => KubeadmRetired(cluster::KubeadmRetired),
     "swap.off" => SwapOff(cluster::SwapOff),
     "network.address" => NetworkAddress(cluster::NetworkAddress),
     "network.routes" => NetworkRoutes(cluster::NetworkRoutes),

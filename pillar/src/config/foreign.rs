@@ -7,7 +7,7 @@ use super::{
 
 /// By the start of `apiVersion`.
 const API_GROUPS: [(&str, &str); 9] = [
-    ("kubeadm.k8s.io/", "a kubeadm config"),
+    ("kubeadm.k8s.io/", "a kubeadm config, whose cluster `saltern adopt` takes over"),
     ("k0sctl.k0sproject.io/", "a k0sctl config"),
     ("k0s.k0sproject.io/", "a k0s config"),
     ("kind.x-k8s.io/", "a kind config"),

@@ -15,8 +15,8 @@ pub const EXTRA_DIR: &str = "/etc/kubernetes/extra/";
 
 /// Also gives the settings that every node starts from.
 pub fn read(field: &Field) -> (Kubernetes, NodeSettings) {
-    let [version, domain, api_server, controller_manager, scheduler, etcd, proxy, kubelet, files] = field
-        .section([
+    let [version, domain, api_server, controller_manager, scheduler, etcd, proxy, dns, kubelet, files] =
+        field.section([
             "version",
             "clusterDomain",
             "apiServer",
@@ -24,6 +24,7 @@ pub fn read(field: &Field) -> (Kubernetes, NodeSettings) {
             "scheduler",
             "etcd",
             "proxy",
+            "coreDNS",
             "kubelet",
             "extraFiles",
         ]);
@@ -51,6 +52,7 @@ pub fn read(field: &Field) -> (Kubernetes, NodeSettings) {
             config: config(&proxy_config, protected::PROXY_CONFIG),
         },
         proxy_enabled: proxy_enabled.boolean().unwrap_or(true),
+        coredns_enabled: dns.section(["enabled"])[0].boolean().unwrap_or(true),
         audit,
         extra_files,
     };

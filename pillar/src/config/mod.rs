@@ -96,6 +96,8 @@ pub struct Kubernetes {
     pub proxy: Component,
     /// `proxy.enabled`
     pub proxy_enabled: bool,
+    /// `coreDNS.enabled`
+    pub coredns_enabled: bool,
     /// `apiServer.audit`
     pub audit: Option<Audit>,
     /// `extraFiles`: text by file name, for `/etc/kubernetes/extra` on control-plane nodes.
@@ -175,8 +177,31 @@ pub struct Api {
     /// At most one of each family.
     pub vips: Vec<IpAddr>,
     pub extra_sans: Vec<String>,
+    pub endpoint: Option<Endpoint>,
     /// `api.dns`
     pub dns: Option<DnsUpdate>,
+}
+
+impl Api {
+    /// The names and addresses in the API's certificate that something other than saltern serves.
+    pub fn other_names(&self) -> impl Iterator<Item = &str> {
+        self.extra_sans.iter().chain(self.endpoint.iter().map(|it| &it.host)).map(String::as_str)
+    }
+}
+
+/// The operator's own load balancer over the API servers.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Endpoint {
+    /// A name, or an address without brackets.
+    pub host: String,
+    pub port: u16,
+}
+
+impl std::fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
 }
 
 /// Where the master keeps the API's records, by RFC 2136.

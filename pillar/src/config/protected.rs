@@ -19,7 +19,7 @@ const DOMAIN: &str = "set kubernetes.clusterDomain";
 
 pub const API_SERVER: Rules = &[
     ("advertise-address bind-address", ADDRESSES),
-    ("secure-port", "the API is on port 6443: for another, put a load balancer behind api.name"),
+    ("secure-port", "the API is on port 6443: for another, put a load balancer behind api.endpoint"),
     ("service-cluster-ip-range", SERVICES),
     ("etcd-servers", ETCD_MEMBERS),
     ("etcd-prefix storage-backend", "remove it: the cluster would no longer find its data"),

@@ -66,6 +66,7 @@ impl Config {
                 "name": api.name,
                 "vip": api.vips,
                 "extraSANs": api.extra_sans,
+                "endpoint": api.endpoint.as_ref().map(ToString::to_string),
                 "dns": api.dns.as_ref().map(|dns| json!({
                     "server": dns.server,
                     "zone": dns.zone,
@@ -135,6 +136,7 @@ impl Config {
                 "extraArgs": flags(&kubernetes.proxy.extra_args),
                 "config": masked_object(&kubernetes.proxy.config),
             })),
+            "coreDNS": (!kubernetes.coredns_enabled).then(|| json!({"enabled": false})),
             "extraFiles": files.collect::<Map<_, _>>(),
         }))
     }

@@ -4,21 +4,39 @@ use std::net::{IpAddr, SocketAddr};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use ipnet::IpNet;
-use saltern_model::{Family, Secret};
+use saltern_model::{Family, Secret, ports};
 use url::Url;
 
-use super::{Access, Api, DnsUpdate, Fault, Networks, Proxies, field::Field, networks, nodes, syntax};
+use super::{
+    Access, Api, DnsUpdate, Endpoint, Fault, Networks, Proxies, field::Field, networks, nodes, syntax,
+};
 use crate::subnet;
 
 pub fn api(field: &Field, networks: &Networks) -> Api {
-    let [name, vip, sans, dns] = field.section(["name", "vip", "extraSANs", "dns"]);
+    let [name, vip, sans, endpoint, dns] = field.section(["name", "vip", "extraSANs", "endpoint", "dns"]);
     if name.is_absent() && !dns.is_absent() {
         dns.fail("there is no name to keep records for", "set api.name");
     }
     let name = name.parse(api_name);
     let vips = vip.list(|text| nodes::address(text, networks));
     networks::one_per_family(&vip, vips.iter().copied().map(Family::of));
-    Api { dns: dns_update(&dns, name.as_deref()), name, vips, extra_sans: sans.list(alternative_name) }
+    let (extra_sans, endpoint) = (sans.list(alternative_name), endpoint.parse(api_endpoint));
+    Api { dns: dns_update(&dns, name.as_deref()), name, vips, extra_sans, endpoint }
+}
+
+fn api_endpoint(text: &str) -> Result<Endpoint, Fault> {
+    let text = text.strip_prefix("https://").unwrap_or(text).trim_end_matches('/');
+    let on_usual_port = || text.trim_matches(['[', ']']).parse().map(|it| SocketAddr::new(it, ports::API));
+    let (host, port) = match text.parse::<SocketAddr>().or_else(|_| on_usual_port()) {
+        Ok(address) => (address.ip().to_string(), Some(address.port())),
+        Err(_) => match text.split_once(':') {
+            Some((name, port)) => (syntax::dns_name(name)?, port.parse().ok()),
+            None => (syntax::dns_name(text)?, Some(ports::API)),
+        },
+    };
+    let port = port.filter(|port| *port != 0);
+    port.map(|port| Endpoint { host, port })
+        .ok_or_else(|| Fault::new("has no valid port", "write HOST or HOST:PORT, such as api.example:6443"))
 }
 
 fn api_name(text: &str) -> Result<String, Fault> {

@@ -78,10 +78,10 @@ fn api_names(
     names.extend(config.api.name.clone());
     addresses.extend(config.networks.services.iter().map(|range| nth_address(range, 1)));
     addresses.extend(&config.api.vips);
-    for extra in &config.api.extra_sans {
+    for extra in config.api.other_names() {
         match extra.parse() {
             Ok(address) => addresses.push(address),
-            Err(_) => names.push(extra.clone()),
+            Err(_) => names.push(extra.into()),
         }
     }
     (names, addresses)

@@ -2,6 +2,8 @@
 //! the cluster's own state is never an input, so a half-built cluster cannot change a node's roles.
 
 mod certificates;
+mod encryption;
+mod kubeadm;
 pub mod placeholder;
 mod registries;
 mod types;
@@ -11,6 +13,7 @@ use std::{
     net::{IpAddr, SocketAddr},
 };
 
+pub use encryption::{Encrypted, EncryptionKey, Provider, encrypted_resources};
 use ipnet::IpNet;
 use saltern_model::{
     Cni, Digest, Expectation, Facts, Family, NodeName, Role, Secret,
@@ -79,6 +82,7 @@ impl Pillar {
             },
             cluster: Cluster {
                 name: config.name.clone(),
+                has_dns: config.kubernetes.coredns_enabled,
                 domain: config.kubernetes.cluster_domain.clone(),
                 dns_address: dns_address(config),
             },
@@ -102,6 +106,7 @@ impl Pillar {
                 blocked: blocked.keys().copied().filter(|_| control_plane && !own_authorizers).collect(),
             },
             etcd: etcd(name, entry),
+            kubeadm: Kubeadm::new(inventory, entry),
             components: components(config, settings, entry),
             audit: config.kubernetes.audit.as_ref().map(audit).unwrap_or_default(),
             extra_files: extra_files.map(|(name, file)| (name.clone(), file.content.clone())).collect(),
@@ -134,7 +139,9 @@ impl Pillar {
         let mut secrets: Vec<_> = config.secrets().into_iter().filter(held).collect();
         if let Private::ControlPlane(keys) = &self.private {
             secrets.extend([keys.service_account_key.clone(), keys.signing_key.clone()]);
-            secrets.extend(keys.encryption_keys.iter().map(|key| key.secret.clone()));
+            let all = keys.encryption_keys.iter().chain(keys.also_encrypted.iter().flat_map(|it| &it.keys));
+            secrets
+                .extend(all.filter(|key| key.provider != Provider::Identity).map(|key| key.secret.clone()));
         }
         secrets
     }
@@ -149,8 +156,11 @@ impl Fleet {
     }
 }
 
-/// By its name, or else its VIP, or else the first node that serves it.
+/// By its endpoint, or else its name, or else its VIP, or else the first node that serves it.
 fn api_url(config: &Config, inventory: &Inventory) -> String {
+    if let Some(endpoint) = &config.api.endpoint {
+        return format!("https://{endpoint}");
+    }
     let mut servers = inventory.nodes.values().filter(|entry| serves_api(inventory, entry));
     let address = config.api.vips.first().or_else(|| servers.find_map(|entry| entry.addresses.first()));
     match (&config.api.name, address) {

@@ -5,10 +5,12 @@ use saltern_model::{
     bundle::{BINARIES, Blob, FORMAT, IMAGES, Image, Manifest},
 };
 
-use super::{EncryptionKey, Keys, Public, SharedKeys};
+use super::{EncryptionKey, Keys, Provider, Public, SharedKeys, encrypted_resources};
 use crate::config::Config;
 
 pub fn keys() -> Keys {
+    let secret = Secret::new("<the encryption key>");
+    let encryption_keys = vec![EncryptionKey { name: "key1".into(), secret, provider: Provider::Secretbox }];
     Keys {
         public: Public {
             kubernetes_ca: "<the Kubernetes CA>\n".into(),
@@ -21,10 +23,9 @@ pub fn keys() -> Keys {
         shared: SharedKeys {
             service_account_key: Secret::new("<the service account key>"),
             signing_key: Secret::new("<the CSR API's key>"),
-            encryption_keys: vec![EncryptionKey {
-                name: "key1".into(),
-                secret: Secret::new("<the encryption key>"),
-            }],
+            encrypted_resources: encrypted_resources(&encryption_keys, &[]),
+            encryption_keys,
+            also_encrypted: Vec::new(),
         },
     }
 }

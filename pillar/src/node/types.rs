@@ -14,7 +14,7 @@ use saltern_model::{
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::registries::Registry;
+use super::{Encrypted, EncryptionKey, registries::Registry};
 use crate::config::{DataDirs, LocalStorage, Taint};
 
 /// What stands under the reserved pillar key `saltern`.
@@ -28,6 +28,7 @@ pub struct Pillar {
     pub volumes: LocalStorage,
     pub api: Api,
     pub etcd: Etcd,
+    pub kubeadm: Kubeadm,
     /// By unit name.
     pub components: BTreeMap<&'static str, Component>,
     pub audit: Audit,
@@ -70,9 +71,26 @@ pub struct Node {
     pub search_domains: Vec<String>,
 }
 
+/// What an adoption means for this node.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Kubeadm {
+    /// It made the cluster. Its API servers have no certificate for a loopback address.
+    pub made_the_cluster: bool,
+    /// Some node has its kubelet, whose certificate no API server can verify.
+    pub has_kubelets: bool,
+    pub had_this_node: bool,
+    pub is_retired: bool,
+    /// The components that are still its pods here.
+    pub runs: Vec<&'static str>,
+    /// For each static pod that is being handed over, the address that it must give up.
+    pub stops: BTreeMap<&'static str, String>,
+}
+
 #[derive(Debug, Clone, Serialize)]
 pub struct Cluster {
     pub name: String,
+    /// Whether saltern deploys CoreDNS.
+    pub has_dns: bool,
     pub domain: String,
     pub dns_address: IpAddr,
 }
@@ -189,13 +207,9 @@ pub struct SharedKeys {
     pub signing_key: Secret,
     /// The first encrypts; all decrypt.
     pub encryption_keys: Vec<EncryptionKey>,
-}
-
-#[derive(Debug, Clone, Serialize, serde::Deserialize)]
-pub struct EncryptionKey {
-    pub name: String,
-    /// 32 bytes in base64.
-    pub secret: Secret,
+    pub also_encrypted: Vec<Encrypted>,
+    /// Those two, as the API server's configuration has them.
+    pub encrypted_resources: Vec<Value>,
 }
 
 /// What the cluster-wide plan knows besides, under `saltern:fleet`.

@@ -150,7 +150,7 @@ impl Chooser<'_> {
 
     /// A node's word earns it no certificate for an address at which clients look for the API.
     fn unless_the_apis(&self, entry: &Entry, address: IpAddr) -> Result<IpAddr, Unplaced> {
-        let is_the_apis = self.config.api.extra_sans.iter().any(|extra| extra.parse() == Ok(address));
+        let is_the_apis = self.config.api.other_names().any(|extra| extra.parse() == Ok(address));
         if is_the_apis && !entry.roles.contains(&Role::ControlPlane) {
             return Err(Unplaced::Refused(format!(
                 "{0} cannot use {address}, which is in api.extraSANs, since it could then pass for the API: \

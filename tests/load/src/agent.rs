@@ -96,6 +96,7 @@ impl Agent {
             clock: saltern_wire::now(),
             trial: false,
             listening: Vec::new(),
+            kubeadm: None,
         };
         let connection = quic::connect(&[master], shared.ca, None).await?;
         let admission = quic::ask(&connection, &Request::Enroll(application)).await;

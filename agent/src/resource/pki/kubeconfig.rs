@@ -25,6 +25,11 @@ fn text(wanted: &PkiKubeconfig, leaf: &Leaf) -> String {
         [&wanted.ca, &leaf.certificate, &leaf.key].map(|pem| BASE64_STANDARD.encode(pem));
     let [cluster, server, user] =
         [&wanted.cluster, &wanted.server, &wanted.profile.common_name].map(|text| serde_json::json!(text));
+    let server_name = wanted
+        .server_name
+        .as_ref()
+        .map(|name| format!("\n      tls-server-name: {}", serde_json::json!(name)));
+    let server_name = server_name.unwrap_or_default();
     format!(
         "\
 # Managed by saltern.
@@ -37,7 +42,7 @@ contexts:
 clusters:
   - name: {cluster}
     cluster:
-      server: {server}
+      server: {server}{server_name}
       certificate-authority-data: {ca}
 users:
   - name: {user}

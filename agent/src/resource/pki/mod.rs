@@ -57,7 +57,9 @@ impl Leaf {
 
     /// Has a certificate signed, for the key that is there if it is intact.
     fn renewed(&self, profile: &Profile, writer: &WriteAccess) -> Result<Self> {
-        let key = KeyPair::from_pem(&self.key).or_else(|_| new_key()).context("make a key")?;
+        // rcgen would write a key in any other form, as kubeadm's are, under the label of PKCS #8.
+        let held = KeyPair::from_pem(&self.key).ok().filter(|_| self.key.contains("BEGIN PRIVATE KEY"));
+        let key = held.map_or_else(new_key, Ok).context("make a key")?;
         let certificate = writer.supplier.sign(&profile.name, &key.subject_public_key_info())?;
         if Certificate::from_pem(certificate.as_bytes()).is_none_or(|leaf| !leaf.is_valid(now())) {
             return Err(Failure::Failed(

@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 use saltern_model::{Digest, NodeName};
 use saltern_setup::{
-    ThisHost, install,
+    ThisHost, adopt, install,
     join::{self, Join},
 };
 use saltern_wire::Token;
@@ -44,6 +44,12 @@ pub struct Args {
     /// This node's name [default: the token's, or the hostname]
     #[arg(long)]
     name: Option<NodeName>,
+    /// Take this node over from kubeadm as it runs, once `saltern adopt` has done the first
+    #[arg(long, conflicts_with = "master")]
+    adopt: bool,
+    /// With --adopt, let cluster.yaml hold where this node's own settings differ
+    #[arg(long, requires = "adopt")]
+    replace_settings: bool,
     #[command(flatten)]
     preflight: Preflight,
 }
@@ -69,7 +75,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let proof = token.as_ref().map(Token::proof);
     let asked = Join { masters, ca, proof, name: args.name, overrides: args.preflight.into() };
-    admin::block_on(async { Ok(output::exit(join::run(&ThisHost, &Terminal::default(), asked).await?)) })
+    let terminal = &Terminal::default();
+    admin::block_on(async {
+        Ok(output::exit(match args.adopt {
+            true => adopt::join(terminal, asked, args.replace_settings).await?,
+            false => join::run(&ThisHost, terminal, asked).await?,
+        }))
+    })
 }
 
 /// Starts again with the token on standard input, since any user can read a process's arguments.

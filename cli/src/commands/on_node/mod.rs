@@ -1,6 +1,7 @@
 //! The commands that act on the Linux host that they run on.
 
 mod addons;
+mod adopt;
 mod bootstrap;
 mod bundle;
 mod call;
@@ -19,6 +20,7 @@ use crate::admin;
 pub enum Command {
     Bootstrap(bootstrap::Args),
     Join(join::Args),
+    Adopt(adopt::Args),
     Bundle(bundle::Args),
     /// Runs one function on this machine, with salt-call's arguments
     Call(call::Args),
@@ -42,6 +44,7 @@ impl Command {
         match self {
             Self::Bootstrap(args) => bootstrap::run(args),
             Self::Join(args) => join::run(args),
+            Self::Adopt(args) => adopt::run(args),
             Self::Bundle(args) => bundle::run(args),
             Self::Call(args) => call::run(args),
             Self::Reset(args) => reset::run(args),

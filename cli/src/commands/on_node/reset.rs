@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::{admin, terminal::Terminal};
 
-/// Removes what saltern put on this host; etcd's data and the master's keys are moved aside
+/// Removes what saltern put on this host, or undoes an unfinished adoption; etcd's data and the master's keys are moved aside
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  saltern node remove w3    # on the master, first\n  saltern reset             # on w3"

@@ -4,6 +4,7 @@ mod collection;
 pub mod diagnostics;
 pub mod drain;
 mod exec;
+pub mod kubeadm;
 #[cfg(test)]
 mod mock;
 pub mod nodes;

@@ -21,6 +21,7 @@ use super::{FIELD_MANAGER, Kube, Request, TIMED_OUT, exchange};
 use crate::{
     clients::Probe,
     error::{Context, Error, Result, fail},
+    keys::Keys,
     ledger::State,
 };
 
@@ -49,10 +50,13 @@ impl Servers {
         let serving = state.core.nodes.iter().filter(|(_, entry)| node::serves_api(&state.core, entry));
         let urls =
             serving.filter_map(|(name, entry)| Some((name.clone(), node::url(entry, ports::API)?))).collect();
+        Self::at(&state.keys, urls)
+    }
+
+    pub fn at(keys: &Keys, urls: Vec<(NodeName, String)>) -> Result<Self> {
         let profile = Profile::client("master", Issuer::Kubernetes, "saltern-master", "system:masters");
-        let leaf = state.keys.issue(&profile, CERTIFICATE_LIFETIME)?;
-        let roots =
-            pem::parse_many(state.keys.trusted(Issuer::Kubernetes)).context("read the Kubernetes CA")?;
+        let leaf = keys.issue(&profile, CERTIFICATE_LIFETIME)?;
+        let roots = pem::parse_many(keys.trusted(Issuer::Kubernetes)).context("read the Kubernetes CA")?;
         let mut config = config(roots.into_iter().map(pem::Pem::into_contents).collect());
         config.auth_info.client_certificate_data = Some(BASE64_STANDARD.encode(&leaf.certificate));
         config.auth_info.client_key_data = Some(BASE64_STANDARD.encode(leaf.key.expose()).into());

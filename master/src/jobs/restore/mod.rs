@@ -54,6 +54,14 @@ pub fn start(
         }
         Origin::Member(name) => {
             services.ledger.read().node(name)?;
+            // kubeadm's members would go on as a cluster of their own.
+            let is_kubeadms = |(_, entry): &(_, &saltern_pillar::inventory::Entry)| entry.is_kubeadms();
+            if let Some((member, _)) = services.ledger.read().with_role(Role::Etcd).find(is_kubeadms) {
+                refuse!(
+                    "kubeadm still has the etcd member on {member}: bring the quorum back with etcd's own tools, \
+                     and finish the adoption"
+                );
+            }
             (format!("restore --from-member {name}"), name.clone())
         }
     };

@@ -34,6 +34,7 @@ pub fn start(services: &Arc<Services>, user: &str, asked: Rotate) -> Result<Arc<
     {
         refuse!("--grace and --reissue-token-secrets are for service-account-key: leave them out");
     }
+    services.ledger.read().require_adopted("a rotation")?;
     services.ledger.read().keys.phase_of(asked.what)?;
     let spec = Spec::command(JobKind::Certs, format!("certs rotate {}", asked.what), user, asked.preview);
     services.start(spec, |services, job| async move { rotate(&services, &job, asked).await })

@@ -38,6 +38,7 @@ use crate::{
 };
 
 pub async fn start(services: &Arc<Services>, user: &str, asked: Upgrade) -> Result<Arc<Job>> {
+    services.ledger.read().require_adopted("an upgrade")?;
     let target = check::check(&services.ledger, &services.bundles, &asked.bundles)?;
     let notes = super::settings::check_upgrade(services, &asked.bundles).await?;
     let title = format!("upgrade to Kubernetes {}", target.manifest.kubernetes());

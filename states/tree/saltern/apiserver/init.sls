@@ -32,10 +32,7 @@ Secrets are encrypted in etcd:
     - dataset:
         apiVersion: apiserver.config.k8s.io/v1
         kind: EncryptionConfiguration
-        resources:
-          - resources: [secrets]
-            providers:
-              - secretbox: {keys: {{ s.private.encryption_keys | json }}}
+        resources: {{ s.private.encrypted_resources | json }}
     - user: {{ me }}
     - mode: '0600'
     - require:

@@ -17,7 +17,7 @@ include:
 {{ certificate('etcd-healthcheck-client', '/etc/kubernetes/pki/etcd/healthcheck-client', 'root') }}
 
 etcd's data is this member's:
-  etcd.data:
+  {{ 'test.nop' if 'etcd' in s.kubeadm.runs else 'etcd.data' }}:
     - name: {{ s.node.data_dirs.etcd | json }}
     - phase: {{ s.etcd.phase }}
     - membership: {{ s.etcd.membership | json }}

@@ -2,6 +2,7 @@
 ordering: requisites
 
 include:
+  - saltern.kubelet.kubeadm
   - saltern.kubelet.manifests
 
 {{ binary('kubelet', 'kubelet') }}

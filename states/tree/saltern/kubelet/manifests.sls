@@ -7,6 +7,8 @@ ordering: requisites
 {%- if 'staticPodPath' not in kubelet.config.set and ['staticPodPath'] not in kubelet.config.unset
   and 'pod-manifest-path' not in kubelet.args %}
 
+{%- if not s.kubeadm.had_this_node %}
+
 # The kubelet would start them again, on the ports, the addresses and the data of this cluster.
 An earlier cluster's static pods are kept in {{ folder }}.before-saltern:
   cmd.run:
@@ -15,6 +17,7 @@ An earlier cluster's static pods are kept in {{ folder }}.before-saltern:
     - onlyif: ls {{ folder }} | grep -q .
     - require_in:
       - Static pods have their folder
+{%- endif %}
 
 Static pods have their folder:
   file.directory:

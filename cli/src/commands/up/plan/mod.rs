@@ -165,6 +165,9 @@ impl Situation<'_> {
             (_, Some(member)) if matches!(member.stage, Stage::Leaving | Stage::Revoked) => {
                 Err(format!("it is being removed\nFinish that with `saltern node remove {name}`"))
             }
+            (_, Some(member)) if member.stage == Stage::Kubeadm && !self.replaces => {
+                Err("kubeadm still has it\nRun `saltern join TOKEN --adopt` there".into())
+            }
             (Some(_), None) => Err("it was removed from the cluster, and has kept what it had\nTake it out of cluster.yaml, or run \
                  `saltern reset` there".into()),
             (Some(_), Some(member)) => Ok((!is_serving(member)).then_some(Joining::Again)),
