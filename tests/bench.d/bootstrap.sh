@@ -3,7 +3,6 @@
 
 bench_bootstrap() {
   local run token
-  $alone || gather_kubeadm
   for ((run = 1; run <= runs; run++)); do
     boot --bare --workers 1
     timed dns ours until_dns saltern_init
@@ -11,11 +10,10 @@ bench_bootstrap() {
     timed join ours until_ready quietly on w1 saltern join "$token"
     if $alone; then continue; fi
 
-    boot --bare --workers 1
-    install_kubeadm cp1
-    install_kubeadm w1
-    timed dns peer until_dns kubeadm_init
-    timed join peer until_ready kubeadm_join
+    # Its nodes have their packages, and their images on disk: it pays only for importing those.
+    boot --kubeadm --bare --workers 1
+    timed dns peer until_dns quietly lab kubeadm cp1
+    timed join peer until_ready quietly lab kubeadm w1
   done
 }
 

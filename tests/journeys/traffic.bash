@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154 # lib.sh sets the shared variables.
-# Two clients that run throughout a change, for a lab with a VIP:
+# Two clients that run throughout a change, for a lab with a VIP or with `api_hosts` set:
 #
 #   must "traffic flows" start_traffic
 #   check "the change goes through" on cp1 saltern apply
@@ -10,6 +10,8 @@
 
 traffic=$scratch/traffic
 longest_allowed_ms=5000
+# The writer goes on to the next of these when one fails it, as a load balancer would.
+api_hosts=(vip)
 # `check` hides what a passing command prints, and the gaps are to be seen either way.
 exec {traffic_report}>&1
 
@@ -52,9 +54,9 @@ spec: {minAvailable: 1, selector: {matchLabels: {app: replicated}}}
 YAML
 }
 
-# Usage: write_objects FOLDER LAB URL. It ends once FOLDER/on is gone.
+# Usage: write_objects FOLDER LAB URL... It ends once FOLDER/on is gone.
 write_objects() {
-  local number=0 status=none config field
+  local number=0 status=none config field urls=("${@:3}")
   cd "$1" || return
   while [[ -e on ]]; do
     # Rotations replace the credentials, so a client that is turned away takes the present ones.
@@ -66,9 +68,10 @@ write_objects() {
     number=$((number + 1))
     status=$(curl --silent --noproxy '*' --connect-timeout 0.7 --max-time 1.5 --output /dev/null \
       --write-out '%{http_code}' --cacert certificate-authority --cert client-certificate --key client-key \
-      --header 'Content-Type: application/json' "$3/api/v1/namespaces/traffic/configmaps" \
+      --header 'Content-Type: application/json' "${urls[0]}/api/v1/namespaces/traffic/configmaps" \
       --data "{\"metadata\": {\"name\": \"write-$number\", \"labels\": {\"traffic\": \"write\"}}}")
     if [[ $status == 201 ]]; then echo "$EPOCHREALTIME write-$number" >>writes && sleep 0.25; fi
+    [[ $status == 201 ]] || urls=("${urls[@]:1}" "${urls[0]}")
   done
   touch ended
 }
@@ -83,7 +86,8 @@ call_service() {
 # Usage: start_traffic [NODE]. The node that calls the Service, by default the last, must stay on.
 # shellcheck disable=SC2120 # The node is optional.
 start_traffic() {
-  local caller=${1:-$(lab nodes | tail -n 1)} service
+  local caller=${1:-$(lab nodes | tail -n 1)} service host urls=()
+  for host in "${api_hosts[@]}"; do urls+=("https://$(in_url "$(lab address "$host")"):6443"); done
   rm -rf "$traffic" && mkdir "$traffic" && touch "$traffic/on" "$traffic/writes"
   echo "$caller" >"$traffic/caller"
   traffic_workload | kubectl apply -f -
@@ -92,8 +96,7 @@ start_traffic() {
   service=$(kubectl --namespace traffic get service replicated -o 'jsonpath={.spec.clusterIP}')
 
   lab outside env LAB_NAME="$LAB_NAME" LC_ALL=C bash -c "$(declare -f write_objects); write_objects \"\$@\"" - \
-    "$traffic" "$checkout/tests/lab" "https://$(in_url "$(lab address vip)"):6443" \
-    </dev/null &>"$traffic/errors" {traffic_report}>&- &
+    "$traffic" "$checkout/tests/lab" "${urls[@]}" </dev/null &>"$traffic/errors" {traffic_report}>&- &
   on "$caller" tee /root/caller >/dev/null <<<"$(declare -f call_service); call_service \"\$1\""
   on "$caller" rm -f /root/calls
   on "$caller" systemd-run --quiet --collect --unit traffic --property StandardOutput=append:/root/calls \

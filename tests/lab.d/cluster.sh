@@ -2,11 +2,12 @@
 # From nothing to a cluster, by the same commands that an operator runs.
 
 lab_up() {
-  local control_planes=1 workers=2 family=ipv4 cni='' extra=/dev/null bare=false ssh=false nodes=() node n
+  local control_planes=1 workers=2 family=ipv4 cni='' extra=/dev/null bare=false ssh=false kubeadm=false nodes=() node n
   read_up_options "$@"
   [[ ! -d $lab ]] || fail "a lab named $lab_name exists: run tests/lab down, or set LAB_NAME"
   if $ssh; then node_packages+=,openssh-server,sudo; fi
   gather_supplies
+  if $kubeadm; then gather_kit; fi
   load_modules
 
   mkdir -p "$lab"
@@ -19,7 +20,8 @@ lab_up() {
   for ((n = 1; n <= control_planes; n++)); do nodes+=("cp$n"); done
   for ((n = 1; n <= workers; n++)); do nodes+=("w$n"); done
   for node in "${nodes[@]}"; do register "$node"; done
-  cluster_config "$(<"$extra")" >"$lab/cluster.yaml"
+  extra=$(<"$extra")
+  $kubeadm || cluster_config "$extra" >"$lab/cluster.yaml"
   if $ssh; then make_operator_key; fi
   for node in "${nodes[@]}"; do
     make_disk "$node"
@@ -28,10 +30,15 @@ lab_up() {
   for node in "${nodes[@]}"; do await_boot "$node"; done
   say "booted ${nodes[*]}"
   if $ssh; then say "try: tests/lab outside --operator saltern up cluster"; fi
+  if $kubeadm; then for node in "${nodes[@]}"; do install_kubeadm "$node" "$extra"; done; fi
   if $bare; then return; fi
 
-  on cp1 bootstrap.sh --config /root/cluster.yaml || fail "bootstrap failed: look with tests/lab on cp1 bash"
-  join_all "${nodes[@]:1}"
+  if $kubeadm; then
+    for node in "${nodes[@]}"; do lab_kubeadm "$node"; done
+  else
+    on cp1 bootstrap.sh --config /root/cluster.yaml || fail "bootstrap failed: look with tests/lab on cp1 bash"
+    join_all "${nodes[@]:1}"
+  fi
   say "the cluster is up: try tests/lab kubectl get nodes, and end with tests/lab down"
 }
 
@@ -41,6 +48,7 @@ read_up_options() {
     case $1 in
       --*=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" && continue ;;
       --bare) bare=true && shift && continue ;;
+      --kubeadm) kubeadm=true && shift && continue ;;
       --ssh) bare=true ssh=true && shift && continue ;;
       --control-planes) control_planes=${2:-} ;;
       --workers) workers=${2:-} ;;
@@ -56,6 +64,7 @@ read_up_options() {
   [[ $workers =~ ^[1-7]?[0-9]$ ]] || misuse "--workers takes a number from 0 to 79"
   [[ $family =~ ^(ipv4|ipv6|dual|dual6)$ ]] || misuse "--family takes ipv4, ipv6, dual or dual6"
   [[ $cni =~ ^(routed|vxlan|none)?$ ]] || misuse "--cni takes routed, vxlan or none"
+  [[ $kubeadm == false || $family$cni$ssh == ipv4false ]] || misuse "--kubeadm goes with none of --family, --cni and --ssh"
   [[ -r $extra && ! -d $extra ]] || misuse "cannot read '$extra'"
 }
 

@@ -70,7 +70,7 @@ make_disk() (
   cp --reflink=auto "$lab/saltern" "$checkout/packaging/bootstrap.sh" usr/local/bin/
   if [[ $1 == cp1 ]]; then
     install -d -m 700 root
-    cp "$lab/cluster.yaml" root/
+    [[ ! -e $lab/cluster.yaml ]] || cp "$lab/cluster.yaml" root/
     ln -sfn "$(readlink "$lab/bundle")" "$lab/nodes/$1/bundle"
   fi
 )
