@@ -62,7 +62,7 @@ old_credentials_work() {
 is_kubeadms() {
   same "$2" "$(files_of "$1")"
   lacks "$1" /var/lib/saltern/agent /var/lib/saltern/master
-  prints /usr/bin/kubelet on "$1" sh -c 'readlink "/proc/$(pgrep -x kubelet)/exe"'
+  prints /usr/bin/kubelet on "$1" readlink "/proc/$(on "$1" pgrep -x kubelet)/exe"
   eventually 60 prints 'cp1 w1' proxy_pods
   eventually 60 same_facts
   eventually 30 reaches client web
@@ -173,12 +173,19 @@ END
 
 member_ids() { etcdctl cp1 member list | cut -d, -f1,3; }
 
+# All three control planes are lost. The pod network is put back by hand, as its DaemonSet would do.
 is_restored() {
+  local node
   saltern backup /root/adopted.backup
-  kubectl delete secret early
-  saltern restore /root/adopted.backup --yes
-  eventually 120 old_credentials_work
-  is_well
+  on cp1 tar -C / -c root/{adopted.backup,kubeadm.conf} etc/cni opt/cni >"$scratch/kept.tar"
+  for node in cp1 cp2 cp3; do lab wipe $node; done
+  on cp1 tar -C / -x <"$scratch/kept.tar"
+  on cp1 sh -c "echo $(lab address cp1) api.lab >>/etc/hosts"
+  lab copy cp1 "$next" /root/next.tar
+  saltern restore adopted.backup --bundle next.tar
+  old_credentials_work
+  eventually 60 saltern run w1 true
+  eventually 60 is_ready w1
 }
 
 part_three() {
@@ -226,7 +233,7 @@ END
   check "every kubelet is new" prints 'v1.34.3 v1.34.3 v1.34.3 v1.34.3' \
     kubectl get nodes -o 'jsonpath={.items[*].status.nodeInfo.kubeletVersion}'
   check "it is restored from a backup" is_restored
-  check "a highstate changes nothing" changes_nothing
+  check "a highstate changes nothing" changes_nothing 'cp1 or w1'
 }
 
 (($#)) || set -- single three
