@@ -89,9 +89,13 @@ fn the_published_schema_is_current() {
 
 #[test]
 fn the_manuals_examples_are_valid() {
-    for page in ["cluster-yaml", "install", "backup", "maintenance", "monitoring", "networking"] {
+    let start = ["up", "install", "apps"];
+    let others = ["cluster-yaml", "backup", "jobs", "maintenance", "monitoring", "networking"];
+    for page in start.into_iter().chain(others) {
         let manual = fs::read_to_string(Path::new(ROOT).join(format!("../docs/{page}.md"))).unwrap();
-        let examples: Vec<_> = manual.split("```").filter_map(|block| block.strip_prefix("yaml\n")).collect();
+        let blocks = manual.split("```").filter_map(|block| block.strip_prefix("yaml\n"));
+        // An example of a state begins with its file's name.
+        let examples: Vec<_> = blocks.filter(|block| !block.starts_with("# states/")).collect();
         assert!(!examples.is_empty(), "{page}");
         for example in examples {
             let indent = &example[..example.len() - example.trim_start().len()];

@@ -1,6 +1,8 @@
 #!/bin/bash
 # Bootstrap and join are cut again and again, and the same command finishes them, with the same keys.
 # Usage: [SALTERN_SEED=N] interruption.sh [PART...]. A part is one bootstrap or join, with its cuts.
+# A cut counts only if its event had not happened when the watch began, its victims were running, and the
+# master logged the join's end after it.
 # shellcheck source=tests/journeys/lib.sh
 source "$(dirname "$0")/lib.sh"
 # shellcheck source=tests/journeys/cluster.bash

@@ -57,7 +57,8 @@ fn every_command_in_the_manual_parses() {
 #[test]
 fn every_link_in_the_manual_leads_somewhere() {
     let pages = fs::read_dir(root().join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    for page in pages.filter(|page| page.extension().unwrap() == "md").chain([root().join("README.md")]) {
+    let at_the_root = ["README.md", "CHANGELOG.md"].map(|name| root().join(name));
+    for page in pages.filter(|page| page.extension().unwrap() == "md").chain(at_the_root) {
         let text = fs::read_to_string(&page).unwrap();
         let prose: String =
             text.split("```").step_by(2).flat_map(|part| part.split('`').step_by(2)).collect();

@@ -1,6 +1,19 @@
 //! Bootstrap and join, cut at every state boundary and durable write. See `docs/interruption.md`.
 //!
 //! `SALTERN_SEED=N` chooses other faults, and `SALTERN_CUTS=all` tries every fault at every point.
+//! States run side by side, so a new recording may have its moments in another order; `all` finds a failure
+//! whatever the order.
+//!
+//! A fault has a victim: the master, the agent or both. It is a kill, or a power cut that loses all that
+//! was not synced, only unsynced contents, or a seeded choice of both names and contents. The second run
+//! must leave the keys and files of a run that was not cut, every unit must have started after the last
+//! change to a file that it watches, and a highstate must then be empty.
+//!
+//! These are real: the steps of `setup`, the master over QUIC on loopback (in the command's process), the
+//! agent's stored state and its executor, and the built-in `file`, `pki`, `bundle` and `service` states.
+//! systemd is a `systemctl` script, programs are a few bytes long, and the other states do nothing.
+//! Preflight, copying saltern's binary, the agent's loop, facts, the table of peers, etcd and the API are
+//! left out. A process that survives the cut starts again from its disk too.
 
 mod disk;
 mod scenario;
