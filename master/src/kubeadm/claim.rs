@@ -109,3 +109,40 @@ pub fn check_settings(state: &State, name: &NodeName, claim: &KubeadmNode, bundl
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
+
+    use super::*;
+    use crate::keys::{Pair, tests as fixture};
+
+    fn claim(certificate: &Pair, signer: &Pair, enrolling: Digest) -> KubeadmNode {
+        let mut params = CertificateParams::default();
+        params.distinguished_name = DistinguishedName::new();
+        params.distinguished_name.push(DnType::CommonName, enrolling.to_string());
+        let request = params.serialize_request(&KeyPair::from_pem(signer.key.expose()).unwrap()).unwrap();
+        KubeadmNode {
+            certificate: certificate.certificate.clone(),
+            request: request.der().to_vec(),
+            service_account: None,
+            encryption: None,
+            settings: String::new(),
+            versions: Default::default(),
+            cluster_dns: Vec::new(),
+            replaces_settings: false,
+        }
+    }
+
+    #[test]
+    fn a_machine_is_the_node_whose_kubelets_key_has_signed_for_its_own() {
+        let (keys, enrolling) = (Keys::generate().unwrap(), Digest::of("enrolling"));
+        let issue = |keys: &Keys| keys.issue(&fixture::kubelet(), fixture::YEAR).unwrap();
+        let (own, other, foreign) = (issue(&keys), issue(&keys), issue(&Keys::generate().unwrap()));
+        let said = |claim| identify(&keys, &claim, enrolling).map_or_else(|it| it.to_string(), |it| it.to_string());
+        assert_eq!(said(claim(&own, &own, enrolling)), "w1");
+        assert!(said(claim(&own, &other, enrolling)).contains("not shown a kubelet's key"));
+        assert!(said(claim(&own, &own, Digest::of("another"))).contains("not shown a kubelet's key"));
+        assert!(said(claim(&foreign, &foreign, enrolling)).contains("another cluster"));
+    }
+}

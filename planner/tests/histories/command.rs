@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use saltern_model::{
-    Digest, NodeName,
+    Digest, Handover, NodeName, Role,
     job::{Batch, Part, Rotated},
 };
 use saltern_planner::{Change, Disruption, Effect, Request, Stage, Work, requests};
@@ -21,6 +21,7 @@ pub enum Kind {
     Defragment,
     Remove(NodeName),
     Rejoin(NodeName),
+    Adopt(NodeName),
 }
 
 #[derive(Debug, Clone)]
@@ -52,7 +53,7 @@ impl Command {
         let others: Vec<_> = cluster.nodes.keys().skip(1).cloned().collect();
         let members = &cluster.select(|name, _| name != cluster.leader()).members;
         let (other, member) = (rng.choice(&others).cloned(), rng.choice(members).cloned());
-        let kind = match (rng.u8(..14), other, member) {
+        let kind = match (rng.u8(..15), other, member) {
             (0, skips, _) => Kind::Highstate { skips },
             (1, ..) => Kind::Apply { demotes: None },
             (2, _, demotes) => Kind::Apply { demotes },
@@ -66,6 +67,7 @@ impl Command {
             (9, ..) => Kind::Defragment,
             (10, Some(name), _) => Kind::Remove(name),
             (11, _, Some(name)) => Kind::Rejoin(name),
+            (12, _, Some(name)) | (12, Some(name), _) => Kind::Adopt(name),
             _ => Kind::Highstate { skips: None },
         };
         let carries = match &kind {
@@ -134,7 +136,12 @@ impl Command {
             Kind::Rejoin(name) if cluster.nodes.get(name).is_some_and(|node| node.is_member) => {
                 requests::rejoin(name, cluster.nodes[name].votes, &[])
             }
-            Kind::Remove(_) | Kind::Rejoin(_) => Request::default(),
+            Kind::Adopt(name) if exists(name) => {
+                let roles = [Role::Worker, Role::ControlPlane, Role::Etcd];
+                let count = if cluster.nodes[name].is_member { 3 } else { 1 };
+                requests::adopt(name, &roles.into_iter().take(count).collect(), Handover::Waiting)
+            }
+            Kind::Remove(_) | Kind::Rejoin(_) | Kind::Adopt(_) => Request::default(),
         }
     }
 }
