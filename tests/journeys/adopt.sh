@@ -78,7 +78,7 @@ killed_at_each_step() {
     while read -r line; do
       echo "$line"
       [[ $line != *'is adopted, after'* ]] || { echo "killed $kills times" && ((kills > 3)) && return; }
-      step=$(sed -n 's/^ *✓ \(.*[^ ]\) *[0-9.]* m\?s$/\1/p' <<<"$line")
+      step=$(sed -n 's/^✓ *[0-9.]* s  //p' <<<"$line")
       [[ -n $step && $seen != *$'\n'"$step"$'\n'* ]] || continue
       seen+=$step$'\n'
       sleep "0.$((RANDOM % 10))"
