@@ -9,36 +9,18 @@ use saltern_wire::{
     protocol::{Departure, EtcdMembership, PeerUpdate, Request, SHUT_OUT},
     quic,
 };
-use serde::{Deserialize, Serialize};
 
 use crate::{
     disk, enroll,
     error::{Context, Result},
     home::{Document, Home, Key},
+    removed,
 };
 
 /// Oldest first.
 impl Document for Vec<Departure> {
     const FILE: &str = "departures.json";
     const REMEDY: &str = "delete it";
-}
-
-/// This machine itself was removed or replaced.
-#[derive(Serialize, Deserialize)]
-struct Removed {
-    at: i64,
-}
-
-impl Document for Removed {
-    const FILE: &str = "removed.json";
-    const REMEDY: &str = "run `saltern reset`";
-}
-
-pub const REMOVED: &str = "this machine was removed from the cluster, or replaced, and has deleted its key: \
-                           run `saltern reset` on it, then join it again";
-
-pub fn is_removed(home: &Home) -> bool {
-    home.0.join(Removed::FILE).exists()
 }
 
 pub fn remembered(home: &Home) -> Vec<Departure> {
@@ -85,7 +67,7 @@ pub async fn forget_key_if_shut_out(home: &Home, ended: &Connection) -> Result<(
     if !matches!(answer, Err(Error::Refused(refusal)) if refusal.stranger) {
         return Ok(());
     }
-    home.write(&Removed { at: now() })?;
+    removed::mark(home)?;
     let key = home.0.join(Key::FILE);
     fs::remove_file(&key).and_then(|()| disk::sync_above(&key)).context("delete this machine's key")
 }

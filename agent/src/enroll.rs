@@ -12,9 +12,10 @@ use saltern_wire::{
 };
 
 use crate::{
-    departures, disk,
+    disk,
     error::{Context, Failure, Result},
     home::{Document, Enrollment, Home, Key},
+    removed,
 };
 
 /// A machine that wants to join, and the master that it asks.
@@ -117,8 +118,8 @@ fn all_masters(home: &Home, enrollment: &Enrollment) -> Vec<SocketAddr> {
 }
 
 pub fn identity(home: &Home) -> Result<(Enrollment, Key)> {
-    if departures::is_removed(home) {
-        return Err(Failure::Failed(departures::REMOVED.into()));
+    if removed::is_removed(home) {
+        return Err(Failure::Failed(removed::REMOVED.into()));
     }
     let missing =
         || Failure::Failed("this machine is not enrolled: run `saltern join`, or bootstrap.sh".into());

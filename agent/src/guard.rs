@@ -23,9 +23,10 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
-    departures, enroll,
+    enroll,
     error::Result,
     home::{Enrollment, Home, Kept},
+    removed,
     resource::etcd::directory::membership_in,
     tool,
 };
@@ -47,8 +48,8 @@ const NOT_LISTED: &str = "the other members run an etcd cluster that does not li
 /// Why etcd must not start from `data_dir`, if it must not.
 pub async fn objection(home: &Home, data_dir: &Path) -> Result<Option<&'static str>> {
     let Some(held) = membership_in(data_dir) else { return Ok(None) };
-    if departures::is_removed(home) {
-        return Ok(Some(departures::REMOVED));
+    if removed::is_removed(home) {
+        return Ok(Some(removed::REMOVED));
     }
     let kept = home.read::<Kept>().ok().flatten();
     let epoch = kept.as_ref().map_or(0, |kept| kept.generation.epoch);

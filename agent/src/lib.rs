@@ -21,6 +21,7 @@ pub mod node;
 pub mod preflight;
 pub mod process;
 pub mod proxy;
+mod removed;
 pub mod reset;
 pub mod resource;
 pub mod settings;

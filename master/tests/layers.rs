@@ -99,9 +99,9 @@ fn paths_in(module: &str, code: &str) -> Vec<String> {
 
 /// For each file, the other files that it names, and `Master` if it does. A module owns its children, so
 /// naming those does not count.
-fn imports() -> Imports {
+fn imports(package: &str) -> Imports {
     let mut modules = BTreeMap::new();
-    read_modules(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), "", &mut modules);
+    read_modules(&Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../{package}/src")), "", &mut modules);
     let file_of = |path: String| {
         let mut ancestors =
             std::iter::successors(Some(path.as_str()), |it| (!it.is_empty()).then(|| parent(it)));
@@ -139,14 +139,16 @@ fn cyclic(imports: &Imports) -> Vec<&Module> {
 
 #[test]
 fn no_layer_uses_one_above_it() {
-    let imports = imports();
+    let imports = imports("master");
     assert!(imports["ledger"].contains("store") && imports["server::admin"].contains("Master"));
     assert_eq!(upward(&imports), [""; 0]);
 }
 
 #[test]
 fn no_files_import_each_other() {
-    assert_eq!(cyclic(&imports()), [""; 0]);
+    for package in ["master", "agent"] {
+        assert_eq!(cyclic(&imports(package)), [""; 0]);
+    }
 }
 
 #[test]

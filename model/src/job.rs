@@ -38,6 +38,8 @@ pub enum TrialOutcome {
     /// A state failed, and the node is as healthy as it was.
     Failed,
     Harmed,
+    /// It has not answered since.
+    CutOff,
 }
 
 /// What is upgraded together, in the order that Kubernetes' version-skew policy requires.

@@ -39,6 +39,11 @@ pub enum Reason {
          Correct the change, or bring {0} back and include it in the target, or remove that node"
     )]
     Unproved(NodeName),
+    #[error(
+        "an earlier change was tried on {0}, which has not answered since, and this one may have the same fault. \
+         Bring {0} back or remove it. If you have corrected the states, run `saltern highstate 'not {0}'`"
+    )]
+    CutOff(NodeName),
 }
 
 impl Reason {
@@ -131,7 +136,9 @@ impl<'a> Budget<'a> {
             let action = action(Disruption::API, "stopping kube-apiserver");
             return Err(Reason::Api { action, node: node(), others: api.problems });
         }
-        if effect.disrupts.contains(Disruption::JOINS_ETCD) && etcd.healthy < etcd.others {
+        // A member that is down loses nothing by leaving, though it may have to wait to come back.
+        let is_spent = (effect.disrupts - live).contains(Disruption::LEAVES_ETCD);
+        if effect.disrupts.contains(Disruption::JOINS_ETCD) && !is_spent && etcd.healthy < etcd.others {
             return Err(Reason::Degraded(etcd.problems));
         }
         let leaves = |part, is_in: bool| effect.disrupts.contains(part) && is_in && self.snapshot.is_founded;
@@ -169,6 +176,10 @@ impl<'a> Budget<'a> {
         }
         let allowed = batch.unwrap_or(DEFAULT).size(self.snapshot.workers);
         let unavailable = match &self.snapshot.unavailable {
+            // Its place is spent already, but its pods still serve.
+            Ok(unavailable) if is_new && unavailable.get(name) == Some(&Unavailable::Cordoned) => {
+                return self.check_turn(name, Disruption::PODS, allowed);
+            }
             Ok(unavailable) if unavailable.contains_key(name) => return Ok(()),
             Ok(unavailable) => unavailable,
             Err(_) if self.snapshot.is_member_down(name) => return Ok(()),

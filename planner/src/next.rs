@@ -197,6 +197,15 @@ impl<'a> Round<'a> {
             return Err(Reason::Busy(other.clone()));
         }
         for (other, trial) in &self.snapshot.trials {
+            // The same cause may be in this revision too. Leaving the node out of the target says that it is not.
+            let is_absent =
+                |task: &Task| task.node.as_ref() == Some(other) && task.outcome() == Some(Outcome::Absent);
+            if Some(trial.revision) != revision
+                && trial.outcome == TrialOutcome::CutOff
+                && self.job.tasks.iter().any(is_absent)
+            {
+                return Err(Reason::CutOff(other.clone()));
+            }
             if Some(trial.revision) != revision || self.snapshot.claims.get(other).is_some_and(is_proving) {
                 continue;
             }

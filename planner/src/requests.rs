@@ -211,7 +211,8 @@ pub fn remove(name: &NodeName, asked: &Removal) -> Request {
 /// For a member whose data is lost, damaged or from before a restore: it comes back with a fresh copy.
 pub fn rejoin(name: &NodeName, is_in_etcd: bool, etcd_clients: &[NodeName]) -> Request {
     let mut request = Request::new(Tolerance::Nothing, None);
-    let left = request.each(Work::RemoveMember, is_in_etcd.then_some(name)).id;
+    let checked = request.each(Work::CheckRejoin, is_in_etcd.then_some(name)).id;
+    let left = request.each(Work::RemoveMember, is_in_etcd.then_some(name)).needs([checked]).id;
     let clients = etcd_clients.iter().filter(|_| is_in_etcd);
     let avoided = request.each(Work::UpdateApiServer, clients).serial().needs([left]).id;
     let stopped = request.each(Work::StopEtcd, [name]).serial().needs([avoided]).id;

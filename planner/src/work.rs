@@ -44,6 +44,8 @@ pub enum Work {
     StopEtcd,
     /// Changes nothing: it only asks the budget.
     CheckRemoval,
+    /// Likewise.
+    CheckRejoin,
     /// On the master alone, so that it never waits for the node.
     RevokeRoles,
     Drain,
@@ -110,6 +112,7 @@ impl Work {
             Self::AddMember => format!("Add {node} to etcd"),
             Self::RemoveMember => format!("Take {node} out of etcd"),
             Self::StopEtcd => format!("Stop the former etcd on {node}"),
+            Self::CheckRejoin => format!("Check that {node} can leave etcd and come back"),
             Self::CheckRemoval => format!("Check that the cluster can spare {node}"),
             Self::RevokeRoles => format!("Take roles from {node}"),
             Self::Drain => format!("Drain {node}"),
@@ -181,6 +184,7 @@ impl Work {
             Self::PutBack => Effect::disrupting(Disruption::ETCD | Disruption::API | Disruption::KUBELET),
             Self::AddMember => Effect::disrupting(Disruption::JOINS_ETCD),
             Self::RemoveMember => Effect::disrupting(Disruption::LEAVES_ETCD),
+            Self::CheckRejoin => Effect::disrupting(Disruption::LEAVES_ETCD | Disruption::JOINS_ETCD),
             Self::CheckRemoval => Effect::disrupting(Disruption::LEAVES_ETCD | Disruption::LEAVES_API),
             // A member serves nothing while it is defragmented.
             Self::Defragment => Effect::disrupting(Disruption::ETCD),

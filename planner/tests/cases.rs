@@ -2,10 +2,11 @@
 
 use saltern_model::{
     Digest, NodeName,
-    job::{Phase, Rotated},
+    job::{Phase, Rotated, Trial, TrialOutcome},
 };
 use saltern_planner::{
-    Action, Decision, Effect, Health, Job, JobId, Member, Outcome, Snapshot, Work, next, preview,
+    Action, Change, Decision, Disruption, Effect, Forecast, Health, Job, JobId, Member, Outcome, Reason,
+    Request, Snapshot, Unavailable, Work, next, preview,
     requests::{self, Nodes, Rollout},
 };
 
@@ -78,4 +79,62 @@ fn each_step_of_a_rotation_presupposes_the_last_work_on_nodes() {
         }
         assert!(Phase::ALL.iter().all(|phase| seen.contains(&Work::Rotate(*phase))));
     }
+}
+
+fn forecast(snapshot: Snapshot, request: Request, inspect: impl Fn(usize) -> Outcome) -> Vec<Forecast> {
+    preview(snapshot, &mut Job::new(JobId(1), request), inspect)
+}
+
+fn workers(names: &[&str]) -> Nodes {
+    Nodes { members: Vec::new(), workers: names.iter().map(|it| name(it)).collect() }
+}
+
+#[test]
+fn cordoned_nodes_reboot_one_batch_at_a_time() {
+    let unavailable = Ok(["w1", "w2"].map(|it| (name(it), Unavailable::Cordoned)).into());
+    let snapshot = Snapshot { workers: 2, unavailable, ..cluster([const { Health::Healthy }; 3]) };
+    let effect = Effect { drains: true, ..Effect::disrupting(Disruption::PODS) };
+    let rounds = forecast(snapshot, requests::reboot(&workers(&["w1", "w2"]), None, None), |_| {
+        Outcome::Inspected(effect)
+    });
+    assert!(
+        matches!(rounds[..], [Forecast::Round(first), Forecast::Round(second)] if first < second),
+        "{rounds:?}"
+    );
+}
+
+#[test]
+fn a_node_that_a_change_cut_off_stops_other_changes_unless_it_is_left_out() {
+    let last = |names: &[&str]| {
+        let trials =
+            [(name("w1"), Trial { revision: Digest::of("a"), outcome: TrialOutcome::CutOff })].into();
+        let snapshot = Snapshot { workers: 2, trials, ..cluster([const { Health::Healthy }; 3]) };
+        let asked = Rollout { revision: Digest::of("b"), nodes: workers(names), ..Rollout::default() };
+        let inspect = |task: usize| match names[task] {
+            "w1" => Outcome::Absent,
+            _ => Outcome::Inspected(Effect { change: Change::Revision, ..Effect::NONE }),
+        };
+        let inspect =
+            |task: usize| if task < names.len() { inspect(task) } else { Outcome::Inspected(Effect::NONE) };
+        forecast(snapshot, requests::rollout(&asked), inspect).swap_remove(names.len() - 1)
+    };
+    assert!(matches!(last(&["w1", "w2"]), Forecast::Blocked(Reason::CutOff(_))));
+    assert!(matches!(last(&["w2"]), Forecast::Round(_)));
+}
+
+#[test]
+fn a_healthy_member_does_not_leave_etcd_to_rejoin_while_it_could_not_come_back() {
+    let first = |down: &[&str]| {
+        let mut snapshot = cluster([const { Health::Healthy }; 3]);
+        let member = snapshot.members[&name("cp1")].clone();
+        snapshot.members.extend(["cp4", "cp5"].map(|it| (name(it), member.clone())));
+        down.iter().for_each(|it| {
+            snapshot.members.get_mut(&name(it)).unwrap().etcd = Some(Health::Down("stopped".into()))
+        });
+        forecast(snapshot, requests::rejoin(&name("cp2"), true, &[]), |_| Outcome::Inspected(Effect::NONE))
+            .swap_remove(0)
+    };
+    assert!(matches!(first(&["cp5"]), Forecast::Blocked(Reason::Degraded(_))));
+    assert!(matches!(first(&["cp2", "cp5"]), Forecast::Round(_)));
+    assert!(matches!(first(&[]), Forecast::Round(_)));
 }

@@ -40,6 +40,16 @@ pub async fn run(host: &impl Host, operator: &impl Operator, asked: Bootstrap) -
             "this host is half adopted: finish that with `saltern adopt`, or undo it with `saltern reset`"
         );
     }
+    if !host.has_store()
+        && ["manifests/kube-apiserver.yaml", "kubelet.conf"]
+            .iter()
+            .all(|it| host.path("/etc/kubernetes").join(it).exists())
+    {
+        refuse!(
+            "kubeadm has a control plane on this host: take its cluster over with `saltern adopt`, or remove it \
+             with `kubeadm reset`"
+        );
+    }
     let source = match asked.config {
         Some(source) => source,
         None => adopted_config(host, operator).await?,

@@ -78,7 +78,7 @@ pub async fn run(operator: &impl Operator) -> Result<()> {
 /// By way of the master if that answers, since only it can bring kubeadm's kube-proxy back.
 async fn put_back(operator: &impl Operator, home: &Home) -> Result<()> {
     let is_back = || Ok::<_, Error>(home.read()? == Some(Adoption::PutBack));
-    if is_back()? || home.read::<Enrollment>()?.is_none() {
+    if home.read::<Enrollment>()?.is_none() {
         return Ok(());
     }
     let is_known = async {
@@ -165,7 +165,11 @@ fn forget(operator: &impl Operator, agent_state: &Path, is_master: bool) -> Resu
         fs::rename(paths::MASTER_STATE, &aside).context(format_args!("move the store to {aside}"))?;
         operator.remark(format_args!("The master's store, with the cluster's keys, was moved to {aside}"));
     }
-    unless(remove_tree(agent_state).into_iter().collect())?;
+    // At once: a ledger that outlasted the mark of an adoption would have kubeadm's node pruned.
+    let forgotten = agent_state.with_extension("forgotten");
+    unless(remove_tree(&forgotten).into_iter().collect())?;
+    let _ = fs::rename(agent_state, &forgotten);
+    unless([&forgotten, agent_state].into_iter().filter_map(remove_tree).collect())?;
     unless(remove_tree(&Path::new(paths::STATE_DIR).join("call")).into_iter().collect())?;
     let _ = fs::remove_dir(paths::STATE_DIR);
     Ok(())

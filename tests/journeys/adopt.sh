@@ -214,6 +214,7 @@ END
   check "a bundle of another minor version is refused" refuses "runs Kubernetes 1.33.4" saltern adopt --yes --bundle /root/next.tar
   must "cp1 is adopted" saltern adopt --yes
   members=$(member_ids)
+  check "a second first node is refused" refuses "saltern has cp1 already" on cp2 saltern adopt --yes
   check "an upgrade waits for the rest" refuses "cp2" saltern upgrade --bundle /root/next.tar
   for node in cp2 w1 cp3; do must "$node is adopted" adopt $node; done
   check "no client noticed" stop_traffic

@@ -66,6 +66,21 @@ kills_one_kubelet_only() {
   kubelets_serve
 }
 
+shuts_one_kubelet_out_only() {
+  tree top.sls <<<"base: {'w*': [shut]}"
+  tree shut.sls <<'SLS'
+shut:
+  cmd.run:
+    - name: nft 'table inet site { chain in { type filter hook input priority 0; iifname eth0 tcp dport 10250 reject; }; }'
+    - unless: nft list table inet site
+SLS
+  refuses 'no longer serves the master' saltern highstate
+  refuses 'An earlier change did that' saltern highstate
+  exits 1 on w2 nft list table inet site
+  tree shut.sls <<<'open: {cmd.run: [{name: nft delete table inet site}, {onlyif: nft list table inet site}]}'
+  saltern highstate
+}
+
 restarts_a_gated_unit_singly() {
   local seconds
   tree top.sls <<<"base: {'w*': [store]}"
@@ -167,6 +182,7 @@ workers() {
   must "a new node gets the config and the trees that work" joins_with_what_works
   check "a preview has the steps of its run" previews_its_run
   check "a state that stops the kubelet reaches one worker, however often it is run" kills_one_kubelet_only
+  check "so does one whose harm outlasts the rollback, and another state undoes it" shuts_one_kubelet_out_only
   check "a gated unit restarts on one worker at a time" restarts_a_gated_unit_singly
   check "a tree that has gone is an error" refuses_a_missing_tree
   check "a command that hangs is named, holds up no backup, and is cancelled" cancels_a_command_that_hangs
@@ -192,6 +208,8 @@ stays_shut_when_blind() {
   on cp1 sed -i 's/^kubernetes:/&\n  etcd: {extraArgs: {heartbeat-interval: "900"}}/' $config
   refuses 'its agent finds it healthy' saltern apply --test
   forget heartbeat-interval
+  on cp1 nft "add rule inet site out meta skuid 0 ip daddr $(lab address cp1) tcp dport 2379 reject with tcp reset"
+  refuses 'etcd has a quorum' saltern restore --from-member cp1 --test
   on cp1 nft delete table inet site
 }
 
@@ -206,6 +224,7 @@ SLS
   holds 'cp2 fell silent while it took its plan' "$(<"$scratch/cut")"
   holds 'Converge cp3 (skipped)' "$(<"$scratch/cut")"
   refuses 'was tried on cp2' saltern highstate --test
+  refuses 'has not answered since' saltern highstate 'cp[23]' --sls firewall --test
   exits 1 on cp3 nft list table inet site
   eventually 20 kubectl --request-timeout 5s create configmap alive
   no_states
@@ -295,10 +314,22 @@ demotes_a_node_that_hangs_in_its_join() {
   is_well
 }
 
+demotes_a_node_on_which_a_highstate_hangs() {
+  no_states
+  on cp1 sed -i 's/^nodes: {cp2: {roles: \[/&control-plane, /' $config
+  saltern apply --yes
+  tree top.sls <<<"base: {'cp2 and R@control-plane': [stuck]}"
+  exits 124 on cp1 timeout 5 saltern highstate cp2
+  on cp1 sed -i '/^nodes:/s/control-plane, //' $config
+  says 'certs rotate service-account-key' on cp1 timeout 90 saltern apply --yes
+  holds_no_shared_key cp2
+}
+
 newcomers() {
   up --workers 0
   check "a node that joins during a rotation gets the new CA" rotates_a_node_that_joins_meanwhile
   check "a node that hangs in its join is demoted, and can then join as a worker" demotes_a_node_that_hangs_in_its_join
+  check "so is one on which a highstate hangs" demotes_a_node_on_which_a_highstate_hangs
 }
 
 (($#)) || set -- workers quorum newcomers

@@ -38,6 +38,7 @@ use crate::{
     error::{Context, Failure, Result},
     facts, guard,
     home::{Home, Kept},
+    removed,
     sync::lock,
 };
 
@@ -66,7 +67,7 @@ pub struct Daemon {
 impl Daemon {
     pub fn new(home: Home, settings_file: PathBuf) -> Result<Arc<Self>> {
         // A removed machine's agent stays up and says so, where a failure would only restart it.
-        if !departures::is_removed(&home) {
+        if !removed::is_removed(&home) {
             enroll::identity(&home)?;
         }
         let (connection, peers_serial) = (watch::Sender::new(None), watch::Sender::new(None));
@@ -87,7 +88,7 @@ impl Daemon {
         let etcd_guard = guard::watch(&self.home, || self.connection.borrow().is_some());
         tokio::select! {
             biased;
-            () = self.stay_connected() => tracing::warn!("{}", departures::REMOVED),
+            () = self.stay_connected() => tracing::warn!("{}", removed::REMOVED),
             _ = async { tokio::join!(self.follow_peers(), self.watch_the_kernel(), self.watch_for_drift(), etcd_guard) } => {}
         }
         std::future::pending().await
@@ -107,7 +108,7 @@ impl Daemon {
     /// Returns once this machine has been removed.
     async fn stay_connected(self: &Arc<Self>) {
         let (mut backoff, mut last_complaint) = (Backoff::default(), None);
-        while !departures::is_removed(&self.home) {
+        while !removed::is_removed(&self.home) {
             let began = Instant::now();
             let Err(failure) = self.session().await;
             let ended = self.connection.borrow().clone();

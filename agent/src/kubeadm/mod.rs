@@ -6,10 +6,15 @@ use std::{
     fs,
     os::unix::fs::lchown,
     path::{Path, PathBuf},
+    process::Command,
     sync::Arc,
 };
 
-use saltern_model::{Plan, State, paths};
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use saltern_model::{Plan, State, Version, paths};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -72,9 +77,33 @@ pub fn put_back(home: &Home) -> Result<()> {
     displaced::give_back(home, &tools, |_| true)?;
 
     tools.run("systemctl", ["daemon-reload"])?;
-    tools.run("systemctl", ["restart", "containerd"])?;
+    tools.run("systemctl", ["stop", "containerd"])?;
+    end_newer_shims(&tools)?;
+    tools.run("systemctl", ["start", "containerd"])?;
     tools.run("systemctl", ["restart", "kubelet"])?;
     home.write(&Adoption::PutBack)
+}
+
+/// containerd 1 cannot speak to the shims of containerd 2, and would leave their pods running beside the new
+/// ones that the kubelet starts. It clears up after a shim that is dead.
+fn end_newer_shims(tools: &Tools) -> Result<()> {
+    let major = |program: &Path, flag| {
+        let said = Command::new(program).arg(flag).output().ok()?.stdout;
+        Version::find_in(&String::from_utf8_lossy(&said)).map(|it| it.series().0)
+    };
+    let start = tools.run("systemctl", ["show", "--value", "--property", "ExecStart", "containerd"])?;
+    let program = start.split_whitespace().find_map(|word| word.strip_prefix("path="));
+    let Some(kubeadms) = program.and_then(|it| major(Path::new(it), "--version")) else { return Ok(()) };
+    for process in fs::read_dir("/proc").context("list the processes")?.flatten() {
+        let is_ours =
+            |it: &PathBuf| it.starts_with("/opt/saltern") && it.ends_with("containerd-shim-runc-v2");
+        let shim = fs::read_link(process.path().join("exe")).ok().filter(is_ours);
+        let id = process.file_name().to_str().and_then(|it| it.parse().ok());
+        if let Some(id) = id.filter(|_| shim.and_then(|it| major(&it, "-v")) > Some(kubeadms)) {
+            let _ = kill(Pid::from_raw(id), Signal::SIGKILL);
+        }
+    }
+    Ok(())
 }
 
 /// What kubeadm's node needs too, what a container that saltern's containerd started goes on calling, and

@@ -17,9 +17,9 @@ use super::{
 };
 use crate::netlink::{Link, Route};
 
-type Verdict = Vec<(String, String)>;
+type Problems = Vec<(String, String)>;
 
-pub fn routes(machine: &Snapshot, expected: &Expectation) -> Verdict {
+pub fn routes(machine: &Snapshot, expected: &Expectation) -> Problems {
     if let Some(error) = &machine.routes_error {
         return when(
             true,
@@ -52,7 +52,7 @@ pub fn routes(machine: &Snapshot, expected: &Expectation) -> Verdict {
         .collect()
 }
 
-pub fn ports(machine: &Snapshot, _: &Expectation) -> Verdict {
+pub fn ports(machine: &Snapshot, _: &Expectation) -> Problems {
     let held = machine.listeners.iter().filter_map(|(Port { protocol, number, user }, holder)| {
         let holder = match holder {
             Some(process) if process.ours => return None,
@@ -68,7 +68,7 @@ pub fn ports(machine: &Snapshot, _: &Expectation) -> Verdict {
     held.collect()
 }
 
-pub fn peers(machine: &Snapshot, _: &Expectation) -> Verdict {
+pub fn peers(machine: &Snapshot, _: &Expectation) -> Problems {
     let explain = |(peer, error): &(SocketAddr, String)| {
         let remedy = format!(
             "check that the node is up, and that no firewall on the way drops TCP port {}",
@@ -82,7 +82,7 @@ pub fn peers(machine: &Snapshot, _: &Expectation) -> Verdict {
     machine.unreachable.iter().map(explain).chain(blocked).collect()
 }
 
-pub fn with_master(closed: &[(u16, String)], rejecting: &[SocketAddr]) -> Verdict {
+pub fn with_master(closed: &[(u16, String)], rejecting: &[SocketAddr]) -> Problems {
     let closed = closed.iter().map(|(port, error)| {
         let port = format!("{} port {port}", if *port == ports::VXLAN { "UDP" } else { "TCP" });
         (
@@ -106,7 +106,7 @@ fn stops(Blocked { table, traffic, .. }: &Blocked) -> String {
     format!("{table} of this host's firewall stops {}", traffic.join(", "))
 }
 
-pub fn firewall(machine: &Snapshot, expected: &Expectation) -> Verdict {
+pub fn firewall(machine: &Snapshot, expected: &Expectation) -> Problems {
     let pods = Vec::from_iter(expected.pods.iter().map(IpNet::to_string)).join(" and ");
     let explain = |blocked: &Blocked| {
         let remedy = match blocked.kind {
@@ -125,7 +125,7 @@ pub fn firewall(machine: &Snapshot, expected: &Expectation) -> Verdict {
     machine.blocked.iter().filter_map(explain).collect()
 }
 
-pub fn addresses(machine: &Snapshot, expected: &Expectation) -> Verdict {
+pub fn addresses(machine: &Snapshot, expected: &Expectation) -> Problems {
     let explain = |taken: &super::addresses::Taken| {
         let holder =
             taken.by.map_or("this host".into(), |mac| format!("another machine, with the MAC {mac}"));
@@ -141,7 +141,7 @@ pub fn addresses(machine: &Snapshot, expected: &Expectation) -> Verdict {
     machine.taken.iter().map(explain).collect()
 }
 
-pub fn leftovers(machine: &Snapshot, _: &Expectation) -> Verdict {
+pub fn leftovers(machine: &Snapshot, _: &Expectation) -> Problems {
     let data = machine.leftovers.iter().map(|(folder, names)| {
         (
             format!(
@@ -161,7 +161,7 @@ pub fn leftovers(machine: &Snapshot, _: &Expectation) -> Verdict {
     data.chain(rules).collect()
 }
 
-pub fn accept_ra(machine: &Snapshot, expected: &Expectation) -> Verdict {
+pub fn accept_ra(machine: &Snapshot, expected: &Expectation) -> Problems {
     let forwards = expected.pods.iter().any(|range| range.addr().is_ipv6());
     let explain = |link| {
         (
@@ -174,7 +174,7 @@ pub fn accept_ra(machine: &Snapshot, expected: &Expectation) -> Verdict {
     machine.advertised_links.iter().filter(|_| forwards).map(explain).collect()
 }
 
-pub fn runtime(machine: &Snapshot, _: &Expectation) -> Verdict {
+pub fn runtime(machine: &Snapshot, _: &Expectation) -> Problems {
     let rivals = machine.rivals.iter().map(|rival| {
         (
             format!("{rival}, and is not saltern's"),
@@ -190,7 +190,7 @@ pub fn runtime(machine: &Snapshot, _: &Expectation) -> Verdict {
     rivals.chain(drop_ins).chain(machine.names_in_use.iter().cloned()).collect()
 }
 
-pub fn cni_config(machine: &Snapshot, expected: &Expectation) -> Verdict {
+pub fn cni_config(machine: &Snapshot, expected: &Expectation) -> Problems {
     let remedy = "move the file away, or set networks.cni: none to keep that CNI";
     let configs = machine.cni_configs.iter().filter(|_| expected.cni != Cni::None);
     configs
@@ -198,15 +198,15 @@ pub fn cni_config(machine: &Snapshot, expected: &Expectation) -> Verdict {
         .collect()
 }
 
-pub fn etcd_data(machine: &Snapshot, _: &Expectation) -> Verdict {
+pub fn etcd_data(machine: &Snapshot, _: &Expectation) -> Problems {
     let remedy = "move the folder aside, or choose another data directory in cluster.yaml";
     let explain = |folder| (format!("{folder} holds etcd data that saltern did not make"), remedy.into());
     machine.etcd_data.iter().map(explain).collect()
 }
 
-pub fn tools(machine: &Snapshot, _: &Expectation) -> Verdict {
-    let mut verdict = when(!machine.systemd, "systemd is not running", "use a host that boots with systemd");
-    verdict.extend(machine.missing_tools.iter().map(|&tool| {
+pub fn tools(machine: &Snapshot, _: &Expectation) -> Problems {
+    let mut problems = when(!machine.systemd, "systemd is not running", "use a host that boots with systemd");
+    problems.extend(machine.missing_tools.iter().map(|&tool| {
         let package = match tool {
             "nft" => "nftables",
             "useradd" => "shadow-utils (passwd on Debian)",
@@ -215,29 +215,29 @@ pub fn tools(machine: &Snapshot, _: &Expectation) -> Verdict {
         (format!("{tool} is not installed"), format!("install the package {package}"))
     }));
     if let Some(found) = machine.nft_version.as_ref().filter(|found| version(found) < vec![1, 0, 1]) {
-        verdict
+        problems
             .push((format!("nft is version {found}, and kube-proxy needs 1.0.1"), "upgrade nftables".into()));
     }
-    verdict
+    problems
 }
 
-pub fn libraries(machine: &Snapshot, expected: &Expectation) -> Verdict {
+pub fn libraries(machine: &Snapshot, expected: &Expectation) -> Problems {
     let found = machine.glibc.as_deref();
-    let mut verdict = when(
+    let mut problems = when(
         version(found.unwrap_or_default()) < version(&expected.glibc),
         format!("the bundle needs glibc {}, and this host has {}", expected.glibc, found.unwrap_or("none")),
         "upgrade the host, or build the bundle from the upstream releases",
     );
-    verdict.extend(machine.missing_libraries.iter().map(|library| {
+    problems.extend(machine.missing_libraries.iter().map(|library| {
         (
             format!("the bundle needs {library}, which this host lacks"),
             "install the package that provides it".into(),
         )
     }));
-    verdict
+    problems
 }
 
-pub fn disk(machine: &Snapshot, _: &Expectation) -> Verdict {
+pub fn disk(machine: &Snapshot, _: &Expectation) -> Problems {
     const MORE_ROOM: &str = "free some space, or grow it";
     let explain = |(path, fault): &(String, Fault)| {
         let (operation, error) = match fault {
@@ -279,7 +279,7 @@ pub fn disk(machine: &Snapshot, _: &Expectation) -> Verdict {
     machine.faults.iter().map(explain).collect()
 }
 
-pub fn memory(machine: &Snapshot, expected: &Expectation) -> Verdict {
+pub fn memory(machine: &Snapshot, expected: &Expectation) -> Problems {
     // What machines sold as 2 GB and as 512 MB have left once the kernel has had its share.
     let (needed, kind) = if expected.roles.contains(&Role::ControlPlane) {
         (1700, "a control-plane node")
@@ -290,7 +290,7 @@ pub fn memory(machine: &Snapshot, expected: &Expectation) -> Verdict {
     when(machine.memory_mib < needed, problem, "give it more memory")
 }
 
-pub fn clock(machine: &Snapshot, _: &Expectation) -> Verdict {
+pub fn clock(machine: &Snapshot, _: &Expectation) -> Problems {
     const YEAR: u64 = 31_556_952;
     // From 2025, before saltern was written, to 2070.
     let plausible = Duration::from_secs(55 * YEAR)..Duration::from_secs(100 * YEAR);
@@ -401,7 +401,7 @@ pub fn network_manager(Snapshot { obstacles, .. }: &Snapshot, _: &Expectation) -
     [greedy, cloud].concat()
 }
 
-/// The verdict of a check that has at most one thing to say.
+/// The problems of a check that has at most one thing to say.
 fn when(found: bool, problem: impl Into<String>, remedy: impl Into<String>) -> Vec<(String, String)> {
     Vec::from_iter(found.then(|| (problem.into(), remedy.into())))
 }

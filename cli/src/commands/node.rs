@@ -1,8 +1,11 @@
-use std::process::ExitCode;
+use std::{
+    io::{IsTerminal, stdin},
+    process::ExitCode,
+};
 
 use anyhow::Result;
-use saltern_api::{About, Applicant, Reboot, Rejoin, Removal, Request};
-use saltern_model::NodeName;
+use saltern_api::{About, Applicant, Reboot, Rejoin, Removal, Request, RoleChange, Status};
+use saltern_model::{NodeName, Role, Roles};
 use serde_json::json;
 
 use crate::{
@@ -49,6 +52,9 @@ enum Action {
         /// Check the removal and show its steps, and change nothing
         #[arg(long)]
         test: bool,
+        /// Do not ask, as a terminal does for a node that is more than a worker
+        #[arg(long, short)]
+        yes: bool,
     },
     /// Drains nodes, reboots them and gives them back, keeping etcd's quorum and the API
     #[command(after_help = "Examples:\n  saltern node reboot cp2\n  saltern node reboot '*' --batch 25%")]
@@ -88,18 +94,33 @@ pub fn run(Args { action, out }: Args) -> Result<ExitCode> {
             }
             return Ok(ExitCode::SUCCESS);
         }
-        Action::Remove { name, drain, test } => Request::Remove(Removal {
-            name,
-            drain_seconds: drain.seconds(),
-            eviction: drain.eviction(),
-            preview: test,
-        }),
+        Action::Remove { name, drain, test, yes } => {
+            if !test && !yes && stdin().is_terminal() {
+                confirm_removal(&name)?;
+            }
+            Request::Remove(Removal {
+                name,
+                drain_seconds: drain.seconds(),
+                eviction: drain.eviction(),
+                preview: test,
+            })
+        }
         Action::Reboot { target, pace, test } => {
             Request::Reboot(Reboot { target, pace: pace.into(), preview: test })
         }
         Action::Rejoin { name, test } => Request::Rejoin(Rejoin { name, preview: test }),
     };
     admin::block_on(super::upgrade::follow(request, out)).map(output::exit)
+}
+
+fn confirm_removal(name: &NodeName) -> Result<()> {
+    let status: Status = admin::block_on(admin::ask(Request::Status))?;
+    let roles = status.nodes.into_iter().filter(|node| node.name == *name).flat_map(|node| node.roles);
+    let loses: Roles = roles.filter(|role| *role != Role::Worker).collect();
+    if loses.is_empty() {
+        return Ok(());
+    }
+    super::highstate::agree_to(&[RoleChange { node: name.clone(), gains: Roles::new(), loses }.to_string()])
 }
 
 async fn pending(out: Out) -> Result<ExitCode> {

@@ -37,11 +37,11 @@ pub async fn hear(services: &Arc<Services>, name: &NodeName, run: OwnRun) -> Res
     services.ledger.note_condition(name, condition).await?;
     let repairs = services.ledger.read().config.drift.repair;
     // A node never restarts a control-plane unit by itself: that takes the master's gates.
-    let owes_restart =
+    let has_pending_restart =
         pending.iter().any(|result| result.restart.as_ref().is_some_and(|restart| restart.gated));
-    if repairs && owes_restart {
+    if repairs && has_pending_restart {
         repair::unattended(services, name, Work::Repair)?;
-    } else if owes_restart
+    } else if has_pending_restart
         || pending
             .iter()
             .any(|result| result.key.starts_with("pki_|-") && result.changes.contains_key("certificate"))

@@ -11,7 +11,7 @@ use saltern_model::{
     action::cluster::{Issuer, Profile},
     ports,
 };
-use saltern_pillar::config::{Gate, GatePlace};
+use saltern_pillar::config::{Config, Gate, GatePlace};
 use saltern_states::{Subject, Target};
 use saltern_wire::protocol::{CommandOutput, Order};
 use serde_json::json;
@@ -29,12 +29,12 @@ const SLACK: Duration = Duration::from_secs(10);
 const ARRIVAL: Duration = Duration::from_secs(3);
 
 /// The gates that guard the node.
-pub fn guarding(state: &State, name: &NodeName) -> Result<Vec<Gate>> {
+pub fn guarding(state: &State, config: &Config, name: &NodeName) -> Result<Vec<Gate>> {
     let (entry, record) = state.node(name)?;
     let (grains, pillar) =
         (saltern_states::grains(name.as_str(), &record.facts), json!({"saltern": {"roles": entry.roles}}));
     let mut gates = Vec::new();
-    for gate in &state.config.gates {
+    for gate in &config.gates {
         let target = gate.nodes.as_deref().unwrap_or("*").parse::<Target>();
         let target = target.map_err(|error| Error::Failed(format!("gates.{}.nodes: {error}", gate.name)))?;
         if target.matches(&Subject { id: name.as_str(), grains: &grains, pillar: &pillar }) {
@@ -47,7 +47,10 @@ pub fn guarding(state: &State, name: &NodeName) -> Result<Vec<Gate>> {
 impl Executor {
     /// Waits until each gate has passed. `consequence` ends the error of one that does not.
     pub(super) async fn pass_gates(&self, step: &Step, name: &NodeName, consequence: &str) -> Result<()> {
-        let gates = guarding(&self.ledger.read(), name)?;
+        let gates = {
+            let state = self.ledger.read();
+            guarding(&state, &state.config, name)?
+        };
         for gate in &gates {
             let began = Instant::now();
             step.waiting(format!("the gate {}", gate.name));

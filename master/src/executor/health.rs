@@ -1,6 +1,10 @@
 //! Observing the cluster for the planner, and one node before and after work on it.
 
-use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::SocketAddr,
+    time::Duration,
+};
 
 use futures::future::join_all;
 use saltern_api::Stage;
@@ -18,7 +22,7 @@ use crate::{
         kube::{Kube, Servers, nodes},
     },
     error::Result,
-    ledger::{Ledger, State},
+    ledger::{Baseline, Ledger, State},
 };
 
 const CONNECTING: Duration = Duration::from_secs(1);
@@ -73,6 +77,16 @@ pub async fn diagnose(ledger: &Ledger, agents: &Agents) -> Result<Members> {
         }
     }
     Ok(members)
+}
+
+/// A voter whose own agent finds etcd healthy, which it is only with a quorum.
+pub async fn witness_of_quorum(ledger: &Ledger, agents: &Agents) -> Option<NodeName> {
+    let voters = unprobed(&ledger.read()).into_iter().filter(|(_, member)| member.etcd.is_some());
+    let ask = |(name, _): (NodeName, Member)| async move {
+        let own: Probes = agents.get(&name)?.ask(&Order::Probe).await.ok()?;
+        (own.get(&Component::Etcd) == Some(&None)).then_some(name)
+    };
+    join_all(voters.map(ask).collect::<Vec<_>>()).await.into_iter().flatten().next()
 }
 
 async fn judge(
@@ -179,13 +193,15 @@ impl Vitals {
             .find_map(|it| Some((it, self.reached.get(&it)?.as_deref()?)))
     }
 
+    pub fn baseline(&self) -> Baseline {
+        let healthy = |all: &Probes| all.iter().filter(|(_, why)| why.is_none()).map(|(it, _)| *it).collect();
+        Baseline { own: healthy(&self.own), reached: healthy(&self.reached) }
+    }
+
     /// What was healthy `before` and is no longer. What the node is no longer meant to run does not count.
-    pub fn loss_since(&self, before: &Self, name: &NodeName) -> Option<String> {
-        let lost = |now: &Probes, before: &Probes| {
-            let was_healthy = |component| before.get(component) == Some(&None);
-            now.iter().find_map(|(component, problem)| {
-                Some((*component, problem.clone().filter(|_| was_healthy(component))?))
-            })
+    pub fn loss_since(&self, before: &Baseline, name: &NodeName) -> Option<String> {
+        let lost = |now: &Probes, before: &BTreeSet<Component>| {
+            now.iter().filter(|(it, _)| before.contains(it)).find_map(|(it, why)| Some((*it, why.clone()?)))
         };
         let own = lost(&self.own, &before.own)
             .map(|(it, why)| format!("{it} on {name} is not healthy again: {why}"));

@@ -18,6 +18,7 @@ mod step;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod trial;
 
 use std::{
     path::PathBuf,

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures::{FutureExt, future::BoxFuture};
 use saltern_model::NodeName;
+use saltern_pillar::config::Config;
 use saltern_planner::{Effect, Work};
 
 use super::step::Step;
@@ -63,6 +64,11 @@ pub trait Performer: Sync {
     /// For work whose effect says that it drains.
     fn drain<'a>(&'a self, task: Task<'a>) -> BoxFuture<'a, Result<()>> {
         async move { task.unknown() }.boxed()
+    }
+
+    /// The config that a run would put in force before its first step, if it has one of its own.
+    fn config(&self) -> Option<&Config> {
+        None
     }
 
     /// Called now and then while no step has ended for some seconds.

@@ -1,6 +1,7 @@
 //! A preview: every task is inspected for real, and the job is then run against a simulated cluster.
 
 use futures::future::join_all;
+use saltern_pillar::config::Config;
 use saltern_planner::{self as planner, Effect, Forecast, Needs, Outcome, Request, TaskId};
 use saltern_wire::job::Status;
 
@@ -36,13 +37,17 @@ impl Executor {
         let effects = found.iter().flatten().map(|inspection| inspection.effect);
         let needs =
             Needs { order: true, health: true, availability: effects.clone().any(|it| it.takes_node_out()) };
-        let snapshot = Observation::take(self, needs).await?.snapshot(self, &self.claims.lock().held.clone());
+        let mut snapshot =
+            Observation::take(self, needs).await?.snapshot(self, &self.claims.lock().held.clone());
+        let in_force = self.ledger.read().config.clone();
+        let config = performer.config().unwrap_or(&in_force);
+        snapshot.has_gates = !config.gates.is_empty();
 
         plan.tasks.iter_mut().for_each(|task| task.effect = None);
         for (id, forecast) in planner::preview(snapshot, &mut plan, outcome).into_iter().enumerate() {
             let (status, detail, round) = match (forecast, &found[id]) {
                 (Forecast::Round(round), Ok(found)) => {
-                    (Status::Planned, self.describe(&plan, id, found.effect), Some(round))
+                    (Status::Planned, self.describe(config, &plan, id, found.effect), Some(round))
                 }
                 _ if plan.is_excused(id) => (Status::Planned, "passed over: it does not answer".into(), None),
                 (_, Err(error)) => (Status::Failed, error.to_string(), None),
@@ -66,9 +71,10 @@ impl Executor {
         Ok(plan.succeeded())
     }
 
-    fn describe(&self, plan: &planner::Job, id: TaskId, effect: Effect) -> String {
+    fn describe(&self, config: &Config, plan: &planner::Job, id: TaskId, effect: Effect) -> String {
         let name = plan.tasks[id].node.as_ref().filter(|_| effect.is_guarded());
-        let gates = name.and_then(|name| gates::guarding(&self.ledger.read(), name).ok()).unwrap_or_default();
+        let gates =
+            name.and_then(|name| gates::guarding(&self.ledger.read(), config, name).ok()).unwrap_or_default();
         let gates = gates.iter().map(|gate| format!("waits for the gate {}", gate.name));
         gates.chain(effect.describe().map(str::to_owned)).collect::<Vec<_>>().join("; ")
     }

@@ -10,10 +10,7 @@ use std::{
 };
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use saltern_model::{
-    Digest, NodeName,
-    job::{Trial, TrialOutcome},
-};
+use saltern_model::{Digest, NodeName};
 use saltern_planner::{self as planner, Action, Change, Decision, Outcome, Reason, Request, TaskId, Work};
 use saltern_wire::job::Status;
 
@@ -79,27 +76,6 @@ impl Executor {
             run.finish().await
         }
         .boxed()
-    }
-
-    /// Records that the node is trying the revision before it gets it, and afterwards how that went.
-    async fn on_trial(
-        &self,
-        name: &NodeName,
-        revision: Digest,
-        work: BoxFuture<'_, Result<()>>,
-    ) -> Result<()> {
-        let (trial, former) =
-            (|outcome| Some(Trial { revision, outcome }), self.ledger.read().node(name)?.1.trial);
-        self.ledger.note_trial(name, trial(TrialOutcome::Pending)).await?;
-        let result = work.await;
-        let trial = match &result {
-            Ok(()) => None,
-            Err(Error::Unanswered(_) | Error::Replan(_)) => former,
-            Err(Error::Harmed(_)) => trial(TrialOutcome::Harmed),
-            Err(_) => trial(TrialOutcome::Failed),
-        };
-        let noted = self.ledger.note_trial(name, trial).await;
-        result.and(noted)
     }
 }
 
@@ -352,7 +328,7 @@ async fn act(
         }
         (Action::Drain, _) => performer.drain(task).await?,
         (Action::Perform, Some(revision)) => {
-            executor.on_trial(task.name()?, revision, performer.perform(task)).await?
+            executor.on_trial(task.step, task.name()?, revision, performer.perform(task)).await?
         }
         (Action::Perform, None) => performer.perform(task).await?,
         (Action::RecheckGates, _) => {

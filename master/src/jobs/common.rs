@@ -41,7 +41,7 @@ impl Performer for Converger<'_> {
             Work::UpdateApiServer => self.update_api_server(task).boxed(),
             Work::Refresh | Work::StopEtcd => self.apply(task, Source::Own),
             // The budget's consent was all there was to it.
-            Work::CheckRemoval => async { Ok(()) }.boxed(),
+            Work::CheckRemoval | Work::CheckRejoin => async { Ok(()) }.boxed(),
             Work::AddMember => self.add_member(task, Source::Own),
             Work::RemoveMember => {
                 async move { membership::remove_member(&services.ledger, task.step, task.name()?).await }

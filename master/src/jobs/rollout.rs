@@ -1,10 +1,10 @@
 //! `highstate` and `apply`: the only jobs that release a revision that has not been proved.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use saltern_api::{JobKind, Proposal, Rollout, Stage};
-use saltern_model::{Digest, NodeName, Role, Roles, action::cluster::EtcdPhase};
+use saltern_model::{Digest, NodeName, Role, Roles, action::cluster::EtcdPhase, job::TrialOutcome};
 use saltern_pillar::config::Config;
 use saltern_planner::{self as planner, Change, Disruption, Effect, Outcome, Work, requests};
 
@@ -31,8 +31,8 @@ pub async fn start(services: &Arc<Services>, user: &str, asked: Rollout) -> Resu
         Some(proposal) => super::settings::check_proposal(services, proposal).await?,
         None => Vec::new(),
     };
-    let remote =
-        check(services, &asked)?.map(|it| super::pool::off_the_segments(&services.ledger.read(), &it));
+    let proposed = check(services, &asked)?;
+    let remote = proposed.as_ref().map(|it| super::pool::off_the_segments(&services.ledger.read(), it));
     let (installs, given) =
         (services.revisions.installs(), proposal::trees(services, asked.proposal.as_ref())?);
     if let Some(proposal) = &asked.proposal {
@@ -48,8 +48,10 @@ pub async fn start(services: &Arc<Services>, user: &str, asked: Rollout) -> Resu
         notes.iter().for_each(|note| job.note(format!("note: {note}")));
         remote.iter().flatten().for_each(|note| job.note(format!("note: {note}")));
         let locks = &services.executor.locks;
-        let lock =
-            if asked.proposal.is_some() { locks.cluster(&job).await } else { locks.highstate(&job).await };
+        let lock = match &proposed {
+            Some(config) => await_turn(&services, &job, config).await,
+            None => locks.highstate(&job).await,
+        };
         let Some(lock) = lock else { return Ok(()) };
         // The job that this one waited for may have brought other trees, which this one must not undo.
         let given = match services.revisions.installs() == installs {
@@ -58,6 +60,19 @@ pub async fn start(services: &Arc<Services>, user: &str, asked: Rollout) -> Resu
         };
         roll_out(&services, &job, &user, &asked, given, &lock).await
     })
+}
+
+/// An earlier job that hangs on a node must not hold up that node's demotion.
+async fn await_turn(services: &Services, job: &Arc<Job>, config: &Config) -> Option<ClusterLock> {
+    let locks = &services.executor.locks;
+    let mut turn = std::pin::pin!(locks.cluster(job));
+    loop {
+        if let Ok(lock) = tokio::time::timeout(Duration::from_secs(2), &mut turn).await {
+            return lock;
+        }
+        let changes = roles::changes(&services.ledger.read(), config);
+        changes.iter().filter(|it| !it.loses.is_empty()).for_each(|it| locks.evict(&it.node, job));
+    }
 }
 
 fn check(services: &Services, asked: &Rollout) -> Result<Option<Arc<Config>>> {
@@ -254,6 +269,10 @@ impl Performer for Rolling<'_> {
         }
     }
 
+    fn config(&self) -> Option<&Config> {
+        Some(&self.revision.config)
+    }
+
     fn stalled(&self, plan: &planner::Job) {
         let is_straggler = |(id, task): (usize, &planner::Task)| match plan.stage_of(id) {
             stage if stage.work == Work::Converge && !stage.is_serial => {
@@ -304,12 +323,16 @@ impl Rolling<'_> {
         let mut ledger = ledger.write();
         for name in done {
             let record = ledger.node(name)?.1;
-            let is_pending =
-                record.trial.is_some_and(|it| it.outcome == saltern_model::job::TrialOutcome::Pending);
+            let outcome = record.trial.map(|it| it.outcome);
             let has_joined = record.stage == Stage::Joining && plan.succeeded();
-            if is_pending || has_joined {
+            if matches!(outcome, Some(TrialOutcome::Pending | TrialOutcome::CutOff)) || has_joined {
                 ledger.update_node(name, |_, record| {
-                    record.trial.take_if(|_| is_pending);
+                    record.trial.take_if(|it| it.outcome == TrialOutcome::Pending);
+                    // It has answered, so a later silence is not that change's doing.
+                    if let Some(trial) = record.trial.as_mut().filter(|it| it.outcome == TrialOutcome::CutOff)
+                    {
+                        trial.outcome = TrialOutcome::Harmed;
+                    }
                     record.stage = if has_joined { Stage::Joined } else { record.stage };
                 })?;
             }

@@ -22,7 +22,9 @@ use crate::{
 /// The Node whose kubelet's key the holder of the `enrolling` key has.
 pub fn identify(keys: &Keys, claim: &KubeadmNode, enrolling: Digest) -> Result<NodeName> {
     let certificate = keys::read(&claim.certificate)?;
-    if !certificate.is_signed_by(&keys::read(&keys.kubernetes.certificate)?) {
+    // It may have been rotated since saltern's controller manager took over the CSR API.
+    let issuers = [keys::read(&keys.kubernetes.certificate)?, keys::read(&keys.signing.certificate)?];
+    if !issuers.iter().any(|issuer| certificate.is_signed_by(issuer)) {
         fail!("this machine's kubelet belongs to another cluster than the token does");
     }
     if !certificate.is_valid(now()) {
@@ -139,7 +141,8 @@ mod tests {
         let (keys, enrolling) = (Keys::generate().unwrap(), Digest::of("enrolling"));
         let issue = |keys: &Keys| keys.issue(&fixture::kubelet(), fixture::YEAR).unwrap();
         let (own, other, foreign) = (issue(&keys), issue(&keys), issue(&Keys::generate().unwrap()));
-        let said = |claim| identify(&keys, &claim, enrolling).map_or_else(|it| it.to_string(), |it| it.to_string());
+        let said =
+            |claim| identify(&keys, &claim, enrolling).map_or_else(|it| it.to_string(), |it| it.to_string());
         assert_eq!(said(claim(&own, &own, enrolling)), "w1");
         assert!(said(claim(&own, &other, enrolling)).contains("not shown a kubelet's key"));
         assert!(said(claim(&own, &own, Digest::of("another"))).contains("not shown a kubelet's key"));

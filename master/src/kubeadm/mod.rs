@@ -50,6 +50,8 @@ pub struct Found {
     /// The DaemonSet, and its KubeProxyConfiguration.
     pub kube_proxy: Option<(Value, Option<String>)>,
     pub nodes: Vec<Node>,
+    /// The nodes whose API server or kube-proxy is saltern's already.
+    pub with_saltern: Vec<String>,
     pub etcd_cluster_id: u64,
     /// Each with what is wrong with it.
     pub members: Vec<(Member, Option<String>)>,
@@ -100,10 +102,14 @@ impl Cluster {
             members.push((member, problem));
         }
         let proxy_config = kubeadm::config_file(&kube, "kube-proxy", "config.conf").await?;
+        let (kube_proxy, nodes) = (kubeadm::kube_proxy(&kube).await?, kubeadm::nodes(&kube).await?);
+        let mut with_saltern = kubeadm::without_api_pod(&kube, &nodes).await?;
+        with_saltern.extend(kube_proxy.iter().flat_map(|set| kubeadm::left_out(set, &nodes)));
         Ok(Found {
+            with_saltern,
             configuration: kubeadm::config_file(&kube, "kubeadm-config", "ClusterConfiguration").await?,
-            kube_proxy: kubeadm::kube_proxy(&kube).await?.map(|it| (it, proxy_config)),
-            nodes: kubeadm::nodes(&kube).await?,
+            kube_proxy: kube_proxy.map(|it| (it, proxy_config)),
+            nodes,
             etcd_cluster_id: list.header.cluster_id,
             members,
         })

@@ -9,7 +9,7 @@ use saltern_model::{Digest, Facts, Generation, NodeName, job::Trial};
 use saltern_pillar::inventory::Entry;
 use tokio::sync::oneshot;
 
-use super::{Draft, Ledger, Record, RevisionId, StoredNode, Writer, node_key};
+use super::{Baseline, Draft, Ledger, Record, RevisionId, StoredNode, Writer, node_key};
 use crate::{
     error::{Context, Result, fail},
     lock,
@@ -38,7 +38,7 @@ enum Change {
     Release(Draft),
     Condition(Condition),
     Facts(Box<Facts>),
-    Trial(Option<Trial>),
+    Trial(Option<Trial>, Baseline),
     Revision(RevisionId),
     /// The node was to get this revision, and did not.
     Missed(RevisionId),
@@ -51,7 +51,7 @@ impl Change {
             Self::Release(draft) => draft.held(record, epoch).is_some(),
             Self::Condition(condition) => record.condition == *condition,
             Self::Facts(facts) => record.facts == **facts,
-            Self::Trial(trial) => record.trial == *trial,
+            Self::Trial(trial, baseline) => record.trial == *trial && record.baseline == *baseline,
             Self::Images(serial) => record.images == *serial,
             Self::Revision(id) => record.revision == Some(*id) && !record.is_behind,
             Self::Missed(id) => {
@@ -65,7 +65,7 @@ impl Change {
             Self::Release(draft) => _ = draft.enter(record, epoch),
             Self::Condition(condition) => record.condition = condition.clone(),
             Self::Facts(facts) => record.facts = (**facts).clone(),
-            Self::Trial(trial) => record.trial = *trial,
+            Self::Trial(trial, baseline) => (record.trial, record.baseline) = (*trial, baseline.clone()),
             Self::Images(serial) => record.images = *serial,
             Self::Revision(id) => (record.revision, record.is_behind) = (Some(*id), false),
             Self::Missed(_) => record.is_behind = true,
@@ -87,8 +87,13 @@ impl Ledger {
         self.queue(name, Change::Facts(facts.into())).await.map(drop)
     }
 
-    pub async fn note_trial(self: &Arc<Self>, name: &NodeName, trial: Option<Trial>) -> Result<()> {
-        self.queue(name, Change::Trial(trial)).await.map(drop)
+    pub async fn note_trial(
+        self: &Arc<Self>,
+        name: &NodeName,
+        trial: Option<Trial>,
+        baseline: Baseline,
+    ) -> Result<()> {
+        self.queue(name, Change::Trial(trial, baseline)).await.map(drop)
     }
 
     pub async fn note_images(self: &Arc<Self>, name: &NodeName, serial: u64) -> Result<()> {

@@ -1,10 +1,10 @@
 //! The ledger as the store holds it. Every later release must read these: fields are only ever added.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 use saltern_api::{Condition, Stage};
-use saltern_model::{Digest, Facts, Generation, NodeName, job::Trial};
+use saltern_model::{Component, Digest, Facts, Generation, NodeName, job::Trial};
 use saltern_pillar::inventory::{Entry, PodRanges};
 use serde::{Deserialize, Serialize};
 
@@ -76,6 +76,8 @@ pub struct Record {
     /// What it has worked under.
     pub revision: Option<RevisionId>,
     pub trial: Option<Trial>,
+    /// What was healthy before its trial, and has not been seen to be so since.
+    pub baseline: Baseline,
     /// A rollout was meant for it, and did not reach it.
     pub is_behind: bool,
     /// How often its plan has gone out of date in a way that cannot wait for a highstate.
@@ -87,6 +89,21 @@ pub struct Record {
     pub has_moved: bool,
     /// Its present certificates and its earlier kubelet ones, in order of issue.
     pub issued: Vec<Issued>,
+}
+
+/// A node's healthy components.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Baseline {
+    /// By its own account.
+    pub own: BTreeSet<Component>,
+    /// Those that serve the master.
+    pub reached: BTreeSet<Component>,
+}
+
+impl Baseline {
+    pub fn union(&self, other: &Self) -> Self {
+        Self { own: &self.own | &other.own, reached: &self.reached | &other.reached }
+    }
 }
 
 /// A certificate that a node was given.

@@ -19,7 +19,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, OnceLock},
 };
 
-pub use documents::{Issued, KEYS, Meta, Record, RevisionId, StoredNode, node_key, revision_key};
+pub use documents::{Baseline, Issued, KEYS, Meta, Record, RevisionId, StoredNode, node_key, revision_key};
 pub use images::{IMAGES, Images};
 use parking_lot::{RwLock, RwLockReadGuard};
 use peers::{Feed, peer};

@@ -22,6 +22,9 @@ pub enum Kind {
     Remove(NodeName),
     Rejoin(NodeName),
     Adopt(NodeName),
+    Join(NodeName),
+    Backup,
+    Run,
 }
 
 #[derive(Debug, Clone)]
@@ -53,7 +56,7 @@ impl Command {
         let others: Vec<_> = cluster.nodes.keys().skip(1).cloned().collect();
         let members = &cluster.select(|name, _| name != cluster.leader()).members;
         let (other, member) = (rng.choice(&others).cloned(), rng.choice(members).cloned());
-        let kind = match (rng.u8(..15), other, member) {
+        let kind = match (rng.u8(..18), other, member) {
             (0, skips, _) => Kind::Highstate { skips },
             (1, ..) => Kind::Apply { demotes: None },
             (2, _, demotes) => Kind::Apply { demotes },
@@ -68,6 +71,9 @@ impl Command {
             (10, Some(name), _) => Kind::Remove(name),
             (11, _, Some(name)) => Kind::Rejoin(name),
             (12, _, Some(name)) | (12, Some(name), _) => Kind::Adopt(name),
+            (13, Some(name), _) => Kind::Join(name),
+            (14, ..) => Kind::Backup,
+            (15, ..) => Kind::Run,
             _ => Kind::Highstate { skips: None },
         };
         let carries = match &kind {
@@ -82,6 +88,7 @@ impl Command {
     pub fn request(&self, cluster: &Cluster) -> Request {
         let (all, revision, batch) = (cluster.select(|_, _| true), self.revision, self.batch);
         let exists = |name: &NodeName| cluster.nodes.contains_key(name);
+        let etcd_clients = cluster.select(|_, node| node.serves_api).members;
         match &self.kind {
             Kind::Highstate { skips } => {
                 let nodes = cluster.select(|name, _| Some(name) != skips.as_ref());
@@ -103,6 +110,7 @@ impl Command {
                     entering: cluster.select(|name, node| !node.votes && !demoted.contains(name)).members,
                     leaving: cluster.select(|name, node| node.votes && demoted.contains(name)).members,
                     demoted,
+                    etcd_clients,
                     ..Default::default()
                 })
             }
@@ -134,14 +142,29 @@ impl Command {
                 )
             }
             Kind::Rejoin(name) if cluster.nodes.get(name).is_some_and(|node| node.is_member) => {
-                requests::rejoin(name, cluster.nodes[name].votes, &[])
+                requests::rejoin(name, cluster.nodes[name].votes, &etcd_clients)
             }
             Kind::Adopt(name) if exists(name) => {
                 let roles = [Role::Worker, Role::ControlPlane, Role::Etcd];
                 let count = if cluster.nodes[name].is_member { 3 } else { 1 };
                 requests::adopt(name, &roles.into_iter().take(count).collect(), Handover::Waiting)
             }
-            Kind::Remove(_) | Kind::Rejoin(_) | Kind::Adopt(_) => Request::default(),
+            Kind::Join(name) if exists(name) => {
+                let Node { is_member, votes, serves_api, .. } = cluster.nodes[name];
+                let joins_etcd = is_member && !votes;
+                let asked = requests::Join {
+                    is_new: true,
+                    joins_etcd,
+                    etcd_clients,
+                    serves_api,
+                    has_api: true,
+                    ..Default::default()
+                };
+                requests::join(name, &asked)
+            }
+            Kind::Backup => requests::backup(true),
+            Kind::Run => requests::run(&all.all().cloned().collect::<Vec<_>>(), batch),
+            Kind::Remove(_) | Kind::Rejoin(_) | Kind::Adopt(_) | Kind::Join(_) => Request::default(),
         }
     }
 }

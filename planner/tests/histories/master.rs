@@ -147,11 +147,13 @@ impl Master {
         let (had_quorum, voters) = (self.cluster.has_quorum(), self.cluster.voters());
         let Some(node) = self.cluster.nodes.get_mut(&name) else { return Ok(()) };
         let (effect, was_out) = (command::effect(&stage, node), node.is_out());
+        let was_serving = node.runs(Disruption::PODS);
         let is_new = effect.change == Change::Revision && !node.is_dead;
         match (step.action, stage.work) {
             (Action::Drain, _) => node.is_cordoned = true,
             (Action::Perform, Work::RemoveMember) => node.votes = false,
             (Action::Perform, Work::RevokeRoles) => node.serves_api = false,
+            (Action::Perform, Work::CheckRejoin) => {}
             (Action::Perform, _) => node.stopped |= effect.disrupts,
             _ => return Ok(()),
         }
@@ -167,7 +169,13 @@ impl Master {
         }
         let out = self.cluster.nodes.values().filter(|node| node.is_out()).count();
         let allowed = batch.unwrap_or(Batch::Percent(10)).size(self.cluster.workers());
-        if effect.disrupts.contains(Disruption::PODS) && !was_out && out > allowed {
+        let stopped = |node: &&crate::cluster::Node| {
+            node.stopped.contains(Disruption::PODS) && node.broken.is_empty() && !node.is_dead
+        };
+        let stopped = self.cluster.nodes.values().filter(stopped).count();
+        if effect.disrupts.contains(Disruption::PODS)
+            && (!was_out && out > allowed || was_serving && stopped > allowed)
+        {
             return Err((Violation::OverBudget, format!("{title}: {out} of {allowed}")));
         }
         Ok(())
@@ -263,9 +271,18 @@ impl Master {
 }
 
 pub fn needs_agent(work: Work) -> bool {
-    use Work::{CheckRemoval, Drain, ForgetNode, RemoveMember, RevokeIdentity, RevokeRoles, StripNode};
+    use Work::{
+        CheckRejoin, CheckRemoval, Drain, ForgetNode, RemoveMember, RevokeIdentity, RevokeRoles, StripNode,
+    };
     !matches!(
         work,
-        CheckRemoval | Drain | RemoveMember | RevokeRoles | StripNode | RevokeIdentity | ForgetNode
+        CheckRejoin
+            | CheckRemoval
+            | Drain
+            | RemoveMember
+            | RevokeRoles
+            | StripNode
+            | RevokeIdentity
+            | ForgetNode
     )
 }

@@ -78,7 +78,7 @@ fn networks(draft: &mut Draft, configuration: &Value, given: &[IpNet]) -> Vec<Ip
     let pods = ranges(in_use.or(configuration["networking"]["podSubnet"].as_str().map(str::to_owned)));
     let services = ranges(flag(draft, Component::ApiServer, "service-cluster-ip-range"));
     if pods.is_empty() && given.is_empty() {
-        draft.refuse("kubeadm was given no pod range: name the one that your CNI uses with --pod-range");
+        draft.refuse("kubeadm was given no pod range: name your CNI's with --pod-range, or the part of it that pods use, if it overlaps the Service range");
     } else if !pods.is_empty() && !given.is_empty() && pods != given {
         draft.refuse(format!("its pod range is {}, not that of --pod-range: leave the flag out", pods[0]));
     }
@@ -145,6 +145,12 @@ fn nodes(draft: &mut Draft, survey: &Survey, found: &Found) {
             ));
         }
     }
+    if let Some(other) = found.with_saltern.iter().find(|other| *other != survey.name.as_str()) {
+        draft.refuse(format!(
+            "saltern has {other} already, and a cluster has one first node: run `saltern token create` on its master, \
+             and `saltern join TOKEN --adopt` here"
+        ));
+    }
     let members: Vec<_> = found.members.iter().filter_map(|(member, _)| peer_address(member)).collect();
     found.nodes.iter().for_each(|it| node(draft, it, &members, it.name == survey.name.as_str()));
     if !found.nodes.iter().any(|node| node.name == survey.name.as_str() && node.is_ready) {
@@ -188,6 +194,13 @@ fn node(draft: &mut Draft, node: &Node, members: &[IpAddr], is_first: bool) {
     draft.set(&["nodes", name, "roles"], roles);
     draft.set(&["nodes", name, "addresses"], addresses);
     draft.set(&["nodes", name, "podCIDRs"], &node.pod_cidrs);
+    // saltern would empty them, and pods that select by the value would have to leave.
+    for role in [Role::ControlPlane, Role::Etcd, Role::Worker] {
+        let key = format!("node-role.kubernetes.io/{role}");
+        if let Some(value) = node.labels.get(&key).filter(|value| !value.is_empty()) {
+            draft.set(&["nodes", name, "labels", &key], value);
+        }
+    }
     if is_reserved && !node.labels.contains_key(EXCLUDE_FROM_LOAD_BALANCERS) {
         draft.set(&["nodes", name, "labels", EXCLUDE_FROM_LOAD_BALANCERS], Value::Null);
     }

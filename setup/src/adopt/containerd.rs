@@ -13,6 +13,14 @@ use super::{
 const CRI: &str = "io.containerd.grpc.v1.cri";
 const SYSTEMD_CGROUP: [&str; 7] =
     ["plugins", CRI, "containerd", "runtimes", "runc", "options", "SystemdCgroup"];
+const IMAGES: &str = "io.containerd.cri.v1.images";
+/// Each with the default that it had before containerd 2.
+const CHANGED_IN_2: [(&[&str], bool); 4] = [
+    (&["plugins", CRI, "enable_cdi"], false),
+    (&["plugins", CRI, "enable_unprivileged_icmp"], false),
+    (&["plugins", CRI, "enable_unprivileged_ports"], false),
+    (&["plugins", "io.containerd.nri.v1.nri", "disable"], true),
+];
 const CNI_PLUGINS: &str = "/opt/cni/bin";
 
 pub fn translate(draft: &mut Draft, survey: &Survey) {
@@ -23,6 +31,16 @@ pub fn translate(draft: &mut Draft, survey: &Survey) {
         (version_2(&survey.containerd.config), version_2(&survey.containerd_defaults));
     draft.configs.insert("containerd", config.clone());
     let uses_systemd = take(&mut config, &SYSTEMD_CGROUP).unwrap_or(json!(false));
+    let kubelets = draft.get(&["kubernetes", "kubelet", "config", "cgroupDriver"]).clone();
+    let is_first_version = survey.versions.get("containerd").is_some_and(|it| it.series().0 < 2);
+    if is_first_version && (kubelets == "systemd") != (uses_systemd == true) {
+        draft.refuse(format!(
+            "its kubelet has the cgroup driver {kubelets} and containerd has SystemdCgroup = {uses_systemd}, so \
+             containerd 2 would restart every pod: drain the node, and make them agree"
+        ));
+    }
+    let is_at = |path: &[&str], value| path.iter().fold(&config, |it, key| &it[key]) == &json!(value);
+    let kept: Vec<_> = CHANGED_IN_2.into_iter().filter(|(path, value)| is_at(path, *value)).collect();
     let folders = plugin_folders(&mut config, survey);
     if let Some(root) = take(&mut config, &["root"]).filter(|root| root != "/var/lib/containerd") {
         draft.set(&["nodeDefaults", "dataDirs", "containerd"], root);
@@ -40,6 +58,7 @@ pub fn translate(draft: &mut Draft, survey: &Survey) {
 
     let Value::Object(mut config) = config else { return };
     insert(&mut config, &SYSTEMD_CGROUP, uses_systemd);
+    kept.into_iter().for_each(|(path, value)| insert(&mut config, path, json!(value)));
     match &folders[..] {
         [] => {}
         [only] if only == CNI_PLUGINS => {}
@@ -110,9 +129,19 @@ fn version_2(config: &Value) -> Value {
         }
         insert(map, &["plugins", CRI, &key], value);
     }
-    for (key, value) in entries(images) {
+    for (key, mut value) in entries(images) {
         match key.as_str() {
-            "pinned_images" => insert(map, &["plugins", CRI, "sandbox_image"], value["sandbox"].clone()),
+            "pinned_images" => {
+                insert(
+                    map,
+                    &["plugins", CRI, "sandbox_image"],
+                    take(&mut value, &["sandbox"]).unwrap_or_default(),
+                );
+                insert(map, &["plugins", IMAGES, &key], value);
+            }
+            "use_local_image_pull" | "runtime_platforms" | "concurrent_layer_fetch_buffer" => {
+                insert(map, &["plugins", IMAGES, &key], value);
+            }
             "snapshotter" | "disable_snapshot_annotations" | "discard_unpacked_layers" => {
                 insert(map, &["plugins", CRI, "containerd", &key], value);
             }

@@ -129,6 +129,16 @@ impl<'a> Pod<'a> {
         if component != Component::Etcd {
             flags.values_mut().flatten().for_each(|value| *value = self.carry(draft, value));
         }
+        let own = draft.advertised.map(|address| SocketAddr::new(address, 0).to_string());
+        let own = own.as_deref().map(|it| format!("//{}", it.trim_end_matches('0')));
+        let is_own = |value: &String| own.as_ref().is_some_and(|own| value.contains(own));
+        for (flag, _) in
+            flags.iter().filter(|(flag, values)| flag.starts_with("listen-") && values.iter().any(is_own))
+        {
+            draft.refuse(format!(
+                "{component}'s --{flag} has this node's address, and all nodes get the same flags: use 0.0.0.0"
+            ));
+        }
         draft.set_flags(&["kubernetes", section, "extraArgs"], flags);
         for Mount { name, inside, .. } in self.mounts.iter().filter(|mount| !mount.is_explained) {
             draft.refuse(format!(

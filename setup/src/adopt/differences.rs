@@ -65,9 +65,10 @@ pub fn list(
     for (unit, path) in CONFIGS {
         let (Some(old), Some(text)) = (draft.configs.get(unit), file(&plan, path)) else { continue };
         let new = if unit == "containerd" { toml::from_str(&text).ok() } else { survey::yaml(&text).ok() };
-        let [mut old, new] = [old.clone(), new.unwrap_or_default()].map(settings);
+        let [mut old, mut new] = [old.clone(), new.unwrap_or_default()].map(settings);
         // The dump has every default too, and what differed from those has been carried over.
         old.retain(|field, _| unit != "containerd" || new.contains_key(field));
+        _ = (old.remove("version"), new.remove("version"));
         all.extend(compare(unit, &old, &new));
     }
     let redactor = Redactor::new(&config.secrets());

@@ -60,8 +60,11 @@ pub fn translate(draft: &mut Draft, survey: &Survey, found: Option<&(Value, Opti
         &json!({"mode": "nftables", "logging": {"options": {"json": buffer, "text": buffer}}}),
     );
     draft.set(&["kubernetes", "proxy", "config"], config);
+    check_programs(draft, survey, &mode);
+}
 
-    let programs: &[&str] = match mode.as_str() {
+pub fn check_programs(draft: &mut Draft, survey: &Survey, mode: &str) {
+    let programs: &[&str] = match mode {
         "iptables" => &["iptables"],
         "ipvs" => &["iptables", "ipset"],
         _ => &[],

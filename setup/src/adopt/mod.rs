@@ -15,6 +15,8 @@ mod survey;
 mod tests;
 
 use std::{
+    io,
+    net::{Ipv4Addr, TcpListener, UdpSocket},
     path::{Path, PathBuf},
     time::Instant,
 };
@@ -29,7 +31,7 @@ use saltern_agent::{
 use saltern_api::Proposal;
 use saltern_bundle::Bundle;
 use saltern_master::kubeadm::{Cluster, Found};
-use saltern_model::{Expectation, Facts, NodeName};
+use saltern_model::{Expectation, Facts, NodeName, Role, ports};
 use saltern_pillar::{config::Config, node, offline};
 use saltern_wire::protocol::{Admission, Request};
 use survey::Survey;
@@ -204,7 +206,10 @@ pub async fn join(operator: &impl Operator, join: Join, replaces_settings: bool)
     }
     let read = async {
         let survey = Survey::take()?;
-        let own = translate_node(&survey);
+        let mut own = translate_node(&survey);
+        survey::kube_proxy_mode()
+            .into_iter()
+            .for_each(|mode| kube_proxy::check_programs(&mut own, &survey, &mode));
         own.parse(&survey.name)?;
         Ok((keys::claim(&survey, &own, candidate.fingerprint(), replaces_settings)?, own.notes))
     };
@@ -238,6 +243,22 @@ fn translate_node(survey: &Survey) -> Draft {
 }
 
 fn check_host(overrides: &Overrides, expected: &Expectation) -> Result<()> {
+    let is_taken = |error: io::Error| error.kind() == io::ErrorKind::AddrInUse;
+    let is_master = expected.roles.contains(&Role::Master);
+    let taken = [
+        TcpListener::bind((Ipv4Addr::LOCALHOST, ports::API_PROXY))
+            .is_err_and(is_taken)
+            .then_some(("TCP", ports::API_PROXY)),
+        (is_master
+            && !ThisHost.has_store()
+            && UdpSocket::bind((Ipv4Addr::UNSPECIFIED, ports::MASTER)).is_err_and(is_taken))
+        .then_some(("UDP", ports::MASTER)),
+    ];
+    if let Some((protocol, port)) = taken.into_iter().flatten().next() {
+        refuse!(
+            "{protocol} port {port}, which saltern needs, is taken, and nothing was changed: move that program"
+        );
+    }
     let others = saltern_agent::preflight::CHECKS.into_iter().filter(|check| !CHECKS.contains(check));
     let skipped_checks = others.map(String::from).chain(overrides.skipped_checks.clone()).collect();
     preflight::check(

@@ -3,8 +3,11 @@
 use std::{
     collections::BTreeMap,
     fs,
+    io::{self, Write},
+    net::{Ipv4Addr, TcpStream},
     path::{Path, PathBuf},
     process::Command,
+    time::Duration,
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -129,6 +132,14 @@ impl Survey {
             files,
         })
     }
+}
+
+/// As the kube-proxy that runs here tells it, if its metrics are where they usually are.
+pub fn kube_proxy_mode() -> Option<String> {
+    let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, 10249)).ok()?;
+    stream.set_read_timeout(Some(Duration::from_secs(2))).ok()?;
+    stream.write_all(b"GET /proxyMode HTTP/1.0\r\n\r\n").ok()?;
+    Some(io::read_to_string(stream).ok()?.split_once("\r\n\r\n")?.1.trim().into())
 }
 
 /// The arguments after the program's own name, in the forms that Go's flag packages take.

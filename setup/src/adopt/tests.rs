@@ -90,6 +90,7 @@ fn usual() -> (Survey, Found) {
         configuration: Some("controlPlaneEndpoint: api.example:8443".into()),
         kube_proxy: Some((json!({}), Some("{mode: nftables, conntrack: {min: null, maxPerCore: 0}}".into()))),
         nodes: vec![node("cp1", 11), node("w1", 21)],
+        with_saltern: Vec::new(),
         etcd_cluster_id: 1,
         members: vec![(Member { id: 1, name: "cp1".into(), peer_urls, is_learner: false }, None)],
     };
@@ -140,7 +141,10 @@ fn the_usual_cluster_keeps_its_ranges_endpoint_and_add_ons() {
     let file = file(|_, _| {});
     assert_eq!(file["name"], "prod");
     assert_eq!(file["api"], json!({"endpoint": "api.example:8443"}));
-    assert_eq!(file["networks"], json!({"pods": ["10.244.0.0/16"], "services": ["10.96.0.0/12"], "cni": "none"}));
+    assert_eq!(
+        file["networks"],
+        json!({"pods": ["10.244.0.0/16"], "services": ["10.96.0.0/12"], "cni": "none"})
+    );
     assert_eq!(file["nodes"]["cp1"], entry(&["master", "control-plane", "etcd", "worker"], 11));
     assert_eq!(file["nodes"]["w1"], entry(&["worker"], 21));
     let kubernetes = json!({
@@ -154,8 +158,24 @@ fn the_usual_cluster_keeps_its_ranges_endpoint_and_add_ons() {
 
 #[test]
 fn a_tainted_control_plane_is_no_worker() {
-    let file = file(|_, found| found.nodes[0].taints.push("node-role.kubernetes.io/control-plane:NoSchedule".into()));
+    let file = file(|_, found| {
+        found.nodes[0].taints.push("node-role.kubernetes.io/control-plane:NoSchedule".into())
+    });
     assert_eq!(file["nodes"]["cp1"]["roles"], json!(["master", "control-plane", "etcd"]));
+}
+
+#[test]
+fn a_role_label_keeps_its_value_and_containerd_its_former_defaults() {
+    let file = file(|survey, found| {
+        found.nodes[1].labels.insert("node-role.kubernetes.io/worker".into(), "true".into());
+        survey.containerd_defaults["plugins"][CRI]["enable_unprivileged_ports"] = json!(false);
+        survey.containerd.config = survey.containerd_defaults.clone();
+    });
+    assert_eq!(file["nodes"]["w1"]["labels"], json!({"node-role.kubernetes.io/worker": "true"}));
+    assert_eq!(
+        file["nodeDefaults"]["containerd"]["config"]["plugins"][CRI]["enable_unprivileged_ports"],
+        false
+    );
 }
 
 #[test]
@@ -173,7 +193,8 @@ fn a_flag_takes_its_file_along_and_the_files_that_this_names() {
 #[test]
 fn containerd_keeps_what_differs_from_its_defaults_in_either_version_of_its_file() {
     let runtimes = json!({"runtimes": {"runc": {"options": {"SystemdCgroup": true}}}});
-    let old = json!({"version": 2, "plugins": {CRI: {"max_concurrent_downloads": 9, "containerd": runtimes}}});
+    let old =
+        json!({"version": 2, "plugins": {CRI: {"max_concurrent_downloads": 9, "containerd": runtimes}}});
     let new = json!({"version": 3, "plugins": {
         "io.containerd.cri.v1.images": {"max_concurrent_downloads": 9, "pinned_images": {"sandbox": "pause"}},
         "io.containerd.cri.v1.runtime": {"containerd": runtimes},
@@ -187,13 +208,23 @@ fn containerd_keeps_what_differs_from_its_defaults_in_either_version_of_its_file
 #[test]
 fn what_cannot_be_carried_over_is_refused_by_name_and_all_at_once() {
     type Change = fn(&mut Survey, &mut Found);
-    let cases: [(&str, Change); 12] = [
+    let cases: [(&str, Change); 15] = [
         ("external etcd", |survey, _| _ = survey.static_pods.remove(&Component::Etcd)),
         ("w1 has another runtime, cri-o", |_, found| found.nodes[1].runtime = "cri-o://1.35".into()),
         ("unknown volume, site at /site", |survey, _| give_volume(survey, &[])),
         ("hostAliases", |survey, _| spec(survey, Component::ApiServer)["hostAliases"] = json!([])),
         ("secure-port", |survey, _| give_flag(survey, Component::ApiServer, "--secure-port=443")),
-        ("kubernetes.version", |survey, _| _ = survey.versions.insert("kubernetes".into(), "1.29.0".parse().unwrap())),
+        ("kubernetes.version", |survey, _| {
+            _ = survey.versions.insert("kubernetes".into(), "1.29.0".parse().unwrap())
+        }),
+        ("saltern has w1 already", |_, found| found.with_saltern.push("w1".into())),
+        ("SystemdCgroup = false", |survey, _| {
+            _ = survey.versions.insert("containerd".into(), "1.7.27".parse().unwrap())
+        }),
+        ("--listen-metrics-urls has this node's address", |survey, _| {
+            let mut own = pod("etcd --data-dir=/var/lib/etcd --listen-metrics-urls=http://192.0.2.11:2381");
+            survey.static_pods.entry(Component::Etcd).and_modify(|pod| *pod = own.take());
+        }),
         ("swap", |survey, _| survey.has_swap = true),
         ("clusterDNS", |survey, _| survey.kubelet.config["clusterDNS"] = json!(["169.254.20.10"])),
         ("needs iptables", |_, found| found.kube_proxy = Some((json!({}), Some("mode: ''".into())))),
@@ -208,7 +239,7 @@ fn what_cannot_be_carried_over_is_refused_by_name_and_all_at_once() {
     for (named, change) in cases {
         let alone = refusal(translate(change));
         assert!(alone.contains(named) && alone.contains("nothing was changed"), "{named}: {alone}");
-        assert!(all.contains(named), "{named}: {all}");
+        assert!(all.contains(named) || named.starts_with("--listen"), "{named}: {all}");
     }
 }
 
@@ -217,15 +248,16 @@ fn a_flag_that_changes_is_listed_and_one_that_is_carried_over_is_not() {
     let (survey, draft) = translate(|survey, _| give_flag(survey, Component::ApiServer, "--event-ttl=2h"));
     let config = draft.parse(&survey.name).unwrap();
     let lines = differences::list(&survey, &draft, &config, &placeholder::facts(), None).unwrap().join("\n");
-    assert!(lines.contains("kube-apiserver --encryption-provider-config: not set → /etc/kubernetes/"), "{lines}");
+    assert!(
+        lines.contains("kube-apiserver --encryption-provider-config: not set → /etc/kubernetes/"),
+        "{lines}"
+    );
     assert!(lines.contains("Secrets stay unencrypted") && !lines.contains("event-ttl"), "{lines}");
 }
 
 #[test]
 fn encryption_keeps_its_providers_in_their_order_and_refuses_kms() {
-    let config = |provider: Value| {
-        json!({"resources": [{"resources": ["secrets", "configmaps"], "providers": [provider, {"identity": {}}]}]})
-    };
+    let config = |provider: Value| json!({"resources": [{"resources": ["secrets", "configmaps"], "providers": [provider, {"identity": {}}]}]});
     let aescbc = config(json!({"aescbc": {"keys": [{"name": "a", "secret": "c2VjcmV0"}]}}));
     let (keys, others) = encryption::read(Some(&aescbc)).unwrap();
     let names: Vec<_> = keys.iter().map(|key| json!(key.provider)).collect();

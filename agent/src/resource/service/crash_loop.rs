@@ -21,7 +21,7 @@ const PATIENCE: Duration = Duration::from_secs(20);
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 
 #[derive(Debug, PartialEq, Eq)]
-enum Verdict {
+enum Diagnosis {
     /// Also a unit that is stopped, or still in its first start: others wait for those.
     NoCrashLoop,
     Unsure,
@@ -42,11 +42,11 @@ pub fn find(tools: &Tools, units: Vec<String>, cancellation: &Cancellation) -> V
         watched.retain_mut(|(unit, restarts_before)| {
             let Some(status) = statuses.next() else { return false };
             *restarts_before = status.restarts().min(*restarts_before);
-            let verdict = judge(&status, *restarts_before, now);
-            if verdict == Verdict::CrashLoop {
+            let diagnosis = judge(&status, *restarts_before, now);
+            if diagnosis == Diagnosis::CrashLoop {
                 found.push((unit.clone(), journal::failure(tools, unit, "keeps exiting")));
             }
-            verdict == Verdict::Unsure
+            diagnosis == Diagnosis::Unsure
         });
         if !watched.is_empty() {
             thread::sleep(LOOK_EVERY);
@@ -55,19 +55,19 @@ pub fn find(tools: &Tools, units: Vec<String>, cancellation: &Cancellation) -> V
     found
 }
 
-fn judge(status: &Status, restarts_before: u32, now: Duration) -> Verdict {
+fn judge(status: &Status, restarts_before: u32, now: Duration) -> Diagnosis {
     let is_waiting = status.get("SubState").starts_with("auto-restart");
     let started = Duration::from_micros(status.get("ActiveEnterTimestampMonotonic").parse().unwrap_or(0));
     let steady = if status.restarts() == 0 { STEADY } else { STEADY_AGAIN };
     let exits = status.restarts() - restarts_before + u32::from(is_waiting);
     if exits >= EXITS {
-        Verdict::CrashLoop
+        Diagnosis::CrashLoop
     } else if status.is_running() {
-        if now.saturating_sub(started) < steady { Verdict::Unsure } else { Verdict::NoCrashLoop }
+        if now.saturating_sub(started) < steady { Diagnosis::Unsure } else { Diagnosis::NoCrashLoop }
     } else if is_waiting || status.restarts() > 0 && !status.is_stopped() {
-        Verdict::Unsure
+        Diagnosis::Unsure
     } else {
-        Verdict::NoCrashLoop
+        Diagnosis::NoCrashLoop
     }
 }
 
@@ -75,29 +75,29 @@ fn judge(status: &Status, restarts_before: u32, now: Duration) -> Verdict {
 mod tests {
     use serde_json::json;
 
-    use super::{Verdict::*, *};
+    use super::{Diagnosis::*, *};
     use crate::resource::fixture::{Build, Machine, plan, state};
 
     #[test]
     fn two_exits_are_waited_out_and_a_third_is_a_crash_loop() {
-        let verdict = |state: &str, restarts: u32, before, seconds_up: u64| {
+        let diagnosis = |state: &str, restarts: u32, before, seconds_up: u64| {
             let (state, detail) = state.split_once(' ').unwrap();
             let shown = format!(
                 "ActiveState={state}\nSubState={detail}\nNRestarts={restarts}\nActiveEnterTimestampMonotonic=9000000"
             );
             judge(&Status(shown), before, Duration::from_secs(9 + seconds_up))
         };
-        assert_eq!(verdict("active running", 0, 0, 1), Unsure);
-        assert_eq!(verdict("active running", 0, 0, 2), NoCrashLoop);
-        assert_eq!(verdict("activating auto-restart", 1, 0, 9), Unsure);
-        assert_eq!(verdict("active running", 2, 0, 2), Unsure);
-        assert_eq!(verdict("active running", 2, 0, 5), NoCrashLoop);
-        assert_eq!(verdict("activating auto-restart", 2, 0, 9), CrashLoop);
+        assert_eq!(diagnosis("active running", 0, 0, 1), Unsure);
+        assert_eq!(diagnosis("active running", 0, 0, 2), NoCrashLoop);
+        assert_eq!(diagnosis("activating auto-restart", 1, 0, 9), Unsure);
+        assert_eq!(diagnosis("active running", 2, 0, 2), Unsure);
+        assert_eq!(diagnosis("active running", 2, 0, 5), NoCrashLoop);
+        assert_eq!(diagnosis("activating auto-restart", 2, 0, 9), CrashLoop);
         // Exits from before the look began may have had a cause that is mended.
-        assert_eq!(verdict("activating auto-restart", 40, 40, 9), Unsure);
-        assert_eq!(verdict("active running", 43, 40, 0), CrashLoop);
-        assert_eq!(verdict("activating start", 0, 0, 9), NoCrashLoop);
-        assert_eq!(verdict("inactive dead", 1, 1, 9), NoCrashLoop);
+        assert_eq!(diagnosis("activating auto-restart", 40, 40, 9), Unsure);
+        assert_eq!(diagnosis("active running", 43, 40, 0), CrashLoop);
+        assert_eq!(diagnosis("activating start", 0, 0, 9), NoCrashLoop);
+        assert_eq!(diagnosis("inactive dead", 1, 1, 9), NoCrashLoop);
     }
 
     #[test]

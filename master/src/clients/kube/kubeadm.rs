@@ -97,6 +97,27 @@ pub async fn confine_kube_proxy(kube: &Kube, to: Option<&[NodeName]>) -> Result<
     found(kube.within::<DaemonSet>(NAMESPACE).merge(KUBE_PROXY, &patch).await).map(drop)
 }
 
+/// The nodes that [`confine_kube_proxy`] has kept the DaemonSet from.
+pub fn left_out(set: &Value, nodes: &[Node]) -> Vec<String> {
+    let affinity = &set["spec"]["template"]["spec"]["affinity"]["nodeAffinity"];
+    let terms = affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"].as_array();
+    let is_in =
+        |name: &String| terms.into_iter().flatten().any(|it| it["matchFields"][0]["values"][0] == **name);
+    let is_confined = !set["metadata"]["annotations"][CONFINED].is_null();
+    nodes.iter().map(|node| node.name.clone()).filter(|name| is_confined && !is_in(name)).collect()
+}
+
+/// The nodes that have the label which saltern gives etcd's members, and no API server in a pod.
+pub async fn without_api_pod(kube: &Kube, nodes: &[Node]) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for Node { name, .. } in nodes.iter().filter(|it| it.labels.contains_key("node-role.kubernetes.io/etcd"))
+    {
+        let pod: Option<Pod> = kube.within::<Pod>(NAMESPACE).get(&format!("kube-apiserver-{name}")).await?;
+        names.extend(pod.is_none().then(|| name.clone()));
+    }
+    Ok(names)
+}
+
 pub async fn delete_kube_proxy(kube: &Kube) -> Result<()> {
     kube.within::<DaemonSet>(NAMESPACE).delete(KUBE_PROXY, None).await
 }

@@ -71,7 +71,7 @@ impl<'a> Node<'a> {
     /// Waits until all that was healthy on the node is so again.
     pub async fn recover(self, before: &Vitals, patience: Duration) -> Result<()> {
         let is_back = || async {
-            match self.vitals().await?.loss_since(before, self.name) {
+            match self.vitals().await?.loss_since(&before.baseline(), self.name) {
                 Some(loss) => Err(Error::Failed(loss)),
                 None => Ok(()),
             }

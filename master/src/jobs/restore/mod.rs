@@ -27,7 +27,7 @@ use crate::{
     clients::kube::{Kube, objects::Extent},
     error::{Result, fail, refuse},
     etcd::Etcd,
-    executor::{Inspection, Job, Performer, Spec, Task},
+    executor::{Inspection, Job, Performer, Spec, Task, health},
     ledger::{Ledger, State},
     revisions::Revision,
 };
@@ -220,7 +220,7 @@ impl Restoring<'_> {
             (state.node(name)?.0.clone(), Etcd::new(&state)?)
         };
         if !entry.etcd.phase.restores() {
-            if has_quorum(&etcd).await {
+            if has_quorum(&etcd).await || health::witness_of_quorum(ledger, node.agents).await.is_some() {
                 if unfinished.is_some_and(|begun| begun.first == *name) {
                     return Ok(());
                 }

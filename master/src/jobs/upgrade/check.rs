@@ -51,7 +51,7 @@ pub fn check(ledger: &Ledger, held: &Bundles, paths: &[PathBuf]) -> Result<Targe
             check_glibc(name, &record.facts, "the bundle", &needed)?;
         }
     }
-    if state.meta.is_rolling_out && state.meta.upgrade.is_none() {
+    if state.meta.is_rolling_out {
         refuse!(
             "the last `saltern apply` did not reach every node: finish it with `saltern highstate`, or apply \
              an earlier revision"
