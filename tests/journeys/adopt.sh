@@ -165,7 +165,7 @@ apiVersion: apiserver.config.k8s.io/v1
 kind: EncryptionConfiguration
 resources: [{resources: [secrets], providers: [{aescbc: {keys: [{name: key1, secret: $key}]}}, {identity: {}}]}]
 END
-    put $node /etc/kubernetes/site/audit.yaml <<<'{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: None}]}'
+    put $node /etc/kubernetes/site/audit.yaml <<<$'apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: None}]'
   done
   for node in cp1 cp2 cp3 w1; do lab kubeadm $node; done
   kubectl taint node cp3 node-role.kubernetes.io/control-plane:NoSchedule

@@ -116,7 +116,7 @@ check "they talk directly, through the tunnel" pods_talk_through_the_tunnel
 check "and through a Service" eventually 30 reaches web client
 check "a job outlives its killed terminal" job_outlives_its_terminal
 
-join_cp2() { on cp2 saltern join --token-file /root/token --skip-check peers; }
+join_cp2() { on cp2 saltern join --token-file /root/token --skip-check peers --skip-check firewall; }
 # Usage: join_by_stdin NODE [TOKEN-OPTION...]
 join_by_stdin() { member_token "${@:2}" | on "$1" saltern join -; }
 

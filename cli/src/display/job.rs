@@ -208,3 +208,13 @@ impl Account {
         detail.lines().filter(|line| !reported.contains(line)).collect::<Vec<_>>().join("\n")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_with_no_states_says_so() {
+        assert!(Account::default().to_salt(true).to_string().contains("This job ran no states."));
+    }
+}

@@ -224,7 +224,7 @@ mod tests {
             Vitals { own, reached: [(Component::Kubelet, problem(is_reached))].into() }
         };
         let (name, kubelet, etcd) = (&"cp1".parse().unwrap(), Component::Kubelet, Component::Etcd);
-        let before = vitals(&[(kubelet, true), (etcd, false)], true);
+        let before = vitals(&[(kubelet, true), (etcd, false)], true).baseline();
         assert_eq!(vitals(&[(kubelet, true), (etcd, false)], true).loss_since(&before, name), None);
         assert_eq!(vitals(&[], true).loss_since(&before, name), None);
         assert!(

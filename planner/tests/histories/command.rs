@@ -88,6 +88,7 @@ impl Command {
     pub fn request(&self, cluster: &Cluster) -> Request {
         let (all, revision, batch) = (cluster.select(|_, _| true), self.revision, self.batch);
         let exists = |name: &NodeName| cluster.nodes.contains_key(name);
+        let can_ask = |name: &NodeName| cluster.nodes.get(name).is_some_and(|node| !node.is_dead);
         let etcd_clients = cluster.select(|_, node| node.serves_api).members;
         match &self.kind {
             Kind::Highstate { skips } => {
@@ -144,12 +145,12 @@ impl Command {
             Kind::Rejoin(name) if cluster.nodes.get(name).is_some_and(|node| node.is_member) => {
                 requests::rejoin(name, cluster.nodes[name].votes, &etcd_clients)
             }
-            Kind::Adopt(name) if exists(name) => {
+            Kind::Adopt(name) if can_ask(name) => {
                 let roles = [Role::Worker, Role::ControlPlane, Role::Etcd];
                 let count = if cluster.nodes[name].is_member { 3 } else { 1 };
                 requests::adopt(name, &roles.into_iter().take(count).collect(), Handover::Waiting)
             }
-            Kind::Join(name) if exists(name) => {
+            Kind::Join(name) if can_ask(name) => {
                 let Node { is_member, votes, serves_api, .. } = cluster.nodes[name];
                 let joins_etcd = is_member && !votes;
                 let asked = requests::Join {

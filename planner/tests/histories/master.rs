@@ -169,12 +169,15 @@ impl Master {
         }
         let out = self.cluster.nodes.values().filter(|node| node.is_out()).count();
         let allowed = batch.unwrap_or(Batch::Percent(10)).size(self.cluster.workers());
+        // Another job's --batch is the operator's word too.
+        let widest = self.runs.iter().filter(|run| !run.is_done).filter_map(|run| run.job.request.batch);
+        let widest = widest.map(|batch| batch.size(self.cluster.workers())).fold(allowed, usize::max);
         let stopped = |node: &&crate::cluster::Node| {
             node.stopped.contains(Disruption::PODS) && node.broken.is_empty() && !node.is_dead
         };
         let stopped = self.cluster.nodes.values().filter(stopped).count();
         if effect.disrupts.contains(Disruption::PODS)
-            && (!was_out && out > allowed || was_serving && stopped > allowed)
+            && (!was_out && out > allowed || was_serving && stopped > widest)
         {
             return Err((Violation::OverBudget, format!("{title}: {out} of {allowed}")));
         }
@@ -239,7 +242,7 @@ impl Master {
         node.is_cordoned &= !(effect.drains && stage.work != Work::Drain);
         match stage.work {
             Work::AddMember => (node.votes, node.broken) = (node.is_member, Disruption::empty()),
-            Work::Converge | Work::Reboot | Work::Rotate(_) | Work::Upgrade(_) => {
+            Work::Converge | Work::Reboot | Work::Rotate(_) | Work::Upgrade(_) | Work::UpdateApiServer => {
                 node.broken = Disruption::empty()
             }
             _ => {}

@@ -54,7 +54,7 @@ pub async fn start(services: &Arc<Services>, user: &str, asked: Replacement) -> 
 }
 
 /// Every node must be able to run its binary, before any is given one.
-fn check_nodes(state: &State, binaries: &Binaries) -> Result<()> {
+pub(super) fn check_nodes(state: &State, binaries: &Binaries) -> Result<()> {
     let mut needs = BTreeMap::new();
     for (arch, bytes) in binaries {
         let parsed = arch.parse().map_err(|_| Error::Usage(format!("saltern has no bundles for {arch}")))?;

@@ -123,3 +123,22 @@ fn coredns_changes_only_once_every_node_has_its_image() {
     progress.settle(Part::Kubelet, &set("1.34.3"));
     assert_eq!(images(&progress), ("dns:1.34.3".into(), 2));
 }
+
+#[test]
+fn a_binary_is_refused_beforehand_if_one_node_has_too_old_a_glibc() {
+    let directory = tempfile::TempDir::new().unwrap();
+    crate::initialize(directory.path()).unwrap();
+    let store = crate::store::Sqlite::open(&crate::store_path(directory.path())).unwrap();
+    let ledger = crate::ledger::Ledger::load(Arc::new(store)).unwrap();
+    let arch = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+    let binaries = [(arch, std::fs::read("/proc/self/exe").unwrap())].into();
+    let check = |glibc: &str| {
+        let facts =
+            saltern_model::Facts { arch: arch.into(), glibc_version: glibc.into(), ..Default::default() };
+        let record = crate::ledger::Record { facts, stage: saltern_api::Stage::Joined, ..Default::default() };
+        ledger.write().put_node(&name("w1"), Default::default(), record, Vec::new()).unwrap();
+        binary::check_nodes(&ledger.read(), &binaries)
+    };
+    assert!(check("2.17").unwrap_err().to_string().contains("and w1 has 2.17"));
+    check("2.99").unwrap();
+}
