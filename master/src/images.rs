@@ -92,7 +92,13 @@ pub fn put_into(plan: &mut Plan, images: &Images, arch: &str, root: &str) {
         Some(State {
             name: name.clone(),
             args: args.as_object()?.clone(),
-            origin: Origin { sls: SLS.into(), file: "saltern image add".into(), line: 1, builtin: true },
+            origin: Origin {
+                sls: SLS.into(),
+                file: "saltern image add".into(),
+                line: 1,
+                builtin: true,
+                is_private: false,
+            },
             requisites: model.requisites.clone(),
             ..State::implied("image", "present", &format!("The image {name} is present"))
         })

@@ -137,10 +137,10 @@ pub(crate) fn kept_answers(
 /// What is in a node's files, or what its commands print, may be any secret.
 pub(crate) fn without_text(question: &Question, answer: Answer) -> Answer {
     match question {
-        Question::Read(_) | Question::Variable(_) => answer.map(|_| MASK.into()),
         Question::Command(_) => {
             answer.map(|it| json!({"retcode": it["retcode"], "stdout": MASK, "stderr": MASK}))
         }
+        _ if question.is_for_text() => answer.map(|_| MASK.into()),
         _ => answer,
     }
 }
@@ -184,11 +184,13 @@ impl Rendering {
         Ok(plan)
     }
 
-    /// Why the plan cannot be made, if that can be told before the node has answered any template.
+    /// Why the plan cannot be made or is bound to fail, if that can be told before the node has answered any template.
     pub fn problem(self) -> Option<String> {
         let inquiry = Arc::new(Inquiry::new(|_| None));
-        let error = self.with_inquiry(inquiry.clone()).plan().err()?;
-        inquiry.open().is_empty().then(|| error.to_string())
+        match self.with_inquiry(inquiry.clone()).plan() {
+            Ok(plan) => plan.masked().certain_failure(),
+            Err(error) => inquiry.open().is_empty().then(|| error.to_string()),
+        }
     }
 
     /// Only these of the operator's SLS.

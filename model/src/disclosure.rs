@@ -3,7 +3,10 @@
 
 use serde_json::{Value, json};
 
-use crate::{MASK, Plan, Report, Secret, plan::Content};
+use crate::{
+    MASK, Plan, Report, Secret,
+    plan::{Content, Guards},
+};
 
 /// Arguments that are handed to a program. They are masked wherever they are quoted.
 const INPUTS: [&str; 4] = ["env", "env_vars", "stdin", "password"];
@@ -57,6 +60,12 @@ impl Plan {
             if is_operators && !matches!(state.content, Content::Missing(_)) {
                 state.content = Content::None;
             }
+            if state.origin.is_private {
+                (state.id, state.name, state.content) = (state.label(), MASK.into(), Content::None);
+                let Guards { unless, onlyif, creates, check_cmd } = &mut state.guards;
+                [unless, onlyif, creates, check_cmd].into_iter().flatten().for_each(|it| *it = MASK.into());
+                state.args.values_mut().for_each(|value| *value = MASK.into());
+            }
             for (name, value) in &mut state.args {
                 if INPUTS.contains(&name.as_str()) || is_operators && TEXTS.contains(&name.as_str()) {
                     mask(value);
@@ -77,7 +86,17 @@ impl Plan {
 impl Report {
     /// Without the output and the diffs of the operator's states. They may quote what no plan has any more.
     pub fn for_strangers(mut self) -> Self {
-        for result in self.results.iter_mut().filter(|result| !result.sls.starts_with("saltern.")) {
+        for (at, result) in
+            self.results.iter_mut().enumerate().filter(|(_, it)| !it.sls.starts_with("saltern."))
+        {
+            if let Some(alias) = &result.alias {
+                (result.key, result.id) = (format!("{at}: {alias}"), alias.clone());
+                (result.name, result.comment) = (MASK.into(), MASK.into());
+                result.restart.iter_mut().for_each(|restart| restart.unit = MASK.into());
+                // A package or a path may be a key.
+                result.changes =
+                    result.changes.keys().take(1).map(|_| ("changed".into(), MASK.into())).collect();
+            }
             result
                 .changes
                 .iter_mut()

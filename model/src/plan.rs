@@ -79,6 +79,24 @@ impl State {
         self.module == "service" && Action::parse(self).is_ok_and(|action| action.is_gated())
     }
 
+    /// Whether it acts only once something that it watches has changed.
+    pub fn waits_for_a_change(&self) -> bool {
+        matches!(self.function.as_str(), "wait" | "watch" | "wait_script")
+    }
+
+    /// Whether it has no guard, and no requisite that is a condition.
+    pub fn always_runs(&self) -> bool {
+        use RequisiteKind::{Onchanges, OnchangesAny, Onfail, OnfailAll, Prereq};
+        let is_condition = |kind| matches!(kind, Onchanges | OnchangesAny | Onfail | OnfailAll | Prereq);
+        self.guards == Guards::default()
+            && !self.requisites.iter().any(|requisite| is_condition(requisite.kind))
+    }
+
+    /// What to call it in text that anyone may read: its ID, unless that is private.
+    pub fn label(&self) -> String {
+        if self.origin.is_private { format!("the state at {}", self.origin) } else { self.id.clone() }
+    }
+
     /// The key of this state's result, in Salt's shape.
     pub fn key(&self) -> String {
         format!("{}_|-{}_|-{}_|-{}", self.module, self.id, self.name, self.function)
@@ -93,6 +111,9 @@ pub struct Origin {
     pub line: u32,
     /// Declared in the built-in tree: saltern removes what it made once it is no longer wanted.
     pub builtin: bool,
+    /// Its ID, name or guards may quote what a template read on the node.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_private: bool,
 }
 
 impl fmt::Display for Origin {
@@ -111,7 +132,8 @@ pub enum Content {
     File(Body),
     /// For `file.recurse`: files by relative path.
     Tree(BTreeMap<String, Body>),
-    /// A missing source or pillar key. As in Salt, it fails this state alone, when it runs.
+    /// Why there is none: a missing source or pillar key, an error in a template, or something of Salt's that
+    /// saltern lacks. As in Salt, it fails this state alone, when it runs.
     Missing(String),
 }
 
@@ -206,6 +228,21 @@ pub struct Retry {
 impl Plan {
     pub fn has_gated_units(&self) -> bool {
         self.states.iter().any(State::is_gated)
+    }
+
+    /// Why the first state that is bound to fail will.
+    pub fn certain_failure(&self) -> Option<String> {
+        let may_do_without = |state: &State| {
+            ["replace", "create"].iter().any(|key| state.args.get(*key).is_some_and(|it| it == false))
+        };
+        let mut due = self
+            .states
+            .iter()
+            .filter(|state| state.always_runs() && !state.waits_for_a_change() && !may_do_without(state));
+        due.find_map(|state| match &state.content {
+            Content::Missing(reason) => Some(format!("`{}` will fail: {reason}", state.id)),
+            _ => None,
+        })
     }
 
     /// The plan as it may be shown: without its secrets, wherever they stand.

@@ -61,6 +61,13 @@ pub enum Question {
     Command(Box<Command>),
 }
 
+impl Question {
+    /// Whether the answer is free text, which may be any secret.
+    pub fn is_for_text(&self) -> bool {
+        matches!(self, Self::Read(_) | Self::Variable(_) | Self::Command(_))
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Command {
     pub text: String,

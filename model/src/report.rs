@@ -43,6 +43,9 @@ pub struct StateResult {
     #[serde(default)]
     pub restart: Option<Restart>,
     pub duration_ms: f64,
+    /// For a private state, its [`crate::State::label`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub alias: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -102,6 +105,20 @@ impl StateResult {
             comment,
             restart: None,
             duration_ms: took.as_secs_f64() * 1000.0,
+            alias: state.origin.is_private.then(|| state.label()),
+        }
+    }
+
+    /// See [`crate::State::label`].
+    pub fn label(&self) -> &str {
+        self.alias.as_ref().unwrap_or(&self.id)
+    }
+
+    /// One line on a failure, for errors, logs and the node's status.
+    pub fn summary(&self) -> String {
+        match &self.alias {
+            Some(alias) => format!("{alias} failed: its result says why"),
+            None => format!("{}: {}", self.id, self.comment.trim_end()),
         }
     }
 }

@@ -40,7 +40,8 @@ pub struct Node {
     pub mine: Arc<Vec<(String, Value)>>,
     /// Answers what templates ask of the node. Without it they cannot ask.
     pub inquiry: Option<Arc<Inquiry>>,
-    /// Whether each state of a plan is to have its arguments as they were written.
+    /// Whether each state of a plan is to have its arguments as they were written. Such a plan is only shown, so
+    /// what its SLS say of states that are not loaded is no error.
     pub keeps_written: bool,
 }
 
@@ -91,7 +92,7 @@ impl Compiler {
     pub fn part(&self, node: &Node, pillar: &Pillar, sls: &[String]) -> Result<Plan> {
         let subject = Subject { id: &node.id, grains: &node.grains, pillar: &pillar.data };
         let compile = |tops: &'static [&str]| {
-            self.plan(node, pillar, Reach::Part(sls), |renderers| {
+            self.plan(node, pillar, Reach::Part { sls, is_all_loaded: tops.contains(&TOP) }, |renderers| {
                 let mut roots = Vec::new();
                 for path in tops {
                     roots.extend(Top::read(renderers.for_file(path), path)?.matching(&subject));

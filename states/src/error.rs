@@ -9,6 +9,7 @@ pub struct Error {
     message: String,
     /// The includes and imports that led to `place`, nearest first.
     chain: Vec<Place>,
+    is_confined: bool,
 }
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -32,7 +33,16 @@ impl Place {
 
 impl Error {
     pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self { place: None, message: message.into(), chain: Vec::new() }
+        Self { place: None, message: message.into(), chain: Vec::new(), is_confined: false }
+    }
+
+    /// Marks an error that need fail only the state that meets it, when that runs.
+    pub(crate) fn confined(self) -> Self {
+        Self { is_confined: true, ..self }
+    }
+
+    pub(crate) fn is_confined(&self) -> bool {
+        self.is_confined
     }
 
     /// Adds the place that led here. An error that had no place of its own takes this one.

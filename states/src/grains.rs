@@ -38,6 +38,7 @@ pub fn grains(id: &str, facts: &Facts) -> Value {
     let mut addresses: Vec<_> = interfaces.iter().flat_map(|(_, all)| all).copied().collect();
     addresses.sort();
     addresses.dedup();
+    let outward = only(&addresses, |address| address.is_ipv4() && !address.is_loopback());
     let macs: Map<_, _> = facts.interfaces.iter().map(|held| (held.name.clone(), json!(held.mac))).collect();
 
     let system = json!({
@@ -69,7 +70,7 @@ pub fn grains(id: &str, facts: &Facts) -> Value {
     let network = json!({
         "ipv4": only(&addresses, IpAddr::is_ipv4),
         "ipv6": only(&addresses, IpAddr::is_ipv6),
-        "fqdn_ip4": only(&addresses, |address| address.is_ipv4() && !address.is_loopback()),
+        "fqdn_ip4": if outward.is_empty() { vec![Ipv4Addr::LOCALHOST.into()] } else { outward },
         "fqdn_ip6": only(&addresses, |address| address.is_ipv6() && !address.is_loopback()),
         "ip_interfaces": by_interface(|_| true),
         "ip4_interfaces": by_interface(IpAddr::is_ipv4),

@@ -48,6 +48,11 @@ impl Inquiry {
         self.log().answered.clone()
     }
 
+    /// Whether any answer so far is free text.
+    pub(crate) fn has_text(&self) -> bool {
+        self.log().answered.0.keys().any(Question::is_for_text)
+    }
+
     /// Whether the text names a function that has asked.
     pub(crate) fn is_asked_by(&self, text: &str) -> bool {
         self.log().functions.iter().any(|function| text.contains(function))

@@ -22,7 +22,7 @@ const PYTHON_FOLDERS: [&str; 6] = ["_modules", "_states", "_grains", "_renderers
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Severity {
-    /// The tree does not compile.
+    /// The tree does not compile, or has a state that cannot run.
     Error,
     Warning,
 }
@@ -60,6 +60,7 @@ pub(crate) struct Notes {
 #[derive(Debug, Default)]
 struct Log {
     errors: Vec<Error>,
+    warnings: Vec<Error>,
     /// The places in `unknown` that a template got to.
     reached: BTreeSet<usize>,
 }
@@ -79,6 +80,10 @@ impl Notes {
 
     pub fn add(&self, error: Error) {
         self.log().errors.push(error);
+    }
+
+    pub fn warn(&self, warning: Error) {
+        self.log().warnings.push(warning);
     }
 
     pub fn stands_in_for(&self, is_meant: impl Fn(&str) -> bool) -> bool {
@@ -193,12 +198,14 @@ impl Linter {
                     all.insert(Finding::new(Severity::Warning, place, message));
                 }
             }
-            for (place, message) in log.errors.iter().map(Error::parts) {
-                all.insert(Finding::new(
-                    Severity::Error,
-                    place.cloned().unwrap_or_else(|| Place::file(TOP)),
-                    message,
-                ));
+            for (severity, errors) in [(Severity::Error, &log.errors), (Severity::Warning, &log.warnings)] {
+                for (place, message) in errors.iter().map(Error::parts) {
+                    all.insert(Finding::new(
+                        severity,
+                        place.cloned().unwrap_or_else(|| Place::file(TOP)),
+                        message,
+                    ));
+                }
             }
         }
         let unrendered = self.notes[0].log().errors.iter().flat_map(Error::files).collect::<BTreeSet<_>>();

@@ -57,7 +57,7 @@ impl<'a> Attempt<'a> {
     pub fn run(&self) -> End {
         let action = match &self.run.actions[self.step] {
             Ok(action) => action,
-            Err(invalid) => return End::new(Outcome::Failed, invalid.to_string()),
+            Err(invalid) => return self.refuse(invalid.to_string()),
         };
         let mut end = self.tries(action);
         if !self.state.unused.is_empty() {
@@ -92,21 +92,14 @@ impl<'a> Attempt<'a> {
         &self.run.shared.cancellation
     }
 
-    fn once(&self, action: &Action) -> End {
-        let plain = Cmd::default();
-        let shell = match action {
-            Action::CmdRun(cmd)
-            | Action::CmdWait(cmd)
-            | Action::CmdScript(cmd)
-            | Action::CmdWaitScript(cmd) => cmd,
-            _ => &plain,
-        };
+    /// How the state ends, if its guards keep it from running.
+    fn held_back(&self, shell: &Cmd) -> Option<End> {
         // As in Salt, a command that cannot be started counts as one that failed.
         let holds = |command: &String| cmd::succeeds(command, shell, &self.run.shared);
         let guards = &self.state.guards;
         if !guards.creates.is_empty() && guards.creates.iter().all(|path| std::path::Path::new(path).exists())
         {
-            return End::new(Outcome::Done, "not run: what it creates exists");
+            return Some(End::new(Outcome::Done, "not run: what it creates exists"));
         }
         let skipped = if !guards.onlyif.iter().all(holds) {
             Some("not run: onlyif is false")
@@ -116,10 +109,34 @@ impl<'a> Attempt<'a> {
         };
         // A guard that was killed has given no answer.
         if let Err(cancelled) = self.cancellation().check() {
-            return cancelled.into();
+            return Some(cancelled.into());
         }
-        if let Some(comment) = skipped {
-            return End::new(Outcome::Done, comment);
+        skipped.map(|comment| End::new(Outcome::Done, comment))
+    }
+
+    /// A state that this agent cannot carry out fails only if it is due.
+    fn refuse(&self, reason: String) -> End {
+        let State { module, args, .. } = self.state;
+        if self.state.waits_for_a_change() && !self.triggered {
+            return End::new(Outcome::Done, "not run: nothing that it watches changed");
+        }
+        // Guards that are meant for another user or directory must not run as the agent's.
+        let has_plain_guards = module != "cmd" && !args.contains_key("runas");
+        let held_back = has_plain_guards.then(|| self.held_back(&Cmd::default())).flatten();
+        held_back.unwrap_or_else(|| End::new(Outcome::Failed, reason))
+    }
+
+    fn once(&self, action: &Action) -> End {
+        let plain = Cmd::default();
+        let shell = match action {
+            Action::CmdRun(cmd)
+            | Action::CmdWait(cmd)
+            | Action::CmdScript(cmd)
+            | Action::CmdWaitScript(cmd) => cmd,
+            _ => &plain,
+        };
+        if let Some(end) = self.held_back(shell) {
+            return end;
         }
 
         let setting = Setting {
@@ -148,8 +165,9 @@ impl<'a> Attempt<'a> {
             let names: Vec<_> = in_the_way.iter().map(ToString::to_string).collect();
             end.changes.insert("kept aside".into(), names.join(", ").into());
         }
-        if self.writer.is_some() && !guards.check_cmd.is_empty() {
-            let passed = guards.check_cmd.iter().all(holds);
+        let checks = &self.state.guards.check_cmd;
+        if self.writer.is_some() && !checks.is_empty() {
+            let passed = checks.iter().all(|command| cmd::succeeds(command, shell, &self.run.shared));
             if !passed && self.cancellation().is_cancelled() {
                 (end.outcome, end.comment) =
                     (Outcome::Failed, format!("not checked: {Cancelled} ({})", end.comment));
@@ -250,7 +268,8 @@ impl<'a> Attempt<'a> {
     }
 
     fn waiting(&self, reason: &str) {
-        let (id, reason) = (self.run.masked(&self.state.id), self.run.masked(reason));
+        let reason = if self.state.origin.is_private { "a state is waiting" } else { reason };
+        let (id, reason) = (self.run.masked(&self.state.label()), self.run.masked(reason));
         (self.run.progress)(Progress::Waiting { id, reason });
     }
 }

@@ -54,8 +54,7 @@ impl Run<'_> {
             [Require, RequireAny, Watch, WatchAny, Onchanges, OnchangesAny].map(ends);
         let hopeless = [&require_any, &watch_any].into_iter().filter(|any| any.iter().all(failed));
         let blockers = [&require, &watch].into_iter().chain(hopeless).flatten().filter(|e| failed(e));
-        let mut blockers: Vec<_> =
-            blockers.map(|(target, _)| self.plan.states[*target].id.as_str()).collect();
+        let mut blockers: Vec<_> = blockers.map(|(target, _)| self.plan.states[*target].label()).collect();
         blockers.sort_unstable();
         blockers.dedup();
         if !blockers.is_empty() {
@@ -78,7 +77,9 @@ impl Run<'_> {
 
         let prereq = ends(Prereq);
         if let Some((target, end)) = prereq.iter().find(|end| failed(end)) {
-            let comment = format!("not run: {} would fail: {}", self.plan.states[*target].id, end.comment);
+            let target = &self.plan.states[*target];
+            let why = if target.origin.is_private { "a preview says why" } else { &end.comment };
+            let comment = format!("not run: {} would fail: {why}", target.label());
             return Decision::Stop(End::new(Outcome::Failed, comment));
         }
         if !prereq.is_empty() && !prereq.iter().any(|(_, end)| end.changed(true)) {

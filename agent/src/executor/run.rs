@@ -80,7 +80,7 @@ impl Run<'_> {
 
     /// Does one state's work between its two events, and puts its result in the report.
     pub fn announce(&self, state: &State, work: impl FnOnce() -> End) -> End {
-        (self.progress)(Progress::Started { id: self.masked(&state.id) });
+        (self.progress)(Progress::Started { id: self.masked(&state.label()) });
         let began = Instant::now();
         let end = catch_unwind(AssertUnwindSafe(work))
             .unwrap_or_else(|_| End::new(Outcome::Failed, "saltern panicked, which is a bug: see its log"));
@@ -96,6 +96,7 @@ impl Run<'_> {
             comment: self.masked(&end.comment),
             restart: end.restart.as_ref().map(|restart| Restart { unit: label(&restart.unit), ..*restart }),
             duration_ms: began.elapsed().as_secs_f64() * 1e3,
+            alias: state.origin.is_private.then(|| self.masked(&state.label())),
         };
         self.shared.redactor.map(&mut result.changes);
         let mut report = lock(&self.report);

@@ -428,3 +428,41 @@ fn a_run_cancelled_before_it_began_reports_every_state_as_blocked() {
         super::cancelled(&plan, &PRUNE).results.iter().map(|result| result.outcome).collect();
     assert_eq!(outcomes, [Blocked, Blocked]);
 }
+
+#[test]
+fn a_state_that_cannot_be_carried_out_fails_only_if_it_is_due() {
+    let lacking = |function: &str, onlyif: &str| {
+        let mut state = state(function, onlyif, json!({"root": "/mnt"}));
+        state.guards.onlyif = vec![onlyif.into()];
+        state
+    };
+    let cases = [
+        (lacking("gem.installed", "true"), Outcome::Failed),
+        (lacking("gem.installed", "false"), Outcome::Done),
+        (lacking("cmd.run", "false"), Outcome::Failed),
+        (lacking("cmd.wait", "true"), Outcome::Done),
+    ];
+    for (state, outcome) in cases {
+        let (machine, plan) = (Machine::new(), plan([state]));
+        for report in [machine.preview(&plan), machine.apply(&plan)] {
+            assert_eq!(report.results[0].outcome, outcome, "{report:#?}");
+        }
+    }
+}
+
+#[test]
+fn a_private_states_name_is_only_in_its_own_result() {
+    let mut private = state("test.fail_with_changes", "hush", json!({"comment": "hush"}));
+    (private.origin.is_private, private.origin.file, private.origin.line) = (true, "web.sls".into(), 4);
+    let plan = plan([private, state("test.nop", "next", json!({})).with(Require, 0)]);
+    let report = Machine::new().run(&plan, false, Options::default(), &|progress| {
+        if let Progress::Started { id } = progress {
+            assert_ne!(id, "hush");
+        }
+    });
+    let [first, next] = &report.results[..] else { panic!("{report:#?}") };
+    assert_eq!((&*first.id, &*first.comment), ("hush", "hush"));
+    assert_eq!(first.summary(), "the state at web.sls:4 failed: its result says why");
+    assert_eq!(next.comment, "not run: a requisite failed: the state at web.sls:4");
+    assert!(!json!(report.for_strangers()).to_string().contains("hush"));
+}

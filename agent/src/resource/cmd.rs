@@ -17,6 +17,7 @@ use nix::unistd::{User, geteuid};
 use saltern_model::{
     Changes,
     action::{Text, system::Cmd},
+    plan::Content,
 };
 use serde_json::{Value, json};
 
@@ -39,7 +40,11 @@ pub struct Shell<'a> {
 
 impl Resource for Shell<'_> {
     fn observe(&self, _: &Host) -> Result<Changes> {
-        Ok(if self.is_due { change("cmd", self.cmd.name.as_str()) } else { Changes::new() })
+        match &self.setting.state.content {
+            _ if !self.is_due => Ok(Changes::new()),
+            Content::Missing(reason) => Err(Failure::Failed(reason.clone())),
+            _ => Ok(change("cmd", self.cmd.name.as_str())),
+        }
     }
 
     fn apply(&self, _: &Host, _: &WriteAccess, _: Changes) -> Result<Changes> {

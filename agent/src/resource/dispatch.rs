@@ -57,8 +57,6 @@ pub fn resource_for<'a>(action: Action, setting: Setting<'a>) -> Result<Box<dyn 
         Action::IniOptionsAbsent(file) => Box::new(ini(file, ini::Goal::OptionsAbsent)),
         Action::IniSectionsPresent(file) => Box::new(ini(file, ini::Goal::SectionsPresent)),
         Action::IniSectionsAbsent(file) => Box::new(ini(file, ini::Goal::SectionsAbsent)),
-        // The compiler has put its text into the file's content.
-        Action::FileAccumulated(_) => Box::new(test_state(true, false, None)),
         Action::ArchiveExtracted(archive) => Box::new(archive::Extraction(archive, setting)),
 
         Action::CmdRun(cmd) => Box::new(shell(cmd, false, true)),
@@ -155,7 +153,8 @@ pub fn resource_for<'a>(action: Action, setting: Setting<'a>) -> Result<Box<dyn 
         Action::TestFailWithoutChanges(test) => Box::new(test_state(false, false, test.comment)),
         Action::TestFailWithChanges(test) => Box::new(test_state(false, true, test.comment)),
         Action::TestConfigurable(test) => Box::new(test_state(test.result, test.changes, test.comment)),
-        Action::TestCheckPillar(_) => match &setting.state.content {
+        // The compiler has done their work.
+        Action::TestCheckPillar(_) | Action::FileAccumulated(_) => match &setting.state.content {
             Content::Missing(reason) => return Err(Failure::Failed(reason.clone())),
             _ => Box::new(test_state(true, false, None)),
         },

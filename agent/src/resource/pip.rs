@@ -103,3 +103,43 @@ impl Resource for PythonPackages<'_> {
         Ok(found)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::resource::{
+        fixture::{Machine, state},
+        tests::{fails, keeps_the_contract},
+    };
+
+    /// Has one package, and logs what it is asked.
+    const PIP: &str = r#"
+shift
+echo "$* @$PIP_INDEX_URL" >> calls
+case "$*" in
+install*--dry-run*) [ -e installed ] || echo 'Would install Left_Pad-1.0' ;;
+install*) : > installed ;;
+list*) if [ -e installed ]; then echo '[{"name": "Left_Pad"}]'; else echo '[]'; fi ;;
+'uninstall --yes left-pad') rm installed ;;
+*) exit 2 ;;
+esac"#;
+
+    #[test]
+    fn packages_keep_the_contract_against_a_stand_in_for_pip() {
+        let machine = Machine::new();
+        machine.program("pip", PIP);
+        let arguments = json!({"no_deps": true, "index_url": "https://user:hush@index.example"});
+        keeps_the_contract(&machine, state("pip.installed", "left-pad==1.0", arguments));
+        assert_eq!(machine.calls("install --no-deps left-pad==1.0 @https://user:hush@index.example"), 1);
+        let arguments = json!({"pkgs": ["left-pad", "absent"], "bin_env": machine.path("")});
+        keeps_the_contract(&machine, state("pip.removed", "old", arguments));
+    }
+
+    #[test]
+    fn an_option_is_no_package_and_a_missing_pip_is_named() {
+        let machine = Machine::new();
+        fails(&machine, state("pip.installed", "--pre", json!({})), "cannot begin with -");
+        fails(&machine, state("pip.installed", "a", json!({"bin_env": machine.path("")})), "there is no pip");
+    }
+}

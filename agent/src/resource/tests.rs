@@ -342,6 +342,10 @@ fn commands_take_their_arguments() {
     let script =
         state("cmd.script", "script", json!({"args": "'a; b' c"})).holding("#!/bin/sh\necho \"$1|$2\"\n");
     assert_eq!(run(script).changes["stdout"], "a; b|c");
+
+    let content = saltern_model::plan::Content::Missing("no script".into());
+    let preview = machine.preview(&plan([State { content, ..state("cmd.script", "script", json!({})) }]));
+    assert_eq!(preview.failures().next().unwrap().comment, "no script");
 }
 
 #[test]

@@ -76,3 +76,18 @@ fn what_no_node_gets_and_what_needs_a_real_answer_are_warnings() {
     assert_eq!((status, lines.len()), (0, 2), "{lines:#?}");
     assert!(lines[0].contains("node's answers") && lines[1].contains("mysql_user.present"), "{lines:#?}");
 }
+
+#[test]
+fn what_fails_only_its_own_state_is_still_an_error() {
+    let main = "/a: {file.managed: [source: salt://a, template: jinja]}\n\
+        /b: {file.directory: [mode: 700]}\nb: {file.directory: [name: /b, mode: 755]}\n\
+        c: {test.nop: [require_in: [sls: elsewhere]]}";
+    let (status, lines) = lint(&[("main.sls", main), ("a", "\n{{ absent }}")], &[]);
+    assert_eq!((status, lines.len()), (1, 3), "{lines:#?}");
+    assert!(lines[0].starts_with("a:2: error: `absent`"), "{lines:#?}");
+    assert!(
+        lines[1].starts_with("main.sls:3: warning") && lines[1].contains("another owner or mode"),
+        "{lines:#?}"
+    );
+    assert!(lines[2].starts_with("main.sls:4: warning") && lines[2].contains("elsewhere"), "{lines:#?}");
+}

@@ -71,6 +71,9 @@ pub struct Record {
     pub stage: Stage,
     /// The plan last released to it, and a digest of that.
     pub released: Option<(Generation, Digest)>,
+    /// A digest of the answers that are kept with that plan.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub answers: Option<Digest>,
     /// What it has worked under.
     pub revision: Option<RevisionId>,
     pub trial: Option<Trial>,

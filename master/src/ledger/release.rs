@@ -23,9 +23,18 @@ pub struct Release {
     pub answers: Answers,
 }
 
+/// Is encoded as a release with no answers is.
+#[derive(Serialize)]
+struct Unanswered<'a> {
+    plan: &'a Plan,
+    profiles: &'a BTreeMap<String, Profile>,
+}
+
 /// What the store needs of a release. Making it takes no lock.
 pub struct Draft {
+    /// Leaves the answers out: a plan is the same whatever it was made from.
     pub digest: Digest,
+    answers: Option<Digest>,
     document: Vec<u8>,
     profiles: Vec<String>,
 }
@@ -38,7 +47,12 @@ impl Release {
 
     pub fn draft(&self) -> Draft {
         let document = store::encode(self);
-        Draft { digest: Digest::of(&document), document, profiles: self.profiles.keys().cloned().collect() }
+        let answers = (!self.answers.is_empty()).then(|| Digest::of(store::encode(&self.answers)));
+        let digest = match answers {
+            Some(_) => Digest::of(store::encode(&Unanswered { plan: &self.plan, profiles: &self.profiles })),
+            None => Digest::of(&document),
+        };
+        Draft { digest, answers, document, profiles: self.profiles.keys().cloned().collect() }
     }
 }
 
@@ -47,14 +61,23 @@ impl Draft {
         store::pack(&self.document).as_slice().into()
     }
 
-    /// Its number, if it is the plan that the node has been given in this epoch.
+    /// Its number, if the store has all of it already.
     pub(super) fn held(&self, record: &Record, epoch: u64) -> Option<Generation> {
+        self.number(record, epoch).filter(|_| record.answers == self.answers)
+    }
+
+    /// Its number, if it is the plan that the node has been given in this epoch.
+    fn number(&self, record: &Record, epoch: u64) -> Option<Generation> {
         let (generation, digest) = record.released?;
         (digest == self.digest && generation.epoch == epoch).then_some(generation)
     }
 
-    /// Makes it the plan in `record`, under the next number.
+    /// Makes it the plan in `record`, under the next number unless only its answers are new.
     pub(super) fn enter(&self, record: &mut Record, epoch: u64) -> Generation {
+        record.answers = self.answers;
+        if let Some(generation) = self.number(record, epoch) {
+            return generation;
+        }
         let serial = record.released.map_or(1, |(generation, _)| generation.serial + 1);
         let generation = Generation { epoch, serial };
         record.released = Some((generation, self.digest));

@@ -83,4 +83,27 @@ fn a_question_is_no_problem_before_there_is_a_node_to_ask() {
     };
     assert_eq!(problem(TREE[1].1), None);
     assert!(problem("own: test.nap").unwrap().contains("test.nap"));
+    let broken = "/a: {file.managed: [contents: '{{ \"{{\" }} absent }}', template: jinja]}";
+    assert!(problem(broken).unwrap().contains("`absent` is undefined"));
+    assert_eq!(problem("a: {gem.installed: [onlyif: which gem]}"), None);
+}
+
+#[tokio::test]
+async fn another_answer_is_kept_and_makes_no_new_plan_of_an_equal_one() {
+    let cluster = Cluster::new().await;
+    let (machine, identity) = cluster.worker("w1", 21).await;
+    cluster.write(&[TREE[0], ("states/own.sls", "{{ salt['cmd.run']('true')[:4] }}: test.nop")]);
+    let _connection = machine.join(&cluster, &identity).await;
+    let last_mode = || {
+        let heard = machine.heard();
+        let mode = &heard[heard.rfind(r#""mode":{"apply""#).unwrap()..];
+        mode[..mode.find(']').unwrap()].to_owned()
+    };
+    cluster.run_job(highstate("w1")).await;
+    let (first, asked) = (last_mode(), machine.heard().matches(r#"{"questions""#).count());
+    cluster.run_job(highstate("w1")).await;
+    assert_eq!(last_mode(), first);
+
+    cluster.write(&[("states/own.sls", "{{ salt['cmd.run']('true') }}: test.nop")]);
+    assert_eq!(rendered(&cluster).await, format!("said{}", asked + 1));
 }

@@ -27,6 +27,7 @@ mod claim;
 pub mod cluster;
 pub mod file;
 pub mod firewall;
+mod gaps;
 pub mod helm;
 pub mod module;
 mod reader;
@@ -194,6 +195,17 @@ functions! {
     "helm.release_absent" => HelmReleaseAbsent(helm::Absent),
 }
 
+/// Why a state cannot run as its author wrote it.
+#[derive(Debug)]
+pub enum Refusal {
+    /// It is written wrongly, or misspelt.
+    Mistake(String),
+    /// It asks for an argument or a function of Salt's that saltern lacks.
+    Gap(String),
+    /// Neither knows its function, though Python in the tree may define it.
+    NoFunction(String),
+}
+
 impl Action {
     /// Checks a state's function and arguments. An argument that is null counts as not given.
     /// The error never holds an argument's value, which may be secret.
@@ -202,8 +214,19 @@ impl Action {
     }
 
     /// As [`Self::parse`], for a state as its author wrote it. It takes out the arguments that Salt would pass
-    /// over, and gives every fault that it finds.
-    pub fn sift(state: &mut State, has_template: bool) -> Result<Self, Vec<Invalid>> {
+    /// over, and gives every fault that it finds. Those of a gap stay, so that any agent refuses the state too.
+    pub fn sift(state: &mut State, has_template: bool) -> Result<Self, Vec<Refusal>> {
+        let mut lacking = Vec::new();
+        let sifted = Self::sift_out(state, has_template, &mut lacking);
+        state.args.extend(lacking);
+        sifted
+    }
+
+    fn sift_out(
+        state: &mut State,
+        has_template: bool,
+        lacking: &mut Vec<(String, serde_json::Value)>,
+    ) -> Result<Self, Vec<Refusal>> {
         let mut faults = Vec::new();
         loop {
             let fault = match Self::read_whole(state) {
@@ -217,7 +240,13 @@ impl Action {
                     match unknown::judge(&function, name, known, state, has_template) {
                         Verdict::Unused => state.unused.push(name.clone()),
                         Verdict::Variable => {}
-                        Verdict::Refused(reason) => faults.push(Invalid(format!("{function} {reason}"))),
+                        Verdict::Refused(reason) => {
+                            faults.push(Refusal::Mistake(format!("{function} {reason}")))
+                        }
+                        Verdict::Lacking(reason) => {
+                            faults.push(Refusal::Gap(format!("{function} {reason}")));
+                            lacking.extend(state.args.shift_remove_entry(name));
+                        }
                     }
                     state.args.shift_remove(name);
                     continue;
@@ -227,7 +256,13 @@ impl Action {
                 Some(Fault::Missing(_)) if !faults.is_empty() => return Err(faults),
                 _ => None,
             };
-            faults.push(explain(state, fault));
+            let refusal = match fault {
+                None if gaps::is_salts(&state.module, &state.function) => Refusal::Gap,
+                None => Refusal::NoFunction,
+                Some(_) if state.module == "module" && module::calls_another(state) => Refusal::Gap,
+                Some(_) => Refusal::Mistake,
+            };
+            faults.push(refusal(explain(state, fault).0));
             if argument.is_none() {
                 return Err(faults);
             }
@@ -261,9 +296,13 @@ impl Action {
 fn explain(state: &State, fault: Option<Fault>) -> Invalid {
     let function = format!("{}.{}", state.module, state.function);
     match fault {
+        None if gaps::is_salts(&state.module, &state.function) => Invalid(format!(
+            "saltern lacks Salt's {function}: use cmd.run or file.managed, or drop the state with `exclude`"
+        )),
         None => no_function(&function, &state.module),
         Some(Fault::Unknown { name, known })
-            if let Verdict::Refused(reason) = unknown::judge(&function, &name, known, state, false) =>
+            if let Verdict::Refused(reason) | Verdict::Lacking(reason) =
+                unknown::judge(&function, &name, known, state, false) =>
         {
             Invalid(format!("{function} {reason}"))
         }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
 
 use super::{Options, Text};
+use crate::State;
 
 /// Each function, with its parameters. The first is required.
 const FUNCTIONS: &[(&str, Function, &[&str])] = &[
@@ -65,6 +66,15 @@ impl<'de> Deserialize<'de> for Calls {
         };
         calls.map(Self).map_err(D::Error::custom)
     }
+}
+
+/// Whether the state calls a function that is neither one of ours nor a slip for one.
+pub(super) fn calls_another(state: &State) -> bool {
+    let is_listed = !state.args.is_empty() && state.args.keys().all(|key| key.contains('.'));
+    let names = if is_listed { state.args.keys().collect() } else { vec![&state.name] };
+    names.into_iter().filter_map(|name| name.split(':').next()).any(|name| {
+        name.contains('.') && FUNCTIONS.iter().all(|(known, ..)| strsim::damerau_levenshtein(name, known) > 1)
+    })
 }
 
 /// `name` may end in `:` and a label, so that one function can be called twice.

@@ -1,6 +1,9 @@
 use serde_json::{Value, json};
 
-use super::*;
+use super::{
+    Refusal::{Gap, Mistake, NoFunction},
+    *,
+};
 
 fn parse(function: &str, name: &str, args: Value) -> Result<Action, String> {
     let (module, function) = function.split_once('.').unwrap();
@@ -103,7 +106,8 @@ fn only_what_salt_would_pass_over_is_passed_over() {
         let mut state =
             State { args: args.as_object().unwrap().clone(), ..State::implied(module, function, "/x") };
         let faults = Action::sift(&mut state, has_template).err().unwrap_or_default();
-        (state.unused.join(" "), Vec::from_iter(faults.into_iter().map(|fault| fault.0)).join("\n"))
+        let reasons = faults.into_iter().map(|(Gap(reason) | Mistake(reason) | NoFunction(reason))| reason);
+        (state.unused.join(" "), Vec::from_iter(reasons).join("\n"))
     };
     assert_eq!(sift("file.absent", json!({"user": "a"}), false), ("user".into(), String::new()));
     assert_eq!(sift("file.managed", json!({"berths": 4}), true), Default::default());

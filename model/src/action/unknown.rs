@@ -94,22 +94,25 @@ pub enum Verdict {
     Variable,
     /// With the end of a sentence that begins with the function's name.
     Refused(String),
+    /// Likewise, for one that is no slip.
+    Lacking(String),
 }
 
 /// `known` are the arguments that the function's type has.
 pub fn judge(function: &str, name: &str, known: &[&str], state: &State, has_template: bool) -> Verdict {
     let own = || known.iter().copied().chain(compiled(function).split_whitespace()).filter(|it| *it != name);
     let general = || GENERAL.split_whitespace().filter(|it| *it != name);
-    let refused = || {
-        Verdict::Refused(match closest(name, own().chain(general())) {
-            Some(meant) => format!("has no argument `{name}`: did you mean `{meant}`?"),
-            None => format!("has no argument `{name}`: it takes {}", own().collect::<Vec<_>>().join(", ")),
-        })
+    let refused = || match closest(name, own().chain(general())) {
+        Some(meant) => Verdict::Refused(format!("has no argument `{name}`: did you mean `{meant}`?")),
+        None => Verdict::Lacking(format!(
+            "has no argument `{name}`: it takes {}",
+            own().collect::<Vec<_>>().join(", ")
+        )),
     };
     let lacking = lacking(function);
     let mut in_salt = lacking.into_iter().flatten().chain([LACKING_ANYWHERE]).flat_map(str::split_whitespace);
     if in_salt.any(|argument| argument == name) {
-        return Verdict::Refused(format!(
+        return Verdict::Lacking(format!(
             "does not support Salt's argument `{name}`: remove it, or do that part with cmd.run"
         ));
     }
@@ -145,8 +148,12 @@ mod tests {
         let mut state = State::implied("file", "recurse", "/a");
         state.origin.builtin = false;
         let known = ["replace", "exclude_pat", "dir_mode"];
-        let is_refused =
-            |name| matches!(judge("file.recurse", name, &known, &state, true), Verdict::Refused(_));
+        let is_refused = |name| {
+            matches!(
+                judge("file.recurse", name, &known, &state, true),
+                Verdict::Refused(_) | Verdict::Lacking(_)
+            )
+        };
         assert_eq!(["replce", "excludepat", "test", "dirmode"].map(is_refused), [true, true, true, false]);
     }
 }

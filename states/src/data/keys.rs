@@ -14,7 +14,7 @@ impl TypedKeys {
     /// Notes those in an item that stands under the key `parent`.
     pub(crate) fn note(&mut self, parent: &str, item: &Item) {
         match &item.shape {
-            Shape::Scalar(_) => {}
+            Shape::Scalar(_) | Shape::Verbatim(_) => {}
             Shape::List(items) => items.iter().for_each(|item| self.note(parent, item)),
             Shape::Map(entries) => {
                 for (key, value) in entries {

@@ -25,6 +25,8 @@ pub struct Item {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Shape {
     Scalar(Value),
+    /// A date, or a number that no `Value` holds, in a file that is to be written back. It stays as it is spelt.
+    Verbatim(String),
     List(Vec<Item>),
     Map(Vec<(Item, Item)>),
 }
@@ -69,6 +71,7 @@ impl Item {
     pub fn to_json(&self) -> Value {
         match &self.shape {
             Shape::Scalar(value) => value.clone(),
+            Shape::Verbatim(text) => text.as_str().into(),
             Shape::List(items) => items.iter().map(Self::to_json).collect(),
             Shape::Map(entries) => entries.iter().map(|(key, value)| (key.key(), value.to_json())).collect(),
         }
@@ -77,7 +80,7 @@ impl Item {
     /// Puts the keys of every map in order.
     pub fn sort(&mut self) {
         match &mut self.shape {
-            Shape::Scalar(_) => {}
+            Shape::Scalar(_) | Shape::Verbatim(_) => {}
             Shape::List(items) => items.iter_mut().for_each(Self::sort),
             Shape::Map(entries) => {
                 sort_keys(entries);

@@ -76,8 +76,18 @@ fn read_strictly(text: &str, dialect: Dialect) -> Result<Stream, Fault> {
     };
     let lines = (1..).zip(text.contains('&').then(|| text.lines()).into_iter().flatten());
     let anchored_nulls = lines.filter(|(_, line)| is_anchored(line)).map(|(number, _)| number).collect();
-    let mut reader =
-        Reader { anchored_nulls, parser, dialect, anchors: HashMap::new(), items: 0, secrets: Vec::new() };
+    let last_line = text.rsplit('\n').next().unwrap_or_default();
+    let open_end = (dialect == Dialect::Salt && !last_line.trim().is_empty())
+        .then(|| (text.lines().count(), last_line.chars().count()));
+    let mut reader = Reader {
+        anchored_nulls,
+        open_end,
+        parser,
+        dialect,
+        anchors: HashMap::new(),
+        items: 0,
+        secrets: Vec::new(),
+    };
     let mut documents = Vec::new();
     loop {
         match reader.next()? {
@@ -93,6 +103,8 @@ fn read_strictly(text: &str, dialect: Dialect) -> Result<Stream, Fault> {
 struct Reader<'a> {
     /// The lines that begin with an anchor and a colon.
     anchored_nulls: HashSet<usize>,
+    /// The line and column at which the text ends, if it has no final newline.
+    open_end: Option<(usize, usize)>,
     parser: Parser<'a, StrInput<'a>>,
     dialect: Dialect,
     anchors: HashMap<usize, Item>,
@@ -103,6 +115,14 @@ struct Reader<'a> {
 impl<'a> Reader<'a> {
     fn next(&mut self) -> Result<(Event<'a>, usize), Fault> {
         match self.parser.next_event() {
+            // The parser supplies a final newline, which Salt's does not.
+            Some(Ok((
+                Event::Scalar(text, style @ (ScalarStyle::Literal | ScalarStyle::Folded), anchor, tag),
+                span,
+            ))) if self.open_end.is_some_and(|end| (span.end.line(), span.end.col()) >= end) => {
+                let text = text.strip_suffix('\n').unwrap_or(&text).to_owned();
+                Ok((Event::Scalar(text.into(), style, anchor, tag), span.start.line()))
+            }
             Some(Ok((event, span))) => Ok((event, span.start.line())),
             Some(Err(error)) => Err(Fault::new(error.marker().line(), error.info())),
             None => Ok((Event::StreamEnd, 0)),
@@ -120,7 +140,12 @@ impl<'a> Reader<'a> {
             }
             Event::Scalar(text, style, anchor, tag) => {
                 let value = self.scalar(&text, style, tag.as_deref());
-                let value = Shape::Scalar(value.ok_or(Fault::new(line, "the value does not suit its tag"))?);
+                let is_bare =
+                    self.dialect == Dialect::Foreign && style == ScalarStyle::Plain && tag.is_none();
+                let value = match value.ok_or(Fault::new(line, "the value does not suit its tag"))? {
+                    Value::String(word) if is_bare && scalar::may_be_typed(&word) => Shape::Verbatim(word),
+                    value => Shape::Scalar(value),
+                };
                 // In YAML 1.1 a colon ends an anchor's name, so `&a: b` is a map whose key is null.
                 match anchor != 0 && self.anchored_nulls.contains(&line) {
                     true => {
@@ -144,7 +169,8 @@ impl<'a> Reader<'a> {
         let item = Item { line, shape };
         match tag {
             Some(tag) if is_secret(&tag) => self.keep_secret(&item),
-            Some(tag) if !tag.is_yaml_core_schema() => {
+            // A lone `!` names no type.
+            Some(tag) if !tag.is_yaml_core_schema() && tag.suffix != "!" => {
                 let reason = "the only tag is !secret; quote a value that begins with `!`";
                 return Err(Fault { quote: Some(tag.to_string()), ..Fault::new(line, reason) });
             }
@@ -175,6 +201,7 @@ impl<'a> Reader<'a> {
         let resolved = || scalar::resolve(text, self.dialect);
         match tag.map(|tag| tag.suffix.as_str()) {
             Some("str") => Some(text.into()),
+            Some("!") if text.is_empty() => Some(text.into()),
             Some("int") => Some(resolved()).filter(Value::is_number),
             Some("bool") => Some(resolved()).filter(Value::is_boolean),
             Some("float") => text.parse::<f64>().ok().map(Value::from),
@@ -204,7 +231,7 @@ impl<'a> Reader<'a> {
                 for source in value.list().unwrap_or(std::slice::from_ref(&value)) {
                     merged.extend_from_slice(source.map().ok_or(Fault::new(line, "`<<` takes maps"))?);
                 }
-            } else if !matches!(key.shape, Shape::Scalar(_)) {
+            } else if !matches!(key.shape, Shape::Scalar(_) | Shape::Verbatim(_)) {
                 return Err(Fault::new(
                     line,
                     "a key is a list or a map; quote a value that begins with `{` or `[`",
@@ -226,6 +253,7 @@ impl<'a> Reader<'a> {
         match &item.shape {
             Shape::Scalar(Value::Null | Value::Bool(_)) => {}
             Shape::Scalar(value) => self.secrets.push(Secret::new(python_text(value))),
+            Shape::Verbatim(text) => self.secrets.push(Secret::new(text)),
             Shape::List(items) => items.iter().for_each(|item| self.keep_secret(item)),
             Shape::Map(entries) => entries.iter().for_each(|(_, value)| self.keep_secret(value)),
         }
@@ -244,6 +272,7 @@ pub fn measure(item: &Item) -> (usize, usize) {
     };
     match &item.shape {
         Shape::Scalar(value) => (0, 1 + value.as_str().map_or(0, str::len) / BYTES_PER_ITEM),
+        Shape::Verbatim(text) => (0, 1 + text.len() / BYTES_PER_ITEM),
         Shape::List(items) => items.iter().fold((0, 1), add),
         Shape::Map(entries) => entries.iter().flat_map(|(key, value)| [key, value]).fold((0, 1), add),
     }

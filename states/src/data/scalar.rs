@@ -8,6 +8,16 @@ pub enum Dialect {
     Salt,
     /// As kubectl reads a manifest: `0644` is octal, and `1:30` is text.
     Manifest,
+    /// As `Manifest`, for another program's file that is to be written back.
+    Foreign,
+}
+
+/// Whether another reader may take a word that is text here for a date or a number.
+pub fn may_be_typed(word: &str) -> bool {
+    let unsigned = word.strip_prefix(['-', '+']).unwrap_or(word);
+    unsigned.starts_with(|first: char| first.is_ascii_digit() || first == '.')
+        && word.chars().all(|found| found.is_ascii_alphanumeric() || " .:+-_".contains(found))
+        && !word.starts_with("...")
 }
 
 pub fn resolve(word: &str, dialect: Dialect) -> Value {
@@ -38,8 +48,10 @@ fn integer(digits: &str, dialect: Dialect) -> Option<u64> {
     match (digits.split_at_checked(2), dialect) {
         (Some(("0x", rest)), _) => in_base(rest, 16),
         (Some(("0b", rest)), _) => in_base(rest, 2),
-        (Some(("0o", rest)), Dialect::Manifest) => in_base(rest, 8),
-        (_, Dialect::Manifest) => in_base(digits, if digits.starts_with('0') { 8 } else { 10 }),
+        (Some(("0o", rest)), Dialect::Manifest | Dialect::Foreign) => in_base(rest, 8),
+        (_, Dialect::Manifest | Dialect::Foreign) => {
+            in_base(digits, if digits.starts_with('0') { 8 } else { 10 })
+        }
         _ if digits.starts_with('0') => in_base(digits, 10).filter(|_| !digits.contains(['8', '9'])),
         _ => {
             let mut parts = digits.split(':');

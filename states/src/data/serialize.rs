@@ -72,9 +72,7 @@ fn parse(format: &str, bytes: &[u8]) -> Result<Item, String> {
     let text = str::from_utf8(bytes).map_err(|_| unreadable("not UTF-8"))?;
     match &*format.to_lowercase() {
         "json" if !text.trim().is_empty() => {
-            let value = serde_json::from_str::<Value>(text)
-                .map_err(|error| unreadable(&format!("line {}", error.line())));
-            value.map(|value| Item::from(&value))
+            parse_json(text).map_err(|error| unreadable(&format!("line {}", error.line())))
         }
         "toml" => {
             let value = toml::from_str::<Value>(text).map_err(|_| unreadable("bad syntax"))?;
@@ -85,9 +83,43 @@ fn parse(format: &str, bytes: &[u8]) -> Result<Item, String> {
             }
         }
         _ => {
-            let item = read(text, Dialect::Manifest).and_then(|stream| stream.single());
+            let item = read(text, Dialect::Foreign).and_then(|stream| stream.single());
             item.map_err(|fault| unreadable(&format!("line {}", fault.line)))
         }
+    }
+}
+
+/// serde_json rounds a whole number of over 64 bits. A second reading, with those in quotes, has their digits.
+fn parse_json(text: &str) -> serde_json::Result<Item> {
+    let mut item = Item::from(&serde_json::from_str::<Value>(text)?);
+    let (mut quoted, mut is_in_string, mut is_escaped) = (String::new(), false, false);
+    let ends_word = |found: char| !found.is_ascii_alphanumeric() && !"+-.".contains(found);
+    for piece in text.split_inclusive(ends_word) {
+        let (word, end) = piece.split_at(piece.trim_end_matches(ends_word).len());
+        let is_whole = !word.is_empty() && word.trim_start_matches('-').bytes().all(|it| it.is_ascii_digit());
+        let is_long =
+            !is_in_string && is_whole && word.parse::<i64>().is_err() && word.parse::<u64>().is_err();
+        quoted.extend(if is_long { ["\"", word, "\"", end] } else { ["", word, "", end] });
+        let is_literal = is_escaped && word.is_empty();
+        is_in_string ^= end == "\"" && !is_literal;
+        is_escaped = end == "\\" && !is_literal;
+    }
+    keep_digits(&mut item, &serde_json::from_str(&quoted)?);
+    Ok(item)
+}
+
+fn keep_digits(item: &mut Item, quoted: &Value) {
+    match (&mut item.shape, quoted) {
+        (shape @ Shape::Scalar(Value::Number(_)), Value::String(digits)) => {
+            *shape = Shape::Verbatim(digits.clone())
+        }
+        (Shape::List(items), Value::Array(all)) => {
+            items.iter_mut().zip(all).for_each(|(item, it)| keep_digits(item, it))
+        }
+        (Shape::Map(entries), Value::Object(all)) => {
+            entries.iter_mut().zip(all.values()).for_each(|((_, item), it)| keep_digits(item, it));
+        }
+        _ => {}
     }
 }
 
@@ -102,5 +134,32 @@ fn merge(base: &mut Item, update: Item) {
             }
         }
         (shape, new) => *shape = new,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn merged(format: &str, old: &str) -> String {
+        let new = br#"{"z": 1}"#;
+        let text = merge_serialized(format, &[], old.as_bytes(), new).unwrap().unwrap();
+        assert_eq!(merge_serialized(format, &[], &text, new), Ok(None));
+        String::from_utf8(text).unwrap()
+    }
+
+    #[test]
+    fn a_merge_keeps_the_dates_and_long_numbers_of_yaml() {
+        let old = "2020-02-03: x\nat: 2024-05-06 07:08:09.10\nday: 2024-05-06\nlimit: .inf\n\
+            long:\n- -123456789012345678901234567890\ntext: '2024-05-06'\n";
+        assert_eq!(merged("yaml", old), format!("{old}z: 1\n"));
+    }
+
+    #[test]
+    fn a_merge_keeps_the_long_numbers_of_json() {
+        let old =
+            r#"{"a":"\"\\","b":[-123456789012345678901234567890,1.5,7],"c":"\n\" 98765432109876543210 é"}"#;
+        let wanted = r#"{"a":"\"\\","b":[-123456789012345678901234567890,1.5,7],"c":"\n\"98765432109876543210é","z":1}"#;
+        assert_eq!(merged("json", old).replace([' ', '\n'], ""), wanted);
     }
 }

@@ -22,6 +22,7 @@ impl Json {
         match &item.shape {
             Shape::Scalar(Value::String(text)) => self.string(text),
             Shape::Scalar(other) => literal(other),
+            Shape::Verbatim(text) => text.clone(),
             Shape::List(items) => self.enclose(
                 ['[', ']'],
                 items.iter().map(|item| self.at_depth(item, depth + 1)).collect(),
@@ -105,11 +106,11 @@ pub enum YamlStyle {
 
 /// The text has no final newline.
 pub fn to_yaml(item: &Item, style: YamlStyle) -> String {
-    let is_scalar = |item: &Item| matches!(item.shape, Shape::Scalar(_));
+    let is_scalar = |item: &Item| matches!(item.shape, Shape::Scalar(_) | Shape::Verbatim(_));
     let is_flat = |item: &Item| match &item.shape {
         Shape::List(items) => items.iter().all(is_scalar),
         Shape::Map(entries) => entries.iter().all(|(_, value)| is_scalar(value)),
-        Shape::Scalar(_) => false,
+        Shape::Scalar(_) | Shape::Verbatim(_) => false,
     };
     let style = if style == YamlStyle::Mixed && is_flat(item) { YamlStyle::Flow } else { style };
     let block = style != YamlStyle::Flow;
@@ -122,6 +123,7 @@ pub fn to_yaml(item: &Item, style: YamlStyle) -> String {
         }
         Shape::Scalar(Value::String(text)) => yaml_string(text, block),
         Shape::Scalar(other) => literal(other),
+        Shape::Verbatim(text) => text.clone(),
         Shape::List(items) if block && !items.is_empty() => {
             join(items, "\n", |item| format!("- {}", nested(item)))
         }

@@ -86,6 +86,7 @@ const FILTERS: &[(&str, Callable)] = &[
     ("filesizeformat", text::file_size),
     ("to_snake_case", text::snake_case),
     ("to_camelcase", text::camel_case),
+    ("xmlattr", text::xml_attributes),
     ("is_hex", text::is_hex),
     ("contains_whitespace", |_, args| Ok(args[0].text()?.contains(char::is_whitespace).into())),
     ("substring_in_list", text::is_in_any),

@@ -162,6 +162,8 @@ pub fn mine_get(state: &mut State, args: &[Value]) -> Result<Value> {
         "network.ip_addrs6" => |grains| network::addresses(&values::from_json(grains), "ip6_interfaces", &[]),
         "network.get_hostname" => |grains| Ok(values::from_json(&grains["nodename"])),
         "test.ping" => |_| Ok(true.into()),
+        // Without a master, Salt's mine is empty too.
+        _ if !Scope::of(state)?.on_master => return Ok(values::dict([])),
         _ => {
             return Err(refuse(
                 "the mine holds grains.items, network.ip_addrs, network.ip_addrs6, network.get_hostname and test.ping",

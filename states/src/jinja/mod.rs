@@ -13,6 +13,7 @@ mod methods;
 mod network;
 mod node;
 mod patterns;
+mod pipe;
 mod random;
 mod rewrite;
 mod scope;
@@ -27,6 +28,7 @@ use std::sync::{Arc, MutexGuard, atomic::Ordering};
 
 pub use document::{Document, Rendered};
 use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior};
+use pipe::Pipe;
 use scope::Scope;
 pub use scope::Secrets;
 use serde_json::{Map, Value as Json};
@@ -98,6 +100,17 @@ impl Engine {
         }
     }
 
+    pub fn is_linting(&self) -> bool {
+        self.notes.is_some()
+    }
+
+    /// Only `lint` shows it.
+    pub fn warn(&self, warning: Error) {
+        if let Some(notes) = &self.notes {
+            notes.warn(warning);
+        }
+    }
+
     pub fn renderer(&self, node: &Node, pillar: &Json, keys: TypedKeys, secrets: &Secrets) -> Renderer<'_> {
         Renderer { engine: self, scope: Arc::new(Scope::new(self, node, pillar, keys, secrets)) }
     }
@@ -116,11 +129,13 @@ impl Renderer<'_> {
 
     /// Renders an SLS or a top file and reads it as YAML.
     pub fn sls(&self, sls: &str, path: &str, context: &Map<String, Json>) -> Result<Document> {
-        let rendered = if self.uses_jinja(path)? {
+        let pipe = Pipe::of(path, self.files().bytes(path)?.unwrap_or_default())?;
+        let rendered = if pipe.has_jinja {
             self.file(sls, path, context)?
         } else {
             Rendered::verbatim(path, self.files().text(path)?.unwrap_or_default())
         };
+        pipe.check(&rendered)?;
         let stream = rendered.read(Dialect::Salt, self.scope.discreet, &self.scope.secrets)?;
         self.scope.keep(stream.items * VALUE_BYTES)?;
         let root = stream.single().map_err(|fault| rendered.fault(&fault, self.scope.discreet))?;
@@ -147,21 +162,6 @@ impl Renderer<'_> {
         Ok(stream.documents.iter().map(Item::to_json).collect())
     }
 
-    /// A first line such as `#!yaml` chooses the renderers.
-    fn uses_jinja(&self, path: &str) -> Result<bool> {
-        let bytes = self.files().bytes(path)?.unwrap_or_default();
-        let first = String::from_utf8_lossy(bytes.split(|byte| *byte == b'\n').next().unwrap_or_default());
-        let Some(pipe) = first.trim_start_matches('\u{feff}').strip_prefix("#!") else { return Ok(true) };
-        match pipe.split('|').map(str::trim).collect::<Vec<_>>()[..] {
-            ["jinja", "yaml" | "json"] | ["yaml_jinja" | "json_jinja"] => Ok(true),
-            ["yaml" | "json"] => Ok(false),
-            [program, ..] if program.starts_with('/') => Ok(true),
-            _ => {
-                Err(Place { file: path.into(), line: 1 }.error("the only renderers are jinja, yaml and json"))
-            }
-        }
-    }
-
     pub fn file(&self, sls: &str, path: &str, context: &Map<String, Json>) -> Result<Rendered> {
         let render = || {
             let template = self.engine.environment.get_template(path)?;
@@ -184,8 +184,8 @@ impl Renderer<'_> {
     /// Renders text that a state in the file `path` gave as an argument.
     pub fn inline(&self, sls: &str, path: &str, text: &str, context: &Map<String, Json>) -> Result<String> {
         let (name, variables) = (format!("{path} (inline template)"), self.variables(sls, path, context));
-        let rendered =
-            self.engine.environment.render_named_str(&name, &rewrite::rewrite(&name, text)?, variables);
+        let source = rewrite::rewrite(&name, text).map_err(Error::confined)?;
+        let rendered = self.engine.environment.render_named_str(&name, &source, variables);
         let rendered = rendered.map_err(|error| self.explain(&error))?;
         self.count(&name, &rendered).map(|()| with_final_newline(rendered, text))
     }
@@ -199,19 +199,22 @@ impl Renderer<'_> {
 
     /// minijinja wraps an error once for each import that it passes through.
     fn explain(&self, outermost: &minijinja::Error) -> Error {
-        let (mut places, mut error) = (Vec::new(), Error::new(""));
+        let (mut places, mut error, mut is_runaway) = (Vec::new(), Error::new(""), false);
         let mut next: Option<&(dyn std::error::Error + 'static)> = Some(outermost);
         while let Some(cause) = next {
             if let Some(cause) = cause.downcast_ref::<minijinja::Error>() {
                 let line = cause.line().unwrap_or_default() as u32;
                 places.extend(cause.name().map(|file| Place { file: file.into(), line }));
                 error = Error::new(self.describe(cause));
+                is_runaway |= cause.kind() == ErrorKind::OutOfFuel;
             } else if let Some(cause) = cause.downcast_ref::<Error>() {
                 error = cause.clone();
             }
             next = cause.source();
         }
-        places.iter().rev().fold(error, Error::via)
+        let error = places.iter().rev().fold(error, Error::via);
+        // A runaway would spend all its fuel again for each state that uses it.
+        if is_runaway { error } else { error.confined() }
     }
 
     fn describe(&self, error: &minijinja::Error) -> String {

@@ -39,6 +39,7 @@ pub struct Scope {
     pub files: Arc<Files>,
     pub secrets: Secrets,
     pub discreet: bool,
+    pub on_master: bool,
     /// How many calls of `slsutil.renderer` are under way.
     pub nesting: AtomicUsize,
     pub inquiry: Option<Arc<Inquiry>>,
@@ -78,6 +79,7 @@ impl Scope {
             files: engine.files.clone(),
             secrets: secrets.clone(),
             discreet: engine.discreet,
+            on_master: node.on_master,
             nesting: AtomicUsize::new(0),
             inquiry: node.inquiry.clone(),
             is_in_top: AtomicBool::new(false),

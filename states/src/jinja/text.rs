@@ -123,3 +123,21 @@ pub fn wrap(text: &str, limit: usize, cuts_long_words: bool, at_hyphens: bool) -
     }
     lines
 }
+
+/// ` name="value"` for each entry of a map that has a value.
+pub fn xml_attributes(_: &mut State, args: &[Value]) -> Result<Value> {
+    const ENTITIES: [(char, &str); 5] =
+        [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&#34;"), ('\'', "&#39;")];
+    let [map, autospace] = bind(args, ["d", "autospace"])?;
+    let escape =
+        |it: &Value| ENTITIES.iter().fold(it.to_string(), |text, (sign, entity)| text.replace(*sign, entity));
+    let mut text = String::new();
+    for (name, value) in values::pairs(&map)?.iter().filter(|(_, value)| value.is_given()) {
+        if name.to_string().contains(|found: char| found.is_ascii_whitespace() || "/>=".contains(found)) {
+            return Err(fail(format!("{name:?} cannot be the name of an attribute")));
+        }
+        text += &format!(" {}=\"{}\"", escape(name), escape(value));
+        limits::text(1, text.len())?;
+    }
+    Ok(if autospace.flag_or(true) { &text } else { text.trim_start() }.into())
+}

@@ -186,11 +186,40 @@ pub fn admit(container: &Value, value: Value) -> Result<Value> {
 
 /// Prints a value, unless there is something undefined inside it.
 pub fn print(out: &mut Output, state: &mut State, value: &Value) -> Result<()> {
+    let has_lines = std::cell::Cell::new(false);
     if value.as_object().is_some() {
-        Budget::default()
-            .walk(value, 0, &|inner| if inner.is_undefined() { Err(undefined()) } else { Ok(()) })?;
+        Budget::default().walk(value, 0, &|inner| {
+            has_lines.set(has_lines.get() || lines_of(inner).is_some());
+            if inner.is_undefined() { Err(undefined()) } else { Ok(()) }
+        })?;
+    }
+    if has_lines.get() {
+        return minijinja::escape_formatter(out, state, &keeping_lines(value).into());
     }
     minijinja::escape_formatter(out, state, value)
+}
+
+fn lines_of(value: &Value) -> Option<&str> {
+    value.as_str().filter(|text| text.contains(['\n', '\r', '\t']))
+}
+
+/// Python's form, but as in Salt a map's text is in double quotes where YAML would misread its escapes.
+fn keeping_lines(value: &Value) -> String {
+    if let Some(dict) = value.downcast_object_ref::<Dict>() {
+        let entry = |(key, inner): (&Value, &Value)| {
+            format!(
+                "{key:?}: {}",
+                lines_of(inner).map_or_else(|| keeping_lines(inner), crate::data::double_quoted)
+            )
+        };
+        return format!("{{{}}}", dict.entries.read().iter().map(entry).collect::<Vec<_>>().join(", "));
+    }
+    match value.try_iter() {
+        Ok(items) if is_list(value) && !value.is_tuple() => {
+            format!("[{}]", items.map(|item| keeping_lines(&item)).collect::<Vec<_>>().join(", "))
+        }
+        _ => format!("{value:?}"),
+    }
 }
 
 fn undefined() -> minijinja::Error {
@@ -294,6 +323,7 @@ pub fn to_yaml_item(value: &Value) -> Result<Item> {
 pub fn from_item(item: &Item) -> Value {
     match &item.shape {
         Shape::Scalar(value) => from_json(value),
+        Shape::Verbatim(text) => text.as_str().into(),
         Shape::List(items) => list(items.iter().map(from_item)),
         Shape::Map(entries) => dict(entries.iter().map(|(key, value)| (from_item(key), from_item(value)))),
     }

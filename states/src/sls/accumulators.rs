@@ -4,27 +4,34 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use super::lower::{Step, take};
+use super::{
+    Renderers,
+    lower::{Step, take},
+};
 use crate::{data::python_text, error::Result};
 
 /// One file's chunks by their accumulator's name, and each step that adds to one.
 type Gathered = (Map<String, Value>, Vec<(usize, String)>);
 
-pub fn gather(steps: &mut [Step]) -> Result<()> {
+pub fn gather(renderers: &Renderers, steps: &mut [Step]) -> Result<()> {
     let mut files = BTreeMap::<String, Gathered>::new();
     for (at, step) in steps.iter_mut().enumerate() {
         if (&*step.state.module, &*step.state.function) != ("file", "accumulated") {
             continue;
         }
-        if ["onlyif", "unless", "creates"].iter().any(|guard| step.state.args.contains_key(*guard)) {
-            return Err(step
-                .error("its text is gathered before anything runs, so it takes no guard: use Jinja's `if`"));
-        }
         let (Some(file), Some(text)) =
             (take(&mut step.state.args, "filename"), take(&mut step.state.args, "text"))
         else {
-            return Err(step.error("file.accumulated needs `filename` and `text`"));
+            renderers.fail(step, step.error("file.accumulated needs `filename` and `text`"))?;
+            continue;
         };
+        // Its text is left out, which is right for as long as the guard holds the state back.
+        if ["onlyif", "unless", "creates"].iter().any(|guard| step.state.args.contains_key(*guard)) {
+            let error = step
+                .error("its text is gathered before anything runs, so it takes no guard: use Jinja's `if`");
+            renderers.fail(step, error.confined())?;
+            continue;
+        }
         let (gathered, adders) = files.entry(python_text(&file)).or_default();
         adders.push((at, step.state.name.clone()));
         if let Value::Array(chunks) = gathered.entry(&step.state.name).or_insert(json!([])) {

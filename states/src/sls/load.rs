@@ -54,7 +54,7 @@ pub fn load(renderers: &Renderers, roots: &[Listed]) -> Result<Loaded> {
     renderers.tolerate(check_ids(&loaded.declarations))?;
     for extension in extensions {
         let extended = extend(&mut loaded.declarations, extension);
-        if !loaded.has_gaps {
+        if !loaded.has_gaps && !renderers.node.keeps_written {
             renderers.tolerate(extended)?;
         }
     }

@@ -121,7 +121,13 @@ fn step(declaration: &Declaration, name: &str, arguments: Arguments) -> Result<S
     let Declaration { id, module, function, place, file, extended_at, .. } = declaration;
     let (id, module, function, file) = (id.clone(), module.clone(), function.clone(), file.clone());
     let (place, extended_at) = (place.clone(), extended_at.clone());
-    let origin = Origin { sls: file.sls.clone(), file: place.file, line: place.line, builtin: file.builtin };
+    let origin = Origin {
+        sls: file.sls.clone(),
+        file: place.file,
+        line: place.line,
+        builtin: file.builtin,
+        is_private: false,
+    };
     let function = function.unwrap_or_default();
     let state = State {
         id,

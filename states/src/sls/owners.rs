@@ -8,7 +8,7 @@ use std::{
 use saltern_model::{
     State,
     action::{Action, Claim, normal_path, unit_name},
-    plan::{Content, Guards, RequisiteKind},
+    plan::Content,
 };
 
 use super::{Renderers, lower::Step};
@@ -36,9 +36,18 @@ pub fn check(renderers: &Renderers, steps: &[Step], actions: Vec<Option<Action>>
         for claim in action.claims() {
             let others = owners.entry(claim.clone()).or_default();
             // A loop may declare one directory for each of a thousand users.
-            let mut nearest = others.first().into_iter().chain(others.iter().rev().take(16));
-            if let Some(owner) = nearest.find(|owner| !can_share(owner, step)) {
-                renderers.tolerate::<()>(Err(clash(step, &claim, owner)))?;
+            let nearest = others.first().into_iter().chain(others.iter().rev().take(16));
+            if let Some(owner) =
+                nearest.filter(|owner| !can_share(owner, step)).min_by_key(|it| only_set_attributes(it))
+            {
+                if only_set_attributes(owner) && only_set_attributes(step) {
+                    renderers.engine.warn(step.error(format!(
+                        "`{}` at {} gives {claim} another owner or mode, so every run changes it twice",
+                        owner.state.id, owner.state.origin
+                    )));
+                } else {
+                    renderers.tolerate::<()>(Err(clash(step, &claim, owner)))?;
+                }
             }
             others.push(step);
         }
@@ -67,7 +76,18 @@ fn can_share(first: &Step, second: &Step) -> bool {
     std::ptr::eq(first, second)
         || are_own
             && a.args.get("gated") == b.args.get("gated")
-            && (agree || !always_runs(a) || !always_runs(b))
+            && (agree || !a.always_runs() || !b.always_runs())
+}
+
+/// Formulas declare a directory once for each user of it. Nothing is lost if they disagree, and the last wins.
+fn only_set_attributes(step: &Step) -> bool {
+    let State { module, function, args, .. } = &step.state;
+    let deletes = |key| args.get(key).is_some_and(|it| *it == true);
+    !step.file.builtin
+        && module == "file"
+        && function == "directory"
+        && !deletes("clean")
+        && !deletes("force")
 }
 
 fn clash(step: &Step, claim: &Claim, owner: &Step) -> Error {
@@ -122,17 +142,10 @@ fn check_units(parsed: &[Parsed]) -> Result<()> {
         };
         let unit = unit_name(&step.state.name);
         // Masking a unit just while its package is installed is a common way to keep it from starting.
-        let is_at_odds = |keeper: &&&Step| keeper.file.builtin || always_runs(&step.state);
+        let is_at_odds = |keeper: &&&Step| keeper.file.builtin || step.state.always_runs();
         if let Some(keeper) = keepers.get(&unit).filter(is_at_odds) {
             return Err(clash(step, &Claim::Unit(unit), keeper));
         }
     }
     Ok(())
-}
-
-fn always_runs(state: &State) -> bool {
-    use RequisiteKind::{Onchanges, OnchangesAny, Onfail, OnfailAll, Prereq};
-    let is_condition = |kind| matches!(kind, Onchanges | OnchangesAny | Onfail | OnfailAll | Prereq);
-    state.guards == Guards::default()
-        && !state.requisites.iter().any(|requisite| is_condition(requisite.kind))
 }

@@ -7,6 +7,7 @@ use saltern_model::{
     State,
     plan::{Requisite, RequisiteKind},
 };
+use serde_json::{Value, json};
 
 use super::{Renderers, declare::Declaration, load::Loaded, lower::Step};
 use crate::{
@@ -45,6 +46,13 @@ pub struct Link {
     place: Place,
 }
 
+impl Link {
+    fn keyword(&self) -> String {
+        let keyword = KEYWORDS.iter().find(|(_, kind)| *kind == self.kind).map_or("", |(keyword, _)| keyword);
+        format!("{keyword}{}", if self.inward { "_in" } else { "" })
+    }
+}
+
 /// The links of an argument, if it is a requisite.
 pub fn read(document: &Document, key: &str, value: &Item) -> Result<Option<Vec<Link>>> {
     let (keyword, inward) = key.strip_suffix("_in").map_or((key, false), |keyword| (keyword, true));
@@ -65,11 +73,27 @@ pub fn read(document: &Document, key: &str, value: &Item) -> Result<Option<Vec<L
     Ok(Some(links))
 }
 
-pub fn resolve(renderers: &Renderers, steps: &mut [Step], loaded: &Loaded, room: &Room) -> Result<()> {
+/// Unless `is_all_loaded`, a target that is missing may yet be found, so none is passed over.
+pub fn resolve(
+    renderers: &Renderers,
+    steps: &mut [Step],
+    loaded: &Loaded,
+    is_all_loaded: bool,
+    room: &Room,
+) -> Result<()> {
     let (index, mut edges, mut uses) = (Index::new(steps, loaded), Vec::new(), Vec::new());
+    let mut loose = Vec::new();
     for (own, step) in steps.iter().enumerate() {
         for link in &step.links {
             let targets = index.targets(own, link).map_err(|error| step.file.blame(error));
+            if targets.is_err()
+                && is_all_loaded
+                && !step.file.builtin
+                && index.may_be_loose(link, renderers.node.keeps_written)
+            {
+                loose.push((own, link.clone()));
+                continue;
+            }
             let targets = if loaded.has_gaps { targets.ok() } else { renderers.tolerate(targets)? };
             for other in targets.into_iter().flatten() {
                 let (holder, target) = if link.inward { (other, own) } else { (own, other) };
@@ -77,7 +101,7 @@ pub fn resolve(renderers: &Renderers, steps: &mut [Step], loaded: &Loaded, room:
                 room.take(2 * VALUE_BYTES + copied).map_err(|error| step.blame(error))?;
                 match link.kind {
                     Some(kind) => edges.push((holder, Requisite { kind, target })),
-                    None => uses.push((holder, steps[target].state.args.clone())),
+                    None => uses.push((holder, target, steps[target].state.args.clone())),
                 }
                 if link.kind == Some(RequisiteKind::Prereq) {
                     edges.push((target, Requisite { kind: RequisiteKind::Require, target: holder }));
@@ -85,18 +109,34 @@ pub fn resolve(renderers: &Renderers, steps: &mut [Step], loaded: &Loaded, room:
             }
         }
     }
+    for (own, link) in loose {
+        let (state, keyword) = (&mut steps[own].state, link.keyword());
+        state.unused.push(format!("{keyword}: {}", link.pattern));
+        note_written(renderers, state, keyword, json!({link.among: link.pattern}));
+    }
     let mut seen = HashSet::new();
     for (holder, requisite) in edges {
         if seen.insert((holder, requisite.target, requisite.kind as u8)) {
             steps[holder].state.requisites.push(requisite);
         }
     }
-    for (user, args) in uses {
+    for (user, used, args) in uses {
+        let item = json!({&steps[used].state.module: steps[used].state.id});
+        note_written(renderers, &mut steps[user].state, "use".into(), item);
         for (key, value) in args {
             steps[user].state.args.entry(key).or_insert(value);
         }
     }
     Ok(())
+}
+
+/// For a requisite that leaves no edge in the plan to show it by.
+fn note_written(renderers: &Renderers, state: &mut State, keyword: String, item: Value) {
+    if renderers.node.keeps_written
+        && let Value::Array(items) = state.written.entry(keyword).or_insert(json!([]))
+    {
+        items.push(item);
+    }
 }
 
 struct Index<'a> {
@@ -161,6 +201,21 @@ impl<'a> Index<'a> {
             pending.extend(included.filter(|sls| reached.insert(*sls)));
         }
         self.all(|step| reached.contains(step.file.sls.as_str()))
+    }
+
+    /// Whether a link that matches nothing is passed over, as in Salt. When it only shows states, Salt looks for
+    /// none but those that a state waits for. When it runs them, it misses no `_in` target that has no module.
+    fn may_be_loose(&self, link: &Link, only_shows: bool) -> bool {
+        if only_shows {
+            return link.inward || matches!(link.kind, None | Some(RequisiteKind::Listen));
+        }
+        let is_slip = |known: &str| strsim::damerau_levenshtein(known, &link.pattern) <= 2;
+        link.inward
+            && match link.among.as_str() {
+                "sls" => !self.loaded.includes.keys().any(|sls| is_slip(sls)),
+                "id" => !self.by_id_or_name.keys().any(|id| is_slip(id)),
+                _ => false,
+            }
     }
 
     /// Decides whether a link may match nothing.

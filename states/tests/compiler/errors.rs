@@ -113,3 +113,58 @@ fn a_broken_file_or_a_link_out_of_the_tree_fails_only_the_nodes_that_use_it() {
     assert_says(&highstate("w3").unwrap_err().to_string(), &["outside.sls", "leaves the tree"]);
     assert_eq!(highstate("w1").unwrap().states[0].id, "good");
 }
+
+#[test]
+fn what_salt_fails_only_when_it_runs_fails_only_its_state() {
+    for (state, reason) in [
+        ("file.managed: [source: salt://bad, template: jinja]", "bad:2: `absent` is undefined"),
+        ("file.recurse: [source: salt://folder, template: jinja]", "folder/bad:1: syntax error"),
+        ("file.managed: [contents: text, template: mako]", "only `template` is jinja"),
+        ("file.managed: [source: /on/the/node, template: jinja]", "put it in the tree"),
+        ("file.managed: [contents: text, attrs: i]", "Salt's argument `attrs`"),
+        ("mysql_user.present: [host: db]", "lacks Salt's mysql_user.present"),
+        ("mount.swap: []", "lacks Salt's mount.swap"),
+        ("module.run: [name: swarm.leave]", "cannot call `swarm.leave`"),
+        ("lamp.lit: []", "no state function lamp.lit"),
+        ("torch.lit: []", "no state function torch.lit"),
+    ] {
+        let main = format!("/a: {{{state}}}\nb: test.nop");
+        let plan = plan(&[
+            ("main.sls", &main),
+            ("bad", "\n{{ absent }}"),
+            ("folder/bad", "{% if"),
+            ("_states/lamp.py", ""),
+            ("_states/other.py", "__virtualname__ = 'torch'"),
+        ]);
+        assert_says(&plan.certain_failure().expect(state), &["`/a` will fail", reason]);
+        assert_eq!(plan.states[1].content, Content::None);
+    }
+}
+
+#[test]
+fn a_slip_or_a_runaway_still_stops_the_compilation() {
+    let runaway = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}";
+    for (state, reason) in [
+        ("lamp.lit: []", "no state function lamp.lit"),
+        ("module.run: [name: service.restrat]", "cannot call"),
+        ("file.managed: [source: salt://runaway, template: jinja]", "steps"),
+        ("test.nop: [watch_in: [service: web]]", "no state on this node"),
+        ("test.nop: [require_in: [sls: mian]]", "not loaded"),
+        ("file.directory: [mode: 700, clean: True]}\n/a/: {file.directory: [mode: 755]", "already managed"),
+    ] {
+        assert_says(&error(&[("main.sls", &format!("/a: {{{state}}}")), ("runaway", runaway)]), &[reason]);
+    }
+    let encrypted = "#!yaml|gpg\na:\n  cmd.run:\n    - stdin: |\n        -----BEGIN PGP MESSAGE-----\n";
+    assert_says(&error(&[("main.sls", encrypted)]), &["main.sls:5", "saltern encrypt"]);
+}
+
+#[test]
+fn an_sls_is_shown_without_the_states_that_it_only_adds_to() {
+    let main = "extend: {other: {test: [comment: x]}}\na: {test.nop: [watch_in: [service: web], use: [b]]}\nb: {test.nop: [c: d]}";
+    let shown =
+        apply(&compiler(&[("main.sls", main)], &[]), &Node { keeps_written: true, ..node() }).unwrap();
+    assert_eq!(
+        json!(shown.states[0].written),
+        json!({"watch_in": [{"service": "web"}], "use": [{"test": "b"}]})
+    );
+}

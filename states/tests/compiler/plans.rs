@@ -162,12 +162,14 @@ fn a_part_has_what_it_includes_and_requires_and_the_services_that_watch_it() {
         ("lib.sls", "included: test.nop"),
         ("alone.sls", "include: [lib]\nalone: test.nop"),
         ("needy.sls", "needy: {test.nop: [require: [needed]]}"),
+        ("giving.sls", "giving: {test.nop: [watch_in: [unit]]}"),
     ];
     let (compiler, node) = (compiler(&states, &[]), node());
     let part = |name: &str| compiler.part(&node, &compiler.pillar(&node).unwrap(), &[name.into()]);
     let ids = |name| Vec::from_iter(part(name).unwrap().states.into_iter().map(|state| state.id));
     assert_eq!(ids("alone"), ["included", "alone"]);
     assert_eq!(ids("needy"), ["needed", "unit", "needy"]);
+    assert!(ids("giving").contains(&"unit".to_owned()));
     assert_says(&part("alome").unwrap_err().to_string(), &["did you mean `alone`"]);
 }
 

@@ -39,10 +39,14 @@ fn expression() -> impl Strategy<Value = String> {
     })
 }
 
-fn render(template: &str) -> Result<String, Error> {
+fn render(template: &str) -> Result<String, String> {
     let main = "/a: {file.managed: [source: salt://t, template: jinja]}";
-    apply(&compiler(&[("main.sls", main), ("t", template)], &[]), &node())
-        .map(|plan| text(&plan.states[0]).into())
+    let plan = apply(&compiler(&[("main.sls", main), ("t", template)], &[]), &node())
+        .map_err(|it| it.to_string())?;
+    match &plan.states[0].content {
+        Content::Missing(reason) => Err(reason.clone()),
+        _ => Ok(text(&plan.states[0]).into()),
+    }
 }
 
 proptest! {
@@ -63,7 +67,7 @@ proptest! {
     fn rewriting_keeps_an_expressions_value_and_its_lines(expression in expression()) {
         let source = format!("{{% set a = {expression} %}}{{{{ a }}}} {{{{ {expression} }}}}");
         prop_assert_eq!(render(&source).unwrap(), minijinja::Environment::new().render_str(&source, ()).unwrap());
-        let error = render(&format!("{source}{{{{ absent }}}}")).unwrap_err().to_string();
+        let error = render(&format!("{source}{{{{ absent }}}}")).unwrap_err();
         prop_assert!(error.starts_with(&format!("t:{}:", source.lines().count())), "{}", error);
     }
 
@@ -71,7 +75,7 @@ proptest! {
     fn any_template_renders_or_has_its_file_named(source in jumble(
         "{{ ¦ }}¦{% ¦ %}¦{% macro m(¦{% endmacro %}¦set ¦do ¦import ¦from ¦ as ¦varargs¦=¦%¦(¦)¦[¦]¦{¦}¦a¦'é'¦,¦|¦\n", 16,
     )) {
-        prop_assert!(render(&source).err().is_none_or(|error| error.to_string().starts_with("t:")));
+        prop_assert!(render(&source).err().is_none_or(|error| error.starts_with("t:")));
     }
 
     #[test]

@@ -70,3 +70,20 @@ fn chance_is_the_same_for_a_node_each_time() {
     assert_eq!(drawn("w1"), drawn("w1"));
     assert_ne!(drawn("w1"), drawn("w2"));
 }
+
+#[test]
+fn strangers_see_no_state_that_may_be_named_after_what_was_read() {
+    let main = "{% set word = salt['file.read']('/key') | upper %}\
+        {{ word }}: test.nop\nnamed: {file.symlink: [name: '/{{ word }}', target: '{{ word }}']}\n\
+        guarded: {test.nop: [unless: 'grep {{ word }} /a']}\nplain: test.nop";
+    let (node, _) = answering(&vec![(Question::Read("/key".into()), Ok(json!("hush")))].into());
+    let plan = apply(&compiler(&[("main.sls", main)], &[]), &node).unwrap();
+    assert_eq!(plan.states[0].id, "HUSH");
+    let shown = plan.for_strangers();
+    assert!(!json!(shown).to_string().contains("HUSH"), "{shown:#?}");
+    assert_eq!([&shown.states[1].id, &shown.states[3].id], ["the state at main.sls:2", "plain"]);
+
+    let unasked =
+        apply(&compiler(&[("main.sls", "a{{ 1 }}: test.nop")], &[]), &answering(&Answers::default()).0);
+    assert_eq!(unasked.unwrap().for_strangers().states[0].id, "a1");
+}

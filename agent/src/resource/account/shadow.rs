@@ -45,7 +45,9 @@ fn survey(user: &User, tools: &Tools) -> Result<Amiss> {
 /// The field as it should be. A `!` before it is the lock.
 fn hash(user: &User, has: &str, tools: &Tools) -> Result<String> {
     let is_unset = has.trim_matches(['!', '*']).is_empty();
-    let hash = match user.password.as_deref().filter(|_| user.enforce_password || is_unset) {
+    // Empty text, as from a missing pillar key, must not open the account: `empty_password` does that.
+    let password = user.password.as_deref().filter(|password| !password.is_empty());
+    let hash = match password.filter(|_| user.enforce_password || is_unset) {
         Some(_) if user.empty_password => {
             return Err(Failure::Failed("give password or empty_password, not both".into()));
         }
@@ -90,4 +92,19 @@ pub fn mend(user: &User, tools: &Tools) -> Result<()> {
         tools.run("chage", options.chain([user.name.clone()]))?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_empty_password_removes_a_password() {
+        let field = |args| hash(&serde_json::from_value(args).unwrap(), "$6$old", &Tools::default()).unwrap();
+        assert_eq!(field(json!({"password": ""})), "$6$old");
+        assert_eq!(field(json!({"password": "$6$new"})), "$6$new");
+        assert_eq!(field(json!({"empty_password": true})), "");
+    }
 }

@@ -253,10 +253,6 @@ fn lowstate(plan: &Plan) -> Value {
         chunk.insert("order".into(), order.into());
         let own = state.written.iter().filter(|(key, _)| !matches!(key.as_str(), "name" | "order"));
         chunk.extend(own.map(|(key, value)| (key.clone(), value.clone())));
-        // What `use` has brought is not among those.
-        for (key, value) in state.args.iter().filter(|(key, _)| !key.starts_with("tree_")) {
-            chunk.entry(key).or_insert_with(|| value.clone());
-        }
         if let Content::File(body) = &state.content {
             chunk.entry("contents").or_insert_with(|| String::from_utf8_lossy(&body.0).into());
         }

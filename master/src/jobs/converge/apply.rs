@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use saltern_api::{Condition, Stage};
-use saltern_model::Report;
+use saltern_model::{Report, StateResult};
 use saltern_pillar::inventory::Entry;
 use saltern_planner::{Change, Effect, Work};
 use saltern_wire::protocol::{Mode, Scope};
@@ -311,6 +311,6 @@ async fn run(node: Node<'_>, (release, draft): (Release, Draft), scope: Scope) -
         .map(|it| it.key())
         .collect();
     let failure = report.failures().find(|result| vital.contains(&result.key));
-    let vital_failure = failure.map(|result| format!("{}: {}", result.id, result.comment.trim_end()));
+    let vital_failure = failure.map(StateResult::summary);
     Ok(Applied { report, vital_failure })
 }

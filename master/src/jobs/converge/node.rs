@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use saltern_api::{Condition, Stage};
-use saltern_model::{Facts, NodeName, Plan, Report, report::Progress};
+use saltern_model::{Facts, NodeName, Plan, Report, StateResult, report::Progress};
 use saltern_wire::{
     job::Event,
     protocol::{Mode, Order, Scope},
@@ -147,7 +147,7 @@ impl<'a> Node<'a> {
                 _ if slow.len() > REMEMBERED => slow.clear(),
                 Progress::Started { id } => slow.push((id.clone(), None)),
                 Progress::Waiting { id, reason } => slow.push((id.clone(), Some(reason.clone()))),
-                Progress::Finished(result) => slow.retain(|(id, _)| *id != result.id),
+                Progress::Finished(result) => slow.retain(|(id, _)| id != result.label()),
             }
             match (slow.iter().rev().find_map(|(_, reason)| reason.as_ref()), slow.first()) {
                 (Some(reason), _) => self.step.waiting(reason.clone()),
@@ -176,8 +176,7 @@ impl<'a> Node<'a> {
 
 /// A report's failures as an error.
 pub fn verdict(report: &Report) -> Result<()> {
-    let failures: Vec<_> =
-        report.failures().map(|result| format!("{}: {}", result.id, result.comment.trim_end())).collect();
+    let failures: Vec<_> = report.failures().map(StateResult::summary).collect();
     match report.succeeded() {
         true => Ok(()),
         // States are left out with no failure to blame only when a run is cancelled.

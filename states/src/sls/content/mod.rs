@@ -47,9 +47,13 @@ pub fn fill(renderers: &Renderers, state: &mut State, path: &str) -> Result<()> 
         "helm.release_present" => |maker| maker.chart(),
         _ => return Ok(()),
     };
-    let variables = variables(state)?;
+    // The arguments that make the content are taken out, whether or not there is an engine for it.
+    let (variables, engine) = match variables(state) {
+        Err(error) if error.is_confined() => (None, Err(error)),
+        variables => (variables?, Ok(())),
+    };
     state.content = make(&mut Maker { renderers, state, path, variables })?;
-    Ok(())
+    engine
 }
 
 /// The variables of the state's templates, or none if it uses no template.
@@ -82,7 +86,7 @@ fn variables(state: &mut State) -> Result<Option<Map<String, Value>>> {
         (None | Some(Value::Bool(false)), _) => Ok(None),
         (Some(engine), _) if engine == "" => Ok(None),
         (Some(engine), Value::Object(variables)) if engine == "jinja" => Ok(Some(variables)),
-        _ => Err(Error::new("the only `template` is jinja")),
+        _ => Err(Error::new("the only `template` is jinja").confined()),
     }
 }
 
@@ -162,7 +166,8 @@ impl Maker<'_, '_> {
         if self.variables.is_some() {
             return Err(Error::new(
                 "a template is rendered away from the node: put it in the tree and use salt://",
-            ));
+            )
+            .confined());
         }
         self.state
             .args
