@@ -141,7 +141,11 @@ impl fmt::Debug for Scope {
 
 /// The secrets that one compilation has met so far. Clones share them.
 #[derive(Clone, Default)]
-pub struct Secrets(Arc<Mutex<IndexSet<String>>>);
+pub struct Secrets {
+    held: Arc<Mutex<IndexSet<String>>>,
+    /// With the number of secrets that it was made for. None is ever taken away.
+    redactor: Arc<Mutex<(usize, Arc<Redactor>)>>,
+}
 
 impl Secrets {
     pub fn new<'a>(known: impl IntoIterator<Item = &'a Secret>) -> Self {
@@ -151,7 +155,7 @@ impl Secrets {
     }
 
     fn held(&self) -> MutexGuard<'_, IndexSet<String>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.held.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn add<'a>(&self, secrets: impl IntoIterator<Item = &'a Secret>) {
@@ -173,7 +177,12 @@ impl Secrets {
         all.into_iter().map(Secret::new).collect()
     }
 
-    pub fn redactor(&self) -> Redactor {
-        Redactor::new(&self.list())
+    pub fn redactor(&self) -> Arc<Redactor> {
+        let (mut made, count) =
+            (self.redactor.lock().unwrap_or_else(PoisonError::into_inner), self.held().len());
+        if made.0 != count {
+            *made = (count, Redactor::new(&self.list()).into());
+        }
+        made.1.clone()
     }
 }
