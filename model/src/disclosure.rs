@@ -89,8 +89,8 @@ impl Report {
         for (at, result) in
             self.results.iter_mut().enumerate().filter(|(_, it)| !it.sls.starts_with("saltern."))
         {
-            if let Some(alias) = &result.alias {
-                (result.key, result.id) = (format!("{at}: {alias}"), alias.clone());
+            if result.is_private {
+                result.key = format!("{at}: {}", result.id);
                 (result.name, result.comment) = (MASK.into(), MASK.into());
                 result.restart.iter_mut().for_each(|restart| restart.unit = MASK.into());
                 // A package or a path may be a key.

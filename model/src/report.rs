@@ -33,6 +33,7 @@ impl Outcome {
 pub struct StateResult {
     /// See [`crate::State::key`].
     pub key: String,
+    /// See [`crate::State::label`].
     pub id: String,
     pub name: String,
     pub sls: String,
@@ -43,9 +44,9 @@ pub struct StateResult {
     #[serde(default)]
     pub restart: Option<Restart>,
     pub duration_ms: f64,
-    /// For a private state, its [`crate::State::label`].
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub alias: Option<String>,
+    /// Its key, name, changes and comment may quote what a template read on the node.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_private: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,8 +94,7 @@ impl StateResult {
         comment: String,
         took: std::time::Duration,
     ) -> Self {
-        let (key, id, name, sls) =
-            (state.key(), state.id.clone(), state.name.clone(), state.origin.sls.clone());
+        let (key, id, name, sls) = (state.key(), state.label(), state.name.clone(), state.origin.sls.clone());
         Self {
             key,
             id,
@@ -105,20 +105,15 @@ impl StateResult {
             comment,
             restart: None,
             duration_ms: took.as_secs_f64() * 1000.0,
-            alias: state.origin.is_private.then(|| state.label()),
+            is_private: state.origin.is_private,
         }
-    }
-
-    /// See [`crate::State::label`].
-    pub fn label(&self) -> &str {
-        self.alias.as_ref().unwrap_or(&self.id)
     }
 
     /// One line on a failure, for errors, logs and the node's status.
     pub fn summary(&self) -> String {
-        match &self.alias {
-            Some(alias) => format!("{alias} failed: its result says why"),
-            None => format!("{}: {}", self.id, self.comment.trim_end()),
+        match self.is_private {
+            true => format!("{} failed: its result says why", self.id),
+            false => format!("{}: {}", self.id, self.comment.trim_end()),
         }
     }
 }

@@ -40,7 +40,7 @@ impl Daemon {
                 let Some(Kept { plan, .. }) = home.read()? else { return Ok(true) };
                 let options = Options { only: Some(only), ..Options::default() };
                 let report = run_lock.run(&plan, Some(Arc::new(NoMaster)), &options, &|_| {});
-                report.changed().for_each(|result| tracing::info!("updated: {}", result.label()));
+                report.changed().for_each(|result| tracing::info!("updated: {}", result.id));
                 report.failures().for_each(|result| tracing::warn!("{}", result.summary()));
                 Ok(report.succeeded())
             });
@@ -107,7 +107,7 @@ impl Daemon {
             .await
             {
                 Ok(report) => report.notable().results.iter().for_each(|result| {
-                    tracing::info!(outcome = ?result.outcome, "drift: {}", result.label());
+                    tracing::info!(outcome = ?result.outcome, "drift: {}", result.id);
                 }),
                 Err(failure) => tracing::warn!("{failure}"),
             }

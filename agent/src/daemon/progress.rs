@@ -43,10 +43,10 @@ impl ProgressFilter {
                 Some(event)
             }
             Progress::Finished(result) => {
-                let active = self.active.remove(result.label()).unwrap_or(new);
+                let active = self.active.remove(&result.id).unwrap_or(new);
                 if active.count > 1 {
                     let others = Active { count: active.count - 1, is_announced: false, ..active };
-                    self.active.insert(result.label().into(), others);
+                    self.active.insert(result.id.clone(), others);
                 }
                 (active.is_announced || self.sends_changes && !result.changes.is_empty()).then_some(event)
             }

@@ -88,7 +88,7 @@ impl Run<'_> {
         let label = |text: &str| if state.origin.builtin { text.to_owned() } else { self.masked(text) };
         let mut result = StateResult {
             key: self.masked(&state.key()),
-            id: self.masked(&state.id),
+            id: self.masked(&state.label()),
             name: self.masked(&state.name),
             sls: label(&state.origin.sls),
             outcome: end.outcome,
@@ -96,7 +96,7 @@ impl Run<'_> {
             comment: self.masked(&end.comment),
             restart: end.restart.as_ref().map(|restart| Restart { unit: label(&restart.unit), ..*restart }),
             duration_ms: began.elapsed().as_secs_f64() * 1e3,
-            alias: state.origin.is_private.then(|| self.masked(&state.label())),
+            is_private: state.origin.is_private,
         };
         self.shared.redactor.map(&mut result.changes);
         let mut report = lock(&self.report);

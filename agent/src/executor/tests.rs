@@ -461,7 +461,7 @@ fn a_private_states_name_is_only_in_its_own_result() {
         }
     });
     let [first, next] = &report.results[..] else { panic!("{report:#?}") };
-    assert_eq!((&*first.id, &*first.comment), ("hush", "hush"));
+    assert_eq!((&*first.name, &*first.comment), ("hush", "hush"));
     assert_eq!(first.summary(), "the state at web.sls:4 failed: its result says why");
     assert_eq!(next.comment, "not run: a requisite failed: the state at web.sls:4");
     assert!(!json!(report.for_strangers()).to_string().contains("hush"));

@@ -24,13 +24,10 @@ pub async fn hear(services: &Arc<Services>, name: &NodeName, run: OwnRun) -> Res
     let condition = match run.report.failures().next() {
         Some(failure) => Condition::Failed(clip(&failure.summary())),
         None if pending.is_empty() => Condition::Converged,
-        None => {
-            Condition::Drifted(pending.iter().take(MAX_STATES).map(|result| clip(result.label())).collect())
-        }
+        None => Condition::Drifted(pending.iter().take(MAX_STATES).map(|result| clip(&result.id)).collect()),
     };
     if !run.preview {
-        let repaired: Vec<_> =
-            run.report.changed().take(MAX_STATES).map(|result| clip(result.label())).collect();
+        let repaired: Vec<_> = run.report.changed().take(MAX_STATES).map(|result| clip(&result.id)).collect();
         tracing::info!(node = %name, at = run.at, "ran its own plan, which changed {repaired:?}");
     }
     let released = services.ledger.read().node(name)?.1.released.map(|(generation, _)| generation);

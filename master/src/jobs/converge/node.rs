@@ -147,7 +147,7 @@ impl<'a> Node<'a> {
                 _ if slow.len() > REMEMBERED => slow.clear(),
                 Progress::Started { id } => slow.push((id.clone(), None)),
                 Progress::Waiting { id, reason } => slow.push((id.clone(), Some(reason.clone()))),
-                Progress::Finished(result) => slow.retain(|(id, _)| id != result.label()),
+                Progress::Finished(result) => slow.retain(|(id, _)| *id != result.id),
             }
             match (slow.iter().rev().find_map(|(_, reason)| reason.as_ref()), slow.first()) {
                 (Some(reason), _) => self.step.waiting(reason.clone()),
