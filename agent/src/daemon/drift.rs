@@ -41,7 +41,7 @@ impl Daemon {
                 let options = Options { only: Some(only), ..Options::default() };
                 let report = run_lock.run(&plan, Some(Arc::new(NoMaster)), &options, &|_| {});
                 report.changed().for_each(|result| tracing::info!("updated: {}", result.id));
-                report.failures().for_each(|result| tracing::warn!("{}: {}", result.id, result.comment));
+                report.failures().for_each(|result| tracing::warn!("{}", result.summary()));
                 Ok(report.succeeded())
             });
             if followed.await.inspect_err(|failure| tracing::warn!("{failure}")) == Ok(true) {

@@ -22,7 +22,7 @@ pub async fn hear(services: &Arc<Services>, name: &NodeName, run: OwnRun) -> Res
     let pending: Vec<_> =
         run.report.results.iter().filter(|result| result.outcome == Outcome::Pending).collect();
     let condition = match run.report.failures().next() {
-        Some(failure) => Condition::Failed(clip(&format!("{}: {}", failure.id, failure.comment))),
+        Some(failure) => Condition::Failed(clip(&failure.summary())),
         None if pending.is_empty() => Condition::Converged,
         None => Condition::Drifted(pending.iter().take(MAX_STATES).map(|result| clip(&result.id)).collect()),
     };

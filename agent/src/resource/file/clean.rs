@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use fancy_regex::Regex;
 use saltern_model::{
     Changes,
-    action::{Action, MODULES_FILE, SYSCTL_FILE, normal_path},
+    action::{Action, MODULES_FILE, SYSCTL_FILE, file::Recurse, normal_path},
     glob,
     plan::RequisiteKind,
 };
 
-use super::{recurse::Tree, walk};
+use super::walk;
 use crate::{
     error::{Context, Failure, Result},
     resource::{Setting, change},
@@ -23,6 +23,7 @@ pub fn strays(
     mut kept: Vec<PathBuf>,
     excluded: &[String],
     setting: Setting,
+    paths_of: fn(Recurse, Setting) -> Result<Vec<PathBuf>>,
 ) -> Result<Vec<PathBuf>> {
     let root = normal_path(root);
     if root.canonicalize().unwrap_or_else(|_| root.clone()).parent().is_none() {
@@ -39,9 +40,7 @@ pub fn strays(
     let required = requisites.iter().filter(|it| it.kind != RequisiteKind::After);
     for state in required.filter_map(|it| states.get(it.target)) {
         match Action::parse(state) {
-            Ok(Action::FileRecurse(tree)) => {
-                kept.extend(Tree::new(tree, Setting { state, ..setting })?.paths())
-            }
+            Ok(Action::FileRecurse(tree)) => kept.extend(paths_of(tree, Setting { state, ..setting })?),
             Ok(Action::GitLatest(git) | Action::GitCloned(git)) => whole.push(normal_path(&git.target)),
             _ => whole.push(normal_path(Path::new(&state.name))),
         }

@@ -2,7 +2,6 @@
 
 use std::{
     fs,
-    io::ErrorKind,
     path::{Path, PathBuf},
 };
 
@@ -16,7 +15,7 @@ use super::{
     absolute,
     attributes::Attributes,
     clean::{removals, strays},
-    delete, expect_parent, look, move_aside, resolve, walk,
+    delete, expect_parent, look, move_aside, recurse, remove_if_empty, resolve, walk,
 };
 use crate::{
     error::{Context, Failure, Result},
@@ -38,7 +37,7 @@ impl ManagedDirectory<'_> {
 
     fn strays(&self) -> Result<Vec<PathBuf>> {
         if self.0.clean {
-            strays(&self.0.name, Vec::new(), &self.0.exclude_pat, self.1)
+            strays(&self.0.name, Vec::new(), &self.0.exclude_pat, self.1, recurse::paths_of)
         } else {
             Ok(Vec::new())
         }
@@ -126,16 +125,5 @@ impl Resource for ManagedDirectory<'_> {
 
     fn remove(&self, _: &Host, _: &WriteAccess) -> Result<Changes> {
         remove_if_empty(absolute(&self.0.name)?)
-    }
-}
-
-pub fn remove_if_empty(path: &Path) -> Result<Changes> {
-    use ErrorKind::{DirectoryNotEmpty, NotADirectory, NotFound, ResourceBusy};
-    match fs::remove_dir(path) {
-        Ok(()) => Ok(change("removed", path.display().to_string())),
-        Err(error) if matches!(error.kind(), DirectoryNotEmpty | NotADirectory | NotFound | ResourceBusy) => {
-            Ok(Changes::new())
-        }
-        Err(error) => Err(error).context(format_args!("remove {}", path.display())),
     }
 }

@@ -33,6 +33,17 @@ pub fn absolute(path: &Path) -> Result<&Path> {
     }
 }
 
+fn remove_if_empty(path: &Path) -> Result<Changes> {
+    use ErrorKind::{DirectoryNotEmpty, NotADirectory, NotFound, ResourceBusy};
+    match fs::remove_dir(path) {
+        Ok(()) => Ok(change("removed", path.display().to_string())),
+        Err(error) if matches!(error.kind(), DirectoryNotEmpty | NotADirectory | NotFound | ResourceBusy) => {
+            Ok(Changes::new())
+        }
+        Err(error) => Err(error).context(format_args!("remove {}", path.display())),
+    }
+}
+
 /// What is at a path, without following a link there.
 pub fn look(path: &Path) -> Result<Option<Metadata>> {
     match fs::symlink_metadata(path) {

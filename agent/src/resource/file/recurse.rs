@@ -20,9 +20,8 @@ use super::{
     attributes::Attributes,
     clean::{Patterns, removals, strays},
     delete,
-    directory::remove_if_empty,
     managed::ManagedFile,
-    resolve,
+    remove_if_empty, resolve,
     symlink::Link,
 };
 use crate::{
@@ -111,8 +110,12 @@ impl<'a> Tree<'a> {
         if !self.tree.clean || !self.root.is_dir() {
             return Ok(Vec::new());
         }
-        strays(&self.root, self.paths(), &self.tree.exclude_pat, self.setting)
+        strays(&self.root, self.paths(), &self.tree.exclude_pat, self.setting, paths_of)
     }
+}
+
+pub fn paths_of(tree: Recurse, setting: Setting) -> Result<Vec<PathBuf>> {
+    Ok(Tree::new(tree, setting)?.paths())
 }
 
 impl Resource for Tree<'_> {

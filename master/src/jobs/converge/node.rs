@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use saltern_api::{Condition, Stage};
-use saltern_model::{Facts, NodeName, Plan, Report, report::Progress};
+use saltern_model::{Facts, NodeName, Plan, Report, StateResult, report::Progress};
 use saltern_wire::{
     job::Event,
     protocol::{Mode, Order, Scope},
@@ -176,8 +176,7 @@ impl<'a> Node<'a> {
 
 /// A report's failures as an error.
 pub fn verdict(report: &Report) -> Result<()> {
-    let failures: Vec<_> =
-        report.failures().map(|result| format!("{}: {}", result.id, result.comment.trim_end())).collect();
+    let failures: Vec<_> = report.failures().map(StateResult::summary).collect();
     match report.succeeded() {
         true => Ok(()),
         // States are left out with no failure to blame only when a run is cancelled.
