@@ -1,9 +1,6 @@
 //! `file.directory`.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use saltern_model::{
     Changes,
@@ -18,7 +15,7 @@ use super::{
     delete, expect_parent, look, move_aside, recurse, remove_if_empty, resolve, walk,
 };
 use crate::{
-    error::{Context, Failure, Result},
+    error::{Failure, Result},
     host::{Host, WriteAccess},
     resource::{Resource, Setting, change},
 };
