@@ -45,7 +45,7 @@ pub fn remembered(home: &Home) -> Vec<Departure> {
     home.read().ok().flatten().unwrap_or_default()
 }
 
-/// Adds the nodes that `before` has and `after` lacks, or has with other pod ranges.
+/// Adds the nodes that `before` has and `after` lacks, or has with other pod ranges though it was not renumbered.
 pub fn remember(home: &Home, before: &Table, after: &Table) -> Result<()> {
     let mut gone = Vec::new();
     for number in before.differing(&after.sums()) {
@@ -55,8 +55,9 @@ pub fn remember(home: &Home, before: &Table, after: &Table) -> Result<()> {
             continue;
         };
         for (name, peer) in then {
-            let stays =
-                |it: &saltern_model::Peer| peer.pod_cidrs.is_empty() || it.pod_cidrs == peer.pod_cidrs;
+            let stays = |it: &saltern_model::Peer| {
+                peer.pod_cidrs.is_empty() || [&it.pod_cidrs, &it.former_pod_cidrs].contains(&&peer.pod_cidrs)
+            };
             if !still.get(&name).is_some_and(stays) {
                 gone.push(Departure { name, pod_cidrs: peer.pod_cidrs, at: now() });
             }
@@ -115,5 +116,18 @@ mod tests {
             remembered(&home).iter().map(|it| format!("{} {}", it.name, it.pod_cidrs[0])).collect();
         gone.sort();
         assert_eq!(gone, ["b 10.0.1.0/24", "c 10.0.2.0/24"]);
+    }
+
+    #[test]
+    fn a_node_that_is_renumbered_has_not_gone() {
+        let folder = tempfile::tempdir().unwrap();
+        let (home, before) = (Home(folder.path().into()), table(&[("a", "10.0.0.0/24")]));
+        let mut after = before.peers();
+        for peer in after.values_mut() {
+            peer.former_pod_cidrs =
+                std::mem::replace(&mut peer.pod_cidrs, vec!["10.9.0.0/24".parse().unwrap()]);
+        }
+        remember(&home, &before, &Table::new(after)).unwrap();
+        assert_eq!(remembered(&home), []);
     }
 }

@@ -120,6 +120,17 @@ pub struct Rollout {
     pub asks_nothing: bool,
 }
 
+/// `apply --renumber`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Renumber {
+    /// How long a node's pods get to leave. `None`: they restart where they are.
+    pub drain_seconds: Option<u64>,
+    pub eviction: Eviction,
+    /// Those of preflight's checks that the new ranges need not pass.
+    pub skipped_checks: Vec<String>,
+}
+
 /// `highstate --sls`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct SomeStates {

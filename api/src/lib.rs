@@ -27,7 +27,7 @@ pub use enrollment::{Applicant, Terms};
 pub use images::{Image, ImageChange, ImageJob, ImageList};
 pub use jobs::{
     Backup, Command, Defragmentation, Eviction, JobKind, Origin, Pace, Reboot, Recovery, Rejoin, Removal,
-    Renewal, Replacement, Requester, RoleChange, Rollout, Rotate, SomeStates, Summary, Upgrade,
+    Renewal, Renumber, Replacement, Requester, RoleChange, Rollout, Rotate, SomeStates, Summary, Upgrade,
 };
 pub use operators::{Invitation, Login, Message, Operator, OperatorName, Welcome};
 pub use revisions::{

@@ -22,6 +22,9 @@ pub struct Proposal {
     /// `None`: those on the master's disk.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trees: Option<Trees>,
+    /// Allows a change of the ranges.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renumber: Option<crate::Renumber>,
     /// The caller is on no master, and so cannot put the file in place there. The master sets this.
     #[serde(skip)]
     pub is_remote: bool,

@@ -180,6 +180,7 @@ impl Listening {
             tracing::error!("the files of the revision in force are not in place: {error}");
         }
         jobs::reboot::resume(services);
+        jobs::renumber::resume(services);
         tokio::select! {
             () = server::quic::serve(self.master.clone(), &self.endpoint) => {}
             () = admin::serve(self.master.clone(), self.admin) => {}

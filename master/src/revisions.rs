@@ -18,7 +18,7 @@ use saltern_api::Stage;
 use saltern_model::{Digest, Facts, NodeName, Plan, Role, bundle::Manifest};
 use saltern_pillar::{
     config::Config,
-    inventory::Entry,
+    inventory::{Entry, Inventory},
     node::{self, Fleet, Inputs, placeholder},
 };
 use saltern_states::{Inquiry, Tree};
@@ -60,6 +60,8 @@ pub struct Revision {
     pub config: Arc<Config>,
     /// In a preview, stands in for the bundle of its architecture.
     pub bundle: Option<Manifest>,
+    /// In a preview of a renumbering, stands in for the core of the inventory.
+    pub core: Option<Inventory>,
     /// Its templates get placeholders for the keys and for encrypted values.
     hides_secrets: bool,
     renderer: Renderer,
@@ -275,6 +277,7 @@ impl Revisions {
             id,
             config,
             bundle: None,
+            core: None,
             hides_secrets: false,
             renderer,
             rendering: Semaphore::new(AT_ONCE),
@@ -313,7 +316,8 @@ impl Revisions {
                 self.bundles.manifest(&state.meta, Host { name, arch: &facts.arch, roles: &entry.roles })?
             }
         };
-        let (config, inventory, keys) = (&*revision.config, &state.core, state.pillar_keys()?);
+        let inventory = revision.core.as_ref().unwrap_or(&state.core);
+        let (config, keys) = (&*revision.config, state.pillar_keys()?);
         let hidden =
             revision.hides_secrets.then(|| node::Keys { public: keys.public.clone(), ..placeholder::keys() });
         let (keys, age) = (hidden.as_ref().unwrap_or(keys), hidden.is_none().then(|| state.keys.clone()));

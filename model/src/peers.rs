@@ -18,4 +18,7 @@ pub struct Peer {
     /// On the network that carries pod traffic, likewise.
     pub workload_addresses: Vec<IpAddr>,
     pub pod_cidrs: Vec<IpNet>,
+    /// Those that it had before it was last renumbered.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub former_pod_cidrs: Vec<IpNet>,
 }

@@ -12,12 +12,14 @@ use crate::{
     subnet::{covers, family},
 };
 
+const RENUMBER: &str = "see what `saltern apply --renumber --test` would do";
+
 /// Every reason why the cluster cannot go from `old` to `new`.
 pub fn check(old: &Config, new: &Config, inventory: &Inventory) -> Result<(), Vec<String>> {
     if inventory.nodes.is_empty() {
         return Ok(());
     }
-    let mut reasons = fixed_for_good(old, new);
+    let mut reasons = fixed_fields(old, new);
     for (name, entry) in &inventory.nodes {
         reasons.extend(pod_ranges(new, name, entry));
         reasons.extend(data_dirs(old, new, name, entry));
@@ -36,26 +38,33 @@ pub fn check(old: &Config, new: &Config, inventory: &Inventory) -> Result<(), Ve
     if reasons.is_empty() { Ok(()) } else { Err(reasons) }
 }
 
-fn fixed_for_good(old: &Config, new: &Config) -> Vec<String> {
+fn fixed_fields(old: &Config, new: &Config) -> Vec<String> {
     let fields = |config: &Config| {
         [
-            ("networks.pods", joined(&config.networks.pods), "nodes and pods hold addresses from it"),
+            (
+                "networks.pods",
+                joined(&config.networks.pods),
+                "nodes and pods hold addresses from it",
+                RENUMBER,
+            ),
             (
                 "networks.services",
                 joined(&config.networks.services),
                 "every Service holds an address from it",
+                RENUMBER,
             ),
             (
                 "kubernetes.clusterDomain",
                 config.kubernetes.cluster_domain.clone(),
                 "running pods and tokens use it",
+                "build a new cluster",
             ),
         ]
     };
     let changed = fields(old).into_iter().zip(fields(new)).filter(|(old, new)| old != new);
     changed
-        .map(|((field, old, why), (_, new, _))| {
-            format!("{field} cannot change from {old} to {new}, because {why}: put it back, or build a new cluster")
+        .map(|((field, old, why, remedy), (_, new, ..))| {
+            format!("{field} cannot change from {old} to {new}, because {why}: put it back, or {remedy}")
         })
         .collect()
 }
@@ -70,7 +79,7 @@ fn pod_ranges(new: &Config, name: &NodeName, entry: &Entry) -> Vec<String> {
         .map(|(held, wanted)| {
             format!(
                 "the pod range of {name} cannot change from {held} to {wanted}, because its pods use it: \
-                 put it back, or remove the node and join it again"
+                 put it back, or {RENUMBER}"
             )
         })
         .collect()

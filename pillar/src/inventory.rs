@@ -6,6 +6,8 @@ use ipnet::IpNet;
 use saltern_model::{NodeName, Roles, action::cluster::EtcdPhase};
 use serde::{Deserialize, Serialize};
 
+use crate::renumber::Renumbering;
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Inventory {
@@ -15,6 +17,8 @@ pub struct Inventory {
     pub etcd_cluster_id: Option<u64>,
     pub nodes: BTreeMap<NodeName, Entry>,
     pub pod_ranges: PodRanges,
+    /// While one is unfinished.
+    pub renumbering: Option<Renumbering>,
 }
 
 /// How pod ranges are given out after a restore. Nodes that joined after the backup still use theirs.
@@ -40,6 +44,9 @@ pub struct Entry {
     pub workload_addresses: Vec<IpAddr>,
     /// In the order of the cluster's pod ranges.
     pub pod_cidrs: Vec<IpNet>,
+    /// Those that it had before it was last renumbered.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub former_pod_cidrs: Vec<IpNet>,
     pub etcd: Membership,
     /// Its API server has run, and so goes on with the other voters while its own etcd has no vote.
     pub has_served: bool,

@@ -9,6 +9,7 @@ pub mod offline;
 pub mod place;
 pub mod proxy;
 pub mod records;
+pub mod renumber;
 pub mod subnet;
 
 /// A list as it stands in a message.

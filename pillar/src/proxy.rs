@@ -10,8 +10,8 @@ pub fn no_proxy(config: &Config, inventory: &Inventory) -> Vec<String> {
     let networks = &config.networks;
     let control =
         if networks.control_plane.is_empty() { &inventory.control_plane } else { &networks.control_plane };
-    let ranges =
-        [control, &networks.workload_plane, &networks.pods, &networks.services].map(Vec::as_slice).concat();
+    let used = crate::renumber::in_use(config, inventory);
+    let ranges = [control, &networks.workload_plane, &used.pods, &used.services].map(Vec::as_slice).concat();
     let addresses = config.nodes.values().flat_map(|node| &node.addresses).chain(&config.api.vips);
 
     let mut entries = ["localhost", "127.0.0.1", "127.0.0.0/8", "::1"].map(String::from).to_vec();

@@ -4,6 +4,7 @@ mod changes;
 mod placing;
 mod properties;
 mod reading;
+mod renumbering;
 mod trust;
 
 use std::{fmt::Debug, str::FromStr};

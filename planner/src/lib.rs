@@ -9,6 +9,7 @@ mod effect;
 mod job;
 mod next;
 mod preview;
+pub mod renumber;
 mod request;
 pub mod requests;
 mod snapshot;

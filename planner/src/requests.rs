@@ -22,7 +22,7 @@ impl Nodes {
 }
 
 /// The members one at a time, then the workers. Returns those two stages.
-fn roll(
+pub(crate) fn roll(
     request: &mut Request,
     work: Work,
     nodes: &Nodes,

@@ -5,7 +5,7 @@ use saltern_model::{
     job::{Part, Phase},
 };
 
-use crate::{Disruption, Effect};
+use crate::{Disruption, Effect, renumber};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Work {
@@ -43,6 +43,8 @@ pub enum Work {
     StripNode,
     RevokeIdentity,
     ForgetNode,
+
+    Renumber(renumber::Step),
 
     Reboot,
     CompactEtcd,
@@ -106,6 +108,7 @@ impl Work {
             Self::StripNode => format!("Take roles and shared keys from {node}"),
             Self::RevokeIdentity => format!("Revoke the identity of {node}"),
             Self::ForgetNode => format!("Delete the Node {node} and free its ranges"),
+            Self::Renumber(step) => step.title(node),
             Self::Reboot => format!("Reboot {node}"),
             Self::CompactEtcd => "Drop etcd's history".into(),
             Self::Defragment => format!("Defragment etcd on {node}"),
@@ -157,6 +160,7 @@ impl Work {
             | Self::Upgrade(_)
             | Self::RemoveOldImages
             | Self::UpgradeBinary => return None,
+            Self::Renumber(step) => return step.effect(),
             Self::AddMember => Effect::disrupting(Disruption::JOINS_ETCD),
             Self::RemoveMember => Effect::disrupting(Disruption::LEAVES_ETCD),
             Self::CheckRemoval => Effect::disrupting(Disruption::LEAVES_ETCD | Disruption::LEAVES_API),
@@ -183,7 +187,7 @@ impl Work {
                 | Self::Reconnect
                 | Self::Rotate(_)
                 | Self::Upgrade(_)
-        )
+        ) || matches!(self, Self::Renumber(step) if step.converges())
     }
 
     /// Whether it takes privilege away, and so is done whatever became of earlier work on the node.

@@ -84,7 +84,7 @@ pub async fn run(host: &impl Host, operator: &impl Operator, asked: Bootstrap) -
         text: source.text.clone(),
         bundle: Some(bundle),
         trees: asked.trees,
-        is_remote: false,
+        ..Proposal::default()
     };
     let found =
         Request::Found { proposal: proposal.clone(), name: name.clone(), facts: Box::new(facts.clone()) };

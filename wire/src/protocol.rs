@@ -250,6 +250,13 @@ pub enum Order {
     Floating,
     /// Answered by an [`Answer`](saltern_model::question::Answer) to each, in order.
     Questions(Vec<Question>),
+    /// Answered by what preflight finds against these ranges: each check's name, problem and remedy.
+    CheckRanges {
+        pods: Vec<IpNet>,
+        services: Vec<IpNet>,
+    },
+    /// Restarts the kubelet, and has it start every pod afresh. It does not wait for the pods.
+    RestartPods,
 }
 
 /// A node has gone from the table of peers that another holds.

@@ -7,6 +7,7 @@ mod orders;
 mod probe;
 mod program;
 mod progress;
+mod renumber;
 mod resolve;
 mod run;
 mod test_pod;

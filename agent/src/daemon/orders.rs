@@ -9,7 +9,7 @@ use saltern_wire::{
     protocol::{CommandOutput, Order, Refusal, Reply},
 };
 
-use super::{Daemon, blocking, probe, program, reply, resolve, test_pod};
+use super::{Daemon, blocking, probe, program, renumber, reply, resolve, test_pod};
 use crate::{
     cancel::Cancellation,
     error::{Context, Failure, Result},
@@ -102,6 +102,12 @@ impl Daemon {
                 // The nodes that this master's table lacks are among them.
                 self.await_peers(0).await?;
                 reply(send, crate::departures::remembered(&home)).await
+            }
+            Order::CheckRanges { pods, services } => {
+                reply(send, blocking(move || Ok(crate::preflight::check_ranges(pods, services))).await?).await
+            }
+            Order::RestartPods => {
+                reply(send, blocking(move || renumber::restart_pods(&home, &cancellation)).await?).await
             }
             Order::IsBusy => reply(send, home.try_lock()?.is_none()).await,
             Order::Boot => reply(send, program::boot_id()?).await,

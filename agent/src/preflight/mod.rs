@@ -20,6 +20,7 @@ pub use listeners::Listeners;
 pub use saltern_model::Expectation;
 pub use snapshot::rejecting;
 
+use ipnet::IpNet;
 use serde::Serialize;
 use snapshot::Snapshot;
 
@@ -76,6 +77,14 @@ pub const CHECKS: [&str; JUDGES.len()] = {
 /// With `has_plan`, saltern has begun to set the host up.
 pub fn check(expected: &Expectation, has_plan: bool) -> Vec<Finding> {
     findings(&Snapshot::with_trials(expected, has_plan), expected)
+}
+
+/// For a node that is to take on these ranges: the name of each check that fails, with its problem and remedy.
+pub fn check_ranges(pods: Vec<IpNet>, services: Vec<IpNet>) -> Vec<(&'static str, String, String)> {
+    let expected = Expectation { pods, services, ..Expectation::default() };
+    let found = findings(&Snapshot::take(&expected), &expected).into_iter();
+    let of_ranges = found.filter(|it| ["routes", "accept-ra"].contains(&it.check));
+    of_ranges.map(|it| (it.check, it.problem, it.remedy)).collect()
 }
 
 /// The findings for this host's ports that the master cannot reach, and for servers that refuse only this host.

@@ -6,9 +6,12 @@ use std::{
 };
 
 use anyhow::Result;
-use saltern_api::{Proposal, Request, Revision, RoleChange, Rollout, Trees};
+use saltern_api::{Proposal, Renumber, Request, Revision, RoleChange, Rollout, Trees};
 
-use super::highstate::{How, agree_to, roll_out};
+use super::{
+    highstate::{How, agree_to, roll_out},
+    upgrade::DrainArgs,
+};
 use crate::{
     admin,
     config_file::ConfigFile,
@@ -21,7 +24,9 @@ use crate::{
 /// Adopts a folder, or a changed cluster.yaml, and rolls it out, stopping at the first node that fails
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  saltern apply . --test --detailed-exit-code\n  saltern apply .\n  saltern apply --revision 3"
+    mut_group("DrainArgs", |group| group.requires("renumber")),
+    after_help = "Examples:\n  saltern apply . --test --detailed-exit-code\n  saltern apply .\n  saltern apply --revision 3\n  \
+                  saltern apply . --renumber --test"
 )]
 pub struct Args {
     /// A folder with cluster.yaml, states/ and pillar/, or a cluster.yaml alone [default, on a master: /etc/saltern/cluster.yaml]
@@ -36,6 +41,14 @@ pub struct Args {
     /// Also upload this bundle, with the cluster's own binaries: for another architecture, or with more images
     #[arg(long, value_name = "FILE")]
     bundle: Option<PathBuf>,
+    /// Allow a change of the pod ranges, the Service ranges or the families, which restarts pods
+    #[arg(long)]
+    renumber: bool,
+    /// Renumber although this check of preflight finds fault with the new ranges; may repeat
+    #[arg(long, value_name = "NAME", requires = "renumber", value_parser = ["routes", "accept-ra"])]
+    skip_check: Vec<String>,
+    #[command(flatten)]
+    drain: DrainArgs,
     #[command(flatten)]
     how: How,
     #[command(flatten)]
@@ -55,7 +68,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
         if is_local {
             args.lockout.check(_config.access.ssh.as_deref())?;
         }
-        let mut proposal = Proposal { trees, ..file.proposal(args.bundle.as_deref())? };
+        let renumber = args.renumber.then(|| Renumber {
+            drain_seconds: args.drain.seconds(),
+            eviction: args.drain.eviction(),
+            skipped_checks: args.skip_check.clone(),
+        });
+        let mut proposal = Proposal { trees, renumber, ..file.proposal(args.bundle.as_deref())? };
         if let Some(folder) = &folder {
             proposal.trees = Some(with_history(folder, args.overwrite).await?);
             // Before any question is asked, or any file is sent.

@@ -39,10 +39,13 @@ impl Executor {
         let snapshot = Observation::take(self, needs).await?.snapshot(self, &self.claims.lock().held.clone());
 
         plan.tasks.iter_mut().for_each(|task| task.effect = None);
+        // A job may make one request after another.
+        let earlier = steps.iter().take(1).flat_map(|step| step.job.summary().steps);
+        let earlier = earlier.filter_map(|step| step.round).max().unwrap_or(0);
         for (id, forecast) in planner::preview(snapshot, &mut plan, outcome).into_iter().enumerate() {
             let (status, detail, round) = match (forecast, &found[id]) {
                 (Forecast::Round(round), Ok(found)) => {
-                    (Status::Planned, self.describe(&plan, id, found.effect), Some(round))
+                    (Status::Planned, self.describe(&plan, id, found.effect), Some(earlier + round))
                 }
                 _ if plan.is_excused(id) => (Status::Planned, "passed over: it does not answer".into(), None),
                 (_, Err(error)) => (Status::Failed, error.to_string(), None),

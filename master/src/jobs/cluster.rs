@@ -182,7 +182,9 @@ impl<'a> Cluster<'a> {
             entry.roles = config.roles(name, &entry.granted).clone();
         }
         let is_member = matches!(record.stage, Stage::Joining | Stage::Joined) && !entry.addresses.is_empty();
-        is_member.then(|| Wanted::new(config, name, &entry))
+        // Its Node has the former ranges until the renumbering has made it again.
+        let is_moving = state.meta.renumbering.as_ref().is_some_and(|it| it.is_moving(name));
+        (is_member && !is_moving).then(|| Wanted::new(config, name, &entry))
     }
 
     fn single(self, state: &State, changes: Result<Changes>, began: Instant) -> Report {

@@ -13,6 +13,7 @@ use saltern_pillar::{
     change,
     config::{self, Config},
     place::{Unplaced, first_networks},
+    renumber,
 };
 use saltern_wire::{Token, now};
 
@@ -32,8 +33,13 @@ pub fn check(services: &Services, proposal: &Proposal) -> Result<Arc<Config>> {
         .config;
     let (leader, state) = (services.executor.leader(), services.ledger.read());
     if state.records.values().any(|record| record.released.is_some()) {
-        change::check(&state.config, &config, &state.inventory)
-            .map_err(|reasons| Error::Usage(reasons.join("\n")))?;
+        let checked = if proposal.renumber.is_some() {
+            renumber::plan(&state.config, &config, &state.inventory).map(drop)
+        } else {
+            state.refuse_while_renumbering("this `apply` needs --renumber")?;
+            change::check(&state.config, &config, &state.inventory)
+        };
+        checked.map_err(|reasons| Error::Usage(reasons.join("\n")))?;
     }
     check_leader(&state, &config, leader.as_ref())?;
     let given = proposal.bundle.as_deref().map(Bundle::open).transpose()?;

@@ -3,14 +3,18 @@
 use saltern_api::Rollout;
 use saltern_model::Role;
 
-use super::{config, policies, services::Services, target};
+use super::{config, policies, renumber, services::Services, target};
 use crate::{
     clients::kube::{Kube, workloads},
     error::Result,
 };
 
-/// With the API down there are none, since the rollout may be what repairs it.
 pub async fn of(services: &Services, asked: &Rollout) -> Result<Vec<String>> {
+    Ok([renumber::consequences(services, asked).await?, of_settings(services, asked).await?].concat())
+}
+
+/// With the API down there are none, since the rollout may be what repairs it.
+async fn of_settings(services: &Services, asked: &Rollout) -> Result<Vec<String>> {
     let Services { ledger, revisions, .. } = services;
     let old = ledger.read().config.clone();
     let new = asked.proposal.as_ref().map_or(Ok(old.clone()), |it| config::check(services, it))?;

@@ -24,6 +24,7 @@ pub mod proposal;
 pub mod reboot;
 pub mod rejoin;
 pub mod remove;
+pub mod renumber;
 pub mod repair;
 pub mod restore;
 pub mod roles;

@@ -109,7 +109,7 @@ impl Draining {
         }
     }
 
-    fn flags(self) -> Flags {
+    pub fn flags(self) -> Flags {
         Flags { force: self.eviction.force, delete_emptydir_data: self.eviction.delete_emptydir_data }
     }
 }

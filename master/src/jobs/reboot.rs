@@ -61,6 +61,7 @@ async fn reboot(services: &Services, job: &Arc<Job>, mut work: Unfinished) -> Re
         job.note("This goes on with an earlier reboot, and leaves out the nodes that it finished.");
         (work.began_at, work.left) = (earlier.began_at, earlier.left);
     }
+    work.left.keys().try_for_each(|name| ledger.read().refuse_while_moving(name))?;
     let leader = executor.leader().filter(|leader| work.left.contains_key(leader));
     let others =
         target::split(&ledger.read(), work.left.keys().filter(|name| Some(*name) != leader.as_ref()));

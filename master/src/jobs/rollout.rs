@@ -5,14 +5,14 @@ use std::{collections::BTreeMap, sync::Arc};
 use futures::{FutureExt, future::BoxFuture};
 use saltern_api::{JobKind, Proposal, Rollout, Stage};
 use saltern_model::{Digest, NodeName, Role, Roles, action::cluster::EtcdPhase};
-use saltern_pillar::config::Config;
+use saltern_pillar::{config::Config, renumber::Renumbering};
 use saltern_planner::{self as planner, Change, Disruption, Effect, Outcome, Work, requests};
 
 use super::{
     cluster::Cluster,
     compare, config,
     converge::{Converger, Source, is_leaving_address},
-    lineage, proposal, roles,
+    lineage, proposal, renumber, roles,
     services::Services,
     target,
 };
@@ -40,6 +40,9 @@ pub async fn start(services: &Arc<Services>, user: &str, asked: Rollout) -> Resu
     }
     target::select(&services.ledger, &services.revisions, &asked.target)?;
     let spec = match asked.proposal {
+        Some(Proposal { renumber: Some(_), .. }) => {
+            Spec::command(JobKind::Apply, "apply --renumber", user, asked.preview)
+        }
         Some(_) => Spec::command(JobKind::Apply, "apply", user, asked.preview),
         None => Spec::command(JobKind::Highstate, format!("highstate {}", asked.target), user, asked.preview),
     };
@@ -91,11 +94,12 @@ async fn roll_out(
             config::record_edits(services, "", &revisions.on_disk()?)?;
         }
     }
-    let before = Before::of(&ledger.read());
+    let (renumbering, before) = (renumber::survey(services, asked).await?, Before::of(&ledger.read()));
     if !asked.preview {
         if revisions.has_standbys() && with_trees.is_none() {
             record_trees(&services.store, given.trees())?;
         }
+        renumbering.iter().try_for_each(|it| it.record(ledger))?;
         match &asked.proposal {
             Some(proposal) => match config::adopt(services, user, proposal, &given, true).await {
                 Ok(moved) => moved.iter().for_each(|path| {
@@ -113,7 +117,10 @@ async fn roll_out(
     }
     // Nodes may have joined or left while this job waited for its turn.
     let names = target::select(ledger, revisions, &asked.target)?;
-    let described = describe(&ledger.read(), &revision, &names, asked);
+    let mut described = describe(&ledger.read(), &revision, &names, asked);
+    if let Some(renumbering) = &renumbering {
+        renumbering.prepare(job, ledger, &mut revision, &mut described);
+    }
     if !asked.preview {
         described.demoted.iter().for_each(|name| services.executor.locks.evict(name, job));
     }
@@ -126,18 +133,19 @@ async fn roll_out(
     let request = requests::rollout(&described);
     let (converger, revision) =
         (Converger::new(services).asking_nothing(asked.asks_nothing), Arc::new(revision));
-    let rolling = Rolling { converger, revision, names, lock, may_enforce: asked.may_enforce };
+    let (may_enforce, is_renumbering) = (asked.may_enforce, renumbering.is_some());
+    let rolling = Rolling { converger, revision, names, lock, may_enforce, is_renumbering };
     let plan = services.executor.execute(job, request, &rolling).await?;
-    if asked.preview {
-        return Ok(());
+    if !asked.preview {
+        rolling.conclude(job, &plan, asked.proposal.as_ref(), &before).await?;
+        let meta = ledger.read().meta.clone();
+        // While a config is withdrawn or half rolled out, its file on the disk is still being worked on.
+        if meta.proved == Some(rolling.revision.id) && meta.fallback.is_none() && !meta.is_rolling_out {
+            config::record_edits(services, user, &rolling.revision)?;
+        }
     }
-    rolling.conclude(job, &plan, asked.proposal.as_ref(), &before).await?;
-    let meta = ledger.read().meta.clone();
-    // While a config is withdrawn or half rolled out, its file on the disk is still being worked on.
-    if meta.proved == Some(rolling.revision.id) && meta.fallback.is_none() && !meta.is_rolling_out {
-        config::record_edits(services, user, &rolling.revision)?;
-    }
-    Ok(())
+    let Some(renumbering) = renumbering else { return Ok(()) };
+    renumber::carry_on(services, job, asked, &renumbering, &rolling.revision, plan.succeeded()).await
 }
 
 /// The part that each of the nodes plays.
@@ -183,6 +191,7 @@ struct Before {
     config: u64,
     bundles: BTreeMap<String, Digest>,
     is_rolling_out: bool,
+    renumbering: Option<Renumbering>,
     nodes: BTreeMap<NodeName, (Option<Digest>, Roles)>,
 }
 
@@ -196,6 +205,7 @@ impl Before {
             config: meta.config_in_force(),
             bundles: meta.bundles.clone(),
             is_rolling_out: meta.is_rolling_out,
+            renumbering: meta.renumbering.clone(),
             nodes: nodes.collect(),
         }
     }
@@ -207,6 +217,7 @@ struct Rolling<'a> {
     names: Vec<NodeName>,
     lock: &'a ClusterLock,
     may_enforce: bool,
+    is_renumbering: bool,
 }
 
 impl Performer for Rolling<'_> {
@@ -235,7 +246,10 @@ impl Performer for Rolling<'_> {
             Cluster { previewing, may_enforce: self.may_enforce, ..Cluster::new(services, task.step) };
         match task.work {
             Work::Converge => async move {
-                self.converger.apply(task, Source::Rollout(revision)).await?;
+                match self.is_renumbering {
+                    true => renumber::converge(&self.converger, task, revision).await?,
+                    false => self.converger.apply(task, Source::Rollout(revision)).await?,
+                }
                 match task.allowed.change {
                     Change::None => Ok(()),
                     _ => services.ledger.note_revisions(vec![(task.name()?, revision.id)]).await,
@@ -334,11 +348,13 @@ fn withdraw(services: &Services, job: &Job, proposal: Option<&Proposal>, before:
     let now = Before::of(&ledger);
     let is_untouched =
         before.nodes.iter().all(|(name, had)| now.nodes.get(name).is_none_or(|has| has == had));
-    let is_adopted = (now.config, &now.bundles) != (before.config, &before.bundles);
+    let is_adopted =
+        (now.config, &now.bundles, &now.renumbering) != (before.config, &before.bundles, &before.renumbering);
     let Some(proposal) = proposal.filter(|_| is_untouched && is_adopted) else { return Ok(is_untouched) };
     ledger.withdraw(before.config, former, proposal.trees.is_some())?;
     ledger.update_meta(|meta| {
-        (meta.bundles, meta.is_rolling_out) = (before.bundles.clone(), before.is_rolling_out)
+        (meta.bundles, meta.is_rolling_out) = (before.bundles.clone(), before.is_rolling_out);
+        meta.renumbering.clone_from(&before.renumbering);
     })?;
     drop(ledger);
     job.note(format!(

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use ipnet::IpNet;
 use saltern_api::{Condition, Stage};
 use saltern_model::{Digest, Facts, Generation, NodeName, job::Trial};
-use saltern_pillar::inventory::{Entry, PodRanges};
+use saltern_pillar::{
+    inventory::{Entry, PodRanges},
+    renumber::Renumbering,
+};
 use serde::{Deserialize, Serialize};
 
 use super::{reboot::Unfinished, upgrade::Progress};
@@ -39,6 +42,8 @@ pub struct Meta {
     pub control_plane: Vec<IpNet>,
     pub etcd_cluster_id: Option<u64>,
     pub pod_ranges: PodRanges,
+    /// While one is unfinished.
+    pub renumbering: Option<Renumbering>,
     /// The kubelet certificates of removed machines, each with its expiry.
     #[serde(rename = "barred")]
     pub blocked: BTreeMap<Digest, i64>,

@@ -8,6 +8,7 @@ mod images;
 mod peers;
 pub mod reboot;
 mod release;
+mod renumbering;
 mod revisions;
 #[cfg(test)]
 mod tests;
@@ -78,8 +79,9 @@ impl Ledger {
         let meta: Meta = store.require(META)?;
         let config = read_config(&*store, meta.config_in_force())?;
         let (control_plane, etcd_cluster_id) = (meta.control_plane.clone(), meta.etcd_cluster_id);
-        let pod_ranges = meta.pod_ranges.clone();
-        let inventory = Inventory { control_plane, etcd_cluster_id, pod_ranges, nodes: BTreeMap::new() };
+        let (pod_ranges, renumbering) = (meta.pod_ranges.clone(), meta.renumbering.clone());
+        let inventory =
+            Inventory { control_plane, etcd_cluster_id, pod_ranges, renumbering, nodes: BTreeMap::new() };
         let mut nodes: Vec<StoredNode> = store.read_all("node/")?;
         // 0.1.0 kept the roles of a node's token, which would come back if its entry left the config.
         for entry in nodes.iter_mut().map(|node| &mut node.entry).filter(|entry| !entry.roles.is_empty()) {
@@ -259,6 +261,7 @@ impl Writer<'_> {
             self.change(|state| {
                 for inventory in [&mut state.inventory, &mut state.core] {
                     inventory.pod_ranges = meta.pod_ranges.clone();
+                    inventory.renumbering = meta.renumbering.clone();
                     inventory.control_plane = meta.control_plane.clone();
                     inventory.etcd_cluster_id = meta.etcd_cluster_id;
                 }

@@ -94,6 +94,7 @@ pub fn peer(entry: &Entry) -> Peer {
         addresses: entry.addresses.clone(),
         workload_addresses: entry.workload_addresses.clone(),
         pod_cidrs: entry.pod_cidrs.clone(),
+        former_pod_cidrs: entry.former_pod_cidrs.clone(),
     }
 }
 

@@ -184,7 +184,7 @@ fn some_others(state: &State, name: &NodeName) -> Vec<Peer> {
         roles: entry.roles.clone(),
         addresses: entry.addresses.clone(),
         workload_addresses: entry.workload_addresses.clone(),
-        pod_cidrs: Vec::new(),
+        ..Peer::default()
     };
     others.into_iter().take(ENOUGH).map(peer).collect()
 }
@@ -248,6 +248,7 @@ fn admissible(
     facts: &Facts,
     replace: bool,
 ) -> Result<Entry> {
+    state.refuse_while_renumbering("no node can join yet")?;
     let former = state.inventory.nodes.get(name);
     if former.is_some() && !replace {
         fail!(

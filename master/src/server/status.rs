@@ -86,7 +86,9 @@ pub async fn status(master: &Master) -> Result<Status> {
         api: members(|member| &member.api),
         rollback,
         upload_failure,
-        warnings: warnings(&master.bundles.in_use(&state.meta), state.config.networks.cni),
+        warnings: (state.renumbering_reminder().into_iter())
+            .chain(warnings(&master.bundles.in_use(&state.meta), state.config.networks.cni))
+            .collect(),
     })
 }
 

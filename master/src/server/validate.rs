@@ -28,7 +28,9 @@ const NODES_AT_ONCE: usize = 64;
 pub async fn validate(master: &Master) -> Result<Vec<Check>> {
     let status = status::status(master).await?;
     let is_ready = |node: &&Node| node.connected && node.stage == Stage::Joined && node.ready == Some(true);
-    let ready = status.nodes.iter().filter(is_ready);
+    // Halfway through a renumbering, pods would find faults that are none.
+    let is_numbered = master.ledger.read().meta.renumbering.is_none();
+    let ready = status.nodes.iter().filter(is_ready).filter(|_| is_numbered);
     let ready = ready.map(|node| (node.name.clone(), node.roles.contains(&Role::ControlPlane))).collect();
     let tried = smoke::of_cluster(&master.services, ready).boxed().await;
     let has_worked = tried.iter().all(|check| check.problems.is_empty());
@@ -77,6 +79,9 @@ async fn of_parts(master: &Master, status: &Status, asks_dns: bool) -> Result<Ve
         check("Every Node is Ready", of_nodes(|node| node.not_ready_reason.clone())),
     ];
 
+    let renumbering = master.ledger.read().renumbering_reminder();
+    let asks_dns = asks_dns && renumbering.is_none();
+    checks.extend(renumbering.map(|reminder| check("No renumbering is unfinished", vec![reminder])));
     if config.backup.s3.is_some() {
         checks
             .push(check("No upload of a backup is failing", status.upload_failure.iter().cloned().collect()));

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, net::IpAddr};
 
+use ipnet::IpNet;
 use saltern_model::{
     NodeName, Role,
     action::cluster::{Issuer, Profile},
@@ -13,7 +14,12 @@ use crate::{config::Config, inventory::Entry};
 const LOOPBACK: [IpAddr; 2] =
     [IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), IpAddr::V6(std::net::Ipv6Addr::LOCALHOST)];
 
-pub fn profiles(config: &Config, name: &NodeName, entry: &Entry) -> BTreeMap<String, Profile> {
+pub fn profiles(
+    config: &Config,
+    services: &[IpNet],
+    name: &NodeName,
+    entry: &Entry,
+) -> BTreeMap<String, Profile> {
     use Issuer::{Etcd, FrontProxy, Kubernetes};
 
     let kubelet = format!("system:node:{name}");
@@ -38,7 +44,7 @@ pub fn profiles(config: &Config, name: &NodeName, entry: &Entry) -> BTreeMap<Str
         profiles.extend([member("etcd-server"), member("etcd-peer"), health]);
     }
     if entry.roles.contains(&Role::ControlPlane) {
-        let (names, addresses) = api_names(config, local_names, local_addresses);
+        let (names, addresses) = api_names(config, services, local_names, local_addresses);
         profiles.extend([
             Profile::server("apiserver", Kubernetes, "kube-apiserver", names, addresses),
             Profile::client("apiserver-kubelet-client", Kubernetes, "kube-apiserver-kubelet-client", ""),
@@ -63,20 +69,21 @@ fn is_clusters_name(config: &Config, name: &str) -> bool {
         None => api.eq_ignore_ascii_case(name),
     };
     let service = format!(".svc.{}", config.kubernetes.cluster_domain);
-    api_names(config, vec!["localhost".into()], Vec::new()).0.iter().any(fits)
+    api_names(config, &[], vec!["localhost".into()], Vec::new()).0.iter().any(fits)
         || name.ends_with(".svc")
         || name.ends_with(&service)
 }
 
 fn api_names(
     config: &Config,
+    services: &[IpNet],
     mut names: Vec<String>,
     mut addresses: Vec<IpAddr>,
 ) -> (Vec<String>, Vec<IpAddr>) {
     names.extend(["kubernetes", "kubernetes.default", "kubernetes.default.svc"].map(String::from));
     names.push(format!("kubernetes.default.svc.{}", config.kubernetes.cluster_domain));
     names.extend(config.api.name.clone());
-    addresses.extend(config.networks.services.iter().map(|range| nth_address(range, 1)));
+    addresses.extend(services.iter().map(|range| nth_address(range, 1)));
     addresses.extend(&config.api.vips);
     for extra in &config.api.extra_sans {
         match extra.parse() {

@@ -24,6 +24,7 @@ pub use types::*;
 use crate::{
     config::{self, Config, NodeSettings, Taint},
     inventory::{Entry, Inventory},
+    renumber,
 };
 
 /// The cluster's keys, as far as any node may see them.
@@ -52,8 +53,10 @@ impl Pillar {
         let settings = config.settings(name);
         let control_plane = entry.roles.contains(&Role::ControlPlane);
         let own_authorizers = control_plane && config.kubernetes.has_own_authorizers();
-        let families: Vec<_> =
-            config.networks.services.iter().map(|range| Family::of(range.addr())).collect();
+        let (used, own) = (renumber::in_use(config, inventory), renumber::of_node(config, inventory, name));
+        let mut families: Vec<_> = used.services.iter().map(|range| Family::of(range.addr())).collect();
+        families.sort_by_key(|family| *family != config.networks.primary_family());
+        families.dedup();
         let extra_files = config.kubernetes.extra_files.iter().filter(|_| control_plane);
         let access = [("api", &config.access.api), ("ssh", &config.access.ssh)];
         let reachable = |server: &IpAddr| families.contains(&Family::of(*server));
@@ -69,6 +72,8 @@ impl Pillar {
                     .map(IpNet::from)
                     .collect(),
                 pod_cidrs: entry.pod_cidrs.clone(),
+                dns_address: own.dns_address(),
+                cluster_cidrs: own.pods,
                 labels: labels(config, name, entry),
                 taints: taints(config, name, entry),
                 data_dirs: settings.data_dirs.clone(),
@@ -80,11 +85,11 @@ impl Pillar {
             cluster: Cluster {
                 name: config.name.clone(),
                 domain: config.kubernetes.cluster_domain.clone(),
-                dns_address: dns_address(config),
+                dns_address: renumber::dns_address(config, inventory),
             },
             networks: Networks {
-                pods: config.networks.pods.clone(),
-                services: config.networks.services.clone(),
+                pods: used.pods,
+                services: used.services.clone(),
                 families,
                 cni: config.networks.cni,
                 mtu: pod_mtu(config, entry, facts),
@@ -97,6 +102,7 @@ impl Pillar {
                 vips: config.api.vips.clone(),
                 url: format!("https://127.0.0.1:{}", ports::API_PROXY),
                 exists: api_exists(inventory),
+                service_ranges: renumber::of_api_servers(config, inventory),
                 etcd_servers: if control_plane { etcd_servers(inventory, entry) } else { Vec::new() },
                 own_authorizers,
                 blocked: blocked.keys().copied().filter(|_| control_plane && !own_authorizers).collect(),
@@ -112,7 +118,7 @@ impl Pillar {
             drift: Drift { interval_seconds: config.drift.interval.as_secs(), repair: config.drift.repair },
             bundle: bundle(manifest),
             public: keys.public.clone(),
-            certificates: certificates::profiles(config, name, entry),
+            certificates: certificates::profiles(config, &used.services, name, entry),
             private: if control_plane {
                 Private::ControlPlane(keys.shared.clone())
             } else {

@@ -59,6 +59,10 @@ pub struct Node {
     /// Those two, and the VIPs that it may hold.
     pub node_port_addresses: BTreeSet<IpNet>,
     pub pod_cidrs: Vec<IpNet>,
+    /// The cluster's pod ranges that have those, and its pods' resolver. In a renumbering, these two change
+    /// when the node moves.
+    pub cluster_cidrs: Vec<IpNet>,
+    pub dns_address: IpAddr,
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
     pub data_dirs: DataDirs,
@@ -79,6 +83,7 @@ pub struct Cluster {
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Networks {
+    /// In a renumbering, the former ranges follow in these two.
     pub pods: Vec<IpNet>,
     pub services: Vec<IpNet>,
     /// Of pods and services, the primary one first.
@@ -100,6 +105,8 @@ pub struct Api {
     pub url: String,
     /// Whether any node runs an API server yet.
     pub exists: bool,
+    /// At most one of each family, also in a renumbering.
+    pub service_ranges: Vec<IpNet>,
     /// What this node's API server stores in. Empty until there is a voter for it.
     pub etcd_servers: Vec<String>,
     /// Whether the operator's flags choose this API server's authorizers, in place of saltern's file.

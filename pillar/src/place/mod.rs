@@ -11,6 +11,7 @@ pub use self::first::first_networks;
 use crate::{
     config::Config,
     inventory::{Entry, Inventory},
+    renumber,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -36,13 +37,15 @@ pub fn place(
     if config.api.name.as_deref() == Some(name.as_str()) {
         return Err(Unplaced::Refused(format!("{name} is the API's name: join under another")));
     }
-    let mut entry = inventory.nodes.get(name).cloned().unwrap_or_default();
+    let mut entry = renumber::before_placing(config, inventory, name);
     entry.roles = config.roles(name, granted).clone();
     entry.granted = entry.roles.clone();
     entry.pod_cidrs = pods::choose(config, inventory, name).map_err(Unplaced::Refused)?;
     let chooser = addresses::Chooser { config, inventory, name, facts };
     entry.addresses = chooser.control_plane(&entry)?;
-    entry.workload_addresses = chooser.workload_plane(&entry)?;
+    let chosen = chooser.workload_plane(&entry)?;
+    let kept = renumber::still_needed(config, inventory, &entry.workload_addresses, &chosen);
+    entry.workload_addresses = [chosen, kept].concat();
     Ok(entry)
 }
 

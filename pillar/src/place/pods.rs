@@ -42,8 +42,8 @@ impl<'a> Allocator<'a> {
             take(pool, len).ok_or_else(|| {
                 Fault::new(
                     format!("the pod range {range} has no free /{len} left for {name}"),
-                    "ask for less in its podCIDRs or networks.nodeMask, remove a node, or, before bootstrap, \
-                     widen networks.pods",
+                    "ask for less in its podCIDRs or networks.nodeMask, remove a node, or widen \
+                     networks.pods, which after bootstrap takes `saltern apply --renumber`",
                 )
             })
         };

@@ -5,7 +5,11 @@ use saltern_model::{
     Digest, NodeName,
     job::{Batch, Part, Rotated},
 };
-use saltern_planner::{Change, Disruption, Effect, Request, Stage, Work, requests};
+use saltern_planner::{
+    Change, Disruption, Effect, Request, Stage, Work,
+    renumber::{self, Step},
+    requests,
+};
 
 use crate::cluster::{Cluster, Node};
 
@@ -21,6 +25,7 @@ pub enum Kind {
     Defragment,
     Remove(NodeName),
     Rejoin(NodeName),
+    Renumber { moves_services: bool, adds_family: bool },
 }
 
 #[derive(Debug, Clone)]
@@ -52,7 +57,7 @@ impl Command {
         let others: Vec<_> = cluster.nodes.keys().skip(1).cloned().collect();
         let members = &cluster.select(|name, _| name != cluster.leader()).members;
         let (other, member) = (rng.choice(&others).cloned(), rng.choice(members).cloned());
-        let kind = match (rng.u8(..14), other, member) {
+        let kind = match (rng.u8(..15), other, member) {
             (0, skips, _) => Kind::Highstate { skips },
             (1, ..) => Kind::Apply { demotes: None },
             (2, _, demotes) => Kind::Apply { demotes },
@@ -66,6 +71,7 @@ impl Command {
             (9, ..) => Kind::Defragment,
             (10, Some(name), _) => Kind::Remove(name),
             (11, _, Some(name)) => Kind::Rejoin(name),
+            (14, ..) => Kind::Renumber { moves_services: rng.bool(), adds_family: rng.bool() },
             _ => Kind::Highstate { skips: None },
         };
         let carries = match &kind {
@@ -120,6 +126,14 @@ impl Command {
                 requests::rotate(*what, None, &holders, &all.all().cloned().collect::<Vec<_>>())
             }
             Kind::Renew => requests::renew(&all),
+            &Kind::Renumber { moves_services, adds_family } => renumber::request(&renumber::Asked {
+                moves_services,
+                adds_family,
+                moving: all.clone(),
+                everyone: all,
+                publishes_name: false,
+                batch,
+            }),
             Kind::Defragment => {
                 requests::defragment(&cluster.select(|_, node| node.votes && !node.is_dead).members, true)
             }
@@ -159,6 +173,8 @@ pub fn effect(stage: &Stage, node: &Node) -> Effect {
             changing(Change::Plan, Disruption::empty())
         }
         (Work::Rotate(_), _) => changing(Change::Plan, Disruption::API | Disruption::KUBELET),
+        (Work::Renumber(Step::MoveNode), _) => changing(Change::Plan, Disruption::PODS | Disruption::KUBELET),
+        (Work::Renumber(Step::FinishNode), _) => changing(Change::Plan, Disruption::ETCD | Disruption::API),
         (Work::Reboot, _) => changing(Change::None, Disruption::EVERYTHING),
         (Work::Renew | Work::ReplaceTokens, _) => Effect::disrupting(Disruption::KUBELET),
         (Work::RestartForCertificates, _) => changing(Change::None, Disruption::API),

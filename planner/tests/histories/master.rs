@@ -231,7 +231,7 @@ impl Master {
         node.is_cordoned &= !(effect.drains && stage.work != Work::Drain);
         match stage.work {
             Work::AddMember => (node.votes, node.broken) = (node.is_member, Disruption::empty()),
-            Work::Converge | Work::Reboot | Work::Rotate(_) | Work::Upgrade(_) => {
+            Work::Converge | Work::Reboot | Work::Rotate(_) | Work::Upgrade(_) | Work::Renumber(_) => {
                 node.broken = Disruption::empty()
             }
             _ => {}

@@ -60,7 +60,13 @@ mod sample {
             let (addresses, pod_cidrs) = (list(addresses), list(pods));
             (
                 name.parse().unwrap(),
-                Peer { roles, workload_addresses: addresses.clone(), addresses, pod_cidrs },
+                Peer {
+                    roles,
+                    workload_addresses: addresses.clone(),
+                    addresses,
+                    pod_cidrs,
+                    ..Peer::default()
+                },
             )
         };
         let peers = Arc::new(nodes.iter().map(peer).collect());

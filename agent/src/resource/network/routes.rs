@@ -116,14 +116,19 @@ impl<'a> Pass<'a> {
             }
         }
         // The plugin refuses a bridge with a second address of the family.
-        let held = || addresses.iter().filter(|held| held.link == bridge.index && held.is_stable());
+        let on_bridge = addresses.iter().filter(|held| held.link == bridge.index && held.is_stable());
+        let former = own.former_pod_cidrs.iter().filter(|range| !own.pod_cidrs.contains(range));
+        let is_former = |cidr: &IpNet| former.clone().any(|range| *range == cidr.trunc());
+        let stale = on_bridge.clone().map(|held| held.cidr).filter(is_former).collect();
+        let held = || on_bridge.clone().filter(|held| !is_former(&held.cidr));
         let bare = own
             .pod_cidrs
             .iter()
             .filter(|range| held().all(|it| it.cidr.addr().is_ipv4() != range.addr().is_ipv4()));
         let wanted = bare.flat_map(|&range| IpNet::new(gateway(range), range.prefix_len())).collect();
         let add = |netlink: &Netlink, &cidr: &IpNet| netlink.add_address(bridge.index, cidr);
-        self.reconcile("gateways", &BTreeSet::new(), &wanted, |_, _| Ok(()), add);
+        let delete = |netlink: &Netlink, &cidr: &IpNet| netlink.delete_address(bridge.index, cidr);
+        self.reconcile("gateways", &stale, &wanted, delete, add);
         Ok(())
     }
 

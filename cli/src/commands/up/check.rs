@@ -154,7 +154,7 @@ impl Up {
             roles: it.roles.clone(),
             addresses: it.addresses.clone(),
             workload_addresses: it.workload_addresses.clone(),
-            pod_cidrs: Vec::new(),
+            ..Peer::default()
         };
         expected.nodes = inventory.nodes.values().take(PEERS).map(peer).collect();
         inventory.nodes.insert(name.clone(), entry);

@@ -10,6 +10,7 @@ pub mod nodes;
 pub mod objects;
 pub mod pods;
 pub mod registration;
+pub mod renumber;
 pub mod secrets;
 mod servers;
 pub mod test_pods;

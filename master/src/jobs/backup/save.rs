@@ -190,7 +190,9 @@ async fn gather(services: &Services) -> Result<Contents> {
         }
     }
     // A restore gives its config to all nodes at once, so it is not one whose rollout has stopped halfway.
-    let proved = state.meta.proved.filter(|_| state.meta.is_rolling_out).map(|revision| revision.config);
+    // That of a renumbering is, since the store's record of it belongs to that config.
+    let is_halfway = state.meta.is_rolling_out && state.meta.renumbering.is_none();
+    let proved = state.meta.proved.filter(|_| is_halfway).map(|revision| revision.config);
     Ok(Contents {
         about: About {
             cluster: state.config.name.clone(),

@@ -51,6 +51,7 @@ pub fn check(ledger: &Ledger, held: &Bundles, paths: &[PathBuf]) -> Result<Targe
             check_glibc(name, &record.facts, "the bundle", &needed)?;
         }
     }
+    state.refuse_while_renumbering("Kubernetes cannot be upgraded yet")?;
     if state.meta.is_rolling_out && state.meta.upgrade.is_none() {
         refuse!(
             "the last `saltern apply` did not reach every node: finish it with `saltern highstate`, or apply \

@@ -20,7 +20,7 @@ bindAddress: {{ s.node.address | json }}
 {%- if changes.set.get('mode', 'nftables') == 'nftables' and ['mode'] not in changes.unset %}
 nodePortAddresses: {{ s.node.node_port_addresses | json }}
 {%- endif %}
-clusterCIDR: {{ s.networks.pods | join(',') | json }}
+clusterCIDR: {{ s.node.cluster_cidrs | join(',') | json }}
 {%- endload %}
 {{ configuration('kube-proxy', '/etc/kubernetes/kube-proxy.yaml', defaults) }}
 

@@ -40,7 +40,7 @@ containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
 # Services are kept with nftables, and iptables may not be installed.
 makeIPTablesUtilChains: false
 clusterDomain: {{ s.cluster.domain | json }}
-clusterDNS: [{{ s.cluster.dns_address | json }}]
+clusterDNS: [{{ s.node.dns_address | json }}]
 resolvConf: /etc/kubernetes/resolv.conf
 staticPodPath: /etc/kubernetes/manifests
 {%- endload %}

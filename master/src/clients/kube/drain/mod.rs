@@ -161,7 +161,7 @@ fn is_gone(pod: &Pod, node_is_ready: bool, now: i64) -> bool {
     }
 }
 
-async fn evict(kube: &Kube, pod: &Pod) -> Result<()> {
+pub(super) async fn evict(kube: &Kube, pod: &Pod) -> Result<()> {
     let preconditions = Some(Preconditions { uid: pod.uid(), ..Preconditions::default() });
     let eviction = Eviction {
         metadata: ObjectMeta { name: Some(pod.name_any()), ..ObjectMeta::default() },
