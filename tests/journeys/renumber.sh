@@ -13,13 +13,11 @@ source "$(dirname "$0")/addons.bash"
 pods=10.233.0.0/16 services=10.96.0.0/12
 renumber=(saltern apply /root/cluster.yaml --renumber)
 
-# In place of traffic.bash's, which knows one address. This finds the Service by name each time, from the
-# resolver that the node gives its pods. A second client stays with the address that the Service began with.
+# traffic.bash's client stays with the address that the Service began with. It runs beside this one, which finds
+# the Service by name each time, from the resolver that the node gives its pods.
+by_address=$(declare -f call_service)
 call_service() {
   local resolver address
-  while sleep 0.2; do
-    if [[ $(curl --silent --max-time 0.7 "$1") == served ]]; then echo "$EPOCHREALTIME"; fi
-  done >/root/calls-by-address &
   while sleep 0.2; do
     resolver=$(grep -A1 ^clusterDNS /var/lib/kubelet/config.yaml | grep -oE '[0-9.]{7,}')
     address=$(timeout 0.7 busybox nslookup -type=a replicated.traffic.svc.cluster.local "$resolver" |
@@ -28,10 +26,21 @@ call_service() {
   done
 }
 
+start_clients() {
+  # With cgroup v1, a unit of several processes may stay loaded after it has stopped.
+  on "$last" systemctl daemon-reload
+  start_traffic "$last"
+  put "$last" /root/by-address <<<"$by_address; call_service \"\$1\""
+  on "$last" systemd-run --quiet --unit "by-address-$part" --property "StandardOutput=append:/root/calls-$part" \
+    bash /root/by-address "http://$(kubectl -n traffic get service replicated -o 'jsonpath={.spec.clusterIP}')/"
+  eventually 15 on "$last" test -s "/root/calls-$part"
+}
+
 no_client_noticed() {
   local gap status=0
   stop_traffic || status=$?
-  gap=$(on "$last" cat /root/calls-by-address | longest_gap 0)
+  on "$last" systemctl stop "by-address-$part"
+  gap=$(on "$last" cat "/root/calls-$part" | longest_gap 0)
   echo "      Service, at its first address while it had that: longest gap $gap ms." >&"$traffic_report"
   ((status == 0 && gap < longest_allowed_ms))
 }
@@ -44,7 +53,12 @@ web() {
 
 # A pod of each kind that a drain treats differently, and a Service of each kind that moves differently.
 workloads() {
-  put "$last" /etc/kubernetes/manifests/static.yaml <<<"{apiVersion: v1, kind: Pod, metadata: {name: static}, spec: {$(web static)}}"
+  put "$last" /etc/kubernetes/manifests/static.yaml <<YAML
+apiVersion: v1
+kind: Pod
+metadata: {name: static}
+spec: {$(web static)}
+YAML
   eventually 60 kubectl get serviceaccount default
   kubectl label node "$last" rack=a1
   kubectl annotate node "$last" owner=ada
@@ -75,7 +89,6 @@ YAML
   kubectl rollout status --timeout 120s daemonset/daemon
   kubectl rollout status --timeout 120s statefulset/store
   kubectl exec store-0 -- sh -c 'echo kept >/data/file'
-  eventually 30 kubectl get pod "static-$last"
 }
 
 # All that must be as it was afterwards.
@@ -168,7 +181,7 @@ part_pods() {
     "default/store-0, on $last" "default/store, for 10.233.200.0/24" "Renumber $last"
 
   lab add late >/dev/null
-  must "traffic flows" start_traffic "$last"
+  must "traffic flows" start_clients
   must "the master is killed while a node moves" killed_once "${nodes[1]}" 'grep -q 10.244 /etc/cni/net.d/*'
   check "the status says what is left" says "Left to do: renumber" saltern status
   check "a plain apply is refused" refuses "needs --renumber" apply
@@ -189,7 +202,7 @@ part_services() {
   configure networks services $services
   check "the preview has each Service's address, and the gap" previews "default/kubernetes: from 10.96.0.1 to 10.112.0.1" \
     "default/store: from 10.96.0.77 to 10.112.0.77. Its manifest names the address" "for about a second"
-  must "traffic flows" start_traffic "$last"
+  must "traffic flows" start_clients
   must "the master is killed among the Services" killed_once cp1 'nft list table ip kube-proxy | grep -q daemon-former'
   check "none is left without an address" eventually 30 have services .spec.clusterIP '10\.[0-9.]+'
   must "it is killed again as the first node moves" killed_once "${nodes[1]}" 'grep -q 10.112 /var/lib/kubelet/config.yaml'
@@ -219,7 +232,7 @@ part_dual() {
   check "IPv6 cannot come first" refuses "beginning with an IPv4 range" "${renumber[@]}" --yes
   configure_dual_stack
   check "the preview has the Service that gets IPv6" previews $'a second address, once every node has moved:\n  default/daemon'
-  must "traffic flows" start_traffic "$last"
+  must "traffic flows" start_clients
   must "the cluster becomes dual-stack" renumbers
   check "every Node and every pod has both families" eventually 30 pods_have '10\.[0-9./]+ fd00:233:[0-9a-f:/]+'
   check "so has the ServiceCIDR" eventually 30 prints "kubernetes $services fd00:96::/108" service_cidrs
@@ -237,7 +250,7 @@ part_single() {
   check "a Service that needs IPv6 is named first" refuses "default/six needs IPv6" "${renumber[@]}" --yes
   kubectl delete service six >/dev/null
   check "the preview has the Service that loses IPv6" previews $'lose their second address:\n  default/daemon'
-  must "traffic flows" start_traffic "$last"
+  must "traffic flows" start_clients
   must "the cluster goes back to IPv4" renumbers
   check "no Node and no pod has IPv6" eventually 30 pods_have '10\.[0-9./]+'
   check "nor has a Service" have services '.spec.clusterIPs[]' '10\.[0-9.]+'
@@ -266,6 +279,7 @@ up --control-planes 3 --workers 1 --family dual --config-extra "$scratch/extra.y
 mapfile -t nodes < <(lab nodes)
 last=${nodes[-1]}
 must "workloads of each kind run" workloads
+check "so does a static pod" eventually 30 are_ready "static-$last"
 identities >"$scratch/identities"
 (($#)) || set -- pods services dual single
 for part; do "part_$part"; done
