@@ -56,7 +56,9 @@ pub fn remember(home: &Home, before: &Table, after: &Table) -> Result<()> {
         };
         for (name, peer) in then {
             let stays = |it: &saltern_model::Peer| {
-                peer.pod_cidrs.is_empty() || [&it.pod_cidrs, &it.former_pod_cidrs].contains(&&peer.pod_cidrs)
+                // A restore may take a node back to the ranges that it had before it was renumbered.
+                let is_renumbered = [it, &peer].iter().any(|it| !it.former_pod_cidrs.is_empty());
+                peer.pod_cidrs.is_empty() || it.pod_cidrs == peer.pod_cidrs || is_renumbered
             };
             if !still.get(&name).is_some_and(stays) {
                 gone.push(Departure { name, pod_cidrs: peer.pod_cidrs, at: now() });
@@ -119,7 +121,7 @@ mod tests {
     }
 
     #[test]
-    fn a_node_that_is_renumbered_has_not_gone() {
+    fn a_node_that_is_renumbered_or_restored_to_before_that_has_not_gone() {
         let folder = tempfile::tempdir().unwrap();
         let (home, before) = (Home(folder.path().into()), table(&[("a", "10.0.0.0/24")]));
         let mut after = before.peers();
@@ -127,7 +129,9 @@ mod tests {
             peer.former_pod_cidrs =
                 std::mem::replace(&mut peer.pod_cidrs, vec!["10.9.0.0/24".parse().unwrap()]);
         }
-        remember(&home, &before, &Table::new(after)).unwrap();
+        let after = Table::new(after);
+        remember(&home, &before, &after).unwrap();
+        remember(&home, &after, &before).unwrap();
         assert_eq!(remembered(&home), []);
     }
 }

@@ -121,6 +121,9 @@ have() {
 pods_have() { have nodes '.spec.podCIDRs[]' "$1" && have pods '.status.podIPs[]?.ip' "$1"; }
 service_cidrs() { kubectl get servicecidrs -o json | jq -r '[.items[] | .metadata.name, .spec.cidrs[]] | join(" ")'; }
 
+pod_runs() { kubectl get pods -A -o 'jsonpath={.items[*].status.containerStatuses[?(@.ready==true)].containerID}' | xargs -n 1 | sort; }
+no_pod_has_restarted() { grep -q . "$scratch/runs" && same '' "$(pod_runs | comm -13 - "$scratch/runs")"; }
+
 # Usage: no_node_mentions TEXT
 no_node_mentions() {
   local node
@@ -182,6 +185,13 @@ part_pods() {
 
   lab add late >/dev/null
   must "traffic flows" start_clients
+  pod_runs >"$scratch/runs"
+  must "the master is killed before anything has moved" killed_once "${nodes[1]}" 'grep -q 10.244 /etc/saltern/firewall.nft'
+  configure networks pods 10.233.0.0/16
+  must "the operator can still go back" renumbers
+  check "which leaves no trace, and restarts no pod" eval "no_node_mentions 10.244.0. && no_pod_has_restarted"
+
+  configure networks pods $pods
   must "the master is killed while a node moves" killed_once "${nodes[1]}" 'grep -q 10.244 /etc/cni/net.d/*'
   check "the status says what is left" says "Left to do: renumber" saltern status
   check "a plain apply is refused" refuses "needs --renumber" apply
@@ -191,9 +201,17 @@ part_pods() {
   check "and yet another range" refuses "cannot change again yet" "${renumber[@]}" --yes
   configure networks pods $pods
   check "a highstate does no harm" saltern highstate
+  check "a backup can be made" saltern backup /root/halfway.backup
   must "running it again finishes it" renumbers
   check "every Node and every pod is in the new range" eventually 30 pods_have '10\.244\.[0-9./]+'
   check "no node has a trace of the former one" no_node_mentions 10.233.0.
+
+  eventually 60 are_ready store-0 >/dev/null && eventually 60 coredns_is_on_two_nodes >/dev/null
+  pod_runs >"$scratch/runs"
+  pods=10.244.0.0/15
+  configure networks pods $pods
+  check "a range is widened" renumbers
+  check "which restarts no pod" no_pod_has_restarted
   is_finished
 }
 

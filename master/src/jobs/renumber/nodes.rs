@@ -171,7 +171,11 @@ impl<'a> Mover<'a> {
             step.job.note(format!("Going on after {name}, though {error}."));
         }
         // A pod cannot reach all addresses of one that has other families.
-        let is_last = ledger.read().meta.renumbering.as_ref().is_some_and(|it| it.nodes.len() == 1);
+        let is_last = {
+            let state = ledger.read();
+            let mut left = state.meta.renumbering.iter().flat_map(|it| it.nodes.keys());
+            left.all(|other| other == name || !state.records.contains_key(other))
+        };
         if is_last || !self.renumbering.changes_families() {
             Box::pin(smoke::of_node(services, step, name)).await?;
         }

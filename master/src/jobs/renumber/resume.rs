@@ -21,13 +21,12 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(120);
 
 pub fn resume(services: &Arc<Services>) {
-    let is_unfinished = services.ledger.read().meta.renumbering.is_some();
-    if !is_unfinished {
+    let progress = services.ledger.read().meta.renumbering.as_ref().map(|it| it.progress);
+    if !matches!(progress, Some(Progress::MovingServices | Progress::MovingNodes)) {
         return;
     }
     let spec = Spec::unattended(JobKind::Repair, "repair after a renumbering was cut short", None);
     let started = services.start(spec, |services, job| async move {
-        let Some(_lock) = services.executor.locks.cluster(&job).await else { return Ok(()) };
         let services = &services;
         job.alone("Finish any Service or Node that was being changed", |step| async move {
             step.retry_for(PATIENCE, || repair(services, &step)).await
@@ -42,8 +41,10 @@ pub fn resume(services: &Arc<Services>) {
 
 async fn repair(services: &Services, step: &Step) -> Result<()> {
     let (ledger, store) = (&services.ledger, &*services.ledger.store);
-    let Some(renumbering) = ledger.read().meta.renumbering.clone() else { return Ok(()) };
+    // In this order, so that a highstate that would repair the API is not kept waiting.
     let kube = Kube::connect(ledger).await?;
+    let Some(_lock) = services.executor.locks.cluster(&step.job).await else { return Ok(()) };
+    let Some(renumbering) = ledger.read().meta.renumbering.clone() else { return Ok(()) };
     for name in node::unfinished(store)? {
         let is_member = ledger.read().records.contains_key(&name);
         match renumbering.nodes.get(&name).filter(|it| it.is_begun && is_member) {
@@ -51,7 +52,7 @@ async fn repair(services: &Services, step: &Step) -> Result<()> {
             None => node::forget(store, &name)?,
         }
     }
-    if renumbering.moves_services() && renumbering.progress > Progress::Preparing {
+    if renumbering.moves_services() && renumbering.progress != Progress::Preparing {
         change(services, step, &renumbering, Service::is_parked).await?;
     }
     Ok(())
