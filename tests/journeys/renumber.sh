@@ -230,7 +230,7 @@ part_services() {
   must "running it again finishes it" renumbers
   check "every Service is in the new range" have services '.spec.clusterIPs[]' '10\.112\.[0-9.]+'
   check "which is the only ServiceCIDR" eventually 30 prints "kubernetes $services" service_cidrs
-  check "a DaemonSet's pod has the API's new address" prints 10.112.0.1 from_pod_on cp1 printenv KUBERNETES_SERVICE_HOST
+  check "a DaemonSet's pod has the API's new address" says "KUBERNETES_SERVICE_HOST='10.112.0.1'" from_pod_on cp1 sh -c set
   check "a static pod has the new resolver" says 10.112.0.10 kubectl exec "static-$last" -- cat /etc/resolv.conf
   check "no node has a trace of the former range" eventually 10 no_node_mentions 10.96.0.
   is_finished

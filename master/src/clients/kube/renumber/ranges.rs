@@ -71,11 +71,17 @@ pub async fn close_former(kube: &Kube, uid: String) -> Result<()> {
     service_cidrs(kube).delete(DEFAULT, Some(uid)).await
 }
 
-/// Fails until the default ServiceCIDR has the new ranges, and then deletes the interim one.
+/// Fails until the default ServiceCIDR has the new ranges, and the interim one has gone.
 pub async fn replace_default(kube: &Kube, renumbering: &Renumbering) -> Result<()> {
     release_unused(kube, renumbering).await?;
     converge(kube, DEFAULT, &renumbering.interim_services()).await?;
-    service_cidrs(kube).delete(INTERIM, None).await
+    let all = service_cidrs(kube);
+    match all.get::<Value>(INTERIM).await? {
+        None => return Ok(()),
+        Some(live) if is_deleted(&live) => {}
+        Some(_) => all.delete(INTERIM, None).await?,
+    }
+    fail!("the controller manager has yet to let the ServiceCIDR {INTERIM} go")
 }
 
 /// An API server does not release an address of a family that it no longer has, and finds it only minutes later.
