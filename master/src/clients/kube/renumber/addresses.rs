@@ -193,7 +193,7 @@ fn take_like(former: IpAddr, range: IpNet, taken: &mut BTreeSet<IpAddr>) -> Opti
     };
     let (first, mask) = (bits(range.network()), bits(range.hostmask()));
     let nth = |step: u128| {
-        let bits = first | bits(former).wrapping_add(step) & mask;
+        let bits = first | (bits(former).wrapping_add(step) & mask);
         match range {
             IpNet::V4(_) => u32::try_from(bits).ok().map(|bits| IpAddr::V4(bits.into())),
             IpNet::V6(_) => Some(IpAddr::V6(bits.into())),
