@@ -23,7 +23,7 @@ call_service() {
     address=$(timeout 0.7 busybox nslookup -type=a replicated.traffic.svc.cluster.local "$resolver" |
       sed -n '/^Name:/,$s/^Address: //p')
     if [[ $(curl --silent --max-time 0.7 "http://$address/") == served ]]; then echo "$EPOCHREALTIME"; fi
-  done
+  done 2>/root/lookup-errors
 }
 
 start_clients() {
@@ -42,6 +42,7 @@ no_client_noticed() {
   on "$last" systemctl stop "by-address-$part"
   gap=$(on "$last" cat "/root/calls-$part" | longest_gap 0)
   echo "      Service, at its first address while it had that: longest gap $gap ms." >&"$traffic_report"
+  on "$last" cat /root/lookup-errors | sort | uniq -c >&"$traffic_report"
   ((status == 0 && gap < longest_allowed_ms))
 }
 

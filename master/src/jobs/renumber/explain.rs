@@ -115,8 +115,8 @@ fn of_services(Survey { renumbering, services, config, .. }: &Survey) -> Result<
         section(
             "These Services get a new address",
             moved,
-            "Kubernetes cannot do that without a gap: each takes no new connection for about a second. Its former \
-             address then answers again, until the last node has moved.",
+            "Kubernetes cannot do that without a gap: each, DNS too, takes no new connection for about a second. \
+             Its former address then answers again, until the last node has moved.",
         ),
         section("These Services lose their second address", narrowed, ""),
         section("These Services get a second address, once every node has moved", widened.collect(), ""),
