@@ -27,7 +27,7 @@ pub fn remembered(home: &Home) -> Vec<Departure> {
     home.read().ok().flatten().unwrap_or_default()
 }
 
-/// Adds the nodes that `before` has and `after` lacks, or has with other pod ranges.
+/// Adds the nodes that `before` has and `after` lacks, or has with other pod ranges though it was not renumbered.
 pub fn remember(home: &Home, before: &Table, after: &Table) -> Result<()> {
     let mut gone = Vec::new();
     for number in before.differing(&after.sums()) {
@@ -37,8 +37,11 @@ pub fn remember(home: &Home, before: &Table, after: &Table) -> Result<()> {
             continue;
         };
         for (name, peer) in then {
-            let stays =
-                |it: &saltern_model::Peer| peer.pod_cidrs.is_empty() || it.pod_cidrs == peer.pod_cidrs;
+            let stays = |it: &saltern_model::Peer| {
+                // A restore may take a node back to the ranges that it had before it was renumbered.
+                let is_renumbered = [it, &peer].iter().any(|it| !it.former_pod_cidrs.is_empty());
+                peer.pod_cidrs.is_empty() || it.pod_cidrs == peer.pod_cidrs || is_renumbered
+            };
             if !still.get(&name).is_some_and(stays) {
                 gone.push(Departure { name, pod_cidrs: peer.pod_cidrs, at: now() });
             }
@@ -97,5 +100,20 @@ mod tests {
             remembered(&home).iter().map(|it| format!("{} {}", it.name, it.pod_cidrs[0])).collect();
         gone.sort();
         assert_eq!(gone, ["b 10.0.1.0/24", "c 10.0.2.0/24"]);
+    }
+
+    #[test]
+    fn a_node_that_is_renumbered_or_restored_to_before_that_has_not_gone() {
+        let folder = tempfile::tempdir().unwrap();
+        let (home, before) = (Home(folder.path().into()), table(&[("a", "10.0.0.0/24")]));
+        let mut after = before.peers();
+        for peer in after.values_mut() {
+            peer.former_pod_cidrs =
+                std::mem::replace(&mut peer.pod_cidrs, vec!["10.9.0.0/24".parse().unwrap()]);
+        }
+        let after = Table::new(after);
+        remember(&home, &before, &after).unwrap();
+        remember(&home, &after, &before).unwrap();
+        assert_eq!(remembered(&home), []);
     }
 }

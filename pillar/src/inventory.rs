@@ -9,6 +9,8 @@ use ipnet::IpNet;
 use saltern_model::{Handover, NodeName, Roles, action::cluster::EtcdPhase};
 use serde::{Deserialize, Serialize};
 
+use crate::renumber::Renumbering;
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Inventory {
@@ -22,6 +24,8 @@ pub struct Inventory {
     pub is_adopted: bool,
     /// The nodes that still have kubeadm's kubelet.
     pub kubeadm_nodes: BTreeSet<NodeName>,
+    /// While one is unfinished.
+    pub renumbering: Option<Renumbering>,
 }
 
 /// How pod ranges are given out after a restore. Nodes that joined after the backup still use theirs.
@@ -47,6 +51,9 @@ pub struct Entry {
     pub workload_addresses: Vec<IpAddr>,
     /// In the order of the cluster's pod ranges.
     pub pod_cidrs: Vec<IpNet>,
+    /// Those that it had before it was last renumbered.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub former_pod_cidrs: Vec<IpNet>,
     pub etcd: Membership,
     /// Its API server has run, and so goes on with the other voters while its own etcd has no vote.
     pub has_served: bool,

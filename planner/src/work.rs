@@ -5,7 +5,7 @@ use saltern_model::{
     job::{Part, Phase},
 };
 
-use crate::{Change, Disruption, Effect};
+use crate::{Change, Disruption, Effect, renumber};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Work {
@@ -52,6 +52,8 @@ pub enum Work {
     StripNode,
     RevokeIdentity,
     ForgetNode,
+
+    Renumber(renumber::Step),
 
     Reboot,
     CompactEtcd,
@@ -119,6 +121,7 @@ impl Work {
             Self::StripNode => format!("Take roles and shared keys from {node}"),
             Self::RevokeIdentity => format!("Revoke the identity of {node}"),
             Self::ForgetNode => format!("Delete the Node {node} and free its ranges"),
+            Self::Renumber(step) => step.title(node),
             Self::Reboot => format!("Reboot {node}"),
             Self::CompactEtcd => "Drop etcd's history".into(),
             Self::Defragment => format!("Defragment etcd on {node}"),
@@ -182,6 +185,7 @@ impl Work {
                 Effect { change: Change::Revision, disrupts, drains: false }
             }
             Self::PutBack => Effect::disrupting(Disruption::ETCD | Disruption::API | Disruption::KUBELET),
+            Self::Renumber(step) => return step.effect(),
             Self::AddMember => Effect::disrupting(Disruption::JOINS_ETCD),
             Self::RemoveMember => Effect::disrupting(Disruption::LEAVES_ETCD),
             Self::CheckRejoin => Effect::disrupting(Disruption::LEAVES_ETCD | Disruption::JOINS_ETCD),
@@ -209,7 +213,7 @@ impl Work {
                 | Self::Reconnect
                 | Self::Rotate(_)
                 | Self::Upgrade(_)
-        )
+        ) || matches!(self, Self::Renumber(step) if step.converges())
     }
 
     /// Whether it takes privilege away, and so is done whatever became of earlier work on the node.

@@ -99,7 +99,7 @@ pub async fn run(host: &impl Host, operator: &impl Operator, asked: Bootstrap) -
         text: source.text.clone(),
         bundle: Some(bundle),
         trees: asked.trees,
-        is_remote: false,
+        ..Proposal::default()
     };
     let candidate = found(host, operator, proposal.clone(), &name, &facts).await?;
     join::enroll(host, operator, &candidate, &name, &facts, || Ok(has_new_binary)).await?;

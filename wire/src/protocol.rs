@@ -294,6 +294,13 @@ pub enum Order {
     Questions(Vec<Question>),
     /// Gives the node back to kubeadm, from the copy that its adoption began with.
     PutBack,
+    /// Answered by what preflight finds against these ranges: each check's name, problem and remedy.
+    CheckRanges {
+        pods: Vec<IpNet>,
+        services: Vec<IpNet>,
+    },
+    /// Restarts the kubelet, and has it start every pod afresh. It does not wait for the pods.
+    RestartPods,
 }
 
 /// A node has gone from the table of peers that another holds.

@@ -8,6 +8,7 @@ mod images;
 mod peers;
 pub mod reboot;
 mod release;
+mod renumbering;
 mod revisions;
 #[cfg(test)]
 mod tests;
@@ -77,11 +78,12 @@ impl Ledger {
         let meta: Meta = store.require(META)?;
         let config = read_config(&*store, meta.config_in_force())?;
         let (control_plane, etcd_cluster_id) = (meta.control_plane.clone(), meta.etcd_cluster_id);
-        let pod_ranges = meta.pod_ranges.clone();
+        let (pod_ranges, renumbering) = (meta.pod_ranges.clone(), meta.renumbering.clone());
         let inventory = Inventory {
             control_plane,
             etcd_cluster_id,
             pod_ranges,
+            renumbering,
             is_adopted: meta.is_adopted,
             ..Inventory::default()
         };
@@ -289,6 +291,7 @@ impl Writer<'_> {
             self.change(|state| {
                 for inventory in [&mut state.inventory, &mut state.core] {
                     inventory.pod_ranges = meta.pod_ranges.clone();
+                    inventory.renumbering = meta.renumbering.clone();
                     inventory.control_plane = meta.control_plane.clone();
                     inventory.etcd_cluster_id = meta.etcd_cluster_id;
                 }

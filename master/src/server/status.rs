@@ -89,6 +89,7 @@ pub async fn status(master: &Master) -> Result<Status> {
         upload_failure,
         warnings: [
             adopt::what_is_left(&state),
+            state.renumbering_reminder().into_iter().collect(),
             warnings(&master.bundles.in_use(&state.meta), state.config.networks.cni),
         ]
         .concat(),

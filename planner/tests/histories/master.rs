@@ -242,9 +242,12 @@ impl Master {
         node.is_cordoned &= !(effect.drains && stage.work != Work::Drain);
         match stage.work {
             Work::AddMember => (node.votes, node.broken) = (node.is_member, Disruption::empty()),
-            Work::Converge | Work::Reboot | Work::Rotate(_) | Work::Upgrade(_) | Work::UpdateApiServer => {
-                node.broken = Disruption::empty()
-            }
+            Work::Converge
+            | Work::Reboot
+            | Work::Rotate(_)
+            | Work::Upgrade(_)
+            | Work::UpdateApiServer
+            | Work::Renumber(_) => node.broken = Disruption::empty(),
             _ => {}
         }
         node.is_member &= stage.work != Work::RevokeRoles || node.votes;
