@@ -121,7 +121,14 @@ pub async fn run(operator: &impl Operator, asked: Adopt) -> Result<bool> {
     operator.step("Start the master", start).await?;
 
     let bundle = Some(std::path::absolute(bundle.path()).context("find the bundle")?);
-    let proposal = Proposal { file: source.name, text: source.text, bundle, trees: None, is_remote: false };
+    let proposal = Proposal {
+        file: source.name,
+        text: source.text,
+        bundle,
+        trees: None,
+        is_remote: false,
+        renumber: None,
+    };
     let mut candidate = bootstrap::found(host, operator, proposal, &survey.name, &facts).await?;
     candidate.kubeadm = Some(keys::claim(&survey, &own, candidate.fingerprint(), false)?);
     join::enroll(host, operator, &candidate, &survey.name, &facts, || Ok(true)).await?;
