@@ -219,6 +219,9 @@ part_pods() {
 part_services() {
   services=10.112.0.0/16
   configure networks services $services
+  kubectl create quota full --hard services=0 >/dev/null
+  check "a quota that would stop it halfway is named first" eventually 20 refuses "Lift that rule or quota" "${renumber[@]}" --test
+  kubectl delete quota full >/dev/null
   check "the preview has each Service's address, and the gap" previews "default/kubernetes: from 10.96.0.1 to 10.112.0.1" \
     "default/store: from 10.96.0.77 to 10.112.0.77. Its manifest names the address" "for about a second"
   must "traffic flows" start_clients
@@ -245,11 +248,25 @@ configure_dual_stack() {
   configure networks controlPlane "[192.0.2.0/24, '2001:db8:1::/64']"
 }
 
+owned_volume_is_refused() {
+  kubectl apply -f - <<YAML
+apiVersion: v1
+kind: PersistentVolume
+metadata:
+  name: owned
+  ownerReferences: [{apiVersion: v1, kind: Node, name: cp1, uid: $(kubectl get node cp1 -o 'jsonpath={.metadata.uid}')}]
+spec: {capacity: {storage: 1Mi}, accessModes: [ReadWriteOnce], storageClassName: none, hostPath: {path: /srv}}
+YAML
+  refuses "the PersistentVolume owned would be deleted" "${renumber[@]}" --test
+  kubectl delete persistentvolume owned
+}
+
 part_dual() {
   configure_dual_stack
   configure networks services "['fd00:96::/108', $services]"
   check "IPv6 cannot come first" refuses "beginning with an IPv4 range" "${renumber[@]}" --yes
   configure_dual_stack
+  check "a volume that would go with its Node is named first" owned_volume_is_refused
   check "the preview has the Service that gets IPv6" previews $'a second address, once every node has moved:\n  default/daemon'
   must "traffic flows" start_clients
   must "the cluster becomes dual-stack" renumbers

@@ -36,7 +36,14 @@ pub fn start(services: &Arc<Services>, user: &str, asked: Removal) -> Result<Arc
         );
     }
     let spec = Spec::command(JobKind::Remove, format!("remove {name}"), user, asked.preview);
-    services.start(spec, |services, job| async move { remove(&services, &job, &asked).await })
+    services.start(spec, |services, job| async move {
+        remove(&services, &job, &asked).await?;
+        // An unfinished renumbering has copies of endpoints, which may name this node.
+        if !job.is_preview() {
+            super::renumber::resume(&services);
+        }
+        Ok(())
+    })
 }
 
 async fn remove(services: &Services, job: &Arc<Job>, asked: &Removal) -> Result<()> {

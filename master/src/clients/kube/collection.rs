@@ -96,6 +96,12 @@ impl Collection<'_> {
         self.write(self.requests.patch(name, &PatchParams::apply(manager), &Patch::Merge(patch))).await
     }
 
+    /// Fails as [`Self::merge`] would, and changes nothing.
+    pub async fn try_merge(&self, name: &str, patch: &Value) -> Result<()> {
+        let params = PatchParams::apply(FIELD_MANAGER).dry_run();
+        self.write(self.requests.patch(name, &params, &Patch::Merge(patch))).await
+    }
+
     /// Server-side apply, taking over any field that someone else has changed.
     pub async fn apply(&self, name: &str, object: &Value, dry_run: bool) -> Result<Value> {
         let params = PatchParams { dry_run, ..PatchParams::apply(FIELD_MANAGER).force() };

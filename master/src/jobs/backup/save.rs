@@ -115,20 +115,23 @@ pub async fn take_snapshot(services: &Services) -> Result<Snapshot> {
 }
 
 /// Repeats `read` until the keys have stayed the same throughout. The keys of any one stage of a rotation
-/// open all that etcd holds during that stage, but those of a later stage may not.
+/// open all that etcd holds during that stage, but those of a later stage may not. A renumbering
+/// likewise must stand where etcd has it.
 async fn with_steady_keys<T, F: Future<Output = Result<T>>>(
     ledger: &Ledger,
     read: impl Fn() -> F,
 ) -> Result<T> {
     for _ in 0..TRIES {
+        let renumbering = || ledger.read().meta.renumbering.clone();
+        let reached = renumbering();
         let before = ledger.read().keys.clone();
         let found = read().await?;
-        if Arc::ptr_eq(&before, &ledger.read().keys) {
+        if reached == renumbering() && Arc::ptr_eq(&before, &ledger.read().keys) {
             return Ok(found);
         }
     }
     fail!(
-        "the cluster's keys changed during each of {TRIES} snapshots: try again once the rotation has ended"
+        "the cluster's keys or ranges changed during each of {TRIES} snapshots: try again once that job has ended"
     )
 }
 

@@ -12,6 +12,7 @@ use crate::{
         renumber::{
             addresses::{self, Change, Service},
             obstacles,
+            services::has_pool_address,
         },
     },
     error::Result,
@@ -86,13 +87,13 @@ fn of_nodes(
     [section("These nodes get other pod ranges", ranges, kept), section("These pods restart", restarted, how)]
 }
 
-fn of_services(Survey { renumbering, services, config, .. }: &Survey) -> Result<[Option<String>; 3]> {
+fn of_services(Survey { renumbering, services, .. }: &Survey) -> Result<[Option<String>; 3]> {
     let (mut moved, mut narrowed) = (Vec::new(), Vec::new());
     for (service, change) in addresses::changes(services, renumbering).map_err(refusal)? {
         let name = service.full_name();
         match change {
             Change::Move(wanted) => {
-                let is_foreign = service.is_load_balancer() && config.networks.load_balancers.is_empty();
+                let is_foreign = service.is_load_balancer() && !has_pool_address(service);
                 let remarks = [
                     (service.names_its_address(), ". Its manifest names the address: change that too"),
                     (is_foreign, ". Its controller may make its load balancer again, with another address"),

@@ -10,7 +10,7 @@ use super::services::change;
 use crate::{
     clients::kube::{
         Kube,
-        renumber::{addresses::Service, node},
+        renumber::{addresses::Service, aliases, node},
     },
     error::Result,
     executor::{Spec, Step},
@@ -55,5 +55,5 @@ async fn repair(services: &Services, step: &Step) -> Result<()> {
     if renumbering.moves_services() && renumbering.progress != Progress::Preparing {
         change(services, step, &renumbering, Service::is_parked).await?;
     }
-    Ok(())
+    aliases::refresh(&kube).await
 }

@@ -1,7 +1,5 @@
 //! What a renumbering would do to the cluster as it is, and all that would stop it, before anything changes.
 
-use std::sync::Arc;
-
 use futures::{StreamExt, stream};
 use ipnet::IpNet;
 use saltern_api::{Renumber, Rollout, Stage};
@@ -38,7 +36,6 @@ const AT_ONCE: usize = 32;
 
 pub struct Survey {
     pub renumbering: Renumbering,
-    pub(super) config: Arc<Config>,
     pub(super) draining: Draining,
     pub(super) services: Vec<Service>,
 }
@@ -70,11 +67,17 @@ pub async fn survey(services: &Services, asked: &Rollout) -> Result<Option<Surve
             renumbering.restart_all(&ledger.read().inventory);
         }
         reasons.extend(check_hosts(services, &config, &renumbering, options).await?);
+        reasons.extend(check_services(&kube, &all, &moving).await);
+    }
+    let (names, mut remade): (Vec<_>, Vec<_>) = (renumbering.nodes.keys().collect(), Vec::new());
+    if !options.eviction.force && (options.drain_seconds.is_none() || ledger.read().records.len() < 2) {
+        reasons.extend(obstacles::unrestartable(&kube, &names).await?);
     }
     let draining = Draining { seconds: options.drain_seconds, eviction: options.eviction, comes_back: true };
     for (name, wanted) in &renumbering.nodes {
         let keeps_node = ledger.read().node(name).map(|(entry, _)| entry.pod_cidrs == wanted.pod_cidrs);
         if matches!(keeps_node, Ok(false)) {
+            remade.push(name);
             reasons.extend(node::finalizers(&kube, name).await?.iter().map(|finalizer| {
                 format!(
                     "the Node {name} must be made again, and its finalizer {finalizer} may take that for the end \
@@ -87,10 +90,34 @@ pub async fn survey(services: &Services, asked: &Rollout) -> Result<Option<Surve
             checked => checked?,
         }
     }
+    reasons.extend(obstacles::owned_volumes(&kube, &remade).await?);
     if !reasons.is_empty() {
         return Err(refusal(reasons));
     }
-    Ok(Some(Survey { renumbering, config, draining, services: all }))
+    Ok(Some(Survey { renumbering, draining, services: all }))
+}
+
+/// Once the first Service has moved there is no way back, so each is tried beforehand.
+async fn check_services(kube: &Kube, all: &[Service], moving: &[&Service]) -> Vec<String> {
+    let mut reasons = Vec::new();
+    for service in moving.iter().filter(|it| !it.is_parked()) {
+        if let Err(error) = services::dry_run(kube, service).await {
+            reasons.push(format!(
+                "the Service {} cannot be moved: {error}. Lift that rule or quota until the renumbering is done",
+                service.full_name()
+            ));
+        }
+    }
+    if moving.iter().any(|it| services::has_pool_address(it)) {
+        reasons.extend(all.iter().filter(|it| it.is_pending()).map(|it| {
+            format!(
+                "the Service {} waits for an address of the pool, and could take that of one that moves: widen \
+                 networks.loadBalancers first, or delete it",
+                it.full_name()
+            )
+        }));
+    }
+    reasons
 }
 
 pub(super) fn refusal(reasons: Vec<String>) -> Error {

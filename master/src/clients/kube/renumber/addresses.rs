@@ -101,6 +101,14 @@ impl Service {
         self.spec()["type"] == "LoadBalancer"
     }
 
+    /// Whether it is a LoadBalancer that any controller may serve, and none has.
+    pub fn is_pending(&self) -> bool {
+        let spec = &self.0["spec"];
+        spec["type"] == "LoadBalancer"
+            && spec["loadBalancerClass"].is_null()
+            && items(&self.0["status"]["loadBalancer"]["ingress"]).next().is_none()
+    }
+
     /// Whether its owner wrote the address, and so has a manifest that will no longer apply.
     pub fn names_its_address(&self) -> bool {
         let has_it = |entry: &Value| {
@@ -118,7 +126,11 @@ pub fn changes<'a>(
     services: &'a [Service],
     Renumbering { from, to, .. }: &Renumbering,
 ) -> Result<Vec<(&'a Service, Change)>, Vec<String>> {
-    let fixed = [(API, to.api_address()), (DNS, to.dns_address())];
+    let holder = |address| services.iter().find(|it| !it.is_alias() && it.addresses().contains(&address));
+    // An operator's own cluster DNS may have another name.
+    let dns = holder(from.dns_address()).or(services.iter().find(|it| it.full_name() == DNS));
+    let dns = dns.or(holder(to.dns_address())).map_or(DNS.into(), Service::full_name);
+    let fixed = [(API, to.api_address()), (dns.as_str(), to.dns_address())];
     let mut taken: BTreeSet<_> = services.iter().flat_map(Service::addresses).collect();
     taken.extend(fixed.map(|(_, address)| address));
     let fixed = if from.api_address() == to.api_address() { &[] } else { &fixed[..] };
@@ -140,7 +152,7 @@ pub fn changes<'a>(
             Err(reason) => reasons.push(format!("the Service {name} {reason}")),
         }
     }
-    changes.sort_by_cached_key(|(service, _)| (!service.is_parked(), service.full_name() == DNS));
+    changes.sort_by_cached_key(|(service, _)| (!service.is_parked(), service.full_name() == dns));
     if reasons.is_empty() { Ok(changes) } else { Err(reasons) }
 }
 

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use ipnet::IpNet;
 use k8s_openapi::api::{
     admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
-    core::v1::{Namespace, Pod},
+    core::v1::{Namespace, PersistentVolume, Pod},
     networking::v1::NetworkPolicy,
 };
+use saltern_model::NodeName;
 use saltern_pillar::{
     renumber::Renumbering,
     subnet::{family, of_family, overlap},
@@ -95,6 +96,33 @@ pub(super) fn outdated_block(policy: &Value, Renumbering { from, to, .. }: &Renu
         }
         _ => false,
     })
+}
+
+/// Why the node's Node cannot be made again: Kubernetes would delete the volumes that it owns.
+pub async fn owned_volumes(kube: &Kube, names: &[&NodeName]) -> Result<Vec<String>> {
+    let describe = |volume: &Value| {
+        let mut owners = items(&volume["metadata"]["ownerReferences"]).filter(|it| it["kind"] == "Node");
+        let node = owners.find_map(|it| names.iter().find(|name| it["name"] == name.as_str()))?;
+        Some(format!(
+            "the Node {node} must be made again, and the PersistentVolume {} would be deleted with it: remove that \
+             volume's ownerReferences",
+            text(&volume["metadata"]["name"])
+        ))
+    };
+    Ok(kube.all::<PersistentVolume>().list::<Value>("").await?.iter().filter_map(describe).collect())
+}
+
+/// Why these nodes' pods cannot be restarted where they are: some would end for good.
+pub async fn unrestartable(kube: &Kube, names: &[&NodeName]) -> Result<Vec<String>> {
+    let pods: Vec<Value> = kube.all::<Pod>().list("spec.restartPolicy=Never,status.phase=Running").await?;
+    let theirs = pods.iter().filter(|pod| names.iter().any(|name| pod["spec"]["nodeName"] == name.as_str()));
+    let describe = |pod| {
+        format!(
+            "the pod {} has restartPolicy: Never, so it would fail: wait for it, or add --force",
+            full_name(pod)
+        )
+    };
+    Ok(theirs.map(describe).collect())
 }
 
 /// The `namespace/name` of each pod that has not finished, by node.

@@ -36,6 +36,19 @@ pub async fn list(kube: &Kube) -> Result<Vec<Service>> {
     kube.all::<v1::Service>().list("").await
 }
 
+/// Tries what a quota or an admission rule could refuse of a Service's move, and changes nothing.
+pub async fn dry_run(kube: &Kube, service: &Service) -> Result<()> {
+    let (services, saved) = (kube.within::<v1::Service>(service.namespace()), save(service));
+    // To admission, a parked Service that gets these back is asking for them anew.
+    let mut alias = aliases::of(service, &[]);
+    alias["spec"]["externalIPs"] = saved.spec["externalIPs"].clone();
+    services.apply(&aliases::name(service.name()), &alias, true).await?;
+    match services.try_merge(service.name(), &parked(service, &saved, "alias.invalid")?).await {
+        Err(Error::Api { status: 404 | 409, .. }) => Ok(()),
+        tried => tried,
+    }
+}
+
 pub struct Mover<'a> {
     pub kube: &'a Kube,
     pub domain: &'a str,
@@ -51,7 +64,12 @@ impl Mover<'_> {
         match change {
             Change::Move(wanted) => note = self.readdress(service, &saved, wanted).await?,
             Change::DropFamily => self.merge(service, &single_stack(service, &saved)?).await?,
-            Change::Unmark => {}
+            // Its controller may have unparked it, with only the fields that it knows of.
+            Change::Unmark => {
+                let failure = self.merge(service, &restored(&saved, &service.addresses())).await.err();
+                note = failure
+                    .map(|error| format!("{} keeps the spec that it has now: {error}", service.full_name()));
+            }
         }
         self.unmark(service, &saved).await.map(|()| note)
     }
@@ -77,7 +95,11 @@ impl Mover<'_> {
             note = Some(format!("{} no longer answers at its former address: {error}", service.full_name()));
         }
         let patch = restored(saved, wanted);
-        retry_for(RELEASING, || self.merge(service, &patch)).await.map(|()| note)
+        retry_for(RELEASING, || self.merge(service, &patch)).await.map(|()| note).map_err(|error| {
+            Error::Failed(format!(
+                "{error}\nIt is an ExternalName until that is allowed, with its own spec in the annotation {SAVED}"
+            ))
+        })
     }
 
     /// Gives the fields back to those who had set them, or their next server-side apply could conflict.
@@ -132,6 +154,10 @@ async fn retry_for<T, F: Future<Output = Result<T>>>(
             result => return result,
         }
     }
+}
+
+pub fn has_pool_address(service: &Service) -> bool {
+    !from_pool(&service.0).is_empty()
 }
 
 fn from_pool(service: &Value) -> Vec<IpAddr> {

@@ -56,6 +56,13 @@ fn merge(object: &mut Value, patch: &Value) {
 }
 
 #[test]
+fn cluster_dns_of_another_name_gets_the_tenth_address_too() {
+    let moves = |address| changes(&[single("kube-system/coredns", address)], "10.96.0.0/12", "10.112.0.0/16");
+    assert_eq!(moves("10.96.0.10").unwrap(), ["coredns Move([10.112.0.10])"]);
+    assert_eq!(moves("10.112.0.10").unwrap(), [""; 0]);
+}
+
+#[test]
 fn an_address_keeps_its_ending_where_that_is_free_and_dns_moves_last() {
     let services = [
         single("kube-system/kube-dns", "10.96.0.10"),
