@@ -70,10 +70,10 @@ impl Cluster {
             [("ca", &given.kubernetes), ("etcd/ca", &given.etcd), ("front-proxy-ca", &given.front_proxy)]
         {
             let (key, certificate) = (KeyPair::from_pem(pair.key.expose()), keys::read(&pair.certificate));
-            if !key
+            if key
                 .ok()
                 .zip(certificate.ok())
-                .is_some_and(|(key, it)| it.public_key == key.subject_public_key_info())
+                .is_none_or(|(key, it)| it.public_key != key.subject_public_key_info())
             {
                 fail!(
                     "/etc/kubernetes/pki/{file}.key is not the key of {file}.crt: put the right pair there"

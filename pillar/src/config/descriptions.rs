@@ -117,6 +117,6 @@ pub const DESCRIPTIONS: &[(&str, &str)] = &[
     ("nodes.*", "A node."),
     ("nodes.*.roles", "Default: all four for the first node, the token's for any other."),
     ("nodes.*.addresses", "At most one for each family. Default: found in controlPlane."),
-    ("nodes.*.podCIDRs", "Carved from networks.pods. Default: the lowest free, kept for good."),
+    ("nodes.*.podCIDRs", "Carved from networks.pods. Default: the lowest free."),
     ("nodes.*.ssh", "For `saltern up`: anything that ssh takes as a destination."),
 ];

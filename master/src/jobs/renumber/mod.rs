@@ -14,7 +14,10 @@ use futures::{FutureExt, future::BoxFuture};
 pub use nodes::converge;
 pub use resume::resume;
 use saltern_api::Rollout;
-use saltern_pillar::renumber::{Progress, Renumbering};
+use saltern_pillar::{
+    config::Config,
+    renumber::{Progress, Renumbering},
+};
 use saltern_planner::{
     Work,
     renumber::{self, Step},
@@ -119,6 +122,10 @@ impl Performer for Renumberer<'_> {
             }
             _ => async move { task.as_declared() }.boxed(),
         }
+    }
+
+    fn config(&self) -> Option<&Config> {
+        Some(&self.revision.config)
     }
 
     fn drain<'a>(&'a self, task: Task<'a>) -> BoxFuture<'a, Result<()>> {
