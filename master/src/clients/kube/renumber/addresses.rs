@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 use ipnet::IpNet;
 use saltern_model::Family;
 use saltern_pillar::{
-    renumber::{Ranges, Renumbering},
+    renumber::{Progress, Ranges, Renumbering},
     subnet::{covers, of_family},
 };
 use serde::{Deserialize, Serialize};
@@ -124,12 +124,13 @@ impl Service {
 /// Those that are parked come first, and DNS last: the cluster's plan names its former address until then.
 pub fn changes<'a>(
     services: &'a [Service],
-    Renumbering { from, to, .. }: &Renumbering,
+    Renumbering { from, to, progress, .. }: &Renumbering,
 ) -> Result<Vec<(&'a Service, Change)>, Vec<String>> {
     let holder = |address| services.iter().find(|it| !it.is_alias() && it.addresses().contains(&address));
     // An operator's own cluster DNS may have another name.
     let dns = holder(from.dns_address()).or(services.iter().find(|it| it.full_name() == DNS));
-    let dns = dns.or(holder(to.dns_address())).map_or(DNS.into(), Service::full_name);
+    let moved = holder(to.dns_address()).filter(|_| *progress != Progress::Preparing);
+    let dns = dns.or(moved).map_or(DNS.into(), Service::full_name);
     let fixed = [(API, to.api_address()), (dns.as_str(), to.dns_address())];
     let mut taken: BTreeSet<_> = services.iter().flat_map(Service::addresses).collect();
     taken.extend(fixed.map(|(_, address)| address));

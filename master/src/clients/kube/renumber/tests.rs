@@ -3,7 +3,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use saltern_pillar::renumber::{Ranges, Renumbering};
+use saltern_pillar::renumber::{Progress, Ranges, Renumbering};
 use serde_json::{Value, json};
 
 use super::{
@@ -57,9 +57,11 @@ fn merge(object: &mut Value, patch: &Value) {
 
 #[test]
 fn cluster_dns_of_another_name_gets_the_tenth_address_too() {
-    let moves = |address| changes(&[single("kube-system/coredns", address)], "10.96.0.0/12", "10.112.0.0/16");
-    assert_eq!(moves("10.96.0.10").unwrap(), ["coredns Move([10.112.0.10])"]);
-    assert_eq!(moves("10.112.0.10").unwrap(), [""; 0]);
+    let (from, to) = ("10.96.0.0/12", "10.112.0.0/16");
+    let dns = |address| [single("kube-system/coredns", address)];
+    assert_eq!(changes(&dns("10.96.0.10"), from, to).unwrap(), ["coredns Move([10.112.0.10])"]);
+    let begun = Renumbering { progress: Progress::MovingServices, ..of_services(from, to) };
+    assert!(addresses::changes(&dns("10.112.0.10"), &begun).unwrap().is_empty());
 }
 
 #[test]
