@@ -9,6 +9,7 @@ use futures::stream;
 use saltern_agent::{
     enroll::{self, Candidate},
     home::Enrollment,
+    kubeadm::Adoption,
     preflight::{self, Finding},
 };
 use saltern_model::{Digest, Expectation, Facts, NodeName};
@@ -42,6 +43,9 @@ pub struct Join {
 /// Says whether the node has joined. If not, the operator has been shown why.
 pub async fn run(host: &impl Host, operator: &impl Operator, join: Join) -> Result<bool> {
     host.require_root()?;
+    if host.agent_home().read::<Adoption>()?.is_some() {
+        fail!("this host is half adopted: add --adopt to finish that, or undo it with `saltern reset`");
+    }
     let (began, facts) = (Instant::now(), host.facts());
     let mut candidate = Candidate::new(host.agent_home(), join.masters, join.ca)?;
     (candidate.proof, candidate.name) = (join.proof, join.name);

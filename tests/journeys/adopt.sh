@@ -58,12 +58,12 @@ old_credentials_work() {
     --server "https://$(lab address cp1):6443" --certificate-authority /etc/kubernetes/pki/ca.crt --token "$(<"$scratch/token")"
 }
 
-# Usage: is_kubeadms NODE FILES
+# Usage: is_kubeadms NODE FILES NODES-WITH-A-KUBE-PROXY-POD
 is_kubeadms() {
   same "$2" "$(files_of "$1")"
   lacks "$1" /var/lib/saltern/agent /var/lib/saltern/master
   prints /usr/bin/kubelet on "$1" readlink "/proc/$(on "$1" pgrep -x kubelet)/exe"
-  eventually 60 prints 'cp1 w1' proxy_pods
+  eventually 60 prints "$3" proxy_pods
   eventually 60 same_facts
   eventually 30 reaches client web
 }
@@ -114,11 +114,11 @@ part_single() {
   check "bootstrap points to adopt" refuses "saltern adopt" on cp1 saltern bootstrap
   check "an unknown volume is refused by name" foreign_volume_is_refused
   check "a preview gives the config and the differences" says "cni: none" saltern adopt --test
-  check "none of that changed anything" is_kubeadms cp1 "$cp1_files"
+  check "none of that changed anything" is_kubeadms cp1 "$cp1_files" 'cp1 w1'
 
   fail_unit cp1 kube-scheduler
   check "a node whose scheduler fails is put back" refuses "was put back as kubeadm had it" saltern adopt --yes
-  must "as it was, with no pod restarted" is_kubeadms cp1 "$cp1_files"
+  must "as it was, with no pod restarted" is_kubeadms cp1 "$cp1_files" 'cp1 w1'
   mend_unit cp1 kube-scheduler
 
   must "an adoption that is killed at each step is finished" killed_at_each_step cp1 saltern adopt --yes
@@ -134,9 +134,10 @@ part_single() {
   on w1 sh -c 'rm /etc/default/kubelet && systemctl restart kubelet'
   adopt w1 &>"$scratch/abandoned" &
   eventually 120 on w1 systemctl is-active --quiet kube-proxy
+  check "so it does halfway" refuses "add --adopt" on w1 saltern join "$token"
   check "reset undoes an adoption that is under way" says "kubeadm's again" on w1 saltern reset --yes
   wait $! || true
-  must "as it was, with no pod restarted" is_kubeadms w1 "$w1_files"
+  must "as it was, with no pod restarted" is_kubeadms w1 "$w1_files" w1
 
   token=$(saltern token create)
   must "the worker's, killed at each step, is finished" killed_at_each_step w1 on w1 saltern join "$token" --adopt

@@ -152,7 +152,7 @@ impl Account {
             .filter_map(of_node)
             .collect();
         if lines.is_empty() {
-            return say("\nNo running service would restart.");
+            return say("\nNo state would restart a running service.");
         }
         say(format_args!("\n{}", style("These would restart, in this order:").bold()));
         lines.iter().zip(1..).for_each(|(line, number)| say(format_args!("  {number}. {line}")));

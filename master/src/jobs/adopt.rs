@@ -49,8 +49,10 @@ pub fn what_is_left(state: &State) -> Vec<String> {
             format!("{name} is being put back as kubeadm had it: `saltern reset` there finishes that")
         }
         _ => format!(
-            "the adoption of {name} has got as far as {}: the same command there finishes it, and `saltern reset` undoes it",
-            reached.title()
+            "the adoption of {name} has got as far as {}. Unless `saltern jobs` shows it running, finish it there with \
+             `saltern {}`, or undo it with `saltern reset`",
+            reached.title(),
+            if state.meta.first_node.as_ref() == Some(*name) { "adopt" } else { "join TOKEN --adopt" }
         ),
     };
     begun.iter().map(describe).chain(waiting).collect()

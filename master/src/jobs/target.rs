@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::{
     Error,
     error::{Result, refuse},
-    ledger::{Ledger, State},
+    ledger::{Ledger, Record, State},
     revisions::Revisions,
 };
 
@@ -36,6 +36,11 @@ pub fn select(ledger: &Ledger, revisions: &Revisions, expression: &str) -> Resul
         if target.matches(&Subject { id: name.as_str(), grains: &grains, pillar: &pillar }) {
             matched.push(name);
         }
+    }
+    let is_kubeadms =
+        |(name, record): (&NodeName, &Record)| name.as_str() == expression && record.stage == Stage::Kubeadm;
+    if matched.is_empty() && ledger.read().records.iter().any(is_kubeadms) {
+        refuse!("kubeadm still has {expression}: run `saltern join TOKEN --adopt` there first");
     }
     if matched.is_empty() {
         refuse!("no node matches {expression:?}: `saltern status` lists them");

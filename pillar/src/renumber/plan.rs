@@ -21,7 +21,7 @@ pub fn plan(old: &Config, new: &Config, inventory: &Inventory) -> Result<Option<
     let renumbering = match &inventory.renumbering {
         Some(begun) if begun.progress > Progress::Preparing && begun.to != to => {
             return Err(vec![format!(
-                "the ranges cannot change again yet: put them back in cluster.yaml, since {}",
+                "the ranges cannot change again yet: keep the new ones in cluster.yaml, since {}",
                 begun.reminder(inventory)
             )]);
         }

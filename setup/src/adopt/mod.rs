@@ -284,6 +284,7 @@ fn keep_copy() -> Result<()> {
 
 /// Shows the node's adoption to its end, which may be that it is put back.
 async fn follow(operator: &impl Operator, name: &NodeName, began: Instant) -> Result<bool> {
+    operator.remark("Ctrl-C does not stop the adoption. `saltern reset` here undoes it.");
     let outcome = join::follow_job(&ThisHost, operator, &Request::Join).await;
     if ThisHost.agent_home().read()? == Some(Adoption::PutBack) {
         reset::leave_to_kubeadm(operator)?;
