@@ -121,6 +121,7 @@ outage() {
   check "and adopts no config" refuses "changes nothing" apply
   for node in "${masters[@]}"; do on "$node" systemctl restart saltern-master; done
   must "one master serves even after all have restarted" eventually 60 prints true of_node cp3 .connected
+  check "a preview is of that repair too" says "last released" eval 'saltern highstate --test || true'
   must "a highstate repairs etcd from the released plans" says "last released" saltern highstate
   must "and the masters share again" eventually 60 all_are_ready
   check "so tokens are made" saltern token create

@@ -19,7 +19,7 @@ pub fn without_etcd(services: &Arc<Services>, user: &str, asked: Rollout) -> Res
         return Err(read_only());
     }
     let names = target::select(&services.ledger, &services.revisions, &asked.target)?;
-    let spec = Spec::command(JobKind::Highstate, format!("highstate {}", asked.target), user, false);
+    let spec = Spec::command(JobKind::Highstate, format!("highstate {}", asked.target), user, asked.preview);
     services.start(spec, move |services, job| async move {
         job.note("etcd is down or full, so each node gets the plan last released to it, and nothing new.");
         let nodes = target::split(&services.ledger.read(), &names);

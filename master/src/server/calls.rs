@@ -183,7 +183,10 @@ pub(super) async fn answer(
         Request::Jobs => return answered(reply(stream, services.jobs.list()?).await),
         Request::Follow(id) => services.jobs.follow(id)?,
         Request::Cancel(id) => services.jobs.cancel(id, &user)?,
-        Request::Rollout(asked) if !asked.preview && master.store.settled_duty().await == Duty::ReadOnly => {
+        Request::Rollout(asked)
+            if (!asked.preview || asked.proposal.is_none())
+                && master.store.settled_duty().await == Duty::ReadOnly =>
+        {
             repair::without_etcd(services, &user, asked)?.follow()
         }
         Request::Rollout(asked) => rollout::start(services, &user, asked).await?.follow(),
