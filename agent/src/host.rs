@@ -9,6 +9,7 @@ use std::{
 };
 
 use saltern_model::{NodeName, Peers, bundle::Blob};
+use tempfile::NamedTempFile;
 
 use crate::error::{Context, Failure, Result};
 
@@ -54,7 +55,7 @@ pub struct WriteAccess {
 }
 
 /// A file's mode and, where they are to be set, its owner and group.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Access {
     pub mode: u32,
     pub uid: Option<u32>,
@@ -94,18 +95,37 @@ pub fn replace(
     access: Access,
     fill: impl FnOnce(&mut File) -> io::Result<()>,
 ) -> io::Result<()> {
-    let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mut draft = crate::disk::draft_in(directory)?;
+    let draft = draft_for(path, access, fill)?;
+    draft.as_file().sync_all()?;
+    put_in_place(draft, path)?;
+    File::open(directory_of(path))?.sync_all()
+}
+
+pub(crate) fn directory_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// It is whole, but not yet synced.
+pub(crate) fn draft_for(
+    path: &Path,
+    access: Access,
+    fill: impl FnOnce(&mut File) -> io::Result<()>,
+) -> io::Result<NamedTempFile> {
+    let mut draft = crate::disk::draft_in(directory_of(path))?;
     fill(draft.as_file_mut())?;
     fchown(draft.as_file(), access.uid, access.gid)?;
     draft.as_file().set_permissions(Permissions::from_mode(access.mode))?;
-    draft.as_file().sync_all()?;
+    Ok(draft)
+}
+
+/// For a synced draft. Its new name lasts once the directory is synced.
+pub(crate) fn put_in_place(draft: NamedTempFile, path: &Path) -> io::Result<()> {
     match draft.persist(path) {
         // A file that is a mount point, as /etc/hosts is in a container, can only be written in place.
         Err(refused) if refused.error.kind() == io::ErrorKind::ResourceBusy => {
             fs::copy(refused.file.path(), path)?;
             File::open(path)?.sync_all()
         }
-        persisted => persisted.map_err(io::Error::from).and_then(|_| File::open(directory)?.sync_all()),
+        persisted => persisted.map(drop).map_err(io::Error::from),
     }
 }

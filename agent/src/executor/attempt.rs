@@ -245,6 +245,7 @@ impl<'a> Attempt<'a> {
         if self.run.ledger.note(self.state) {
             self.run.ledger.save()?;
         }
+        self.run.prepare_batch(self.step, writer);
         let applied = resource.apply(self.run.host, writer, found);
         self.run.shared.systemd.saw_change(self.state);
         applied

@@ -1,6 +1,7 @@
 //! Runs a plan on this machine, or previews it.
 
 mod attempt;
+mod batching;
 mod displacing;
 mod durable;
 mod ledger;
@@ -35,7 +36,7 @@ use crate::{
     cancel::Cancellation,
     host::{Host, WriteAccess},
     process::Tools,
-    resource::{RunContext, service::crash_loop},
+    resource::{RunContext, image, service::crash_loop},
     sync::lock,
 };
 
@@ -96,12 +97,17 @@ pub(crate) fn run_with(
         ledger: Ledger::new(&host.state_dir),
         ends: plan.states.iter().map(|_| OnceLock::new()).collect(),
         halted: AtomicBool::new(false),
+        batched: Mutex::default(),
         report: Mutex::default(),
     };
     match schedule(plan) {
         Some(scheduler) => {
+            run.ask_early();
             workers::drive(scheduler, &|step| run.step(step));
-            run.listeners();
+            match run.shared.batch.sync() {
+                Ok(()) => run.listeners(),
+                Err(failure) => run.fail("sync", failure.to_string()),
+            }
             run.fail_crash_loops();
             run.close();
         }
@@ -142,13 +148,28 @@ fn choose(plan: &Plan, options: &Options) -> Vec<bool> {
 }
 
 impl Run<'_> {
+    fn ask_early(&self) {
+        if self.options.only.is_some() || self.shared.cancellation.is_cancelled() {
+            return;
+        }
+        image::check_early(&self.shared, self.actions.iter().flatten());
+        let components = self.plan.states.iter().filter(|state| state.running_component().is_some());
+        let (tools, units) = (self.shared.tools.clone(), Vec::from_iter(components.filter_map(unit_of)));
+        if self.writer.is_some() && !units.is_empty() && !self.options.defers_crash_check {
+            self.shared.steadiness.ask(move || crash_loop::are_steady(&tools, &units));
+        }
+    }
+
     fn step(&self, step: usize) {
         if !self.chosen[step] || self.halted.load(Ordering::SeqCst) {
             return;
         }
         let state = &self.plan.states[step];
         let end = self.start(state, || match self.decide(step, self.writer.is_none(), &[]) {
-            Decision::Go { triggered } => Attempt::new(self, step, triggered).run(),
+            Decision::Go { triggered } => match self.sync_batch_for(step) {
+                Ok(()) => Attempt::new(self, step, triggered).run(),
+                Err(failure) => failure.into(),
+            },
             Decision::Stop(end) => end,
         });
         if state.failhard && end.outcome.is_failure() && self.writer.is_some() {
@@ -174,6 +195,10 @@ impl Run<'_> {
     /// systemd takes a component for started before it has done what it may fail at. They are watched
     /// together at the end, when none has another left to wait for.
     fn fail_crash_loops(&self) {
+        let RunContext { steadiness, systemd, .. } = &self.shared;
+        if self.options.defers_crash_check || steadiness.take(|| systemd.has_seen_change()) == Some(true) {
+            return;
+        }
         let has_run = |step: usize| self.ends[step].get().is_some_and(|end| end.outcome == Outcome::Done);
         let states =
             self.plan.states.iter().enumerate().filter(|(step, _)| self.writer.is_some() && has_run(*step));

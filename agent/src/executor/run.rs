@@ -13,7 +13,7 @@ use saltern_model::{
     report::{Progress, Restart},
 };
 
-use super::{ledger::Ledger, restarts::PendingRestarts};
+use super::{batching::Batched, ledger::Ledger, restarts::PendingRestarts};
 use crate::{
     cancel::Cancelled,
     error::Failure,
@@ -32,6 +32,8 @@ pub struct Options {
     pub only: Option<fn(&State) -> bool>,
     /// The states that `only` names act as though something that they watch had changed.
     pub trigger: bool,
+    /// End without waiting to see that the components stay up.
+    pub defers_crash_check: bool,
 }
 
 /// The unit that a state keeps running.
@@ -69,6 +71,7 @@ pub struct Run<'a> {
     pub ends: Vec<OnceLock<End>>,
     /// A `failhard` state failed: nothing more starts.
     pub halted: AtomicBool,
+    pub batched: Batched,
     pub report: Mutex<Report>,
 }
 

@@ -16,7 +16,8 @@ use serde_json::json;
 use super::Options;
 use crate::resource::fixture::{Build, Machine, plan, state};
 
-const PRUNE: Options = Options { prune: true, spare_gated: false, only: None, trigger: false };
+const PRUNE: Options =
+    Options { prune: true, spare_gated: false, only: None, trigger: false, defers_crash_check: false };
 
 fn test(function: &str, name: &str) -> State {
     state(&format!("test.{function}"), name, json!({}))

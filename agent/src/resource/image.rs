@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     io::{self, Write},
+    path::Path,
     process::{Command, Stdio},
     sync::Mutex,
     thread,
@@ -15,7 +16,7 @@ use saltern_model::{
     bundle::Blob,
 };
 
-use super::{Resource, Setting, change};
+use super::{Resource, RunContext, Setting, change};
 use crate::{
     blobs::{self, Verified},
     error::{Context, Failure, Result},
@@ -44,7 +45,11 @@ impl Image<'_> {
 
     fn is_ready(&self) -> Result<bool> {
         let Self(image, setting) = self;
-        let mut answers = lock(&setting.shared.images.0);
+        let RunContext { images, systemd, .. } = setting.shared;
+        let mut answers = lock(&images.answers);
+        if answers.is_none() {
+            *answers = images.early.take(|| systemd.has_seen_change()).flatten();
+        }
         if answers.is_none() {
             let states = setting.plan.states.iter().filter(|state| state.module == "image");
             let fellows = states.filter_map(|state| match Action::parse(state) {
@@ -59,6 +64,16 @@ impl Image<'_> {
         let answer = answers.as_mut().and_then(|answers| answers.remove(&filter(image)));
         drop(answers);
         answer.map_or_else(|| Ok(check(image, &[])?.into_values().all(|is_ready| is_ready)), Ok)
+    }
+}
+
+/// Checks the images before their turn. It is not worth asking a containerd that is not installed.
+pub fn check_early<'a>(shared: &RunContext, actions: impl Iterator<Item = &'a Action>) {
+    let image = |action: &Action| if let Action::ImagePresent(it) = action { Some(it.clone()) } else { None };
+    let mut images: Vec<_> = actions.filter_map(image).collect();
+    if let Some(last) = images.pop().filter(|it| Path::new(&it.ctr).exists()) {
+        images.retain(|other| other.ctr == last.ctr);
+        shared.images.early.ask(move || check(&last, &images).ok());
     }
 }
 

@@ -9,13 +9,14 @@ pub(crate) mod cmd;
 mod cron;
 mod debconf;
 pub mod dispatch;
+mod early;
 pub(crate) mod etcd;
 pub mod file;
 #[cfg(test)]
 pub(crate) mod fixture;
 mod git;
 mod hosts;
-mod image;
+pub(crate) mod image;
 mod iptables;
 mod kmod;
 mod kubeadm;
@@ -61,6 +62,11 @@ pub trait Resource: Send + Sync {
 
     /// Makes the changes that `observe` found, and returns them as they turned out.
     fn apply(&self, host: &Host, writer: &WriteAccess, found: Changes) -> Result<Changes>;
+
+    /// The one small file that applying would write, for a batch.
+    fn new_file(&self) -> Option<file::batch::NewFile> {
+        None
+    }
 
     /// Whether something still uses what the state made. It is then removed by a later run.
     fn is_in_use(&self) -> bool {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Mutex};
 
 use saltern_model::{Plan, Redactor, State};
 
-use super::service::systemd::Systemd;
+use super::{early::Early, file::batch::Batch, service::systemd::Systemd};
 use crate::{cancel::Cancellation, process::Tools};
 
 #[derive(Clone, Copy)]
@@ -24,6 +24,9 @@ pub struct RunContext {
     pub cancellation: Cancellation,
     pub systemd: Systemd,
     pub images: FirstLook,
+    /// Whether all of the plan's components had been up for a while.
+    pub steadiness: Early<bool>,
+    pub batch: Batch,
     /// Held while using the package manager: whether its lists have been refreshed in this run.
     pub packages: Mutex<bool>,
 }
@@ -37,6 +40,8 @@ impl RunContext {
             cancellation,
             systemd,
             images: FirstLook::default(),
+            steadiness: Early::default(),
+            batch: Batch::default(),
             packages: Mutex::default(),
         }
     }
@@ -45,4 +50,7 @@ impl RunContext {
 /// Whether each of a plan's images was ready, by its filter, from one call of `ctr` for them all.
 /// Each answer serves once: any later look asks afresh.
 #[derive(Default)]
-pub struct FirstLook(pub(super) Mutex<Option<BTreeMap<String, bool>>>);
+pub struct FirstLook {
+    pub(super) early: Early<Option<BTreeMap<String, bool>>>,
+    pub(super) answers: Mutex<Option<BTreeMap<String, bool>>>,
+}

@@ -14,7 +14,12 @@ use saltern_model::{
     action::{Mode, Text, file::Managed, normal_path, system::Cmd},
 };
 
-use super::{absolute, attributes::Attributes, delete, diff, expect_parent, free_name, look, resolve};
+use super::{
+    absolute,
+    attributes::Attributes,
+    batch::{MAX_BYTES, NewFile},
+    delete, diff, expect_parent, free_name, look, resolve,
+};
 use crate::{
     error::{Context, Failure, Result},
     host::{Access, Host, WriteAccess},
@@ -165,11 +170,17 @@ impl Resource for ManagedFile<'_> {
             if survey.old.is_some() && self.file.backup.0.is_some() {
                 back_up(&survey.path, host, writer)?;
             }
-            writer.write(&survey.path, body, access)?;
+            self.setting.shared.batch.write(writer, &survey.path, body, access)?;
         } else {
             attributes.enforce(&survey.path)?;
         }
         Ok(survey.changes)
+    }
+
+    fn new_file(&self) -> Option<NewFile> {
+        let Survey { path, old, body, .. } = self.survey().ok()?;
+        let bytes = body.filter(|body| body.len() <= MAX_BYTES)?.into_owned();
+        Some(NewFile { path, bytes, access: self.attributes().access(old.as_ref()).ok()? })
     }
 
     /// A file whose content was left to others stays, as does a directory that took its place.

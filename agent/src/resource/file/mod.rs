@@ -1,6 +1,7 @@
 //! `file.*`, and what other resources need to keep files.
 
 pub mod attributes;
+pub mod batch;
 mod clean;
 pub mod copy;
 mod diff;

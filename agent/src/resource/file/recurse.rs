@@ -18,6 +18,7 @@ use serde_json::json;
 use super::{
     absolute,
     attributes::Attributes,
+    batch,
     clean::{Patterns, removals, strays},
     delete,
     managed::ManagedFile,
@@ -142,9 +143,12 @@ impl Resource for Tree<'_> {
             attributes.make_dirs(directory)?;
             attributes.enforce(&resolve(directory)?)?;
         }
-        for (_, file) in &self.files {
-            file.apply(host, writer, Changes::new())?;
-        }
+        let batch = &self.setting.shared.batch;
+        let written = self.files.chunks(batch::MAX_FILES).try_for_each(|files| {
+            batch.prepare(writer, files.iter().filter_map(|(_, file)| file.new_file()));
+            files.iter().try_for_each(|(_, file)| file.apply(host, writer, Changes::new()).map(drop))
+        });
+        written.and(batch.sync())?;
         self.strays()?.iter().try_for_each(|stray| delete(stray).map(drop))?;
         Ok(found)
     }

@@ -33,12 +33,8 @@ pub fn find(tools: &Tools, units: Vec<String>, cancellation: &Cancellation) -> V
     let mut watched: Vec<_> = units.into_iter().map(|unit| (unit, u32::MAX)).collect();
     let (began, mut found) = (Instant::now(), Vec::new());
     while !watched.is_empty() && began.elapsed() < PATIENCE && !cancellation.is_cancelled() {
-        let names = watched.iter().map(|(unit, _)| unit.as_str());
-        let Ok(said) = tools.run("systemctl", ["show", PROPERTIES, "--"].into_iter().chain(names)) else {
-            break;
-        };
-        let now = ClockId::CLOCK_MONOTONIC.now().map_or(Duration::MAX, Duration::from);
-        let mut statuses = said.split("\n\n").map(|status| Status(status.into()));
+        let Some((statuses, now)) = look(tools, watched.iter().map(|(unit, _)| unit.as_str())) else { break };
+        let mut statuses = statuses.into_iter();
         watched.retain_mut(|(unit, restarts_before)| {
             let Some(status) = statuses.next() else { return false };
             *restarts_before = status.restarts().min(*restarts_before);
@@ -53,6 +49,22 @@ pub fn find(tools: &Tools, units: Vec<String>, cancellation: &Cancellation) -> V
         }
     }
     found
+}
+
+/// Whether one look shows that each of them has been up for long enough.
+pub fn are_steady(tools: &Tools, units: &[String]) -> bool {
+    look(tools, units.iter().map(String::as_str)).is_some_and(|(statuses, now)| {
+        let is_steady =
+            |it: &Status| it.is_running() && judge(it, it.restarts(), now) == Diagnosis::NoCrashLoop;
+        statuses.len() == units.len() && statuses.iter().all(is_steady)
+    })
+}
+
+/// With the time by systemd's clock.
+fn look<'a>(tools: &Tools, units: impl Iterator<Item = &'a str>) -> Option<(Vec<Status>, Duration)> {
+    let said = tools.run("systemctl", ["show", PROPERTIES, "--"].into_iter().chain(units)).ok()?;
+    let now = ClockId::CLOCK_MONOTONIC.now().map_or(Duration::MAX, Duration::from);
+    Some((said.split("\n\n").map(|status| Status(status.into())).collect(), now))
 }
 
 fn judge(status: &Status, restarts_before: u32, now: Duration) -> Diagnosis {

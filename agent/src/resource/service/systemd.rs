@@ -13,6 +13,7 @@ use saltern_model::{Plan, State, action::unit_name};
 use crate::{
     error::{Failure, Result},
     process::Tools,
+    resource::early::FRESH,
     sync::lock,
     wait::PollDelay,
 };
@@ -32,9 +33,6 @@ const FAILED_STARTS: u32 = 3;
 
 /// How long systemd gets to restart a unit that has exited, and how long the unit must then stay up.
 const RECOVERY: Duration = Duration::from_secs(3);
-
-/// How long an answer is good for while the run changes nothing.
-const FRESH: Duration = Duration::from_secs(2);
 
 /// What `systemctl show` says of a unit.
 #[derive(Debug, Clone)]
@@ -143,6 +141,10 @@ impl Systemd {
             other => reload_state.files_changed |= other.is_some(),
         }
         reload_state.is_current &= !matches!(state.module.as_str(), "cmd" | "module" | "pkg" | "archive");
+    }
+
+    pub fn has_seen_change(&self) -> bool {
+        lock(&self.reload_state).last_change.is_some()
     }
 
     pub fn status(&self, unit: &str) -> Result<Status> {
