@@ -229,6 +229,9 @@ pub enum Order {
         plan: Plan,
         mode: Mode,
         peers: u64,
+        /// The run need not wait to see its components stay up: the master will send `CrashLoops`.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        defers_crash_check: bool,
     },
     /// Keeps a released plan without running it, or waiting for a run.
     Keep {

@@ -54,11 +54,11 @@ impl Daemon {
                 let answer = move |question| facts::answer(&question, &cancellation);
                 reply(send, blocking(|| Ok(Vec::from_iter(questions.into_iter().map(answer)))).await?).await
             }
-            Order::Run { plan, mode, peers } => {
+            Order::Run { plan, mode, peers, defers_crash_check } => {
                 if let Ok(arrived) = cancellation.unless_cancelled(self.await_peers(peers)).await {
                     arrived?;
                 }
-                self.run_plan(plan, mode, connection, cancellation, send).await
+                self.run_plan(plan, mode, defers_crash_check, connection, cancellation, send).await
             }
             Order::Keep { plan, generation } => {
                 blocking(move || node::keep(&home, &Kept { generation, plan })).await?;

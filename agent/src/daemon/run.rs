@@ -39,6 +39,7 @@ impl Daemon {
         &self,
         plan: Plan,
         mode: Mode,
+        defers_crash_check: bool,
         connection: Connection,
         cancellation: Cancellation,
         send: &mut SendStream,
@@ -47,7 +48,11 @@ impl Daemon {
         let (sender, events) = mpsc::unbounded_channel();
         let running = blocking({
             let (home, cancellation) = (self.home.clone(), cancellation.clone());
-            move || run(&home, plan, mode, supplier, &cancellation, &|event| drop(sender.send(event)))
+            move || {
+                run(&home, plan, mode, defers_crash_check, supplier, &cancellation, &|event| {
+                    drop(sender.send(event))
+                })
+            }
         });
         let is_apply = !matches!(mode, Mode::Preview(_));
         let unheard = send.stopped();
@@ -82,6 +87,7 @@ fn run(
     home: &Home,
     plan: Plan,
     mode: Mode,
+    defers_crash_check: bool,
     supplier: Arc<dyn Supplier>,
     cancellation: &Cancellation,
     progress: &(dyn Fn(Progress) + Sync),
@@ -90,7 +96,7 @@ fn run(
         Mode::Preview(scope) | Mode::Apply(scope, _) => scope,
         Mode::Once => Scope::Part,
     };
-    let options = node::options(scope);
+    let options = executor::Options { defers_crash_check, ..node::options(scope) };
     let run_lock = match take_lock(home, cancellation, progress) {
         Err(Failure::Cancelled(_)) => return Ok((None, executor::cancelled(&plan, &options))),
         taken => taken?,

@@ -55,7 +55,7 @@ impl Node {
 
     async fn apply(&self, plan: Plan, serial: u64) -> RecvStream {
         let mode = Mode::Apply(Scope::Everything, Generation { epoch: 0, serial });
-        self.send(Order::Run { plan, mode, peers: 0 }).await
+        self.send(Order::Run { plan, mode, peers: 0, defers_crash_check: false }).await
     }
 
     /// A command that never ends. The process whose id it leaves in `pid` is a child of its shell.
@@ -123,7 +123,12 @@ async fn stopping_the_stream_kills_a_command_and_a_previews_guard() {
         let mut guarded = state("test.nop", "guarded", json!({}));
         guarded.guards.unless = vec![node.hanging()];
         let order = match is_preview {
-            true => Order::Run { plan: plan([guarded]), mode: Mode::Preview(Scope::Everything), peers: 0 },
+            true => Order::Run {
+                plan: plan([guarded]),
+                mode: Mode::Preview(Scope::Everything),
+                peers: 0,
+                defers_crash_check: false,
+            },
             false => Order::Command { command: node.hanging(), timeout_seconds: 600 },
         };
         let answers = node.send(order).await;

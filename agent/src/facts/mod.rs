@@ -5,11 +5,20 @@ mod resolver;
 
 pub use self::answers::answer;
 
-use std::{collections::BTreeMap, fs, io, sync::LazyLock};
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    os::unix::fs::MetadataExt,
+    sync::{LazyLock, Mutex},
+};
 
 use saltern_model::{Address, Facts, Interface, Os};
 
-use crate::netlink::{self, Link, Netlink};
+use crate::{
+    netlink::{self, Link, Netlink},
+    process::Tools,
+    sync::lock,
+};
 
 /// These keep the lists within what [`Facts::check`] takes.
 const MAX_INTERFACES: usize = 256;
@@ -35,8 +44,8 @@ pub fn gather() -> Facts {
         os: os(&os_release),
         kernel_release: word(&read("/proc/sys/kernel/osrelease")),
         virtualization: VIRTUALIZATION.clone(),
-        systemd_version: word(ask("systemctl", &["--version"]).split_whitespace().nth(1).unwrap_or("")),
-        glibc_version: word(ask("getconf", &["GNU_LIBC_VERSION"]).split_whitespace().nth(1).unwrap_or("")),
+        systemd_version: version_of("systemctl", "--version"),
+        glibc_version: version_of("getconf", "GNU_LIBC_VERSION"),
         selinux: match read("/sys/fs/selinux/enforce").trim() {
             "1" => "Enforcing".into(),
             "0" => "Permissive".into(),
@@ -58,6 +67,20 @@ pub fn gather() -> Facts {
 
 fn ask(program: &str, arguments: &[&str]) -> String {
     crate::tool::run(program, arguments).unwrap_or_default()
+}
+
+/// The second word that the program prints. It is run again only once its file has changed.
+fn version_of(program: &'static str, argument: &str) -> String {
+    static KNOWN: Mutex<BTreeMap<&str, (Option<[i64; 2]>, String)>> = Mutex::new(BTreeMap::new());
+    let file = Tools::default().find(program).and_then(|path| path.metadata().ok());
+    let changed = file.map(|file| [file.ctime(), file.ctime_nsec()]);
+    if let Some((_, version)) = lock(&KNOWN).get(program).filter(|(at, it)| *at == changed && !it.is_empty())
+    {
+        return version.clone();
+    }
+    let version = word(ask(program, &[argument]).split_whitespace().nth(1).unwrap_or(""));
+    lock(&KNOWN).insert(program, (changed, version.clone()));
+    version
 }
 
 /// It cannot change under a running process. The program fails where it finds none.

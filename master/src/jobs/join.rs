@@ -83,7 +83,11 @@ async fn join(services: &Services, job: &Arc<Job>, name: &NodeName) -> Result<()
         };
         (asked, founds_api, record.key)
     };
-    let joining = Joining { converger: Converger::new(services), name, founds_api };
+    // A new worker's components are seen to stay up while it is tried with a pod.
+    let is_worker = !ledger.read().core.nodes.contains_key(name);
+    let is_tried = asked.is_new && asked.has_api && asked.becomes_ready;
+    let converger = Converger::new(services).deferring_crash_check((is_worker && is_tried).then_some(name));
+    let joining = Joining { converger, name, founds_api };
     let revision = asked.is_new.then(|| joining.converger.proved()).transpose()?;
     if !services.executor.execute(job, requests::join(name, &asked), &joining).await?.succeeded() {
         return Ok(());
@@ -169,7 +173,8 @@ impl Performer for Joining<'_> {
                     .await
                 }
                 Work::SmokeTest => {
-                    despite_restarts(node, |_| smoke::of_node(services, step, name).boxed()).await
+                    let trying = despite_restarts(node, |_| smoke::of_node(services, step, name).boxed());
+                    tokio::try_join!(trying, node.check_crash_loops()).map(drop)
                 }
                 _ => converger.perform(task).await,
             }

@@ -107,7 +107,12 @@ async fn a_stale_plan_is_neither_kept_nor_run() {
     let run = async |generation| -> Result<(), Error> {
         let state = State::implied("file", "directory", made(generation).to_str().unwrap());
         let plan = Plan { states: vec![state], ..Plan::default() };
-        let order = Order::Run { plan, mode: Mode::Apply(Scope::Everything, generation), peers: 0 };
+        let order = Order::Run {
+            plan,
+            mode: Mode::Apply(Scope::Everything, generation),
+            peers: 0,
+            defers_crash_check: false,
+        };
         let mut answers = quic::open(&connection, &order).await?;
         while let Running::Progress(_) = timeout(PATIENCE, frame::read_reply(&mut answers)).await.unwrap()? {}
         Ok(())

@@ -60,6 +60,7 @@ pub struct Converger<'a> {
     /// What each node has told its templates in this job.
     answers: Mutex<BTreeMap<NodeName, Arc<Answers>>>,
     asks_nothing: bool,
+    unwatched: Option<&'a NodeName>,
 }
 
 /// What an inspection leaves for the work that follows it.
@@ -75,7 +76,7 @@ struct Inspected {
 impl<'a> Converger<'a> {
     pub fn new(services: &'a Services) -> Self {
         let (loaded, inspected, answers) = Default::default();
-        Self { services, loaded, inspected, answers, asks_nothing: false }
+        Self { services, loaded, inspected, answers, asks_nothing: false, unwatched: None }
     }
 
     /// With `asks_nothing`, templates get only the answers that a node's released plan has.
@@ -83,8 +84,15 @@ impl<'a> Converger<'a> {
         Self { asks_nothing, ..self }
     }
 
+    /// For a caller that has more to do on this node, and meanwhile sees to [`Node::check_crash_loops`].
+    pub fn deferring_crash_check(self, unwatched: Option<&'a NodeName>) -> Self {
+        Self { unwatched, ..self }
+    }
+
     pub fn node<'b>(&'b self, task: Task<'b>) -> Result<Node<'b>> {
-        Node::of(self.services, task)
+        let mut node = Node::of(self.services, task)?;
+        node.defers_crash_check = self.unwatched == Some(node.name);
+        Ok(node)
     }
 
     pub fn revision(&self, id: RevisionId) -> Result<Arc<Revision>> {

@@ -37,12 +37,20 @@ pub struct Node<'a> {
     locks: &'a Locks,
     pub step: &'a Step,
     pub name: &'a NodeName,
+    pub(super) defers_crash_check: bool,
 }
 
 impl<'a> Node<'a> {
     pub fn of(services: &'a Services, task: Task<'a>) -> Result<Self> {
         let Services { ledger, agents, executor, .. } = services;
-        Ok(Self { ledger, agents, locks: &executor.locks, step: task.step, name: task.name()? })
+        Ok(Self {
+            ledger,
+            agents,
+            locks: &executor.locks,
+            step: task.step,
+            name: task.name()?,
+            defers_crash_check: false,
+        })
     }
 
     pub fn with_step(self, step: &'a Step) -> Self {
@@ -84,16 +92,22 @@ impl<'a> Node<'a> {
         let crashing = async {
             loop {
                 tokio::time::sleep(CRASH_CHECK_EVERY).await;
-                // An agent that is silent, or of a release that cannot tell, leaves the wait to run its course.
-                if let Some(agent) = self.agents.get(self.name)
-                    && let Ok(Some(error)) =
-                        agent.ask_within::<Option<String>>(&Order::CrashLoops, CRASH_CHECK).await
-                {
-                    fail!("on {}, {error}", self.name);
-                }
+                self.check_crash_loops().await?;
             }
         };
         tokio::select! { result = waiting => result, error = Box::pin(crashing) => error }
+    }
+
+    /// Fails with the error of a component that keeps exiting. An agent that is silent, or of a release that
+    /// cannot tell, passes.
+    pub async fn check_crash_loops(self) -> Result<()> {
+        if let Some(agent) = self.agents.get(self.name)
+            && let Ok(Some(error)) = agent.ask_within::<Option<String>>(&Order::CrashLoops, CRASH_CHECK).await
+        {
+            let failure = Err(Error::Failed(format!("on {}, {error}", self.name)));
+            return self.note_failure(&failure).await.and(failure);
+        }
+        Ok(())
     }
 
     pub fn released(self) -> Result<Release> {
@@ -106,7 +120,7 @@ impl<'a> Node<'a> {
     /// Writes nothing, here or on the node. What `is_shown` also fails if a state would.
     pub async fn preview(self, plan: Plan, scope: Scope, is_shown: bool) -> Result<Report> {
         let (agent, peers) = (self.agent().await?, self.ledger.read().peers_serial);
-        let order = Order::Run { plan, mode: Mode::Preview(scope), peers };
+        let order = Order::Run { plan, mode: Mode::Preview(scope), peers, defers_crash_check: false };
         let report = self.step.unless_cancelled(agent.run(order, self.progress(false))).await?;
         if is_shown {
             self.show(&report);
@@ -117,7 +131,8 @@ impl<'a> Node<'a> {
 
     /// Has a released plan applied. If the job is cancelled, the agent stops at a safe point and reports.
     pub async fn apply(self, agent: &Agent, plan: Plan, mode: Mode) -> Result<Report> {
-        let order = Order::Run { plan, mode, peers: self.ledger.read().peers_serial };
+        let peers = self.ledger.read().peers_serial;
+        let order = Order::Run { plan, mode, peers, defers_crash_check: self.defers_crash_check };
         let cancelling = async {
             self.step.cancelled().await;
             // An agent that cannot be told is left to finish.
