@@ -198,6 +198,14 @@ mod tests {
     }
 
     #[test]
+    fn a_template_that_extend_gives_a_built_in_state_sees_all_that_the_operators_do() {
+        let own =
+            "extend: {config: {file: [source: null, contents: '{% raw %}{{ pillar.keys() }}{% endraw %}']}}";
+        let states = highstate(&[("own.sls", own)]).unwrap().states;
+        assert_eq!(states[0].content, Content::File(Body("['saltern']\n".into())));
+    }
+
+    #[test]
     fn built_in_requisites_give_way_to_an_exclude() {
         let Plan { states, excluded, .. } =
             highstate(&[("own.sls", "exclude: [id: config]\n/a: file.absent")]).unwrap();

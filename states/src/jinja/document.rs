@@ -1,6 +1,6 @@
 //! Rendered text, with the way back from its lines to those of the templates.
 
-use std::cell::OnceCell;
+use std::sync::OnceLock;
 
 use minijinja::{OutputSpan, OutputSpanKind};
 
@@ -10,18 +10,19 @@ use crate::{
     error::{Error, Place, Result},
 };
 
+#[derive(Clone)]
 pub struct Rendered {
     pub text: String,
     file: String,
     /// Empty for text that was no template.
     spans: Vec<OutputSpan>,
     /// Where each line's first word is.
-    starts: OnceCell<Vec<usize>>,
+    starts: OnceLock<Vec<usize>>,
 }
 
 impl Rendered {
     pub(super) fn new(file: &str, text: String, spans: Vec<OutputSpan>) -> Self {
-        Self { text, file: file.to_owned(), spans, starts: OnceCell::new() }
+        Self { text, file: file.to_owned(), spans, starts: OnceLock::new() }
     }
 
     pub fn verbatim(file: &str, text: String) -> Self {

@@ -1,6 +1,7 @@
 //! Jinja as Salt's formulas use it. All that minijinja does differently is made up for here.
 
 mod args;
+mod cache;
 mod collections;
 mod document;
 mod encodings;
@@ -26,6 +27,7 @@ mod values;
 
 use std::sync::{Arc, MutexGuard, atomic::Ordering};
 
+use cache::{BuiltinPillar, Cache};
 pub use document::{Document, Rendered};
 use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior};
 use pipe::Pipe;
@@ -53,6 +55,8 @@ pub struct Engine {
     discreet: bool,
     /// While linting: where faults go, so that compiling can go on.
     notes: Option<Arc<Notes>>,
+    builtin_documents: Cache<Arc<Document>>,
+    builtin_files: Cache<Rendered>,
 }
 
 impl Engine {
@@ -77,7 +81,8 @@ impl Engine {
         });
         syntax::register(&mut environment);
         filters::register(&mut environment);
-        Self { environment, files, discreet: false, notes: None }
+        let (builtin_documents, builtin_files) = Default::default();
+        Self { environment, files, discreet: false, notes: None, builtin_documents, builtin_files }
     }
 
     /// Keeps the files' own words out of errors.
@@ -112,7 +117,19 @@ impl Engine {
     }
 
     pub fn renderer(&self, node: &Node, pillar: &Json, keys: TypedKeys, secrets: &Secrets) -> Renderer<'_> {
-        Renderer { engine: self, scope: Arc::new(Scope::new(self, node, pillar, keys, secrets)) }
+        Renderer {
+            engine: self,
+            scope: Arc::new(Scope::new(self, node, pillar, keys, secrets)),
+            builtin: None,
+        }
+    }
+
+    /// For the built-in templates alone, which see nothing of a node but its built-in pillar.
+    pub fn builtin_renderer(&self, pillar: &Json, secrets: &Secrets) -> Renderer<'_> {
+        let builtin = BuiltinPillar::new(pillar);
+        let mut scope = Scope::new(self, &Node::default(), &Json::Null, TypedKeys::default(), secrets);
+        scope.pillar = builtin.for_templates();
+        Renderer { engine: self, scope: scope.into(), builtin: Some(builtin) }
     }
 }
 
@@ -120,6 +137,7 @@ impl Engine {
 pub struct Renderer<'a> {
     engine: &'a Engine,
     scope: Arc<Scope>,
+    builtin: Option<Arc<BuiltinPillar>>,
 }
 
 impl Renderer<'_> {
@@ -128,10 +146,29 @@ impl Renderer<'_> {
     }
 
     /// Renders an SLS or a top file and reads it as YAML.
-    pub fn sls(&self, sls: &str, path: &str, context: &Map<String, Json>) -> Result<Document> {
+    pub fn sls(&self, sls: &str, path: &str, context: &Map<String, Json>) -> Result<Arc<Document>> {
+        let read = || self.read(sls, path, context).map(Arc::new);
+        let document = self.cached(&self.engine.builtin_documents, (sls, path, context), read)?;
+        self.typed_keys().note("", &document.root);
+        Ok(document)
+    }
+
+    fn cached<T: Clone>(
+        &self,
+        cache: &Cache<T>,
+        call: (&str, &str, &Map<String, Json>),
+        render: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        match &self.builtin {
+            Some(pillar) => cache.get_or_render(cache::digest(&call), pillar, &self.scope.secrets, render),
+            None => render(),
+        }
+    }
+
+    fn read(&self, sls: &str, path: &str, context: &Map<String, Json>) -> Result<Document> {
         let pipe = Pipe::of(path, self.files().bytes(path)?.unwrap_or_default())?;
         let rendered = if pipe.has_jinja {
-            self.file(sls, path, context)?
+            self.render(sls, path, context)?
         } else {
             Rendered::verbatim(path, self.files().text(path)?.unwrap_or_default())
         };
@@ -139,7 +176,6 @@ impl Renderer<'_> {
         let stream = rendered.read(Dialect::Salt, self.scope.discreet, &self.scope.secrets)?;
         self.scope.keep(stream.items * VALUE_BYTES)?;
         let root = stream.single().map_err(|fault| rendered.fault(&fault, self.scope.discreet))?;
-        self.typed_keys().note("", &root);
         Ok(Document { root, rendered })
     }
 
@@ -148,7 +184,7 @@ impl Renderer<'_> {
     }
 
     /// A top file chooses what a node gets, so it cannot ask the node.
-    pub fn top(&self, path: &str) -> Result<Document> {
+    pub fn top(&self, path: &str) -> Result<Arc<Document>> {
         self.scope.is_in_top.store(true, Ordering::Relaxed);
         let document = self.sls("", path, &Map::new());
         self.scope.is_in_top.store(false, Ordering::Relaxed);
@@ -163,6 +199,10 @@ impl Renderer<'_> {
     }
 
     pub fn file(&self, sls: &str, path: &str, context: &Map<String, Json>) -> Result<Rendered> {
+        self.cached(&self.engine.builtin_files, (sls, path, context), || self.render(sls, path, context))
+    }
+
+    fn render(&self, sls: &str, path: &str, context: &Map<String, Json>) -> Result<Rendered> {
         let render = || {
             let template = self.engine.environment.get_template(path)?;
             let (text, spans) = template.render_with_spans(self.variables(sls, path, context))?;

@@ -10,7 +10,7 @@ use std::{
 
 use indexmap::IndexSet;
 use minijinja::{State, Value, value::Object};
-use saltern_model::{Redactor, Secret};
+use saltern_model::{Digest, Redactor, Secret};
 use serde_json::{Value as Json, json};
 
 use super::{
@@ -145,6 +145,8 @@ pub struct Secrets {
     held: Arc<Mutex<IndexSet<String>>>,
     /// With the number of secrets that it was made for. None is ever taken away.
     redactor: Arc<Mutex<(usize, Arc<Redactor>)>>,
+    /// Likewise.
+    digest: Arc<Mutex<(usize, Digest)>>,
 }
 
 impl Secrets {
@@ -175,6 +177,14 @@ impl Secrets {
         let spellings: Vec<_> = all.iter().flat_map(|secret| encodings::spellings(secret)).collect();
         all.extend(spellings);
         all.into_iter().map(Secret::new).collect()
+    }
+
+    pub fn digest(&self) -> Digest {
+        let (mut made, held) = (self.digest.lock().unwrap_or_else(PoisonError::into_inner), self.held());
+        if made.0 != held.len() {
+            *made = (held.len(), super::cache::digest(&*held));
+        }
+        made.1
     }
 
     pub fn redactor(&self) -> Arc<Redactor> {

@@ -14,6 +14,7 @@ use serde_json::Value as Json;
 
 use super::{
     args::{Result, refuse},
+    cache::Table,
     limits::{self, Weight},
 };
 use crate::data::{self, BYTES_PER_ITEM, Item, MAX_DEPTH, MAX_ITEMS, Shape, TypedKeys};
@@ -146,7 +147,10 @@ pub fn get(map: &Value, key: &Value) -> Option<Value> {
 
 /// minijinja's own lists, from slices, sums and filters, become ones that can change.
 pub fn own(value: Value) -> Result<Value> {
-    if value.as_object().is_none() || Account::of(&value).is_some() {
+    if value.as_object().is_none()
+        || Account::of(&value).is_some()
+        || value.downcast_object_ref::<Table>().is_some()
+    {
         limits::hold(value)
     } else if is_list(&value) && !value.is_tuple() {
         limits::hold(list(limits::gather(value.try_iter()?)?))

@@ -91,11 +91,17 @@ impl<'a> Renderers<'a> {
     }
 
     pub fn for_file(&self, path: &str) -> &Renderer<'a> {
-        let is_builtin = self.files().is_builtin(path);
-        if is_builtin { &self.builtin } else { &self.own }.get_or_init(|| {
-            let keys = if is_builtin { Default::default() } else { self.pillar.keys.clone() };
-            self.engine.renderer(self.node, &self.pillar.data, keys, self.secrets)
-        })
+        match self.files().is_builtin(path) {
+            true => {
+                self.builtin.get_or_init(|| self.engine.builtin_renderer(&self.pillar.data, self.secrets))
+            }
+            false => self.own(),
+        }
+    }
+
+    fn own(&self) -> &Renderer<'a> {
+        let Pillar { data, keys, .. } = self.pillar;
+        self.own.get_or_init(|| self.engine.renderer(self.node, data, keys.clone(), self.secrets))
     }
 }
 

@@ -136,7 +136,8 @@ impl Maker<'_, '_> {
 
     fn inline(&self, text: String) -> Result<String> {
         let Some(variables) = &self.variables else { return Ok(text) };
-        self.renderers.for_file(self.path).inline(&self.state.origin.sls, self.path, &text, variables)
+        // No built-in state has such a template, but `extend` can give it one.
+        self.renderers.own().inline(&self.state.origin.sls, self.path, &text, variables)
     }
 
     /// Chooses the first source for which `exists` holds. Whether one on the node exists cannot be
