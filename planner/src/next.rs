@@ -91,7 +91,7 @@ impl<'a> Round<'a> {
     fn admit(&mut self, stage: StageId, queue: Vec<TaskId>) {
         let mut pace = Pace::of(self.job, stage);
         let is_serial = self.job.request.stages[stage].is_serial;
-        let mut held = None;
+        let (mut held, mut is_proved) = (None, false);
         for id in self.in_order(queue) {
             let (task, effect) = (&self.job.tasks[id], self.effect(id));
             let Some(name) = &task.node else {
@@ -115,7 +115,10 @@ impl<'a> Round<'a> {
             if held.is_some() && !is_serial {
                 continue;
             }
-            let proved = if is_urgent { Ok(()) } else { self.check_proof(id, &effect) };
+            // Of workers, what holds for one holds for all, and finding that out takes a look at every trial.
+            let needs_proof = !is_urgent && !is_proved && self.needs_proof(id, &effect);
+            let proved = if needs_proof { self.check_proof(id) } else { Ok(()) };
+            is_proved |= needs_proof && proved.is_ok() && !is_serial;
             match proved.and_then(|()| self.budget.check(name, &effect, self.job.request.batch)) {
                 Ok(()) => {
                     let claim = Claim { job: self.job.id, effect, revision: self.job.stage_of(id).revision };
@@ -181,12 +184,13 @@ impl<'a> Round<'a> {
         self.act(id, action, None);
     }
 
+    fn needs_proof(&self, id: TaskId, effect: &Effect) -> bool {
+        effect.change == Change::Revision && self.job.stage_of(id).revision.is_some() && !self.is_trying(id)
+    }
+
     /// A revision goes no further while a node that has had it has not been seen to work under it.
-    fn check_proof(&self, id: TaskId, effect: &Effect) -> Result<(), Reason> {
+    fn check_proof(&self, id: TaskId) -> Result<(), Reason> {
         let revision = self.job.stage_of(id).revision;
-        if effect.change != Change::Revision || revision.is_none() || self.is_trying(id) {
-            return Ok(());
-        }
         let is_serial = self.job.stage_of(id).is_serial;
         let is_proving =
             |claim: &Claim| claim.revision == revision && claim.effect.change == Change::Revision;

@@ -34,6 +34,9 @@ const OPENING: Duration = Duration::from_secs(30);
 const TICK: Duration = Duration::from_millis(250);
 /// How old an observation may be that only sets an order, or explains a wait.
 const RECENT: Duration = Duration::from_secs(2);
+/// A decision looks at every task. While work is under way, the next waits this many times as long as the
+/// last one took, so that deciding keeps to the same share of the time however many nodes there are.
+const GATHERING: u32 = 20;
 const STALLING: Duration = Duration::from_secs(5);
 
 /// An inspection's finding, if the action was one.
@@ -72,6 +75,7 @@ impl Executor {
                 held_since: BTreeMap::new(),
                 hurry_at: BTreeMap::new(),
                 last_ended: (None, Instant::now()),
+                deciding: Duration::ZERO,
             };
             run.finish().await
         }
@@ -97,6 +101,8 @@ struct Run<'a> {
     held_since: BTreeMap<TaskId, Instant>,
     hurry_at: BTreeMap<TaskId, Instant>,
     last_ended: (Option<TaskId>, Instant),
+    /// How long the last decision took.
+    deciding: Duration,
 }
 
 impl<'a> Run<'a> {
@@ -119,7 +125,7 @@ impl<'a> Run<'a> {
     /// Risky steps are only taken on an observation made since the last risky work ended, anywhere.
     /// `None`: something happened meanwhile, which must be recorded first.
     async fn decide(&mut self) -> Result<Option<Decision>> {
-        let needs = self.plan.needs();
+        let (began, needs) = (Instant::now(), self.plan.needs());
         let is_enough = |run: &Self, decision: &Decision| match decision {
             _ if needs.order && run.seen.is_older_than(RECENT) => false,
             _ if !needs.health && !needs.availability => true,
@@ -128,8 +134,10 @@ impl<'a> Run<'a> {
             Decision::Wait(held) => held.is_empty() || !run.seen.is_older_than(RECENT),
             Decision::Done => true,
         };
-        if let Some(decision) = self.ask(is_enough) {
-            return Ok(Some(decision));
+        let decision = self.ask(is_enough);
+        self.deciding = began.elapsed();
+        if decision.is_some() {
+            return Ok(decision);
         }
         let version = self.executor.claims.lock().version;
         let mut observing = std::pin::pin!(Observation::take(self.executor, needs));
@@ -244,7 +252,21 @@ impl<'a> Run<'a> {
             () = self.job.cancelled(), if !self.plan.is_halted() => {}
             () = tokio::time::sleep(pause) => {}
         }
-        // One decision serves all that ended together.
+        self.gather().await;
+    }
+
+    /// One decision serves all that ended together.
+    async fn gather(&mut self) {
+        let patience = (self.deciding * GATHERING).min(TICK);
+        // No timer is finer than that.
+        if patience > Duration::from_millis(2) {
+            let gathering = async {
+                while let Some(ended) = self.running.next().await {
+                    self.ended.push(ended);
+                }
+            };
+            let _ = tokio::time::timeout(patience, gathering).await;
+        }
         while let Some(Some(ended)) = self.running.next().now_or_never() {
             self.ended.push(ended);
         }
