@@ -7,13 +7,13 @@ bench_bootstrap() {
     boot --bare --workers 1
     timed dns ours until_dns saltern_init
     token=$(on cp1 saltern token create)
-    timed join ours until_ready quietly on w1 saltern join "$token"
+    time_join ours on w1 saltern join "$token"
     if $alone; then continue; fi
 
     # Its nodes have their packages, and their images on disk: it pays only for importing those.
     boot --kubeadm --bare --workers 1
     timed dns peer until_dns quietly lab kubeadm cp1
-    timed join peer until_ready quietly lab kubeadm w1
+    time_join peer lab kubeadm w1
   done
 }
 
@@ -23,6 +23,9 @@ bench_five() {
     boot --bare --control-planes 3 --workers 2
     timed five ours found_five
     quietly on cp1 saltern validate
+    on cp1 sed -i 's/^\( *\)imageGCHighThresholdPercent:.*/&\n\1maxPods: 100/' cluster.yaml
+    timed rolling ours quietly on cp1 saltern apply cluster.yaml
+    quietly on cp1 kubectl wait --for 'jsonpath={.status.capacity.pods}=100' node/{cp1,cp2,cp3,w1,w2}
   done
 }
 
@@ -49,8 +52,19 @@ until_dns() {
     sleep 0.1; done' kubernetes.default.svc.cluster.local || fail "cluster DNS never answered"
 }
 
-# Runs a command, then waits until w1 is Ready.
+# Usage: time_join SIDE COMMAND... The clock stops once the command has returned and w1 is Ready.
+time_join() {
+  local watch=/run/w1-is-ready
+  quietly on cp1 systemd-run --setenv KUBECONFIG=/etc/kubernetes/admin.conf sh -c "kubectl get nodes --watch |
+    { grep -q '^w1 *Ready' && date +%s.%N >$watch; }"
+  sleep 1
+  timed join "$1" until_ready $watch "${@:2}"
+  record ready "$1" "$(on cp1 cat $watch | awk -v began="$(<"$scratch/began")" '{printf "%.3f", $1 - began}')"
+}
+
+# Usage: until_ready FILE COMMAND... Runs the command, then waits for that file on cp1.
 until_ready() {
-  "$@"
-  quietly on cp1 timeout 120 sh -c 'until kubectl wait --for condition=Ready node/w1; do sleep 0.1; done'
+  echo "$EPOCHREALTIME" >"$scratch/began"
+  quietly "${@:2}"
+  quietly on cp1 timeout 120 sh -c "until test -s $1; do sleep 0.02; done"
 }

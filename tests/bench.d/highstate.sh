@@ -24,6 +24,7 @@ bench_highstate() {
   for ((run = 1; run <= runs; run++)); do
     apply_twice ours cp1 /etc/saltern $repeats saltern highstate w1 --out json
   done
+  time_variants
   if ! $alone; then
     start_salt
     for ((run = 1; run <= runs; run++)); do
@@ -42,6 +43,35 @@ bench_highstate() {
   agent=$(memory_of w1 salt-minion)
   record master peer "$master"
   record agent peer "$agent"
+}
+
+# With nothing to change: the files alone, and then the whole highstate over a long and lossy link.
+time_variants() {
+  local repeat master node
+  quietly on w1 cp -a "$sites.ours.$runs" $sites
+  for ((repeat = 1; repeat <= runs * repeats; repeat++)); do
+    timed_on cp1 alone ours saltern highstate w1 --sls sites --out json
+    expect_changes 0
+  done
+
+  master=$(lab address cp1) node=$(lab address w1)
+  lab copy w1 "$SALTERN_LOAD_BIN" /usr/local/bin/saltern-load
+  quietly on w1 systemd-run --unit link saltern-load link "$node:14506" "$master:4506" 50 1
+  on w1 nft "add table ip link; add chain ip link output { type nat hook output priority -110; };
+    add rule ip link output ip daddr $master udp dport 4506 udp sport != 14506 dnat to $node:14506"
+  reconnect_w1
+  for ((repeat = 1; repeat <= runs * repeats; repeat++)); do
+    timed_on cp1 far ours saltern highstate w1 --out json
+    expect_changes 0
+  done
+  on w1 sh -c 'nft delete table ip link && systemctl stop link'
+  reconnect_w1
+  on w1 rm -r $sites
+}
+
+reconnect_w1() {
+  on w1 systemctl restart saltern-agent
+  quietly on cp1 saltern highstate w1
 }
 
 # Usage: lay_trees NODE FOLDER

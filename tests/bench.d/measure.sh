@@ -86,12 +86,15 @@ print_table() {
     "$(lscpu | sed -n 's/^Model name: *//p' | head -n 1)" "$(uname -r)" "$runs"
   {
     printf 'Work\tPeer\tOurs\tRatio\tTarget\t\n'
-    row dns "Booted node to cluster DNS (kubeadm)" s share 0.5
-    row join "Worker join to Ready (kubeadm)" s share 1.0
-    row unchanged "$files files, nothing to change (Salt)" s faster 100
-    row first "$files files, first apply (Salt)" s faster 20
-    row master "Idle master, PSS (Salt)" MiB most 27
-    row agent "Idle agent, PSS (Salt)" MiB most 16
+    row dns "Booted node to cluster DNS (kubeadm)" s share 0.25
+    row join "Worker join, to its end (kubeadm)" s share 0.75
+    row ready "The same, until the Node is Ready" s
+    row unchanged "$files files, nothing to change (Salt)" s faster 200
+    row alone "The same, without the built-in states" s
+    row far "The same, over 100 ms and 1% loss" s
+    row first "$files files, first apply (Salt)" s faster 50
+    row master "Idle master, PSS (Salt)" MiB most 20
+    row agent "Idle agent, PSS (Salt)" MiB most 12
     row empty "Empty highstate of a control-plane node" s most 0.3
     row enforcement "Policy to enforcement, 1,000 pods" s most 1
     row throughput "1 GiB between pods (policy off)" s share 1.05
@@ -99,5 +102,6 @@ print_table() {
     row loaded "The same, with 1,000 pods" MiB
     row slack "saltern-addons ready after containerd" s most 0.001
     row five "Three control-plane nodes and two workers" s
+    row rolling "A change to the kubelets of those five" s
   } | awk -F '\t' '{printf "%-42s %10s %9s %6s  %-17s %s\n", $1, $2, $3, $4, $5, $6}'
 }

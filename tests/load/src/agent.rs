@@ -199,7 +199,7 @@ impl Agent {
                 Order::Facts => reply(&mut send, &self.facts).await,
                 Order::Probe => reply(&mut send, saltern_model::Probes::new()).await,
                 Order::Keep { .. } => reply(&mut send, ()).await,
-                Order::Run { plan, mode: Mode::Apply(_, generation), peers } => {
+                Order::Run { plan, mode: Mode::Apply(_, generation), peers, .. } => {
                     self.peers_serial.subscribe().wait_for(|serial| *serial >= Some(peers)).await?;
                     self.is_stuck.subscribe().wait_for(|is_stuck| !is_stuck).await?;
                     let report = self.apply(&plan, &connection, &mut send).await?;

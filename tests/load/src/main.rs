@@ -2,15 +2,17 @@
 
 mod agent;
 mod fleet;
+mod link;
 mod master;
 mod measure;
 mod service;
+mod statuses;
 mod tables;
 mod targets;
 #[cfg(test)]
 mod tests;
 
-use std::{fs, path::PathBuf, process::ExitCode};
+use std::{fs, net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result};
 use clap::Parser;
@@ -28,6 +30,8 @@ enum Command {
         #[arg(required = true)]
         runs: Vec<PathBuf>,
     },
+    /// Relays one agent's packets to its master and back, each late or lost, for tests/bench
+    Link { listen: SocketAddr, master: SocketAddr, delay_ms: u64, loss_percent: f64 },
 }
 
 #[tokio::main]
@@ -36,6 +40,11 @@ async fn main() -> Result<ExitCode> {
         Command::Run { agents, config } => {
             let config = fs::read_to_string(&config).with_context(|| format!("read {}", config.display()))?;
             println!("{}", serde_json::to_string(&service::measure(agents, config).await?)?);
+            Ok(ExitCode::SUCCESS)
+        }
+        Command::Link { listen, master, delay_ms, loss_percent } => {
+            let socket = tokio::net::UdpSocket::bind(listen).await?;
+            link::relay(socket, master, Duration::from_millis(delay_ms), loss_percent / 100.0).await?;
             Ok(ExitCode::SUCCESS)
         }
         Command::Judge { runs } => {

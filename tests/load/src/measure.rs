@@ -15,6 +15,8 @@ use crate::{
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Figures {
     pub agents: usize,
+    /// Of one Node, as JSON.
+    pub node_bytes: usize,
     /// The master's memory after each round of the soak.
     pub soak: Vec<f64>,
     /// From the crash until every agent is back.

@@ -5,7 +5,7 @@ use crate::measure::Figures;
 enum Target {
     None,
     AtMost(f64),
-    /// That, and from the smallest run to the largest it grows by no more than 1.2 times as the fleet does.
+    /// That, and from the smallest run to the largest it grows by no more than 1.1 times as the fleet does.
     Linear(f64),
     /// From the smallest run to the largest it grows by no more than a quarter.
     Constant,
@@ -14,8 +14,9 @@ enum Target {
 type Row = (&'static str, fn(&Figures) -> f64, Target);
 
 const ROWS: &[Row] = &[
+    ("Size of a Node, KiB", |run| run.node_bytes as f64 / 1024.0, Target::None),
     ("Crash to all reconnected, s", |run| run.reconnected, Target::None),
-    ("Crash to the end of a highstate, s", |run| run.recovered, Target::Linear(60.0)),
+    ("Crash to the end of a highstate, s", |run| run.recovered, Target::Linear(20.0)),
     ("  the master's peak memory, MiB", |run| run.recovery_memory, Target::Linear(1024.0)),
     ("  the master's processor time, s", |run| run.recovery_master_cpu, Target::None),
     ("  the generator's processor time, s", |run| run.recovery_generator_cpu, Target::None),
@@ -55,7 +56,7 @@ pub fn judge(mut runs: Vec<Figures>) -> bool {
             verdicts.push((format!("at most {limit}"), runs.iter().all(|run| figure(run) <= *limit)));
         }
         if let (Target::Linear(_) | Target::Constant, Some((small, large))) = (target, ends) {
-            let linear = 1.2 * large.agents as f64 / small.agents as f64;
+            let linear = 1.1 * large.agents as f64 / small.agents as f64;
             let limit = if matches!(target, Target::Constant) { 1.25 } else { linear };
             let growth = figure(large) / figure(small);
             verdicts.push((format!("grows {growth:.2} times, of at most {limit:.2}"), growth <= limit));
