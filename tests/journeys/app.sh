@@ -1,12 +1,14 @@
 #!/bin/bash
 # An ordinary app, with no registry and no route out: its image, its chart and its volume.
-# Usage: app.sh [PART...], of: newcomer images charts volumes. The others build on the first, which always runs.
+# Usage: app.sh [PART...], of: newcomer images charts volumes manual. The others build on the first, which always runs.
 # shellcheck source=tests/journeys/lib.sh
 source "$(dirname "$0")/lib.sh"
 # shellcheck source=tests/journeys/cluster.bash
 source "$(dirname "$0")/cluster.bash"
 # shellcheck source=tests/journeys/addons.bash
 source "$(dirname "$0")/addons.bash"
+# shellcheck source=tests/journeys/manual.bash
+source "$(dirname "$0")/manual.bash"
 
 states=/etc/saltern/states
 
@@ -269,6 +271,30 @@ volumes() {
   kubectl delete pod,pvc vast >/dev/null
   check "the class steps aside for another default" it_steps_aside
   check "a drain, a removal and a reset name volumes, and delete none" they_are_named_and_kept
+}
+
+image_examples() {
+  save db:1 data && on cp1 sh -c 'zcat image.tar.gz >db.tar'
+  save app:1.0 app && on cp1 cp image.tar.gz app.tar.gz
+  says app:1.0 type_on cp1 "docker() { zcat app.tar.gz; }; $(example apps 'image add')"
+  has_image w1 db:1
+  exits 1 has_image w1 app:1.0
+}
+
+chart_examples() {
+  example apps '# states/top.sls' | put cp1 $states/top.sls
+  example apps '# states/shop.sls' | put cp1 $states/shop.sls
+  on cp1 sed -i '/^storage:/d; /^  local:/d; /^  loadBalancers:/d' cluster.yaml
+  example apps loadBalancers | sed 1d | on cp1 sed -i '/^networks:/r /dev/stdin' cluster.yaml
+  example apps storage: | on cp1 tee -a cluster.yaml
+  apply
+  only_the_page_is_open shop hello
+  says /data/volumes/ kubectl get pv -o yaml
+}
+
+manual() {
+  check "the manual's commands add and remove images" image_examples
+  check "its chart, pool and directory of volumes work" chart_examples
 }
 
 up --workers 1

@@ -4,6 +4,39 @@
 source "$(dirname "$0")/lib.sh"
 # shellcheck source=tests/journeys/cluster.bash
 source "$(dirname "$0")/cluster.bash"
+# shellcheck source=tests/journeys/manual.bash
+source "$(dirname "$0")/manual.bash"
+
+# The machines are set up as docs/install.md says.
+bootstrap() {
+  on cp1 ln -s /usr/local/bin packaging
+  says Ready type_on cp1 "$(example install bootstrap.sh)"
+}
+
+# Usage: join_with NODE TOKEN
+join_with() { type_on "$1" "$(example_line install 'join TOKEN' | sed "s/TOKEN/$2/")"; }
+
+join_without_a_token() {
+  local fingerprint joining
+  fingerprint=$(type_on cp1 "$(example_line install 'node pending')" 2>&1 | sed -n 's/.* --fingerprint //p')
+  type_on w2 "$(example_line install 'join --master' | sed "s/…/$fingerprint/")" &>"$scratch/w2" &
+  joining=$!
+  fingerprint=$(eventually 60 grep 'node accept' "$scratch/w2" | sed 's/.* //')
+  eventually 30 type_on cp1 "$(example_line install 'node accept' | sed "s/w3/w2/; s/…/$fingerprint/")"
+  wait $joining || { cat "$scratch/w2" && false; }
+}
+
+all_join_at_once() {
+  local node joins=()
+  for node in cp2 cp3; do
+    join_with $node "$(type_on cp1 "$(example_line install 'create --name' | sed "s/cp2/$node/")")" &
+    joins+=($!)
+  done
+  join_with w1 "$(type_on cp1 "$(example_line install 'create --uses')")" &
+  joins+=($!)
+  join_without_a_token
+  for node in "${joins[@]}"; do wait "$node"; done
+}
 
 status_is_all_well() {
   saltern status | tee "$scratch/status"
@@ -50,8 +83,11 @@ traffic_is_masqueraded() {
   kubectl exec client -- ping -c 1 -W 5 "$(lab address outside)"
 }
 
-up --control-planes 3 --workers 2
-must "validate passes" is_well
+example install 'name: demo' >"$scratch/cluster.yaml"
+up --bare --control-planes 3 --workers 2 --config-extra "$scratch/cluster.yaml"
+must "the first is bootstrapped" bootstrap
+must "the others join at once, one of them without a token" all_join_at_once
+must "validate passes" type_on cp1 "$(example_line install validate)"
 check "status shows five nodes connected, converged and Ready, and three voters" status_is_all_well
 check "etcd agrees" prints "cp1 cp2 cp3" etcd_members
 check "jobs shows a join's critical path" jobs_show_a_critical_path

@@ -9,14 +9,22 @@ source "$(dirname "$0")/lib.sh"
 source "$(dirname "$0")/cluster.bash"
 # shellcheck source=tests/journeys/laptop.bash
 source "$(dirname "$0")/laptop.bash"
+# shellcheck source=tests/journeys/manual.bash
+source "$(dirname "$0")/manual.bash"
+
+# Usage: as_the_manual_says TEXT. The line of docs/up.md that has the text, with this journey's folder.
+as_the_manual_says() { example_line up "$1" | sed 's/demo/cluster/' | me bash -e; }
 
 part_first() {
-  up --ssh --workers 1
-  check "a preview says what each host would be" says "w1 would join, as worker" saltern up cluster --test
+  example up 'name: demo' | grep -v '^  cp[23]:' >"$scratch/cluster.yaml"
+  up --ssh --workers 1 --config-extra "$scratch/cluster.yaml"
+  on w1 sh -c 'echo "Port 2222" >>/etc/ssh/sshd_config && systemctl restart ssh'
+  check "the manual's file passes the check" as_the_manual_says 'saltern check'
+  check "a preview says what each host would be" says "w1 would join, as worker" as_the_manual_says --test
   check "and leaves nothing on them" untouched cp1 w1
-  must "up builds the cluster" saltern up cluster
+  must "up builds the cluster" eval 'example up "saltern up" | grep -x "saltern up demo" | sed s/demo/cluster/ | me bash -e'
   check "it is well" saltern validate
-  check "the kubeconfig works" says w1 own_kubectl get nodes
+  check "the kubeconfig works" eval 'own_kubectl version && says w1 as_the_manual_says kubectl'
   check "nothing that was sent is left" on cp1 sh -c '! ls -d /var/lib/.saltern-up.*'
   check "a second up changes nothing" up_changes_nothing
   for node in cp1 w1; do on $node systemctl stop ssh; done

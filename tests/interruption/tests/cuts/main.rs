@@ -77,6 +77,13 @@ fn once_the_command_has_ended_its_files_outlive_a_power_cut() {
 }
 
 #[test]
+fn files_in_a_row_share_one_sync_of_their_directory() {
+    let is_of_it = |call: &Call| matches!(call, Call::SyncFolder(path) if path == Path::new("worker/srv"));
+    assert!(JOIN.end().contains_key(Path::new("worker/srv/c.conf")));
+    assert_eq!(JOIN.moments.iter().filter(|moment| is_of_it(&moment.call)).count(), 1);
+}
+
+#[test]
 fn a_missing_sync_of_a_file_is_found() {
     let careless = without_syncs_below(&JOIN, "worker/etc");
     assert!(first_file_at_risk(&careless).unwrap().contains("worker/etc/"));

@@ -16,8 +16,16 @@ use crate::{
     tree::{self, Entry, Reader, Tree, is_draft},
 };
 
-const SYSTEM_FOLDERS: [&str; 5] =
-    ["etc/systemd/system/multi-user.target.wants", "opt", "run", "usr/local/bin", "var/lib"];
+const SYSTEM_FOLDERS: [&str; 6] =
+    ["etc/systemd/system/multi-user.target.wants", "opt", "run", "srv", "usr/local/bin", "var/lib"];
+/// An operator's files in a row are written as a batch.
+const STATES: [(&str, &str); 2] = [
+    ("top.sls", "base: {'*': [sites]}"),
+    (
+        "sites.sls",
+        "{% for name in 'abc' %}\n/srv/{{ name }}.conf: {file.managed: [contents: text]}\n{% endfor %}",
+    ),
+];
 /// The files that hold the cluster's keys, which must stay the same from the first mark on.
 const CLUSTER_KEYS: [&str; 5] = [
     "etc/kubernetes/pki/ca.crt",
@@ -34,6 +42,9 @@ pub static BOOTSTRAP: LazyLock<Scenario> = LazyLock::new(|| {
         let make = |path| fs::create_dir_all(folder.path().join("disks").join(host).join(path)).unwrap();
         SYSTEM_FOLDERS.into_iter().for_each(make);
     }
+    let states = folder.path().join("disks/first/etc/saltern/states");
+    fs::create_dir_all(&states).unwrap();
+    STATES.into_iter().for_each(|(name, text)| fs::write(states.join(name), text).unwrap());
     Scenario::record("bootstrap", "first", &folder)
 });
 

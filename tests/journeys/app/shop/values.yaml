@@ -1,3 +1,4 @@
 image: shop:1
 greeting: hello
 password: ''
+replicas: 1

@@ -2,6 +2,7 @@ apiVersion: apps/v1
 kind: StatefulSet
 metadata: {name: {{ .Release.Name }}}
 spec:
+  replicas: {{ .Values.replicas }}
   selector: {matchLabels: {app: {{ .Release.Name }}}}
   template:
     metadata: {labels: {app: {{ .Release.Name }}}}
