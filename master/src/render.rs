@@ -249,3 +249,39 @@ impl Rendering {
         Digest::of(store::encode(&(self.sources, id, grains, builtin, secrets, overrides, on_master, images)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use saltern_pillar::{config, node::placeholder, offline};
+
+    use super::*;
+
+    const CONFIG: &str = "
+name: demo
+networks: {controlPlane: 192.0.2.0/24}
+api: {vip: 192.0.2.10}
+nodes:
+  all: {roles: [master, control-plane, etcd, worker], addresses: 192.0.2.11}
+  api: {roles: [control-plane], addresses: 192.0.2.12}
+  etcd: {roles: [etcd], addresses: 192.0.2.13}
+  w1: {addresses: 192.0.2.21}
+  w2: {addresses: 192.0.2.22}
+  w3: {addresses: 192.0.2.23, labels: {disk: ssd}, kubelet: {config: {maxPods: 50}}}
+";
+
+    #[test]
+    fn a_plan_is_the_same_whichever_nodes_were_rendered_before() {
+        let config = &config::parse("cluster.yaml", CONFIG).unwrap().config;
+        let (inventory, keys) = (&offline::inventory(config), &placeholder::keys());
+        let (manifest, blocked) = (&placeholder::manifest(config), &Default::default());
+        let new = || Renderer::new(Default::default(), std::iter::empty());
+        let shared = new();
+        for facts in [&placeholder::facts(), &Facts { ipv6: false, cpus: 2, ..placeholder::facts() }] {
+            for (name, entry) in &inventory.nodes {
+                let inputs = Inputs { config, inventory, keys, manifest, name, entry, facts, blocked };
+                let [reused, fresh] = [&shared, &new()].map(|renderer| renderer.prepare(inputs).plan().unwrap());
+                assert!(reused == fresh, "{name}");
+            }
+        }
+    }
+}

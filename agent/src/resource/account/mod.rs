@@ -1,6 +1,7 @@
 //! Users and groups.
 
 pub mod group;
+mod ids;
 pub mod known_hosts;
 mod shadow;
 pub mod ssh_auth;
@@ -10,6 +11,7 @@ use std::sync::{Mutex, MutexGuard};
 
 use nix::unistd::{Group, Uid, User};
 
+use self::ids::Ids;
 use crate::{
     error::{Context, Failure, Result},
     resource::word::word,
@@ -40,10 +42,12 @@ pub fn user(name: &str) -> Result<User> {
 }
 
 pub fn uid(name: &str) -> Result<u32> {
-    name.parse().or_else(|_| Ok(user(name)?.uid.as_raw()))
+    static KNOWN: Ids = Ids::new("/etc/passwd");
+    name.parse().or_else(|_| KNOWN.get(name, || Ok(user(name)?.uid.as_raw())))
 }
 
 pub fn gid(name: &str) -> Result<u32> {
+    static KNOWN: Ids = Ids::new("/etc/group");
     let missing = || Failure::Missing(format!("there is no group {name}: require a group.present for it"));
-    name.parse().or_else(|_| Ok(find_group(name)?.ok_or_else(missing)?.gid.as_raw()))
+    name.parse().or_else(|_| KNOWN.get(name, || Ok(find_group(name)?.ok_or_else(missing)?.gid.as_raw())))
 }

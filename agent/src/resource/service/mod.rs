@@ -18,7 +18,7 @@ use saltern_model::{
     report::Restart,
 };
 
-use self::systemd::Systemd;
+use self::systemd::{Status, Systemd};
 use super::{Resource, Setting};
 use crate::{
     error::{Failure, Result},
@@ -124,7 +124,7 @@ impl<'a> Service<'a> {
         self.enable_step(&file_state).map_or(Ok(()), |verb| systemd.relink(&[verb], unit))
     }
 
-    fn launch(&self, step: &str) -> Result<()> {
+    fn launch(&self, step: &str, before: &Status) -> Result<()> {
         let (systemd, unit) = (self.systemd(), &self.unit);
         if step == "reload" {
             systemd
@@ -133,7 +133,7 @@ impl<'a> Service<'a> {
         } else {
             // A unit that is still starting has read the old files, so a change restarts it too.
             let verb = if self.setting.triggered { "restart" } else { "start" };
-            systemd.launch(verb, unit, Duration::from_secs(self.how.timeout.into()))?;
+            systemd.launch(verb, unit, before, Duration::from_secs(self.how.timeout.into()))?;
         }
         if self.how.init_delay > 0.0 {
             self.setting.shared.cancellation.sleep(seconds(self.how.init_delay))?;
@@ -174,7 +174,7 @@ impl Resource for Service<'_> {
         self.relink()?;
         if let (Some(step), Some(status)) = (step, status) {
             systemd.refresh(&status)?;
-            self.launch(step)?;
+            self.launch(step, &status)?;
         }
         Ok(found)
     }

@@ -3,6 +3,8 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    fs,
+    io::ErrorKind,
     path::Path,
     sync::Mutex,
     time::{Duration, Instant},
@@ -12,7 +14,7 @@ use saltern_model::{Plan, State, action::unit_name};
 
 use crate::{
     error::{Failure, Result},
-    process::Tools,
+    process::{Tools, capture},
     resource::early::FRESH,
     sync::lock,
     wait::PollDelay,
@@ -30,6 +32,9 @@ const UNIT_DIRECTORIES: [&str; 5] = [
 
 /// A unit that has failed to start this often is not waited for, though systemd goes on trying.
 const FAILED_STARTS: u32 = 3;
+
+/// How long `systemctl` waits for a start. The job goes on without it, and is then polled.
+const FIRST_START: Duration = Duration::from_secs(5);
 
 /// How long systemd gets to restart a unit that has exited, and how long the unit must then stay up.
 const RECOVERY: Duration = Duration::from_secs(3);
@@ -95,6 +100,8 @@ impl ReloadState {
 pub struct Systemd {
     tools: Tools,
     units: BTreeSet<String>,
+    /// Those of them that built-in states keep running.
+    own_units: BTreeSet<String>,
     /// Those of them that have no file yet.
     unwritten: Mutex<BTreeSet<String>>,
     statuses: Answers,
@@ -108,6 +115,9 @@ pub struct Systemd {
 impl Systemd {
     pub fn new(plan: &Plan, tools: Tools) -> Self {
         let services = plan.states.iter().filter(|state| state.module == "service");
+        let own = services.clone().filter(|state| state.origin.builtin && state.function == "running");
+        let own = own.filter(|state| state.args.get("enable") == Some(&true.into()));
+        let own_units = own.map(|state| unit_name(&state.name)).collect();
         let units: BTreeSet<_> =
             services.map(|state| unit_name(&state.name)).filter(|unit| is_unit(unit)).collect();
         let has_file = |unit| {
@@ -119,6 +129,7 @@ impl Systemd {
             tools,
             unwritten: Mutex::new(units.iter().filter(|unit| !has_file(*unit)).cloned().collect()),
             units,
+            own_units,
             statuses: Mutex::default(),
             activities: Mutex::default(),
             file_states: Mutex::default(),
@@ -168,6 +179,10 @@ impl Systemd {
 
     /// What `systemctl is-enabled` says. `show` has it too, but only as of the last reload.
     pub fn file_state(&self, unit: &str) -> Result<String> {
+        let own = self.own_units.get(unit).and_then(|it| own_file_state(UNIT_DIRECTORIES[0].as_ref(), it));
+        if let Some(state) = own {
+            return Ok(state.into());
+        }
         let (since, others) = self.horizon();
         recall(&self.file_states, unit, since, &others, |units| {
             let said = self.tools.ask("systemctl", ["is-enabled", "--"].iter().chain(units))?.stdout;
@@ -206,21 +221,26 @@ impl Systemd {
     }
 
     /// Starts or restarts a unit and waits until it runs, or plainly will not.
-    pub fn launch(&self, verb: &str, unit: &str, timeout: Duration) -> Result<()> {
-        // This clears the start limit and the count of restarts. It fails for a unit not yet loaded.
-        self.control(&["reset-failed"], unit).ok();
-        self.control(&[verb, "--no-block"], unit)?;
+    pub fn launch(&self, verb: &str, unit: &str, before: &Status, timeout: Duration) -> Result<()> {
+        if before.get("InactiveExitTimestampMonotonic") != "0" || before.get("ActiveState") != "inactive" {
+            // This clears the start limit and the count of restarts. It fails for a unit not yet loaded.
+            self.control(&["reset-failed"], unit).ok();
+        }
+        let (began, mut command) = (Instant::now(), self.tools.command("systemctl")?);
+        let output = capture(command.args([verb, "--", unit]), None, Some(FIRST_START.min(timeout.max(Duration::from_secs(1)))))?;
+        // Of a job that was taken and then failed, the unit's status tells more.
+        if output.code != 0 && !output.timed_out && !output.stderr.to_lowercase().contains("job for ") {
+            return Err(Failure::Failed(format!("systemctl failed with {}", output.complaint())));
+        }
         lock(&self.starting).insert(unit.into());
-        let started = self.await_start(unit, timeout);
+        let started = self.await_start(unit, began, timeout);
         lock(&self.starting).remove(unit);
         started
     }
 
-    fn await_start(&self, unit: &str, timeout: Duration) -> Result<()> {
-        let (began, mut delay, mut before) = (Instant::now(), PollDelay::up_to(400), u32::MAX);
+    fn await_start(&self, unit: &str, began: Instant, timeout: Duration) -> Result<()> {
+        let (mut since, mut delay, mut before) = (Instant::now(), PollDelay::up_to(400), u32::MAX);
         loop {
-            let since = Instant::now();
-            delay.pause();
             let others = lock(&self.starting).clone();
             let status = self.status_since(unit, since, &others)?;
             before = before.min(status.restarts());
@@ -235,6 +255,8 @@ impl Systemd {
             } else if began.elapsed() >= timeout {
                 format!("was not ready after {} s ({})", timeout.as_secs(), status.get("SubState"))
             } else {
+                since = Instant::now();
+                delay.pause();
                 continue;
             };
             return Err(self.failure(unit, &why));
@@ -304,6 +326,17 @@ impl Systemd {
         drop(reload_state);
         let reloaded = self.tools.run("systemctl", ["daemon-reload"]).map(drop);
         reloaded.inspect_err(|_| lock(&self.reload_state).files_changed = true)
+    }
+}
+
+/// Whether one of saltern's own units starts at boot, as far as its files tell. For `is-enabled`, systemctl
+/// reads every directory of units.
+fn own_file_state(directory: &Path, unit: &str) -> Option<&'static str> {
+    let file = Some(directory.join(unit)).filter(|file| !file.is_symlink())?;
+    fs::read_to_string(&file).ok()?.lines().find(|line| *line == "WantedBy=multi-user.target")?;
+    match fs::read_link(directory.join("multi-user.target.wants").join(unit)) {
+        Ok(target) => (target == file).then_some("enabled"),
+        Err(error) => (error.kind() == ErrorKind::NotFound).then_some("disabled"),
     }
 }
 
@@ -387,5 +420,21 @@ mod tests {
         for second in [path, &format!("{path}.d/more.conf"), "/etc/systemd/system/another.socket"] {
             assert!(needs_reload(&[path, second], ""), "{second}");
         }
+    }
+
+    #[test]
+    fn the_files_of_an_own_unit_tell_whether_it_is_enabled_unless_someone_has_changed_them() {
+        let folder = tempfile::tempdir().unwrap();
+        let (file, link) = (folder.path().join("a.service"), folder.path().join("multi-user.target.wants/a.service"));
+        let state = || own_file_state(folder.path(), "a.service");
+        assert_eq!(state(), None);
+        fs::write(&file, "[Install]\nWantedBy=multi-user.target\n").unwrap();
+        assert_eq!(state(), Some("disabled"));
+        fs::create_dir(link.parent().unwrap()).unwrap();
+        std::os::unix::fs::symlink(&file, &link).unwrap();
+        assert_eq!(state(), Some("enabled"));
+        // An empty file masks a unit.
+        fs::write(&file, "").unwrap();
+        assert_eq!(state(), None);
     }
 }

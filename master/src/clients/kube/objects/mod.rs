@@ -11,6 +11,7 @@ mod releases;
 mod statefulsets;
 #[cfg(test)]
 mod tests;
+mod unchanged;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -280,11 +281,19 @@ impl Run<'_> {
         {
             ports::await_pods(self.kube, live, &object).await?;
         }
+        if let Some(live) = before.as_ref().filter(|live| unchanged::holds(&id, &object, live)) {
+            self.applied_uids.insert(record::uid(live));
+            return Ok(None);
+        }
         let after = match objects.apply(name, &object, self.preview).await {
             // Its namespace may be one that the same plan makes.
             Err(Error::Api { status: 404, .. }) if self.preview => Value::Null,
             other => other?,
         };
+        // What admission makes of an operator's object may change while the object does not.
+        if state.origin.builtin && !self.preview {
+            unchanged::note(&id, &object, &after);
+        }
         self.applied_uids.insert(record::uid(&after));
         let Some(before) = before else {
             applied.origin = Origin::of_new(&after);
