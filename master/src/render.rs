@@ -279,7 +279,8 @@ nodes:
         for facts in [&placeholder::facts(), &Facts { ipv6: false, cpus: 2, ..placeholder::facts() }] {
             for (name, entry) in &inventory.nodes {
                 let inputs = Inputs { config, inventory, keys, manifest, name, entry, facts, blocked };
-                let [reused, fresh] = [&shared, &new()].map(|renderer| renderer.prepare(inputs).plan().unwrap());
+                let [reused, fresh] =
+                    [&shared, &new()].map(|renderer| renderer.prepare(inputs).plan().unwrap());
                 assert!(reused == fresh, "{name}");
             }
         }

@@ -45,8 +45,19 @@ impl Release {
         (self, draft)
     }
 
+    /// A stored release, with a draft of the very bytes that it was read from.
+    pub fn unpack(packed: &[u8]) -> Result<(Self, Draft)> {
+        let document = store::unpack("plan", packed)?.into_owned();
+        let release: Self = store::decode("plan", &document)?;
+        let draft = release.draft_of(document);
+        Ok((release, draft))
+    }
+
     pub fn draft(&self) -> Draft {
-        let document = store::encode(self);
+        self.draft_of(store::encode(self))
+    }
+
+    fn draft_of(&self, document: Vec<u8>) -> Draft {
         let answers = (!self.answers.is_empty()).then(|| Digest::of(store::encode(&self.answers)));
         let digest = match answers {
             Some(_) => Digest::of(store::encode(&Unanswered { plan: &self.plan, profiles: &self.profiles })),
@@ -96,6 +107,10 @@ impl Ledger {
     /// The plan last released to a node.
     pub fn release(&self, name: &NodeName) -> Result<Option<Release>> {
         self.store.read(&release_key(name))
+    }
+
+    pub fn packed_release(&self, name: &NodeName) -> Result<Option<Vec<u8>>> {
+        self.store.get(&release_key(name))
     }
 }
 

@@ -224,8 +224,9 @@ impl Enrollment<'_> {
 /// Enough nodes to try a newcomer's firewall with.
 fn some_others(state: &State, name: &NodeName) -> Vec<Peer> {
     const ENOUGH: usize = 8;
-    let mut others: Vec<_> =
-        state.inventory.nodes.iter().filter(|(other, _)| *other != name).map(|(_, it)| it).collect();
+    let workers = state.inventory.nodes.iter().filter(|(other, _)| !state.core.nodes.contains_key(*other));
+    let few = state.core.nodes.iter().chain(workers.take(ENOUGH + 1));
+    let mut others: Vec<_> = few.filter(|(other, _)| *other != name).map(|(_, it)| it).collect();
     others.sort_by_key(|entry| {
         [Role::Master, Role::ControlPlane, Role::Etcd].map(|role| !entry.roles.contains(&role))
     });

@@ -9,6 +9,7 @@ pub mod seal;
 mod sqlite;
 
 use std::{
+    borrow::Cow,
     path::{Path, PathBuf},
     sync::{LazyLock, mpsc},
     time::Duration,
@@ -126,13 +127,17 @@ pub fn pack(document: &[u8]) -> Vec<u8> {
     zstd::bulk::compress(document, 1).unwrap_or_else(|_| document.to_vec())
 }
 
+pub fn unpack<'a>(key: &str, bytes: &'a [u8]) -> Result<Cow<'a, [u8]>> {
+    match bytes.starts_with(&zstd::zstd_safe::MAGICNUMBER.to_le_bytes()) {
+        true => zstd::decode_all(bytes).map(Cow::Owned).map_err(|_| damaged(key, "cannot be unpacked")),
+        false => Ok(bytes.into()),
+    }
+}
+
 /// Reads a document, packed or not.
 pub fn decode<T: DeserializeOwned>(key: &str, bytes: &[u8]) -> Result<T> {
-    let is_packed = bytes.starts_with(&zstd::zstd_safe::MAGICNUMBER.to_le_bytes());
-    let unpacked = is_packed.then(|| zstd::decode_all(bytes)).transpose();
-    let unpacked = unpacked.map_err(|_| damaged(key, "cannot be unpacked"))?;
     // The parser's own message may quote the document, which may be a key.
-    serde_json::from_slice(unpacked.as_deref().unwrap_or(bytes))
+    serde_json::from_slice(&unpack(key, bytes)?)
         .map_err(|error| damaged(key, &format!("is unreadable at byte {}", error.column())))
 }
 

@@ -9,6 +9,7 @@ mod registries;
 mod types;
 
 use std::{
+    cell::LazyCell,
     collections::{BTreeMap, BTreeSet},
     net::{IpAddr, SocketAddr},
 };
@@ -139,7 +140,7 @@ impl Pillar {
 
     /// The secrets that this pillar holds. A plan carries its secrets, so it must get no others.
     pub fn secrets(&self, config: &Config) -> Vec<Secret> {
-        let text = self.to_value().to_string();
+        let text = LazyCell::new(|| self.to_value().to_string());
         let held =
             |secret: &Secret| text.contains(Value::from(secret.expose()).to_string().trim_matches('"'));
         let mut secrets: Vec<_> = config.secrets().into_iter().filter(held).collect();
@@ -155,8 +156,9 @@ impl Pillar {
 
 impl Fleet {
     pub fn new(config: &Config, inventory: &Inventory, blocked: Vec<Digest>) -> Self {
-        let taints = inventory.nodes.iter().flat_map(|(name, entry)| taints(config, name, entry));
-        let keys: BTreeSet<_> = taints.map(|taint| taint.key).chain([role_key(Role::ControlPlane)]).collect();
+        let taints = inventory.nodes.keys().flat_map(|name| &config.settings(name).taints);
+        let keys: BTreeSet<_> =
+            taints.map(|taint| taint.key.clone()).chain([role_key(Role::ControlPlane)]).collect();
         let size = inventory.nodes.values().filter(|entry| !entry.roles.is_empty()).count();
         Self { size, api_url: api_url(config, inventory), taint_keys: keys.into_iter().collect(), blocked }
     }

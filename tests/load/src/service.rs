@@ -1,6 +1,11 @@
 //! A whole run, against the `saltern-master` service of the lab node that this runs in.
 
-use std::{fs, os::unix::fs::symlink, process::Command, time::Instant};
+use std::{
+    fs,
+    os::unix::fs::symlink,
+    process::Command,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, ensure};
 use saltern_model::ports;
@@ -8,7 +13,7 @@ use saltern_model::ports;
 use crate::{
     agent,
     fleet::{Dial, Fleet},
-    master::{Admin, Process},
+    master::{Admin, PATIENCE, Process, processor_time},
     measure::{Bench, Figures},
 };
 
@@ -26,7 +31,25 @@ impl Process for Service {
     }
 
     fn id(&self) -> Result<u32> {
-        Ok(run("systemctl", &["show", "--property", "MainPID", "--value", UNIT])?.trim().parse()?)
+        process_of(UNIT)
+    }
+}
+
+fn process_of(unit: &str) -> Result<u32> {
+    Ok(run("systemctl", &["show", "--property", "MainPID", "--value", unit])?.trim().parse()?)
+}
+
+/// Kubernetes' controllers write each new Node several times, on the cores that the master is measured on.
+async fn until_api_is_quiet() -> Result<()> {
+    const LOOK: Duration = Duration::from_secs(3);
+    let (api, began) = (process_of("kube-apiserver")?, Instant::now());
+    loop {
+        let before = processor_time(api)?;
+        tokio::time::sleep(LOOK).await;
+        if processor_time(api)? - before < LOOK.as_secs_f64() / 10.0 {
+            return Ok(());
+        }
+        ensure!(began.elapsed() < PATIENCE * 5, "the API server stays busy");
     }
 }
 
@@ -51,6 +74,8 @@ pub async fn measure(agents: usize, config: String) -> Result<Figures> {
     let fleet = bench.fleet.agents.iter().map(|agent| agent.facts.clone()).collect();
     bench.figures.node_bytes = crate::statuses::report("cp1", fleet).await?;
     done("each Node has a status");
+    until_api_is_quiet().await?;
+    done("the API server is quiet");
     while_stopped(|| {
         bench.fleet.next_round();
         fs::remove_file(STATE)?;

@@ -227,7 +227,11 @@ impl Systemd {
             self.control(&["reset-failed"], unit).ok();
         }
         let (began, mut command) = (Instant::now(), self.tools.command("systemctl")?);
-        let output = capture(command.args([verb, "--", unit]), None, Some(FIRST_START.min(timeout.max(Duration::from_secs(1)))))?;
+        let output = capture(
+            command.args([verb, "--", unit]),
+            None,
+            Some(FIRST_START.min(timeout.max(Duration::from_secs(1)))),
+        )?;
         // Of a job that was taken and then failed, the unit's status tells more.
         if output.code != 0 && !output.timed_out && !output.stderr.to_lowercase().contains("job for ") {
             return Err(Failure::Failed(format!("systemctl failed with {}", output.complaint())));
@@ -425,7 +429,8 @@ mod tests {
     #[test]
     fn the_files_of_an_own_unit_tell_whether_it_is_enabled_unless_someone_has_changed_them() {
         let folder = tempfile::tempdir().unwrap();
-        let (file, link) = (folder.path().join("a.service"), folder.path().join("multi-user.target.wants/a.service"));
+        let (file, link) =
+            (folder.path().join("a.service"), folder.path().join("multi-user.target.wants/a.service"));
         let state = || own_file_state(folder.path(), "a.service");
         assert_eq!(state(), None);
         fs::write(&file, "[Install]\nWantedBy=multi-user.target\n").unwrap();

@@ -34,7 +34,6 @@ use crate::{
     ledger::{Draft, Release, RevisionId},
     lock,
     revisions::{Rendered, Revision},
-    store,
 };
 
 /// How long what a preview found on a node is taken to hold.
@@ -259,11 +258,11 @@ impl<'a> Converger<'a> {
         let (revisions, ledger, node) =
             (&self.services.revisions, self.services.ledger.clone(), name.clone());
         let recall = move |known: Rendered| {
-            let release = match packed.filter(|(digest, _)| *digest == known.digest) {
-                Some((_, packed)) => store::decode::<Release>("plan", &packed).ok()?,
-                None => ledger.release(&node).ok()??,
+            let packed = match packed.filter(|(digest, _)| *digest == known.digest) {
+                Some((_, packed)) => packed,
+                None => ledger.packed_release(&node).ok()??,
             };
-            Some(release.drafted()).filter(|(_, draft)| draft.digest == known.digest)
+            Release::unpack(&packed).ok().filter(|(_, draft)| draft.digest == known.digest)
         };
         let prepare = || Ok(revisions.current(revision, name)?.with_inquiry(inquiry));
         Ok(revisions.render(revision, prepare, recall, |release, draft| (release, draft)).await?.1)
