@@ -1,7 +1,5 @@
 //! Lets `file.managed` states that follow each other share their syncs.
 
-use std::ops::Range;
-
 use saltern_model::{action::Action, plan::Content};
 
 use super::run::Run;
@@ -11,9 +9,6 @@ use crate::{
     resource::{Setting, dispatch::resource_for, file::batch::MAX_FILES},
     sync::lock,
 };
-
-/// The steps that the latest batch has looked at.
-pub type Batched = std::sync::Mutex<Range<usize>>;
 
 impl Run<'_> {
     /// Whether the state only writes what the plan holds, and runs no command that could depend on another's file.

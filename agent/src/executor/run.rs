@@ -1,6 +1,7 @@
 //! What the states of one run share, and how each is reported.
 
 use std::{
+    ops::Range,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{Mutex, OnceLock, atomic::AtomicBool},
     time::{Duration, Instant},
@@ -13,7 +14,7 @@ use saltern_model::{
     report::{Progress, Restart},
 };
 
-use super::{batching::Batched, ledger::Ledger, restarts::PendingRestarts};
+use super::{ledger::Ledger, restarts::PendingRestarts};
 use crate::{
     cancel::Cancelled,
     error::Failure,
@@ -71,7 +72,8 @@ pub struct Run<'a> {
     pub ends: Vec<OnceLock<End>>,
     /// A `failhard` state failed: nothing more starts.
     pub halted: AtomicBool,
-    pub batched: Batched,
+    /// The steps that the latest batch of files has looked at.
+    pub batched: Mutex<Range<usize>>,
     pub report: Mutex<Report>,
 }
 

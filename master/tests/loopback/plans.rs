@@ -1,5 +1,7 @@
 //! A highstate sends the plan that its inputs give now, whatever the master remembers.
 
+use saltern_wire::{frame, protocol::Reply, quic};
+
 use crate::fixture::{Cluster, Machine, highstate};
 
 #[tokio::test]
@@ -34,4 +36,22 @@ async fn a_plan_follows_each_of_its_inputs_there_and_back() {
     sends(&machine, "c-d-4-3").await;
     cluster.write(&[("states/own.sls", &state("a")), ("pillar/own.sls", "word: b")]);
     sends(&machine, "a-b-4-3").await;
+}
+
+#[tokio::test]
+async fn a_highstate_follows_an_agent_that_restarts_without_a_goodbye() {
+    let cluster = Cluster::new().await;
+    let (machine, identity) = cluster.worker("w1", 21).await;
+    let joined = machine.join(&cluster, &identity).await;
+    let mute = machine.connect(&cluster, &identity).await;
+    let _peers = quic::open(&mute, &machine.hello()).await.unwrap();
+    // It says that it has no plan, so it is first sent one to keep.
+    let (mut kept, _order) = mute.accept_bi().await.unwrap();
+    frame::write(&mut kept, &Reply::Ok(())).await.unwrap();
+    joined.closed().await;
+    let restart = async {
+        let unanswered = mute.accept_bi().await.unwrap();
+        (unanswered, machine.attend(&cluster, &identity).await)
+    };
+    tokio::join!(cluster.run_job(highstate("w1")), restart);
 }

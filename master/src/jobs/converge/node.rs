@@ -67,7 +67,17 @@ impl<'a> Node<'a> {
     }
 
     pub async fn facts(self) -> Result<Facts> {
-        let facts: Facts = self.agent().await?.ask(&Order::Facts).await?;
+        let agent = self.agent().await?;
+        let facts: Facts = match agent.ask(&Order::Facts).await {
+            Err(silence @ Error::Unanswered(_)) => match self.agent().await {
+                // It had restarted without a goodbye, and has just come back.
+                Ok(new) if new.connection.stable_id() != agent.connection.stable_id() => {
+                    new.ask(&Order::Facts).await?
+                }
+                _ => return Err(silence),
+            },
+            facts => facts?,
+        };
         facts.check().map_err(|error| Error::Failed(error.0))?;
         Ok(facts)
     }
