@@ -57,9 +57,18 @@ impl Run<'_> {
         self.shared.batch.prepare(writer, batched.clone().filter_map(new_file));
     }
 
+    /// What follows a batch finds no draft of a file that was held back.
+    pub(super) fn end_batch_at(&self, step: usize) {
+        if lock(&self.batched).end == step + 1 {
+            self.shared.batch.discard();
+        }
+    }
+
     /// Any other state that comes after such files finds them on the disk for good.
     pub(super) fn sync_batch_for(&self, step: usize) -> Result<()> {
-        match !self.is_plain_file(step) && self.awaited(step).any(|need| self.is_plain_file(need)) {
+        // It may come after them by way of a state that was skipped.
+        let is_operators = |step: usize| !self.plan.states[step].origin.builtin;
+        match !self.is_plain_file(step) && (is_operators(step) || self.awaited(step).any(is_operators)) {
             true => self.shared.batch.sync(),
             false => Ok(()),
         }
@@ -75,37 +84,36 @@ mod tests {
     use serde_json::json;
 
     use crate::{
-        disk::{DRAFT, entries},
+        disk::DRAFT,
         resource::fixture::{Build, Machine, plan, state},
     };
 
     #[test]
     fn files_in_a_row_keep_their_order_and_their_own_outcomes() {
         let machine = Machine::new();
-        let name = |step: usize| if step == 7 { "nowhere/7".into() } else { format!("conf-{step}") };
+        let name = |step: usize| if step == 277 { "nowhere/277".into() } else { format!("conf-{step}") };
         let file = |step: usize| {
             let file =
                 state("file.managed", &machine.path(&name(step)), json!({})).holding(&step.to_string());
             match step {
                 0 => file,
-                8 => file.with(Require, 7),
+                278 => file.with(Require, 277),
                 _ => file.with(After, step - 1),
             }
         };
-        let check = format!("test \"$(cat {})\" = 299", machine.path("conf-299"));
+        let check = format!("cd {} && grep -q 299 conf-299 && ! ls -A | grep -F {DRAFT}", machine.path(""));
         let plan = plan((0..300).map(file).chain([state("cmd.run", &check, json!({})).with(After, 299)]));
         let report = machine.apply(&plan);
 
         for (step, result) in report.results.iter().enumerate().take(300) {
             let (outcome, text) = match step {
-                7 => (Outcome::Failed, None),
-                8 => (Outcome::Blocked, None),
+                277 => (Outcome::Failed, None),
+                278 => (Outcome::Blocked, None),
                 _ => (Outcome::Done, Some(step.to_string())),
             };
             assert_eq!((&result.name, result.outcome), (&plan.states[step].name, outcome));
             assert_eq!(machine.read(&name(step)), text);
         }
         assert_eq!(report.results[300].outcome, Outcome::Done);
-        assert!(!entries(machine.path("")).iter().any(|path| path.to_string_lossy().contains(DRAFT)));
     }
 }

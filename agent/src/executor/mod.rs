@@ -104,10 +104,10 @@ pub(crate) fn run_with(
         Some(scheduler) => {
             run.ask_early();
             workers::drive(scheduler, &|step| run.step(step));
-            match run.shared.batch.sync() {
-                Ok(()) => run.listeners(),
-                Err(failure) => run.fail("sync", failure.to_string()),
+            if let Err(failure) = run.shared.batch.sync() {
+                run.fail("sync", failure.to_string());
             }
+            run.listeners();
             run.fail_crash_loops();
             run.close();
         }
@@ -175,6 +175,7 @@ impl Run<'_> {
         if state.failhard && end.outcome.is_failure() && self.writer.is_some() {
             self.halted.store(true, Ordering::SeqCst);
         }
+        self.end_batch_at(step);
         self.ends[step].get_or_init(|| end);
     }
 

@@ -173,8 +173,9 @@ impl Performer for Joining<'_> {
                     .await
                 }
                 Work::SmokeTest => {
+                    let watching = despite_restarts(node, |_| node.await_steady().boxed());
                     let trying = despite_restarts(node, |_| smoke::of_node(services, step, name).boxed());
-                    tokio::try_join!(trying, node.check_crash_loops()).map(drop)
+                    tokio::try_join!(trying, watching).map(drop)
                 }
                 _ => converger.perform(task).await,
             }

@@ -63,6 +63,10 @@ impl Batch {
         }
     }
 
+    pub fn discard(&self) {
+        lock(&self.drafts).clear();
+    }
+
     /// As [`WriteAccess::write`]. If it had a draft, the file lasts only after [`Batch::sync`].
     pub fn write(&self, writer: &WriteAccess, path: &Path, bytes: &[u8], access: Access) -> Result<()> {
         let is_good = |(file, draft): &(NewFile, NamedTempFile)| {

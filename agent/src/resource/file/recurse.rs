@@ -148,6 +148,7 @@ impl Resource for Tree<'_> {
             batch.prepare(writer, files.iter().filter_map(|(_, file)| file.new_file()));
             files.iter().try_for_each(|(_, file)| file.apply(host, writer, Changes::new()).map(drop))
         });
+        batch.discard();
         written.and(batch.sync())?;
         self.strays()?.iter().try_for_each(|stray| delete(stray).map(drop))?;
         Ok(found)

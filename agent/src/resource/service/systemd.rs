@@ -60,6 +60,11 @@ impl Status {
         self.get("ActiveState") == "activating"
     }
 
+    /// When it last began to start, or "0".
+    fn started(&self) -> &str {
+        self.get("InactiveExitTimestampMonotonic")
+    }
+
     fn has_job(&self) -> bool {
         !matches!(self.get("Job"), "" | "0")
     }
@@ -90,8 +95,7 @@ impl ReloadState {
     /// systemd reads a unit's first file by itself, when it is first asked about the unit.
     fn needs_reload(&self, status: &Status) -> bool {
         let is_loaded = status.get("LoadState") == "loaded";
-        let is_newly_read = self.new_files.contains(status.get("FragmentPath"))
-            && status.get("InactiveExitTimestampMonotonic") == "0";
+        let is_newly_read = self.new_files.contains(status.get("FragmentPath")) && status.started() == "0";
         let is_suspect = !is_loaded || status.get("NeedDaemonReload") == "yes" && !is_newly_read;
         self.files_changed || is_suspect && !(self.is_current && self.new_files.is_empty())
     }
@@ -222,7 +226,7 @@ impl Systemd {
 
     /// Starts or restarts a unit and waits until it runs, or plainly will not.
     pub fn launch(&self, verb: &str, unit: &str, before: &Status, timeout: Duration) -> Result<()> {
-        if before.get("InactiveExitTimestampMonotonic") != "0" || before.get("ActiveState") != "inactive" {
+        if before.started() != "0" || before.get("ActiveState") != "inactive" {
             // This clears the start limit and the count of restarts. It fails for a unit not yet loaded.
             self.control(&["reset-failed"], unit).ok();
         }
@@ -235,6 +239,13 @@ impl Systemd {
         // Of a job that was taken and then failed, the unit's status tells more.
         if output.code != 0 && !output.timed_out && !output.stderr.to_lowercase().contains("job for ") {
             return Err(Failure::Failed(format!("systemctl failed with {}", output.complaint())));
+        }
+        if output.timed_out {
+            // A busy systemd may not have got the request yet.
+            let now = self.status_since(unit, Instant::now(), &BTreeSet::new())?;
+            if !now.has_job() && now.started() == before.started() {
+                self.control(&[verb, "--no-block"], unit)?;
+            }
         }
         lock(&self.starting).insert(unit.into());
         let started = self.await_start(unit, began, timeout);

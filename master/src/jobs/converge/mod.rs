@@ -83,7 +83,7 @@ impl<'a> Converger<'a> {
         Self { asks_nothing, ..self }
     }
 
-    /// For a caller that has more to do on this node, and meanwhile sees to [`Node::check_crash_loops`].
+    /// For a caller that has more to do on this node, and meanwhile sees to [`Node::await_steady`].
     pub fn deferring_crash_check(self, unwatched: Option<&'a NodeName>) -> Self {
         Self { unwatched, ..self }
     }

@@ -102,22 +102,26 @@ impl<'a> Node<'a> {
         let crashing = async {
             loop {
                 tokio::time::sleep(CRASH_CHECK_EVERY).await;
-                self.check_crash_loops().await?;
+                // An agent that is silent leaves the wait to run its course.
+                if let Ok(Some(crash)) = self.crash_loop().await {
+                    fail!("{crash}");
+                }
             }
         };
         tokio::select! { result = waiting => result, error = Box::pin(crashing) => error }
     }
 
-    /// Fails with the error of a component that keeps exiting. An agent that is silent, or of a release that
-    /// cannot tell, passes.
-    pub async fn check_crash_loops(self) -> Result<()> {
-        if let Some(agent) = self.agents.get(self.name)
-            && let Ok(Some(error)) = agent.ask_within::<Option<String>>(&Order::CrashLoops, CRASH_CHECK).await
-        {
-            let failure = Err(Error::Failed(format!("on {}, {error}", self.name)));
-            return self.note_failure(&failure).await.and(failure);
+    pub async fn await_steady(self) -> Result<()> {
+        let steady = self.crash_loop().await?.map_or(Ok(()), |crash| Err(Error::Failed(crash)));
+        self.note_failure(&steady).await.and(steady)
+    }
+
+    /// The error of a component that keeps exiting. An agent of an earlier release cannot tell.
+    async fn crash_loop(self) -> Result<Option<String>> {
+        match self.agent().await?.ask_within::<Option<String>>(&Order::CrashLoops, CRASH_CHECK).await {
+            Err(Error::Wire(saltern_wire::Error::Refused(_))) => Ok(None),
+            answer => Ok(answer?.map(|error| format!("on {}, {error}", self.name))),
         }
-        Ok(())
     }
 
     pub fn released(self) -> Result<Release> {
