@@ -71,7 +71,8 @@ fn ask(program: &str, arguments: &[&str]) -> String {
 
 /// The second word that the program prints. It is run again only once its file has changed.
 fn version_of(program: &'static str, argument: &str) -> String {
-    static KNOWN: Mutex<BTreeMap<&str, (Option<[i64; 2]>, String)>> = Mutex::new(BTreeMap::new());
+    type Changed = Option<[i64; 2]>;
+    static KNOWN: Mutex<BTreeMap<&str, (Changed, String)>> = Mutex::new(BTreeMap::new());
     let file = Tools::default().find(program).and_then(|path| path.metadata().ok());
     let changed = file.map(|file| [file.ctime(), file.ctime_nsec()]);
     if let Some((_, version)) = lock(&KNOWN).get(program).filter(|(at, it)| *at == changed && !it.is_empty())
