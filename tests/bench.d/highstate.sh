@@ -38,6 +38,7 @@ bench_highstate() {
   agent=$(for node in cp1 w1; do memory_of $node saltern-agent && echo; done | sort -g | tail -n 1)
   record master ours "$master"
   record agent ours "$agent"
+  record heap ours "$(for node in cp1 w1; do memory_of $node saltern-agent Anonymous: && echo; done | sort -g | tail -n 1)"
   if $alone; then return; fi
   master=$(memory_of w1 salt-master)
   agent=$(memory_of w1 salt-minion)

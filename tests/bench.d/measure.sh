@@ -49,7 +49,7 @@ timed_on() {
   record "$2" "$3" "$(<"$scratch/took")"
 }
 
-# Usage: memory_of NODE UNIT [Private_]. The PSS of all of a service's processes in MiB, or what only they use.
+# Usage: memory_of NODE UNIT [FIELD]. The PSS of all of a service's processes in MiB, or another field of smaps.
 # shellcheck disable=SC2016 # The node's shell expands these.
 memory_of() {
   on "$1" sh -c 'grep -ls "/$0.service$" /proc/[0-9]*/cgroup | sed s/cgroup$/smaps_rollup/ | xargs -r cat' "$2" |
@@ -95,6 +95,7 @@ print_table() {
     row first "$files files, first apply (Salt)" s faster 50
     row master "Idle master, PSS (Salt)" MiB most 20
     row agent "Idle agent, PSS (Salt)" MiB most 12
+    row heap "The same, without its program's pages" MiB
     row empty "Empty highstate of a control-plane node" s most 0.3
     row enforcement "Policy to enforcement, 1,000 pods" s most 1
     row throughput "1 GiB between pods (policy off)" s share 1.05

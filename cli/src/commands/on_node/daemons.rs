@@ -1,6 +1,12 @@
 //! The master and the agent as systemd services.
 
-use std::{net::Ipv6Addr, pin::pin, process::ExitCode, time::Duration};
+use std::{
+    net::Ipv6Addr,
+    pin::pin,
+    process::ExitCode,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
 use anyhow::Result;
 use saltern_agent::{daemon::Daemon, enroll, home::Enrollment};
@@ -71,6 +77,13 @@ fn serve(service: impl Future<Output = Result<()>>) -> Result<ExitCode> {
 /// glibc keeps what a job has freed, wherever anything above it is still in use.
 #[allow(unsafe_code)]
 fn give_back_memory() {
+    // It walks the whole heap, so one call serves all the threads that end together.
+    static IS_DUE: AtomicBool = AtomicBool::new(false);
+    if IS_DUE.swap(true, Ordering::AcqRel) {
+        return;
+    }
+    std::thread::sleep(Duration::from_secs(1));
+    IS_DUE.store(false, Ordering::Release);
     #[cfg(target_env = "gnu")]
     // SAFETY: it is given no pointer, and takes the allocator's own locks.
     unsafe {
