@@ -255,6 +255,11 @@ impl Systemd {
 
     fn await_start(&self, unit: &str, began: Instant, timeout: Duration) -> Result<()> {
         let (mut since, mut delay, mut before) = (Instant::now(), PollDelay::up_to(400), u32::MAX);
+        // A program that exits at once is still active at first. saltern's own are watched at the run's end.
+        if !self.own_units.contains(unit) {
+            delay.pause();
+            since = Instant::now();
+        }
         loop {
             let others = lock(&self.starting).clone();
             let status = self.status_since(unit, since, &others)?;
