@@ -80,7 +80,7 @@ auth: {htpasswd: {realm: lab, path: /root/htpasswd}}
 EOF
   on cp1 systemd-run --unit registry /root/docker-registry serve /root/registry.yaml
   for name in team/direct library/mirrored; do
-    eventually 20 on cp1 ctr --namespace k8s.io images push --tlscacert registry.crt --user "ada:$password" \
+    eventually 20 on cp1 ctr --namespace k8s.io images push --local --tlscacert registry.crt --user "ada:$password" \
       "$registry/$name:1" "$busybox"
   done
 }
