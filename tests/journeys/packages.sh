@@ -133,7 +133,7 @@ is_plain() { ! grep -q $'\e' "$1" && grep -q "$2" "$1"; }
 on_a_terminal() { on cp1 env TERM=xterm script --quiet --return --command "$1" /dev/null >"$scratch/shown"; }
 check "piped, progress is plain lines" eval "saltern highstate &>$scratch/shown; is_plain $scratch/shown 'Converge w1'"
 check "on a terminal, it has colour" eval "on_a_terminal 'saltern highstate'; grep -q $'\e\[32m' $scratch/shown"
-check "and says that the job outlives a Ctrl-C" grep -q 'Ctrl-C does not stop it' "$scratch/shown"
+check "and says that the job outlives a Ctrl-C" grep -q 'Ctrl-C does not stop the job' "$scratch/shown"
 check "it has none with NO_COLOR" eval "on_a_terminal 'NO_COLOR=1 saltern highstate'; exits 1 grep $'\e\[3[0-9]m' $scratch/shown"
 check "a closed pipe is no error" prints '' on cp1 sh -c '{ { sleep 0.2; saltern render cp1; saltern --help; } | true; } 2>&1'
 
