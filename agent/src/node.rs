@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use saltern_model::{Generation, Peers, Plan, Report, State, report::Progress};
+use saltern_model::{Digest, Generation, Peers, Plan, Report, State, report::Progress};
 use saltern_wire::protocol::{OwnRun, Scope};
 use serde::{Deserialize, Serialize};
 
@@ -63,6 +63,13 @@ pub fn keep(home: &Home, kept: &Kept) -> Result<()> {
         )));
     }
     home.write(kept)
+}
+
+/// The kept plan, if it has this number and its JSON this digest.
+pub fn kept(home: &Home, generation: Generation, digest: Digest) -> Option<Plan> {
+    let kept = home.read::<Kept>().ok()??;
+    (kept.generation == generation && Digest::of(serde_json::to_vec(&kept.plan).ok()?) == digest)
+        .then_some(kept.plan)
 }
 
 /// The sole right to run a plan on this node. All its methods block.
@@ -180,6 +187,24 @@ mod tests {
         run_lock.overtake_outbox().unwrap();
         post();
         assert_eq!(run_lock.outbox().iter().map(|run| run.overtaken).collect::<Vec<_>>(), [true, false]);
+    }
+
+    #[test]
+    fn a_kept_plan_serves_only_while_it_is_the_one_that_the_master_means() {
+        let directory = tempfile::tempdir().unwrap();
+        let (home, generation) = (Home(directory.path().into()), Generation { epoch: 0, serial: 5 });
+        let plan = Plan { states: vec![State::implied("test", "nop", "sent")], ..Plan::default() };
+        let digest = Digest::of(serde_json::to_vec(&plan).unwrap());
+        assert_eq!(kept(&home, generation, digest), None);
+        keep(&home, &Kept { generation, plan: plan.clone() }).unwrap();
+        assert_eq!(kept(&home, generation, digest), Some(plan));
+        assert_eq!(kept(&home, Generation { serial: 6, ..generation }, digest), None);
+        let (path, text) =
+            (home.0.join(Kept::FILE), std::fs::read_to_string(home.0.join(Kept::FILE)).unwrap());
+        for damaged in [&text.replace("sent", "edited"), &text[..20]] {
+            std::fs::write(&path, damaged).unwrap();
+            assert_eq!(kept(&home, generation, digest), None);
+        }
     }
 
     #[test]

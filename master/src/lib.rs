@@ -139,7 +139,12 @@ impl Listening {
             ledger: ledger.clone(),
             agents: agents.clone(),
             bundles: bundles.clone(),
-            revisions: revisions::Revisions::new(ledger.clone(), bundles.clone(), config_dir.clone()),
+            revisions: revisions::Revisions::new(
+                ledger.clone(),
+                bundles.clone(),
+                config_dir.clone(),
+                &state_dir,
+            ),
             jobs: Arc::new(executor::Jobs::load(store.clone(), audit.clone())?),
             executor: executor::Executor::new(ledger.clone(), agents.clone(), state_dir.clone(), own_name),
             smoke: Default::default(),

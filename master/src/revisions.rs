@@ -6,7 +6,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{
         Arc, Mutex, Weak,
         atomic::{AtomicU64, Ordering},
@@ -30,7 +30,10 @@ use crate::{
     error::{Context, Result, fail, refuse},
     ledger::{Draft, Ledger, Release, RevisionId, State, upgrade::Host},
     lock, mirror,
-    render::{self, Compiled, Renderer, Rendering},
+    render::{
+        self, Compiled, Renderer, Rendering,
+        cache::{Cache, Rendered},
+    },
     store::{self, Write},
 };
 
@@ -52,7 +55,7 @@ pub struct Revisions {
     installs: AtomicU64,
     /// By the digest of their trees, while some job uses them. Jobs that overlap parse each template once.
     compiled: Mutex<BTreeMap<Digest, Weak<Compiled>>>,
-    rendered: Mutex<BTreeMap<NodeName, Rendered>>,
+    rendered: Cache,
 }
 
 pub struct Revision {
@@ -68,14 +71,6 @@ pub struct Revision {
     rendering: Semaphore,
 }
 
-/// What is known of a node's plan without holding it.
-#[derive(Clone, Copy)]
-pub struct Rendered {
-    pub inputs: Digest,
-    pub digest: Digest,
-    pub has_gated_units: bool,
-}
-
 impl Revision {
     pub fn trees(&self) -> &[Tree; 2] {
         self.renderer.trees()
@@ -88,8 +83,9 @@ impl Revision {
 }
 
 impl Revisions {
-    pub fn new(ledger: Arc<Ledger>, bundles: Arc<Bundles>, config_dir: PathBuf) -> Self {
-        let (disk, installs, compiled, rendered) = Default::default();
+    pub fn new(ledger: Arc<Ledger>, bundles: Arc<Bundles>, config_dir: PathBuf, state_dir: &Path) -> Self {
+        let (disk, installs, compiled) = Default::default();
+        let rendered = Cache::open(state_dir, |name| ledger.read().records.contains_key(name));
         Self { ledger, bundles, config_dir, disk, installs, compiled, rendered }
     }
 
@@ -346,26 +342,31 @@ impl Revisions {
         &self,
         revision: &Revision,
         prepare: impl FnOnce() -> Result<Rendering>,
-        recall: impl FnOnce(Rendered) -> Option<T> + Send + 'static,
+        recall: impl FnOnce(Rendered) -> Option<T>,
         take: impl FnOnce(Release, Draft) -> T + Send + 'static,
     ) -> Result<(Rendered, T)> {
         let _turn = self.turn_to_render(revision).await?;
         let rendering = prepare()?;
         let (name, inputs) = (rendering.name().clone(), rendering.inputs());
-        let known = lock(&self.rendered).get(&name).copied().filter(|known| known.inputs == inputs);
-        let (rendered, taken) = blocking(move || {
-            if let Some(recalled) = known.and_then(|known| Some((known, recall(known)?))) {
-                return Ok(recalled);
-            }
-            let (release, draft) = rendering.into_release()?.drafted();
-            let has_gated_units = release.plan.has_gated_units();
+        if let Some(recalled) = self.rendered.get(&name, inputs).and_then(|it| Some((it, recall(it)?))) {
+            return Ok(recalled);
+        }
+        let (rendered, taken) = render::threads::run(move || {
+            let release = rendering.into_release()?;
+            let (draft, has_gated_units) = (release.draft(), release.plan.has_gated_units());
             // The node may answer otherwise the next time.
             let inputs = if release.answers.is_empty() { inputs } else { Digest::default() };
-            Ok((Rendered { inputs, digest: draft.digest, has_gated_units }, take(release, draft)))
+            let (digest, plan) = (draft.digest, Digest::of(&draft.plan));
+            Ok((Rendered { inputs, digest, plan, has_gated_units }, take(release, draft)))
         })
         .await?;
-        lock(&self.rendered).insert(name, rendered);
+        self.rendered.insert(&name, rendered);
         Ok((rendered, taken))
+    }
+
+    /// What the node's inputs, as the ledger has them, were last rendered to.
+    pub fn recall(&self, revision: &Revision, name: &NodeName) -> Result<Option<Rendered>> {
+        Ok(self.rendered.get(name, self.current(revision, name)?.inputs()))
     }
 
     /// The cluster-wide plan, which is rendered with the pillar of a master's node.
@@ -378,7 +379,7 @@ impl Revisions {
                 Fleet::new(&revision.config, &state.inventory, state.meta.blocked.keys().copied().collect());
             (self.prepare(revision, &state, name, entry, &record.facts)?, fleet)
         };
-        blocking(move || rendering.cluster_plan(&fleet)).await
+        render::threads::run(move || rendering.cluster_plan(&fleet)).await
     }
 
     /// The plan that the node would have without the operator's trees.

@@ -1,20 +1,18 @@
-use std::{sync::Arc, thread};
+use std::sync::Arc;
 
 use saltern_model::{Plan, Secret};
 use serde_json::Value;
 
 use crate::{
     Inquiry, Pillar, Subject, Tree,
-    error::{Error, Result},
+    error::Result,
     files::{BUILTIN_TOP, Files, TOP},
     jinja::{Engine, Secrets},
     pillar,
     sls::{self, Reach, Renderers},
+    stack,
     top::{Listed, Top},
 };
-
-/// Enough for the deepest recursion that the limits allow, whichever thread asks for a plan.
-const STACK_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Clone, Default)]
 pub struct Sources {
@@ -154,12 +152,7 @@ fn listed(renderers: &Renderers, choose: impl Fn(Top) -> Vec<Listed>) -> Result<
 
 /// Runs a compilation on a stack of known size, and masks secrets in its error.
 fn guarded<T: Send>(secrets: &Secrets, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    let outcome = thread::scope(|scope| {
-        let worker = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
-        let worker = worker.map_err(|error| Error::new(format!("cannot start the compiler: {error}")))?;
-        worker.join().unwrap_or_else(|_| Err(Error::new("the compiler crashed: please report this as a bug")))
-    });
-    outcome.map_err(|error| error.redacted(&secrets.redactor()))
+    stack::with_enough(work).map_err(|error| error.redacted(&secrets.redactor()))
 }
 
 #[cfg(test)]

@@ -17,6 +17,7 @@ mod lint;
 mod pillar;
 mod room;
 mod sls;
+pub mod stack;
 mod target;
 mod top;
 mod tree;

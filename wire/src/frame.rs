@@ -19,6 +19,15 @@ pub async fn write<T: Serialize>(stream: &mut (impl AsyncWrite + Unpin), message
 pub fn encode<T: Serialize>(message: &T) -> Result<Vec<u8>, Error> {
     let mut frame = vec![0; 4];
     serde_json::to_writer(&mut frame, message).map_err(Error::lost)?;
+    with_length(frame)
+}
+
+/// The frame of JSON that is in these parts.
+pub fn join(parts: &[&[u8]]) -> Result<Vec<u8>, Error> {
+    with_length([&[&[0; 4][..]], parts].concat().concat())
+}
+
+fn with_length(mut frame: Vec<u8>) -> Result<Vec<u8>, Error> {
     let size = frame.len() - 4;
     let length =
         u32::try_from(size).ok().filter(|_| size <= LIMIT).ok_or(Error::TooLarge { size, limit: LIMIT })?;
@@ -110,10 +119,18 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
-    use crate::protocol::{Order, Request};
+    use crate::protocol::{Mode, Order, Request};
 
     fn framed(body: &[u8]) -> Vec<u8> {
         [&u32::try_from(body.len()).unwrap().to_be_bytes(), body].concat()
+    }
+
+    #[test]
+    fn a_run_of_an_encoded_plan_is_the_order_that_the_plan_itself_gives() {
+        let state = saltern_model::State::implied("test", "nop", "a \"quoted\" }");
+        let (plan, mode) = (saltern_model::Plan { states: vec![state], ..Default::default() }, Mode::Once);
+        let joined = Order::frame_run(&serde_json::to_vec(&plan).unwrap(), mode, 7, true).unwrap();
+        assert_eq!(joined, encode(&Order::Run { plan, mode, peers: 7, defers_crash_check: true }).unwrap());
     }
 
     proptest! {

@@ -15,6 +15,8 @@ use saltern_model::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::{Error, frame};
+
 pub const VERSION: u32 = 1;
 pub const ALPN: &[u8] = b"saltern/1";
 
@@ -233,6 +235,14 @@ pub enum Order {
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         defers_crash_check: bool,
     },
+    /// As `Run` with [`Mode::Apply`], if the plan that the node keeps has this generation and its JSON this
+    /// digest. Answered by [`Running::NotKept`] otherwise.
+    RunKept {
+        digest: Digest,
+        scope: Scope,
+        generation: Generation,
+        peers: u64,
+    },
     /// Keeps a released plan without running it, or waiting for a run.
     Keep {
         plan: Plan,
@@ -321,6 +331,18 @@ impl Departure {
 }
 
 impl Order {
+    /// The frame of an [`Order::Run`], for a plan that is JSON already.
+    pub fn frame_run(
+        plan: &[u8],
+        mode: Mode,
+        peers: u64,
+        defers_crash_check: bool,
+    ) -> Result<Vec<u8>, Error> {
+        let rest =
+            serde_json::json!({"mode": mode, "peers": peers, "defers_crash_check": defers_crash_check});
+        frame::join(&[br#"{"run":{"plan":"#, plan, b",", &rest.to_string().as_bytes()[1..], b"}"])
+    }
+
     /// Reads an order. One from a later release is refused by name.
     pub fn decode(body: &[u8]) -> Reply<Self> {
         serde_json::from_slice(body).map_err(|_| {
@@ -406,6 +428,8 @@ pub enum Scope {
 pub enum Running {
     Progress(Box<Progress>),
     Done(Report),
+    /// Nothing was run.
+    NotKept,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use quinn::{Connection, RecvStream, SendStream};
 use saltern_model::{Redactor, State, action::unit_name};
 use saltern_wire::{
     frame,
-    protocol::{CommandOutput, Order, Refusal, Reply},
+    protocol::{CommandOutput, Mode, Order, Refusal, Reply, Running},
 };
 
 use super::{Daemon, blocking, probe, program, renumber, reply, resolve, test_pod};
@@ -55,10 +55,16 @@ impl Daemon {
                 reply(send, blocking(|| Ok(Vec::from_iter(questions.into_iter().map(answer)))).await?).await
             }
             Order::Run { plan, mode, peers, defers_crash_check } => {
-                if let Ok(arrived) = cancellation.unless_cancelled(self.await_peers(peers)).await {
-                    arrived?;
-                }
+                self.await_peers_unless(peers, &cancellation).await?;
                 self.run_plan(plan, mode, defers_crash_check, connection, cancellation, send).await
+            }
+            Order::RunKept { digest, scope, generation, peers } => {
+                let Some(plan) = blocking(move || Ok(node::kept(&home, generation, digest))).await? else {
+                    return reply(send, Running::NotKept).await;
+                };
+                self.await_peers_unless(peers, &cancellation).await?;
+                self.run_plan(plan, Mode::Apply(scope, generation), false, connection, cancellation, send)
+                    .await
             }
             Order::Keep { plan, generation } => {
                 blocking(move || node::keep(&home, &Kept { generation, plan })).await?;

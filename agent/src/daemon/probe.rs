@@ -10,11 +10,10 @@ use tokio::{
     net::UnixStream,
 };
 
-use crate::process;
+use crate::{process, resource::image::containerd};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 const PKI: &str = "/etc/kubernetes/pki";
-const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
 /// A unit that systemd has had to restart is healthy once it has stayed up for this long.
 const SETTLED: Duration = Duration::from_secs(10);
 
@@ -65,7 +64,7 @@ async fn ask_endpoint(component: Component) -> Option<Health> {
     let url = |scheme, port: u16, path| format!("{scheme}://127.0.0.1:{port}{path}");
     let (client, url) = match component {
         Component::Addons => return None,
-        Component::Containerd => return Some(ask_grpc(CONTAINERD_SOCKET).await),
+        Component::Containerd => return Some(ask_grpc(containerd::SOCKET).await),
         Component::ApiProxy => {
             // Any answer has come from an API server, since the proxy only passes bytes on.
             let sent = anonymous()?.get(url("https", ports::API_PROXY, "/livez/ping")).send().await;

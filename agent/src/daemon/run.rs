@@ -34,6 +34,11 @@ impl Daemon {
         arrived.context("get the table of peers")?.context("get the table of peers")
     }
 
+    /// A run that has been cancelled goes on, to report that.
+    pub(super) async fn await_peers_unless(&self, wanted: u64, cancellation: &Cancellation) -> Result<()> {
+        cancellation.unless_cancelled(self.await_peers(wanted)).await.unwrap_or(Ok(()))
+    }
+
     /// An apply goes on to its end if the master goes away. Its report then waits in the outbox.
     pub(super) async fn run_plan(
         &self,

@@ -82,7 +82,7 @@ async fn eventually(condition: impl Fn() -> bool) {
 async fn progress(answers: &mut RecvStream) -> Progress {
     match frame::read_reply(answers).await.unwrap() {
         Running::Progress(progress) => *progress,
-        Running::Done(report) => panic!("it has ended: {report:#?}"),
+        ended => panic!("it has ended: {ended:#?}"),
     }
 }
 

@@ -8,9 +8,9 @@ use std::{
 
 use quinn::Connection;
 use saltern_api::{Condition, Rollback, Stage};
-use saltern_model::{NodeName, Report, report::Progress};
+use saltern_model::{Generation, NodeName, Report, report::Progress};
 use saltern_wire::{
-    frame::{self, Allowance},
+    frame::Allowance,
     protocol::{Mode, Order, Running},
     quic,
 };
@@ -122,7 +122,9 @@ impl Agent {
     }
 
     pub async fn ask_within<T: DeserializeOwned>(&self, order: &Order, patience: Duration) -> Result<T> {
-        self.require_not_ahead(order)?;
+        if let Order::Keep { generation, .. } = order {
+            self.require_not_ahead(*generation)?;
+        }
         let asking =
             async { Allowance::for_an_answer().next(&mut quic::open(&self.connection, order).await?).await };
         match tokio::time::timeout(patience, asking).await {
@@ -131,27 +133,31 @@ impl Agent {
         }
     }
 
-    /// Has the agent run a plan, for as long as that takes and the connection lives.
-    pub async fn run(&self, order: Order, mut progress: impl FnMut(Progress)) -> Result<Report> {
-        self.require_not_ahead(&order)?;
-        // An agent that is slow to take its plan keeps only the frame in memory.
-        let frame = frame::encode(&order)?;
-        drop(order);
+    /// Sends the frame of an order to run a plan, and waits for as long as that takes and the connection lives.
+    /// `None`: the agent lacks the plan.
+    pub async fn run(
+        &self,
+        frame: Vec<u8>,
+        mode: Mode,
+        mut progress: impl FnMut(Progress),
+    ) -> Result<Option<Report>> {
+        if let Mode::Apply(_, generation) = mode {
+            self.require_not_ahead(generation)?;
+        }
         let mut answers =
             quic::open_framed(&self.connection, frame).await.map_err(|error| self.explain(error))?;
         let mut allowance = Allowance::for_a_run();
         loop {
             match allowance.next(&mut answers).await.map_err(|error| self.explain(error))? {
                 Running::Progress(step) => progress(*step),
-                Running::Done(report) => return Ok(report),
+                Running::Done(report) => return Ok(Some(report)),
+                Running::NotKept => return Ok(None),
             }
         }
     }
 
-    fn require_not_ahead(&self, order: &Order) -> Result<()> {
-        if let Order::Keep { generation, .. } | Order::Run { mode: Mode::Apply(_, generation), .. } = order
-            && Some(generation.epoch) <= self.ahead_in
-        {
+    fn require_not_ahead(&self, generation: Generation) -> Result<()> {
+        if Some(generation.epoch) <= self.ahead_in {
             fail!("{}", Rollback { lost_commits: 0, nodes_ahead: vec![self.name.clone()] });
         }
         Ok(())

@@ -53,9 +53,21 @@ pub struct Job {
 }
 
 #[derive(Clone)]
-enum Logged {
+pub enum Logged {
     Plain(Box<Event>),
+    /// Of its JSON.
     Packed(Box<[u8]>),
+}
+
+impl Logged {
+    pub fn event(self) -> Event {
+        match self {
+            Self::Plain(event) => *event,
+            Self::Packed(bytes) => {
+                store::decode("event", &bytes).unwrap_or_else(|error| Event::Note(error.to_string()))
+            }
+        }
+    }
 }
 
 impl From<Event> for Logged {
@@ -217,6 +229,10 @@ impl Follower {
 
     /// `None` after [`Event::Ended`].
     pub async fn next(&mut self) -> Option<Event> {
+        self.next_as_kept().await.map(Logged::event)
+    }
+
+    pub async fn next_as_kept(&mut self) -> Option<Logged> {
         let seen = self.seen;
         let has_more = |events: &Vec<Logged>| {
             events.len() > seen
@@ -224,11 +240,6 @@ impl Follower {
         };
         let event = self.events.wait_for(has_more).await.ok()?.get(seen).cloned()?;
         self.seen += 1;
-        match event {
-            Logged::Plain(event) => Some(*event),
-            Logged::Packed(bytes) => {
-                Some(store::decode("event", &bytes).unwrap_or_else(|error| Event::Note(error.to_string())))
-            }
-        }
+        Some(event)
     }
 }

@@ -25,7 +25,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-pub use job::{Asker, Follower, Job, Spec};
+pub use job::{Asker, Follower, Job, Logged, Spec};
 pub use performer::{Inspection, Performer, Task};
 pub use registry::Jobs;
 use saltern_model::NodeName;

@@ -97,13 +97,14 @@ impl Renewing<'_> {
     /// The control plane's restarts stay pending. Says whether the kubelet restarted.
     async fn write(&self, node: Node<'_>) -> Result<bool> {
         let _lock = node.lock().await?;
-        let (agent, (release, draft)) = (node.agent().await?, node.released()?.drafted());
+        let (agent, mut draft) = (node.agent().await?, node.released()?.draft());
+        let plan = std::mem::take(&mut draft.plan);
         if self.all {
             agent.ask::<()>(&Order::RenewIdentity).await?;
         }
         let mode =
             Mode::Apply(Scope::Renewal { all: self.all }, node.ledger.publish(node.name, draft).await?);
-        let report = node.apply(&agent, release.plan, mode).await?;
+        let report = node.apply(&agent, plan, mode).await?;
         verdict(&report)?;
         Ok(report.restarts().any(|restart| restart.component() == Some(Component::Kubelet)))
     }

@@ -219,9 +219,10 @@ impl Performer for Syncing<'_> {
                 fail!("{name} runs saltern 0.1: run `saltern upgrade --binary`");
             }
             put_into(&mut release.plan, &images, &facts.arch, &config.settings(name).data_dirs.containerd);
-            let (release, draft) = release.drafted();
+            let mut draft = release.draft();
+            let plan = std::mem::take(&mut draft.plan);
             let mode = Mode::Apply(Scope::Images, ledger.publish(name, draft).await?);
-            verdict(&node.apply(&agent, release.plan, mode).await?)?;
+            verdict(&node.apply(&agent, plan, mode).await?)?;
             ledger.note_images(name, images.serial).await
         }
         .boxed()

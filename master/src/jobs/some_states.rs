@@ -81,7 +81,7 @@ impl Applying<'_> {
         let before = if allowed.is_risky() { Some(Box::pin(node.vitals()).await?) } else { None };
         let harmed =
             |error| Error::Harmed(format!("{error}\nCorrect the states, and run `saltern highstate`"));
-        let report = match node.apply(&node.agent().await?, plan, Mode::Once).await {
+        let report = match node.apply(&node.agent().await?, crate::store::encode(&plan), Mode::Once).await {
             Err(silence @ Error::Unanswered(_)) => return Err(harmed(silence)),
             report => report?,
         };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use saltern_model::{Digest, Generation, NodeName, Plan, action::cluster::Profile, question::Answers};
 use saltern_wire::protocol::IDENTITY_PROFILE;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use super::{Ledger, Record, State, Writer};
 use crate::{
@@ -23,53 +23,62 @@ pub struct Release {
     pub answers: Answers,
 }
 
-/// Is encoded as a release with no answers is.
-#[derive(Serialize)]
-struct Unanswered<'a> {
-    plan: &'a Plan,
-    profiles: &'a BTreeMap<String, Profile>,
+/// How a release's JSON begins.
+const BEFORE_PLAN: &[u8] = br#"{"plan":"#;
+
+/// What follows the plan in a release's JSON.
+#[derive(Serialize, Deserialize)]
+struct Rest<Profiles, Answers> {
+    profiles: Profiles,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    answers: Option<Answers>,
 }
 
-/// What the store needs of a release. Making it takes no lock.
+/// A release, encoded for the store and for its node. Making it takes no lock.
 pub struct Draft {
     /// Leaves the answers out: a plan is the same whatever it was made from.
     pub digest: Digest,
+    /// The plan's JSON.
+    pub plan: Vec<u8>,
+    pub packed: Vec<u8>,
     answers: Option<Digest>,
-    document: Vec<u8>,
     profiles: Vec<String>,
 }
 
 impl Release {
-    pub fn drafted(self) -> (Self, Draft) {
-        let draft = self.draft();
-        (self, draft)
-    }
-
-    /// A stored release, with a draft of the very bytes that it was read from.
-    pub fn unpack(packed: &[u8]) -> Result<(Self, Draft)> {
-        let document = store::unpack("plan", packed)?.into_owned();
-        let release: Self = store::decode("plan", &document)?;
-        let draft = release.draft_of(document);
-        Ok((release, draft))
-    }
-
     pub fn draft(&self) -> Draft {
-        self.draft_of(store::encode(self))
-    }
-
-    fn draft_of(&self, document: Vec<u8>) -> Draft {
-        let answers = (!self.answers.is_empty()).then(|| Digest::of(store::encode(&self.answers)));
-        let digest = match answers {
-            Some(_) => Digest::of(store::encode(&Unanswered { plan: &self.plan, profiles: &self.profiles })),
-            None => Digest::of(&document),
+        let plan = store::encode(&self.plan);
+        let document = |answers: Option<&Answers>| {
+            [BEFORE_PLAN, &plan, b",", &store::encode(&Rest { profiles: &self.profiles, answers })[1..]]
+                .concat()
         };
-        Draft { digest, answers, document, profiles: self.profiles.keys().cloned().collect() }
+        let (answers, unanswered) = (Some(&self.answers).filter(|it| !it.is_empty()), document(None));
+        Draft {
+            digest: Digest::of(&unanswered),
+            packed: store::pack(&answers.map_or(unanswered, |_| document(answers))).as_slice().into(),
+            answers: answers.map(|answers| Digest::of(store::encode(answers))),
+            profiles: self.profiles.keys().cloned().collect(),
+            plan,
+        }
     }
 }
 
 impl Draft {
-    pub fn packed(&self) -> Vec<u8> {
-        store::pack(&self.document).as_slice().into()
+    /// Of a stored release with this digest and no answers, whose plan is not decoded.
+    pub fn unpack(packed: Vec<u8>, digest: Digest) -> Option<Self> {
+        let document = store::unpack("plan", &packed).ok().filter(|it| Digest::of(it) == digest)?;
+        let text = document.strip_prefix(BEFORE_PLAN)?;
+        let mut values = serde_json::Deserializer::from_slice(text).into_iter::<IgnoredAny>();
+        values.next()?.ok()?;
+        let (plan, rest) = text.split_at(values.byte_offset());
+        let rest: Rest<BTreeMap<String, IgnoredAny>, Answers> =
+            serde_json::from_slice(&[b"{", rest.strip_prefix(b",")?].concat()).ok()?;
+        let (plan, profiles) = (plan.into(), rest.profiles.into_keys().collect());
+        rest.answers.is_none().then_some(Self { digest, plan, packed, answers: None, profiles })
+    }
+
+    pub fn release(&self) -> Result<Release> {
+        store::decode("plan", &self.packed)
     }
 
     /// Its number, if the store has all of it already.
@@ -99,7 +108,7 @@ impl Draft {
     }
 
     pub(super) fn write(&self, name: &NodeName) -> Write {
-        Write::packed(release_key(name), &self.document)
+        Write { key: release_key(name), value: Some(self.packed.clone()) }
     }
 }
 
@@ -115,6 +124,12 @@ impl Ledger {
 }
 
 impl State {
+    /// The number under which the node has been given this plan in this epoch, if it has.
+    pub fn generation_of(&self, name: &NodeName, digest: Digest) -> Option<Generation> {
+        let (generation, held) = self.records.get(name)?.released?;
+        (held == digest && generation.epoch == self.meta.epoch).then_some(generation)
+    }
+
     pub fn is_released(&self, name: &NodeName, draft: &Draft) -> bool {
         self.records
             .get(name)
@@ -142,4 +157,30 @@ impl Writer<'_> {
 
 pub(super) fn release_key(name: &NodeName) -> String {
     format!("release/{name}")
+}
+
+#[cfg(test)]
+mod tests {
+    use saltern_model::{action::cluster::Issuer, question::Question};
+
+    use super::*;
+
+    #[test]
+    fn a_draft_is_the_json_of_its_release_and_is_found_again_in_the_stored_bytes() {
+        let plan = Plan { states: vec![saltern_model::State::implied("a", "b", "},\"")], ..Plan::default() };
+        let profiles = [("kubelet".into(), Profile::client("kubelet", Issuer::Kubernetes, "w1", ""))].into();
+        let mut release = Release { plan, profiles, answers: Answers::default() };
+        let (draft, document) = (release.draft(), store::encode(&release));
+        assert_eq!(draft.digest, Digest::of(&document));
+        for packed in [draft.packed.clone(), document] {
+            assert!(Draft::unpack(packed.clone(), Digest::default()).is_none());
+            let found = Draft::unpack(packed, draft.digest).unwrap();
+            assert_eq!((found.plan, found.profiles), (store::encode(&release.plan), vec!["kubelet".into()]));
+        }
+
+        release.answers.0.insert(Question::Users, Ok("file".into()));
+        let answered = release.draft();
+        assert_eq!(store::unpack("", &answered.packed).unwrap(), store::encode(&release));
+        assert!(answered.digest == draft.digest && Draft::unpack(answered.packed, draft.digest).is_none());
+    }
 }

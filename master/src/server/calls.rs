@@ -7,7 +7,7 @@ use saltern_api::{About, Call, JobKind, Login, Request, Stage, Welcome};
 use saltern_model::Role;
 use saltern_pillar::records::api_addresses;
 use saltern_wire::{job::Event, now};
-use tokio::io::AsyncWrite;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::{standby::takeover, status, support, trail, validate};
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
     archive::BackupKey,
     blocking,
     error::Result,
-    executor::{Follower, Spec},
+    executor::{Follower, Logged, Spec},
     jobs::{
         backup, certs, command, config, consequences, defragment, history, images, proposal, reboot, rejoin,
         remove, repair,
@@ -35,7 +35,7 @@ pub async fn dispatch(
     stream: &mut (impl AsyncWrite + Unpin),
 ) -> Result<()> {
     match answer(master, call, stream).await? {
-        Some(mut events) => send_events(master, &mut events, Some, stream).await,
+        Some(mut events) => send_events(master, &mut events, None, stream).await,
         None => Ok(()),
     }
 }
@@ -211,18 +211,25 @@ fn answered(sent: Result<()>) -> Result<Option<Follower>> {
     sent.map(|()| None)
 }
 
-/// Sends those of a job's events that are `shown`.
+/// Sends a job's events: all of them, or what `shown` makes of each.
 pub(super) async fn send_events(
     master: &Master,
     events: &mut Follower,
-    shown: fn(Event) -> Option<Event>,
+    shown: Option<fn(Event) -> Option<Event>>,
     stream: &mut (impl AsyncWrite + Unpin),
 ) -> Result<()> {
-    while let Some(mut event) = events.next().await {
+    while let Some(logged) = events.next_as_kept().await {
+        if let (Logged::Packed(packed), None) = (&logged, shown) {
+            let frame =
+                saltern_wire::frame::join(&[br#"{"Ok":"#, &crate::store::unpack("event", packed)?, b"}"])?;
+            stream.write_all(&frame).await.map_err(saltern_wire::Error::lost)?;
+            continue;
+        }
+        let mut event = logged.event();
         if let Event::Began { cluster, .. } = &mut event {
             *cluster = Some(master.ledger.read().config.name.clone());
         }
-        if let Some(event) = shown(event) {
+        if let Some(event) = shown.unwrap_or(Some)(event) {
             reply(stream, event).await?;
         }
     }

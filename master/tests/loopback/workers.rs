@@ -205,7 +205,9 @@ fn a_report_without_end_fails_its_own_step_alone() {
                 match frame::read(&mut receive, frame::LIMIT).await.unwrap() {
                     Order::Facts => frame::write(&mut send, &Reply::Ok(&machine.facts)).await.unwrap(),
                     Order::Probe => frame::write(&mut send, &Reply::Ok(json!({}))).await.unwrap(),
-                    Order::Run { .. } => while frame::write(&mut send, &progress).await.is_ok() {},
+                    Order::Run { .. } | Order::RunKept { .. } => {
+                        while frame::write(&mut send, &progress).await.is_ok() {}
+                    }
                     _ => frame::write(&mut send, &Reply::Ok(())).await.unwrap(),
                 }
             }

@@ -72,6 +72,7 @@ async fn session(host: Host, dies: bool) -> Result<()> {
                 let report = run(host, &connection, plan, mode).await?;
                 frame::write(&mut send, &Reply::Ok(Running::Done(report))).await?;
             }
+            Order::RunKept { .. } => frame::write(&mut send, &Reply::Ok(Running::NotKept)).await?,
             Order::Probe => frame::write(&mut send, &Reply::Ok(Probes::default())).await?,
             // Orders are taken one at a time, so nothing is running.
             Order::IsBusy => frame::write(&mut send, &Reply::Ok(false)).await?,

@@ -10,11 +10,13 @@ use std::{
 };
 
 use anyhow::{Result, bail};
+use bytes::Bytes;
 use quinn::{Connection, RecvStream, SendStream};
 use rcgen::PublicKeyData;
 use saltern_agent::daemon::Backoff;
 use saltern_model::{
-    Changes, Facts, Generation, Outcome, Plan, Report, State, StateResult, plan::Content, report::Progress,
+    Changes, Digest, Facts, Generation, Outcome, Plan, Report, State, StateResult, plan::Content,
+    report::Progress,
 };
 use saltern_wire::{
     Token,
@@ -54,6 +56,8 @@ pub struct Host {
     pub complaint: String,
     /// A hash of each state that holds.
     states: HashSet<u64>,
+    /// The digest of its plan, and the frame that reports a run of it.
+    kept: Option<(Digest, Bytes)>,
 }
 
 /// The address of the machine with this number, in the range that is set aside for benchmarks.
@@ -118,6 +122,7 @@ impl Agent {
                 peers,
                 complaint: String::new(),
                 states: HashSet::new(),
+                kept: None,
             }
             .into(),
             peers_serial: watch::Sender::default(),
@@ -203,8 +208,18 @@ impl Agent {
                     self.peers_serial.subscribe().wait_for(|serial| *serial >= Some(peers)).await?;
                     self.is_stuck.subscribe().wait_for(|is_stuck| !is_stuck).await?;
                     let report = self.apply(&plan, &connection, &mut send).await?;
+                    self.host().kept = Some((Digest::of(serde_json::to_vec(&plan)?), unchanged(&report)?));
                     self.applied.send_replace(Some(generation));
                     reply(&mut send, Running::Done(report)).await
+                }
+                Order::RunKept { digest, generation, peers, .. } => {
+                    let is_its =
+                        |it: &(Digest, _)| it.0 == digest && *self.applied.borrow() == Some(generation);
+                    let kept = self.host().kept.clone().filter(is_its);
+                    let Some((_, report)) = kept else { return reply(&mut send, Running::NotKept).await };
+                    self.peers_serial.subscribe().wait_for(|serial| *serial >= Some(peers)).await?;
+                    self.is_stuck.subscribe().wait_for(|is_stuck| !is_stuck).await?;
+                    Ok(send.write_chunk(report).await?)
                 }
                 _ => bail!("the load generator takes no such order"),
             }
@@ -237,6 +252,13 @@ impl Agent {
         self.host().states = hashes.into_iter().collect();
         Ok(report)
     }
+}
+
+/// The last frame of another run of the same plan.
+fn unchanged(report: &Report) -> Result<Bytes> {
+    let mut report = report.clone();
+    report.results.iter_mut().for_each(|result| result.changes.clear());
+    Ok(frame::encode(&Reply::Ok(Running::Done(report)))?.as_slice().to_vec().into())
 }
 
 fn hash(state: &State) -> u64 {

@@ -21,6 +21,8 @@ const UNIT: &str = "saltern-master";
 const STATE: &str = "/var/lib/saltern/master";
 const IN_MEMORY: &str = "/run/saltern-load";
 const SOAK_ROUNDS: usize = 6;
+/// An agent whose last connections were all brief pauses for longer before the next.
+const SETTLING: Duration = Duration::from_secs(10);
 const JOINS: usize = 21;
 
 struct Service;
@@ -87,6 +89,7 @@ pub async fn measure(agents: usize, config: String) -> Result<Figures> {
 
     let measured = async {
         bench.soak(SOAK_ROUNDS).await.inspect(|()| done("the soak"))?;
+        tokio::time::sleep(SETTLING).await;
         bench.recover().await.inspect(|()| done("the crash and the highstate"))?;
         bench.change_with_one_stuck().await.inspect(|()| done("the change, with one agent stuck"))?;
         bench.join(JOINS).await.inspect(|()| done("more joins"))?;

@@ -7,10 +7,13 @@ use std::{
 
 use nix::time::ClockId;
 
-use super::{journal, systemd::Status};
+use super::{
+    journal,
+    systemd::{Status, show},
+};
 use crate::{cancel::Cancellation, error::Failure, process::Tools};
 
-const PROPERTIES: &str = "--property=ActiveState,SubState,NRestarts,ActiveEnterTimestampMonotonic";
+const PROPERTIES: &[&str] = &["ActiveState", "SubState", "NRestarts", "ActiveEnterTimestampMonotonic"];
 /// One or two may come of waiting for another unit.
 const EXITS: u32 = 3;
 /// How long a unit must stay up after a start, and after systemd has had to restart it.
@@ -62,9 +65,9 @@ pub fn are_steady(tools: &Tools, units: &[String]) -> bool {
 
 /// With the time by systemd's clock.
 fn look<'a>(tools: &Tools, units: impl Iterator<Item = &'a str>) -> Option<(Vec<Status>, Duration)> {
-    let said = tools.run("systemctl", ["show", PROPERTIES, "--"].into_iter().chain(units)).ok()?;
+    let said = show(tools, PROPERTIES, &Vec::from_iter(units)).ok()?;
     let now = ClockId::CLOCK_MONOTONIC.now().map_or(Duration::MAX, Duration::from);
-    Some((said.split("\n\n").map(|status| Status(status.into())).collect(), now))
+    Some((said.into_iter().map(Status).collect(), now))
 }
 
 fn judge(status: &Status, restarts_before: u32, now: Duration) -> Diagnosis {

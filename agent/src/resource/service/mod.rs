@@ -1,5 +1,6 @@
 //! `service.*`, through systemd.
 
+mod bus;
 pub mod crash_loop;
 pub mod dropins;
 mod journal;

@@ -12,6 +12,7 @@ use std::{
 
 use saltern_model::{Plan, State, action::unit_name};
 
+use super::bus;
 use crate::{
     error::{Failure, Result},
     process::{Tools, capture},
@@ -20,8 +21,17 @@ use crate::{
     wait::PollDelay,
 };
 
-const PROPERTIES: &str = "--property=LoadState,ActiveState,SubState,Result,Job,NRestarts,NeedDaemonReload,\
-    FragmentPath,InactiveExitTimestampMonotonic";
+const PROPERTIES: &[&str] = &[
+    "LoadState",
+    "ActiveState",
+    "SubState",
+    "Result",
+    "Job",
+    "NRestarts",
+    "NeedDaemonReload",
+    "FragmentPath",
+    "InactiveExitTimestampMonotonic",
+];
 const UNIT_DIRECTORIES: [&str; 5] = [
     "/etc/systemd/system",
     "/run/systemd/system",
@@ -171,6 +181,9 @@ impl Systemd {
     pub fn activity(&self, unit: &str) -> Result<Status> {
         let (since, others) = self.horizon();
         let ask = |units: &[&str]| {
+            if let Some(shown) = ask_directly(&self.tools, &["ActiveState"], units) {
+                return Ok(shown.into_iter().map(|it| Status(it).get("ActiveState").into()).collect());
+            }
             let said = self.tools.ask("systemctl", ["is-active", "--"].iter().chain(units))?.stdout;
             Ok(said.lines().map(str::to_owned).collect())
         };
@@ -312,10 +325,7 @@ impl Systemd {
     }
 
     pub fn status_since(&self, unit: &str, since: Instant, others: &BTreeSet<String>) -> Result<Status> {
-        let ask = |units: &[&str]| {
-            let said = self.tools.run("systemctl", ["show", PROPERTIES, "--"].iter().chain(units))?;
-            Ok(said.split("\n\n").map(str::to_owned).collect())
-        };
+        let ask = |units: &[&str]| show(&self.tools, PROPERTIES, units);
         let status = Status(recall(&self.statuses, unit, since, others, ask)?);
         match status.get("ActiveState") {
             "" => Err(Failure::Failed(format!("systemctl says nothing of {unit}: is systemd running?"))),
@@ -347,6 +357,23 @@ impl Systemd {
         let reloaded = self.tools.run("systemctl", ["daemon-reload"]).map(drop);
         reloaded.inspect_err(|_| lock(&self.reload_state).files_changed = true)
     }
+}
+
+/// These properties of each unit, a line each.
+pub(super) fn show(tools: &Tools, properties: &[&str], units: &[&str]) -> Result<Vec<String>> {
+    if let Some(shown) = ask_directly(tools, properties, units) {
+        return Ok(shown);
+    }
+    let properties = format!("--property={}", properties.join(","));
+    let said = tools.run("systemctl", ["show", &properties, "--"].iter().chain(units))?;
+    Ok(said.split("\n\n").map(str::to_owned).collect())
+}
+
+/// `None` leaves it to systemctl, which also serves other users than root, and explains a failure.
+/// One that comes before the distribution's in PATH may speak to another manager, so it is never passed by.
+fn ask_directly(tools: &Tools, properties: &[&str], units: &[&str]) -> Option<Vec<String>> {
+    tools.find("systemctl").filter(|path| path.starts_with("/usr/bin") || path.starts_with("/bin"))?;
+    bus::show(bus::SOCKET.as_ref(), properties, units).ok()
 }
 
 /// Whether one of saltern's own units starts at boot, as far as its files tell. For `is-enabled`, systemctl

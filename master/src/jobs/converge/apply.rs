@@ -22,6 +22,7 @@ use crate::{
     jobs::{membership, target},
     ledger::{Draft, Release},
     lock,
+    revisions::Revision,
 };
 
 const RECOVERY: Duration = Duration::from_secs(60);
@@ -62,7 +63,7 @@ impl Converger<'_> {
             let work = async {
                 let (revision, due) = (self.revision_for(node.name, source)?, due(node)?);
                 node.place(source).await?;
-                let applied = run(node, self.render(node, &revision, None).await?, Scope::Everything).await;
+                let applied = run(node, self.render(node, &revision, None).await?.1, Scope::Everything).await;
                 self.conclude(node, source, due, applied.and_then(|it| verdict(&it.report))).await
             };
             let result = work.await;
@@ -81,8 +82,11 @@ impl Converger<'_> {
         let before = if allowed.is_risky() { Some(Box::pin(node.vitals()).await?) } else { None };
         let (entry, due) = (ledger.read().node(name)?.0.clone(), due(node)?);
 
-        let (new, scope) = match source {
-            Source::Released(scope) => (node.released()?.drafted(), scope),
+        let (new, has_gated_units, scope) = match source {
+            Source::Released(scope) => {
+                let release = node.released()?;
+                (release.draft(), release.plan.has_gated_units(), scope)
+            }
             _ if placing::is_moving(&ledger.read(), source, name)? => {
                 return Box::pin(self.relocate(node, source, allowed, before)).await;
             }
@@ -91,21 +95,28 @@ impl Converger<'_> {
                     Box::pin(node.place(source)).await?;
                 }
                 Box::pin(membership::settle(node)).await?;
-                (self.render(node, &*self.revision_for(name, source)?, packed).await?, Scope::Everything)
+                let revision = self.revision_for(name, source)?;
+                if !allowed.is_risky()
+                    && let Some(ran) = self.run_kept(node, &revision).await.transpose()
+                {
+                    return self.conclude(node, source, due, ran.and_then(|it| judge(task.work, &it))).await;
+                }
+                let (rendered, draft) = self.render(node, &revision, packed).await?;
+                (draft, rendered.has_gated_units, Scope::Everything)
             }
         };
         let (is_same, has_plan, is_joining) = {
             let state = ledger.read();
             let record = state.node(name)?.1;
-            (state.is_released(name, &new.1), record.released.is_some(), record.stage == Stage::Joining)
+            (state.is_released(name, &new), record.released.is_some(), record.stage == Stage::Joining)
         };
         let mut found = allowed;
         if !is_same && !is_joining {
             found.change = found.change.max(Change::Plan);
         }
-        let is_previewed = previewed.is_some_and(|(plan, at)| plan == new.1.digest && at.elapsed() < FRESH);
-        if has_plan && !is_previewed && new.0.plan.has_gated_units() {
-            found.disrupts |= disruption(&node.preview(new.0.plan.clone(), scope, false).await?);
+        let is_previewed = previewed.is_some_and(|(plan, at)| plan == new.digest && at.elapsed() < FRESH);
+        if has_plan && !is_previewed && has_gated_units {
+            found.disrupts |= disruption(&node.preview(new.release()?.plan, scope, false).await?);
         }
         if found != allowed {
             return Err(Error::Replan(found));
@@ -141,6 +152,25 @@ impl Converger<'_> {
         }
     }
 
+    /// Has the node run its own copy of a plan that is unchanged, and restarts nothing that is gated.
+    /// `None`: the plan must be sent.
+    async fn run_kept(&self, node: Node<'_>, revision: &Revision) -> Result<Option<Applied>> {
+        let known = self.services.revisions.recall(revision, node.name)?;
+        let Some(known) = known.filter(|it| !it.has_gated_units && !node.defers_crash_check) else {
+            return Ok(None);
+        };
+        let Some(generation) = node.ledger.read().generation_of(node.name, known.digest) else {
+            return Ok(None);
+        };
+        let agent = node.agent().await?;
+        match node.apply_kept(&agent, known.plan, generation).await {
+            Ok(Some(report)) => record(node, report, Scope::Everything).await.map(Some),
+            Err(Error::Wire(saltern_wire::Error::Refused(it))) if it.is_of_unknown_order() => Ok(None),
+            Err(Error::Unanswered(_)) if node.has_reconnected(&agent).await.is_some() => Ok(None),
+            other => other.map(|_| None),
+        }
+    }
+
     /// Records the revision that the node now has. Whatever else failed, etcd must not be told to start a
     /// new cluster for longer than it takes.
     async fn conclude(
@@ -153,7 +183,7 @@ impl Converger<'_> {
         let revision = self.revision_for(node.name, source)?;
         if Box::pin(membership::record_founding(node)).await? {
             let again =
-                Box::pin(run(node, self.render(node, &revision, None).await?, Scope::Everything)).await;
+                Box::pin(run(node, self.render(node, &revision, None).await?.1, Scope::Everything)).await;
             outcome = outcome.and(again.and_then(|applied| verdict(&applied.report)));
         }
         outcome?;
@@ -184,7 +214,7 @@ impl Converger<'_> {
         node.place(source).await?;
         // Where the others have no quorum without it, etcd can only be told afterwards.
         let _ = membership::announce_address(node).await;
-        let new = self.render(node, &*self.revision_for(node.name, source)?, None).await?;
+        let (_, new) = self.render(node, &*self.revision_for(node.name, source)?, None).await?;
         let moving = async {
             let applied = run(node, new, Scope::Everything).await?;
             node.step
@@ -217,7 +247,7 @@ fn due(node: Node<'_>) -> Result<Due> {
 async fn run_and_verify(
     node: Node<'_>,
     task: Task<'_>,
-    new: (Release, Draft),
+    new: Draft,
     scope: Scope,
     before: &Vitals,
     former: Option<Former>,
@@ -276,30 +306,32 @@ async fn roll_back(node: Node<'_>, Former { entry, release }: Former, scope: Sco
         node.ledger
             .write()
             .update_node(node.name, |now, _| *now = Entry { etcd: now.etcd.clone(), ..entry.clone() })?;
-        run(node, release.clone().drafted(), scope).await
+        run(node, release.draft(), scope).await
     };
     let error = match attempt().await {
         Err(error @ Error::ReadOnly(_)) => error,
         other => return other,
     };
     let (generation, _) = node.ledger.read().node(node.name)?.1.released.ok_or(error)?;
-    node.apply(&node.agent().await?, release.plan.clone(), Mode::Apply(scope, generation)).await?;
+    node.apply(&node.agent().await?, release.draft().plan, Mode::Apply(scope, generation)).await?;
     node.step.retry_for(membership::AGREEMENT, attempt).await
 }
 
 /// Releases the plan and has it applied. An agent that is restarted meanwhile is given it again.
-async fn run(node: Node<'_>, (release, draft): (Release, Draft), scope: Scope) -> Result<Applied> {
-    let agent = node.agent().await?;
+async fn run(node: Node<'_>, mut draft: Draft, scope: Scope) -> Result<Applied> {
+    let (agent, plan) = (node.agent().await?, std::mem::take(&mut draft.plan));
     let mode = Mode::Apply(scope, node.ledger.publish(node.name, draft).await?);
-    let report = match node.apply(&agent, release.plan, mode).await {
-        Err(silence @ Error::Unanswered(_)) => match node.agent().await {
-            Ok(new) if new.connection.stable_id() != agent.connection.stable_id() => {
-                Box::pin(node.apply(&new, node.released()?.plan, mode)).await?
-            }
-            _ => return Err(silence),
-        },
+    let report = match node.apply(&agent, plan, mode).await {
+        Err(silence @ Error::Unanswered(_)) => {
+            let new = node.has_reconnected(&agent).await.ok_or(silence)?;
+            Box::pin(node.apply(&new, node.released()?.draft().plan, mode)).await?
+        }
         report => report?,
     };
+    record(node, report, scope).await
+}
+
+async fn record(node: Node<'_>, report: Report, scope: Scope) -> Result<Applied> {
     if report.succeeded() && scope == Scope::Everything {
         node.ledger.note_condition(node.name, Condition::Converged).await?;
     }

@@ -33,7 +33,8 @@ use crate::{
     executor::{Inspection, Task},
     ledger::{Draft, Release, RevisionId},
     lock,
-    revisions::{Rendered, Revision},
+    render::cache::Rendered,
+    revisions::Revision,
 };
 
 /// How long what a preview found on a node is taken to hold.
@@ -136,12 +137,13 @@ impl<'a> Converger<'a> {
 
     async fn inspect_released(&self, node: Node<'_>, scope: Scope, is_preview: bool) -> Result<Effect> {
         node.agent().await?;
-        let (release, draft) = node.released()?.drafted();
+        let release = node.released()?;
         if !is_preview && !release.plan.has_gated_units() {
             return Ok(Effect::NONE);
         }
+        let digest = release.draft().digest;
         let report = node.preview(release.plan, scope, is_preview).await?;
-        let previewed = Some((draft.digest, Instant::now()));
+        let previewed = Some((digest, Instant::now()));
         lock(&self.inspected)
             .insert(node.name.clone(), Inspected { is_placed: true, previewed, packed: None });
         Ok(Effect::disrupting(disruption(&report)))
@@ -229,7 +231,7 @@ impl<'a> Converger<'a> {
             false => Some((None, None)),
         };
         let take = move |release: Release, draft: Draft| {
-            let packed = (!is_preview && released != Some(draft.digest)).then(|| draft.packed());
+            let packed = (!is_preview && released != Some(draft.digest)).then_some(draft.packed);
             (Some(release).filter(|it| is_preview || it.plan.has_gated_units()), packed)
         };
         let (rendered, (release, packed)) =
@@ -243,7 +245,7 @@ impl<'a> Converger<'a> {
         node: Node<'_>,
         revision: &Revision,
         packed: Option<(Digest, Vec<u8>)>,
-    ) -> Result<(Release, Draft)> {
+    ) -> Result<(Rendered, Draft)> {
         let render = |inquiry| self.render_with(node.name, revision, packed.clone(), inquiry);
         self.with_answers(node, Asking::WhatIsNew, render).await
     }
@@ -254,18 +256,17 @@ impl<'a> Converger<'a> {
         revision: &Revision,
         packed: Option<(Digest, Vec<u8>)>,
         inquiry: Arc<Inquiry>,
-    ) -> Result<(Release, Draft)> {
-        let (revisions, ledger, node) =
-            (&self.services.revisions, self.services.ledger.clone(), name.clone());
-        let recall = move |known: Rendered| {
+    ) -> Result<(Rendered, Draft)> {
+        let Services { revisions, ledger, .. } = self.services;
+        let recall = |known: Rendered| {
             let packed = match packed.filter(|(digest, _)| *digest == known.digest) {
                 Some((_, packed)) => packed,
-                None => ledger.packed_release(&node).ok()??,
+                None => ledger.packed_release(name).ok()??,
             };
-            Release::unpack(&packed).ok().filter(|(_, draft)| draft.digest == known.digest)
+            Draft::unpack(packed, known.digest)
         };
         let prepare = || Ok(revisions.current(revision, name)?.with_inquiry(inquiry));
-        Ok(revisions.render(revision, prepare, recall, |release, draft| (release, draft)).await?.1)
+        revisions.render(revision, prepare, recall, |_, draft| draft).await
     }
 
     /// Releases the node's plan without asking the node, which keeps it when it next connects.
@@ -275,8 +276,8 @@ impl<'a> Converger<'a> {
         let draft = match self.render_with(name, &revision, None, inquiry.clone()).await {
             // The operator's states wait for the refresh that follows, in which the node can be asked.
             Err(_) if !inquiry.open().is_empty() => {
-                let (mut release, _) =
-                    self.render_with(name, &revision, None, Inquiry::of_bare_node().into()).await?;
+                let bare = Inquiry::of_bare_node().into();
+                let mut release = self.render_with(name, &revision, None, bare).await?.1.release()?;
                 questions::keep_built_in(&mut release.plan);
                 Release { answers: inquiry.answered(), ..release }.draft()
             }

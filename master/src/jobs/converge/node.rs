@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use saltern_api::{Condition, Stage};
-use saltern_model::{Facts, NodeName, Plan, Report, StateResult, report::Progress};
+use saltern_model::{Digest, Facts, Generation, NodeName, Plan, Report, StateResult, report::Progress};
 use saltern_wire::{
+    frame,
     job::Event,
     protocol::{Mode, Order, Scope},
 };
@@ -66,16 +67,17 @@ impl<'a> Node<'a> {
         self.agents.wait_for(self.name, if is_joining { ARRIVAL * 5 } else { ARRIVAL }).await
     }
 
+    /// For an agent that fell silent: it may have restarted without a goodbye, and just come back.
+    pub async fn has_reconnected(self, silent: &Agent) -> Option<Agent> {
+        self.agent().await.ok().filter(|new| new.connection.stable_id() != silent.connection.stable_id())
+    }
+
     pub async fn facts(self) -> Result<Facts> {
         let agent = self.agent().await?;
         let facts: Facts = match agent.ask(&Order::Facts).await {
-            Err(silence @ Error::Unanswered(_)) => match self.agent().await {
-                // It had restarted without a goodbye, and has just come back.
-                Ok(new) if new.connection.stable_id() != agent.connection.stable_id() => {
-                    new.ask(&Order::Facts).await?
-                }
-                _ => return Err(silence),
-            },
+            Err(silence @ Error::Unanswered(_)) => {
+                self.has_reconnected(&agent).await.ok_or(silence)?.ask(&Order::Facts).await?
+            }
             facts => facts?,
         };
         facts.check().map_err(|error| Error::Failed(error.0))?;
@@ -134,8 +136,10 @@ impl<'a> Node<'a> {
     /// Writes nothing, here or on the node. What `is_shown` also fails if a state would.
     pub async fn preview(self, plan: Plan, scope: Scope, is_shown: bool) -> Result<Report> {
         let (agent, peers) = (self.agent().await?, self.ledger.read().peers_serial);
-        let order = Order::Run { plan, mode: Mode::Preview(scope), peers, defers_crash_check: false };
-        let report = self.step.unless_cancelled(agent.run(order, self.progress(false))).await?;
+        let mode = Mode::Preview(scope);
+        let order = frame::encode(&Order::Run { plan, mode, peers, defers_crash_check: false })?;
+        let report = self.step.unless_cancelled(agent.run(order, mode, self.progress(false))).await?;
+        let report = self.reported(report)?;
         if is_shown {
             self.show(&report);
             verdict(&report)?;
@@ -143,10 +147,34 @@ impl<'a> Node<'a> {
         Ok(report)
     }
 
-    /// Has a released plan applied. If the job is cancelled, the agent stops at a safe point and reports.
-    pub async fn apply(self, agent: &Agent, plan: Plan, mode: Mode) -> Result<Report> {
-        let peers = self.ledger.read().peers_serial;
-        let order = Order::Run { plan, mode, peers, defers_crash_check: self.defers_crash_check };
+    /// Has the JSON of a released plan applied.
+    pub async fn apply(self, agent: &Agent, plan: Vec<u8>, mode: Mode) -> Result<Report> {
+        let order = Order::frame_run(&plan, mode, self.ledger.read().peers_serial, self.defers_crash_check)?;
+        // An agent that is slow to take its plan keeps only the frame in memory.
+        drop(plan);
+        self.reported(self.run(agent, order, mode).await?)
+    }
+
+    /// `None` if the plan that the node keeps is not this one.
+    pub async fn apply_kept(
+        self,
+        agent: &Agent,
+        digest: Digest,
+        generation: Generation,
+    ) -> Result<Option<Report>> {
+        let (scope, peers) = (Scope::Everything, self.ledger.read().peers_serial);
+        let order = frame::encode(&Order::RunKept { digest, scope, generation, peers })?;
+        self.run(agent, order, Mode::Apply(scope, generation)).await
+    }
+
+    fn reported(self, report: Option<Report>) -> Result<Report> {
+        report.ok_or_else(|| {
+            Error::Failed(format!("{} says that it lacks the plan that it was sent", self.name))
+        })
+    }
+
+    /// If the job is cancelled, the agent stops at a safe point and reports.
+    async fn run(self, agent: &Agent, order: Vec<u8>, mode: Mode) -> Result<Option<Report>> {
         let cancelling = async {
             self.step.cancelled().await;
             // An agent that cannot be told is left to finish.
@@ -154,13 +182,12 @@ impl<'a> Node<'a> {
             tokio::time::sleep(STOPPING).await;
         };
         let report = tokio::select! {
-            report = agent.run(order, self.progress(true)) => report?,
+            report = agent.run(order, mode, self.progress(true)) => report?,
             () = Box::pin(cancelling) => {
                 return Err(Error::Harmed(format!("{} is still running its plan: see `journalctl -u saltern-agent` there", self.name)));
             }
         };
-        self.show(&report);
-        Ok(report)
+        Ok(report.inspect(|report| self.show(report)))
     }
 
     pub fn show(self, report: &Report) {

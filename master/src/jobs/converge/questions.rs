@@ -69,7 +69,7 @@ impl Converger<'_> {
         let revision = self.revision_for(node.name, source)?;
         let render = |inquiry| self.render_with(node.name, &revision, None, inquiry);
         let (now, mut kept) =
-            (self.with_answers(node, Asking::Everything, render).await?.0, node.released()?);
+            (self.with_answers(node, Asking::Everything, render).await?.1.release()?, node.released()?);
         if !disable_outdated(&mut kept.plan, &now.plan) {
             lock(&self.answers).insert(node.name.clone(), former);
             return Ok(());

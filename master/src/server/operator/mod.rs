@@ -98,7 +98,7 @@ impl Caller {
         let Some(mut events) = calls::answer(&self.master, Call { user, request }, send).await? else {
             return Ok(());
         };
-        let sent = calls::send_events(&self.master, &mut events, Some, send).await;
+        let sent = calls::send_events(&self.master, &mut events, None, send).await;
         // The job goes on without the operator, and this task keeps its files for it.
         while has_files && events.next().await.is_some() {}
         sent

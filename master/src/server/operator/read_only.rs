@@ -66,12 +66,12 @@ pub async fn answer(
         }
         Request::Rollout(saltern_api::Rollout { proposal: Some(proposal), .. }) => {
             let mut events = compare::start(&master.services, &user, &proposal)?.follow();
-            return calls::send_events(master, &mut events, Some, send).await;
+            return calls::send_events(master, &mut events, None, send).await;
         }
         request => calls::answer(master, Call { user, request }, send).await?,
     };
     match events {
-        Some(mut events) => calls::send_events(master, &mut events, shown, send).await,
+        Some(mut events) => calls::send_events(master, &mut events, Some(shown), send).await,
         None => Ok(()),
     }
 }

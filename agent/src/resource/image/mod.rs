@@ -1,5 +1,7 @@
 //! `image.present`: an image from the bundle or from `saltern image add`, in the containerd namespace that Kubernetes uses.
 
+pub mod containerd;
+
 use std::{
     collections::BTreeMap,
     io::{self, Write},
@@ -77,6 +79,10 @@ pub fn check_early<'a>(shared: &RunContext, actions: impl Iterator<Item = &'a Ac
     }
 }
 
+fn labels(image: &ImagePresent) -> [(&'static str, String); 2] {
+    [(PINNED, "pinned".into()), (ARCHIVE, image.blob.digest.to_string())]
+}
+
 fn filter(image: &ImagePresent) -> String {
     let digest = image.blob.digest;
     format!(r#"name=={:?},labels."{ARCHIVE}"=="{digest}",labels."{PINNED}"==pinned"#, image.name)
@@ -86,6 +92,12 @@ fn filter(image: &ImagePresent) -> String {
 fn check(image: &ImagePresent, others: &[ImagePresent]) -> Result<BTreeMap<String, bool>> {
     let all = || others.iter().chain([image]);
     let filters: Vec<_> = all().map(filter).collect();
+    // Most runs find them all. What is lacking, or why nothing answers, is for `ctr` to say.
+    let wanted = Vec::from_iter(all().map(|it| (it.name.as_str(), labels(it).into())));
+    let is_installed = Path::new(&image.ctr).with_file_name("containerd").exists();
+    if is_installed && containerd::confirm(containerd::SOCKET.as_ref(), &wanted).is_ok() {
+        return Ok(filters.into_iter().map(|filter| (filter, true)).collect());
+    }
     let arguments = ["images", "check", "--quiet"].into_iter().chain(filters.iter().map(String::as_str));
     let ready = ctr(image, &arguments.collect::<Vec<_>>(), None)?;
     Ok(filters.into_iter().zip(all().map(|image| ready.lines().any(|line| line == image.name))).collect())
@@ -163,7 +175,7 @@ impl Resource for Image<'_> {
         let imported = ctr(image, &["images", "import", "--local", "-"], Some(archive));
         lacking.iter().for_each(|layer| blobs::discard(host, writer, layer));
         imported?;
-        let labels = [format!("{PINNED}=pinned"), format!("{ARCHIVE}={}", image.blob.digest)];
+        let labels = labels(image).map(|(key, value)| format!("{key}={value}"));
         ctr(image, &["images", "label", &image.name, &labels[0], &labels[1]], None)?;
         if !image.layers.is_empty() {
             found.insert("layers fetched".into(), lacking.len().into());

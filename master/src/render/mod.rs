@@ -1,5 +1,8 @@
 //! From the operator's trees and a node's built-in pillar to its plan.
 
+pub(crate) mod cache;
+pub(crate) mod threads;
+
 use std::{
     path::Path,
     sync::{Arc, LazyLock},
@@ -47,7 +50,7 @@ impl Compiled {
 pub struct Renderer {
     compiled: Arc<Compiled>,
     mine: Arc<Vec<(String, Value)>>,
-    /// Of the trees and the mine.
+    /// Of this program, the trees and the mine.
     sources: Digest,
 }
 
@@ -91,7 +94,7 @@ impl Renderer {
             .take_while(|_| compiled.reads_mine)
             .map(|(name, entry, facts)| saltern_pillar::mine::entry(name, entry, facts));
         let mine = Arc::new(mine.collect());
-        let sources = Digest::of(store::encode(&(trees, &mine)));
+        let sources = Digest::of(store::encode(&(&*cache::PROGRAM, trees, &mine)));
         Self { compiled, mine, sources }
     }
 

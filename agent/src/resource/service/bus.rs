@@ -1,0 +1,173 @@
+//! Units' properties, straight from systemd. For `show`, systemctl starts, fetches several hundred
+//! properties of each unit, and prints a few.
+
+use std::{
+    collections::BTreeMap,
+    error::Error,
+    io::{BufRead, BufReader, Read, Write},
+    os::unix::net::UnixStream,
+    path::Path,
+    time::Duration,
+};
+
+use zbus::{
+    Message, Variant,
+    message::{PrimaryHeader, Type},
+};
+
+/// The one that systemctl uses as root. It needs no bus daemon.
+pub const SOCKET: &str = "/run/systemd/private";
+const TIMEOUT: Duration = Duration::from_secs(2);
+/// These are of the unit's kind, and not every kind has them.
+const OF_THE_KIND: [&str; 2] = ["NRestarts", "Result"];
+
+type Answer<T> = Result<T, Box<dyn Error>>;
+
+/// What `systemctl show` would print of each unit.
+pub fn show(socket: &Path, properties: &[&str], units: &[&str]) -> Answer<Vec<String>> {
+    let mut stream = connect(socket)?;
+    let mut show = |unit| {
+        // Each property is a call of its own, and the unit may change between two of them.
+        let shown = ask(&mut stream, unit, properties)?;
+        match properties.len() == 1 || ask(&mut stream, unit, properties)? == shown {
+            true => Ok(shown),
+            false => Err("the unit is changing".into()),
+        }
+    };
+    units.iter().map(|unit| show(unit)).collect()
+}
+
+fn connect(socket: &Path) -> Answer<BufReader<UnixStream>> {
+    let mut stream = UnixStream::connect(socket)?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
+    // Calls wait for the answer to this: systemd overlooks one that it reads together with BEGIN.
+    let user = hex::encode(nix::unistd::geteuid().to_string());
+    stream.write_all(format!("\0AUTH EXTERNAL {user}\r\nBEGIN\r\n").as_bytes())?;
+    let (mut stream, mut answer) = (BufReader::new(stream), String::new());
+    stream.read_line(&mut answer)?;
+    if answer.starts_with("OK ") { Ok(stream) } else { Err(answer.into()) }
+}
+
+fn ask(stream: &mut BufReader<UnixStream>, unit: &str, properties: &[&str]) -> Answer<String> {
+    let (path, mut calls, mut waiting) = (object_path(unit), Vec::new(), BTreeMap::new());
+    for property in properties {
+        let call = Message::method_call(path.as_str(), "Get")
+            .destination("org.freedesktop.systemd1")
+            .interface("org.freedesktop.DBus.Properties")
+            .build(&(interface(unit, property), property))?;
+        calls.extend_from_slice(call.data());
+        waiting.insert(call.primary_header().serial_num(), *property);
+    }
+    stream.get_mut().write_all(&calls)?;
+    let mut lines = Vec::new();
+    while !waiting.is_empty() {
+        // systemd sends its signals here too.
+        let message = receive(stream)?;
+        let Some(property) = message.header().reply_serial().and_then(|it| waiting.remove(&it)) else {
+            continue;
+        };
+        match message.message_type() {
+            Type::MethodReturn => lines.push(format!("{property}={}", text(&message.body().deserialize()?)?)),
+            _ if OF_THE_KIND.contains(&property) => {}
+            _ => return Err(format!("{unit} has no {property}").into()),
+        }
+    }
+    Ok(lines.join("\n"))
+}
+
+fn receive(stream: &mut impl Read) -> Answer<Message> {
+    const FIXED: usize = 16;
+    let mut bytes = vec![0; FIXED];
+    stream.read_exact(&mut bytes)?;
+    bytes.resize(PrimaryHeader::parse_with_len(&bytes)?.1, 0);
+    stream.read_exact(&mut bytes[FIXED..])?;
+    Ok(Message::from_parts(bytes, &mut Vec::new())?)
+}
+
+fn text(value: &Variant) -> Answer<String> {
+    Ok(match value {
+        Variant::Str(text) => text.to_string(),
+        Variant::Bool(is) => if *is { "yes" } else { "no" }.into(),
+        Variant::U32(number) => number.to_string(),
+        Variant::U64(number) => number.to_string(),
+        // A job's number, and its path.
+        Variant::Structure(job) => text(job.fields().first().ok_or("an empty job")?)?,
+        _ => return Err("a property of an unknown type".into()),
+    })
+}
+
+fn interface(unit: &str, property: &str) -> String {
+    let kind = unit.rsplit('.').next().filter(|_| OF_THE_KIND.contains(&property)).unwrap_or("unit");
+    let (first, rest) = kind.split_at_checked(1).unwrap_or_default();
+    format!("org.freedesktop.systemd1.{}{rest}", first.to_uppercase())
+}
+
+/// systemd loads a unit when its object is first asked for.
+fn object_path(unit: &str) -> String {
+    let escape =
+        |(index, byte): (usize, u8)| match byte.is_ascii_alphabetic() || index > 0 && byte.is_ascii_digit() {
+            true => char::from(byte).to_string(),
+            false => format!("_{byte:02x}"),
+        };
+    format!("/org/freedesktop/systemd1/unit/{}", String::from_iter(unit.bytes().enumerate().map(escape)))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{os::unix::net::UnixListener, thread};
+
+    use super::*;
+
+    /// Asks a systemd that gives `answer` for the number of the call, its interface and its property.
+    fn shown(
+        properties: &[&str],
+        answer: fn(u32, &str, &str) -> Option<Variant<'static>>,
+    ) -> Option<Vec<String>> {
+        let folder = tempfile::tempdir().unwrap();
+        let socket = folder.path().join("private");
+        let listener = UnixListener::bind(&socket).unwrap();
+        thread::spawn(move || {
+            let mut stream = BufReader::new(listener.accept().unwrap().0);
+            (0..2).for_each(|_| _ = stream.read_line(&mut String::new()).unwrap());
+            stream.get_mut().write_all(b"OK 0123\r\n").unwrap();
+            for number in 0.. {
+                let Ok(call) = receive(&mut stream) else { return };
+                assert_eq!(
+                    call.header().path().unwrap().as_str(),
+                    "/org/freedesktop/systemd1/unit/_39p_2dx_402_2etimer"
+                );
+                let (interface, property): (String, String) = call.body().deserialize().unwrap();
+                let reply = match answer(number, &interface, &property) {
+                    Some(value) => Message::method_return(&call.header()).build(&value),
+                    None => Message::error(&call.header(), "org.freedesktop.DBus.Error.UnknownProperty")
+                        .build(&""),
+                };
+                let signal = Message::signal("/a", "org.freedesktop.systemd1.Manager", "UnitNew").build(&());
+                let _ = stream
+                    .get_mut()
+                    .write_all(&[&signal.unwrap().data()[..], reply.unwrap().data()].concat());
+            }
+        });
+        show(&socket, properties, &["9p-x@2.timer"]).ok()
+    }
+
+    #[test]
+    fn properties_read_as_systemctl_prints_them() {
+        let properties = ["ActiveState", "Job", "NeedDaemonReload", "NRestarts", "Result"];
+        let answer = |_, interface: &str, property: &str| match (interface.rsplit('.').next()?, property) {
+            ("Unit", "ActiveState") => Some("active".into()),
+            ("Unit", "Job") => Some((7u32, "/job/7").into()),
+            ("Unit", "NeedDaemonReload") => Some(true.into()),
+            ("Timer", "Result") => Some("success".into()),
+            _ => None,
+        };
+        let expected = "ActiveState=active\nJob=7\nNeedDaemonReload=yes\nResult=success";
+        assert_eq!(shown(&properties, answer), Some(vec![expected.into()]));
+    }
+
+    #[test]
+    fn a_unit_that_changes_or_is_refused_gives_no_answer() {
+        assert_eq!(shown(&["Job", "SubState"], |number, _, _| Some(number.into())), None);
+        assert_eq!(shown(&["ActiveState"], |_, _, _| None), None);
+    }
+}
