@@ -5,12 +5,12 @@
 use std::{
     collections::BTreeSet,
     fs::{self, File},
-    io::{self, BufReader, Read, Seek, Write},
+    io::{self, BufReader, BufWriter, Read, Seek, Write},
     path::PathBuf,
 };
 
 use saltern_bundle::Bundle;
-use saltern_model::{Digest, Plan, bundle::Blob};
+use saltern_model::{Digest, Hasher, Plan, bundle::Blob};
 
 use crate::{
     error::{Context, Failure, Result},
@@ -42,23 +42,77 @@ impl Verified {
 
 /// Gets a blob from the cache, fetching what the cache lacks of it. `name` is for messages.
 pub fn obtain(host: &Host, writer: &WriteAccess, name: &str, blob: &Blob) -> Result<Verified> {
+    in_own_bundles(host, blob).map_or_else(|| from_cache(host, writer, name, blob), Ok)
+}
+
+/// Fills a draft with a blob's content. One that is not cached is hashed and unpacked while it arrives, so
+/// the draft is of no use unless this succeeds.
+pub fn unpack_to(host: &Host, writer: &WriteAccess, name: &str, blob: &Blob, draft: &mut File) -> Result<()> {
+    let writing = format!("write {name}");
     if let Some(verified) = in_own_bundles(host, blob) {
-        return Ok(verified);
+        return verified.unpack(draft).context(&writing);
     }
+    let (cache, caching) = lock_in_cache(host, writer, name, blob)?;
+    if cache.metadata().context(&caching)?.len() == 0 {
+        let content = zstd::stream::write::Decoder::new(BufWriter::with_capacity(CHUNK, &*draft)).ok();
+        let mut arriving = Arriving { cache: &cache, hasher: Hasher::default(), content };
+        fetch(writer, name, blob, 0, &mut arriving)?;
+        let is_unpacked = arriving.content.is_some_and(|mut content| content.flush().is_ok());
+        if is_unpacked
+            && arriving.hasher.finish() == blob.packed
+            && draft.metadata().is_ok_and(|it| it.len() == blob.size)
+        {
+            return Ok(());
+        }
+    }
+    drop(cache);
+    let verified = from_cache(host, writer, name, blob)?;
+    draft.set_len(0).and_then(|()| draft.rewind()).and_then(|()| verified.unpack(draft)).context(&writing)
+}
+
+struct Arriving<'a, W> {
+    cache: &'a File,
+    hasher: Hasher,
+    /// `None` after a failure, whose cause shows when the cached blob is unpacked.
+    content: Option<W>,
+}
+
+impl<W: Write> Write for Arriving<'_, W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.cache.write_all(bytes)?;
+        self.hasher.update(bytes);
+        self.content.take_if(|content| content.write_all(bytes).is_err());
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Two states may want the same blob at once. It comes with what to say of a failure.
+fn lock_in_cache(host: &Host, writer: &WriteAccess, name: &str, blob: &Blob) -> Result<(File, String)> {
     writer.make_dirs(&directory(host))?;
     let path = directory(host).join(blob.packed.to_string());
     let caching = format!("cache {name} as {}", path.display());
-    let mut file = File::options().read(true).append(true).create(true).open(&path).context(&caching)?;
-    // Two states may want the same blob at once.
+    let file = File::options().read(true).append(true).create(true).open(&path).context(&caching)?;
     file.lock().context(&caching)?;
+    Ok((file, caching))
+}
 
+fn fetch(writer: &WriteAccess, name: &str, blob: &Blob, offset: u64, sink: &mut dyn Write) -> Result<()> {
+    writer.supplier.fetch(blob, offset, sink).map_err(|failure| match failure {
+        Failure::Failed(cause) => Failure::Failed(format!("cannot fetch {name}: {cause}")),
+        other => other,
+    })
+}
+
+fn from_cache(host: &Host, writer: &WriteAccess, name: &str, blob: &Blob) -> Result<Verified> {
+    let (mut file, caching) = lock_in_cache(host, writer, name, blob)?;
     for _attempt in 0..2 {
         let held = file.metadata().context(&caching)?.len();
         if held < blob.packed_size {
-            writer.supplier.fetch(blob, held, &mut file).map_err(|failure| match failure {
-                Failure::Failed(cause) => Failure::Failed(format!("cannot fetch {name}: {cause}")),
-                other => other,
-            })?;
+            fetch(writer, name, blob, held, &mut file)?;
         }
         if digest_of(&file).context(&caching)? == blob.packed {
             file.rewind().and_then(|()| file.unlock()).context(&caching)?;
@@ -212,6 +266,28 @@ pub(crate) mod tests {
         let node = Node::new([Mishap::Damage, Mishap::Damage]);
         assert!(node.content().unwrap_err().to_string().starts_with("kubelet arrived damaged"));
         assert_eq!(node.offsets(), [0, 0]);
+    }
+
+    #[test]
+    fn a_blob_that_is_unpacked_as_it_arrives_is_cached_resumed_and_verified_too() {
+        let unpacked = |node: &Node| {
+            let mut draft = tempfile::NamedTempFile::new().unwrap();
+            unpack_to(&node.host, &node.writer, "kubelet", &node.blob, draft.as_file_mut())
+                .map(|()| fs::read(draft.path()).unwrap())
+        };
+        let node = Node::new([]);
+        assert_eq!([unpacked(&node).unwrap(), unpacked(&node).unwrap()], [CONTENT; 2]);
+        assert_eq!(node.offsets(), [0]);
+
+        let node = Node::new([Mishap::CutAfter(20)]);
+        assert!(unpacked(&node).is_err());
+        assert_eq!((unpacked(&node).unwrap(), node.offsets()), (CONTENT.into(), vec![0, 20]));
+        assert_eq!(unpacked(&Node::new([Mishap::Damage])).unwrap(), CONTENT);
+
+        // It unpacks without an error, and to the right size.
+        let mut other = Node::new([]);
+        other.blob.packed = Digest::of("another");
+        assert!(unpacked(&other).unwrap_err().to_string().starts_with("kubelet arrived damaged"));
     }
 
     #[test]

@@ -90,7 +90,15 @@ pub async fn connect(home: &Home) -> Result<Connection> {
     let (enrollment, key) = identity(home)?;
     let masters = all_masters(home, &enrollment);
     let credentials = Credentials { chain: &enrollment.certificate, key: key.pem.expose() };
-    Ok(quic::connect(&masters, enrollment.ca, Some(credentials)).await?)
+    Ok(quic::connect_among(fellows(home), &masters, enrollment.ca, Some(credentials)).await?)
+}
+
+/// How many agents this one takes turns with. A node with any role but worker waits for none.
+pub fn fellows(home: &Home) -> usize {
+    let (peers, own) =
+        (home.read::<Peers>().ok().flatten().unwrap_or_default(), home.read::<Enrollment>().ok().flatten());
+    let roles = own.and_then(|own| peers.get(&own.name)).map(|own| &own.roles);
+    if roles.is_some_and(|roles| roles.iter().all(|role| *role == Role::Worker)) { peers.len() } else { 0 }
 }
 
 /// The masters in the table of peers, but for this node.

@@ -10,7 +10,10 @@ use std::{
 
 use saltern_model::{Digest, Generation, NodeName, Peers, Plan, Secret};
 use saltern_wire::protocol::OwnRun;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{
+    Deserialize, Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 
 use crate::{
     cancel::Cancellation,
@@ -93,16 +96,28 @@ impl Home {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             other => other.context(format_args!("read {}", path.display()))?,
         };
-        let damaged = |_| Failure::Failed(format!("{} is damaged: {}", path.display(), T::REMEDY));
-        let Versioned::<serde::de::IgnoredAny> { format, .. } =
-            serde_json::from_slice(&bytes).map_err(damaged)?;
-        if format > FORMAT {
-            return Err(Failure::Failed(format!(
-                "{} is from a newer saltern: install that one",
-                path.display()
-            )));
+        match serde_json::from_slice(&bytes) {
+            Ok(Versioned { format: ..=FORMAT, content }) => Ok(Some(content)),
+            _ => Err(Failure::Failed(match serde_json::from_slice::<Versioned<IgnoredAny>>(&bytes) {
+                Ok(file) if file.format > FORMAT => {
+                    format!("{} is from a newer saltern: install that one", path.display())
+                }
+                _ => format!("{} is damaged: {}", path.display(), T::REMEDY),
+            })),
         }
-        serde_json::from_slice(&bytes).map(|file: Versioned<T>| Some(file.content)).map_err(damaged)
+    }
+
+    /// The JSON of the kept plan, if it has this number and is as [`Home::write`] leaves it.
+    pub fn kept_json(&self, generation: Generation) -> Option<Vec<u8>> {
+        let generation = serde_json::to_string(&generation).ok()?;
+        let head = format!(r#"{{"format":{FORMAT},"content":{{"generation":{generation},"plan":"#);
+        Some(
+            fs::read(self.0.join(Kept::FILE))
+                .ok()?
+                .strip_prefix(head.as_bytes())?
+                .strip_suffix(b"}}")?
+                .into(),
+        )
     }
 
     pub fn write<T: Document>(&self, content: &T) -> Result<()> {

@@ -67,9 +67,7 @@ pub fn keep(home: &Home, kept: &Kept) -> Result<()> {
 
 /// The kept plan, if it has this number and its JSON this digest.
 pub fn kept(home: &Home, generation: Generation, digest: Digest) -> Option<Plan> {
-    let kept = home.read::<Kept>().ok()??;
-    (kept.generation == generation && Digest::of(serde_json::to_vec(&kept.plan).ok()?) == digest)
-        .then_some(kept.plan)
+    serde_json::from_slice(&home.kept_json(generation).filter(|json| Digest::of(json) == digest)?).ok()
 }
 
 /// The sole right to run a plan on this node. All its methods block.

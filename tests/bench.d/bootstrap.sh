@@ -8,6 +8,8 @@ bench_bootstrap() {
     timed dns ours until_dns saltern_init
     token=$(on cp1 saltern token create)
     time_join ours on w1 saltern join "$token"
+    time_kubelet_alone
+    time_kubernetes_alone
     if $alone; then continue; fi
 
     # Its nodes have their packages, and their images on disk: it pays only for importing those.

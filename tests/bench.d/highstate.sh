@@ -39,6 +39,9 @@ bench_highstate() {
   record master ours "$master"
   record agent ours "$agent"
   record heap ours "$(for node in cp1 w1; do memory_of $node saltern-agent Anonymous: && echo; done | sort -g | tail -n 1)"
+  on w1 systemctl restart saltern-agent
+  sleep $rest
+  record started ours "$(memory_of w1 saltern-agent)"
   if $alone; then return; fi
   master=$(memory_of w1 salt-master)
   agent=$(memory_of w1 salt-minion)

@@ -81,21 +81,30 @@ row() {
     }'
 }
 
+# Usage: floor WORK OF-WORK TITLE. It is set against the peer of the work that it is the floor of.
+floor() {
+  [[ ! -e $scratch/$2.peer ]] || cp "$scratch/$2.peer" "$scratch/$1.peer"
+  row "$1" "$3" s
+}
+
 print_table() {
   printf '\n%s cores of %s, Linux %s; medians of %s\n\n' "$(nproc)" \
     "$(lscpu | sed -n 's/^Model name: *//p' | head -n 1)" "$(uname -r)" "$runs"
   {
     printf 'Work\tPeer\tOurs\tRatio\tTarget\t\n'
     row dns "Booted node to cluster DNS (kubeadm)" s share 0.25
+    floor kubernetes dns "  its floor: Kubernetes' own start"
     row join "Worker join, to its end (kubeadm)" s share 0.75
-    row ready "The same, until the Node is Ready" s
+    floor kubelet join "  its floor: the kubelet's start and a pod's"
+    row ready "Worker join, until the Node is Ready" s share 0.75
     row unchanged "$files files, nothing to change (Salt)" s faster 200
     row alone "The same, without the built-in states" s
     row far "The same, over 100 ms and 1% loss" s
     row first "$files files, first apply (Salt)" s faster 50
     row master "Idle master, PSS (Salt)" MiB most 20
     row agent "Idle agent, PSS (Salt)" MiB most 12
-    row heap "The same, without its program's pages" MiB
+    row started "  its floor: an agent that has run nothing" MiB
+    row heap "Idle agent, without its program's pages" MiB
     row empty "Empty highstate of a control-plane node" s most 0.3
     row enforcement "Policy to enforcement, 1,000 pods" s most 1
     row throughput "1 GiB between pods (policy off)" s share 1.05
@@ -104,5 +113,5 @@ print_table() {
     row slack "saltern-addons ready after containerd" s most 0.001
     row five "Three control-plane nodes and two workers" s
     row rolling "A change to the kubelets of those five" s
-  } | awk -F '\t' '{printf "%-42s %10s %9s %6s  %-17s %s\n", $1, $2, $3, $4, $5, $6}'
+  } | awk -F '\t' '{printf "%-46s %10s %9s %6s  %-17s %s\n", $1, $2, $3, $4, $5, $6}'
 }

@@ -42,6 +42,9 @@ pub const MASTER_NAME: &str = "saltern-master";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const IDLE_TIMEOUT_MS: u32 = 15_000;
 const KEEP_ALIVE: Duration = Duration::from_secs(3);
+const EACH_AGENT: Duration = Duration::from_micros(1400);
+/// Under half the idle timeout.
+const LONGEST_ROUND: Duration = Duration::from_secs(7);
 /// After a crash every agent needs a reset within one keep-alive. Each is smaller than what it answers.
 const RESET_INTERVAL: Duration = Duration::from_micros(20);
 /// Asked of the kernel, which may give less. Bundles arrive faster than a busy node reads them.
@@ -113,6 +116,22 @@ pub async fn connect(
     pin: Digest,
     identity: Option<Credentials<'_>>,
 ) -> Result<Connection, Error> {
+    connect_among(0, masters, pin, identity).await
+}
+
+/// How long a master takes to hear from this many agents in turn, or to let them all in.
+pub fn round(agents: usize) -> Duration {
+    EACH_AGENT.saturating_mul(agents.try_into().unwrap_or(u32::MAX)).min(LONGEST_ROUND)
+}
+
+/// As [`connect`], for one of so many agents. In a large fleet each speaks up less often, so that after a
+/// crash they also find out one after another.
+pub async fn connect_among(
+    agents: usize,
+    masters: &[SocketAddr],
+    pin: Digest,
+    identity: Option<Credentials<'_>>,
+) -> Result<Connection, Error> {
     let verifier = Arc::new(PinnedCa { pin, provider: provider(), mismatched: AtomicBool::new(false) });
     let builder = rustls::ClientConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&TLS13])
@@ -126,7 +145,7 @@ pub async fn connect(
     crypto.alpn_protocols = vec![protocol::ALPN.into()];
     let mut config = quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(crypto).map_err(tls)?));
     let mut transport = transport();
-    transport.keep_alive_interval(Some(KEEP_ALIVE));
+    transport.keep_alive_interval(Some(KEEP_ALIVE.max(round(agents))));
     config.transport_config(transport.into());
 
     let mut attempts = JoinSet::new();

@@ -43,7 +43,7 @@ use crate::{
     sync::lock,
 };
 
-pub use backoff::Backoff;
+pub use backoff::{Backoff, stagger};
 
 /// How often the outbox and the identity's age are looked at.
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(2);
@@ -113,6 +113,8 @@ impl Daemon {
             let began = Instant::now();
             let Err(failure) = self.session().await;
             let ended = self.connection.borrow().clone();
+            let turn =
+                stagger(enroll::fellows(&self.home), ended.as_ref().and_then(Connection::close_reason));
             if let Some(ended) = ended
                 && let Err(failure) = departures::forget_key_if_shut_out(&self.home, &ended).await
             {
@@ -124,7 +126,7 @@ impl Daemon {
                 tracing::warn!("{failure}");
             }
             last_complaint = Some(failure);
-            tokio::time::sleep(backoff.after(began.elapsed())).await;
+            tokio::time::sleep(backoff.after(began.elapsed()) + turn).await;
         }
     }
 

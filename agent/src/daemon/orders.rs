@@ -9,7 +9,7 @@ use saltern_wire::{
     protocol::{CommandOutput, Mode, Order, Refusal, Reply, Running},
 };
 
-use super::{Daemon, blocking, probe, program, renumber, reply, resolve, test_pod};
+use super::{Daemon, blocking, probe, program, renumber, reply, resolve, run::Work, test_pod};
 use crate::{
     cancel::Cancellation,
     error::{Context, Failure, Result},
@@ -56,15 +56,21 @@ impl Daemon {
             }
             Order::Run { plan, mode, peers, defers_crash_check } => {
                 self.await_peers_unless(peers, &cancellation).await?;
-                self.run_plan(plan, mode, defers_crash_check, connection, cancellation, send).await
+                let work = Work { plan, mode, defers_crash_check, is_kept: false };
+                self.run_plan(work, connection, cancellation, send).await
             }
             Order::RunKept { digest, scope, generation, peers } => {
                 let Some(plan) = blocking(move || Ok(node::kept(&home, generation, digest))).await? else {
                     return reply(send, Running::NotKept).await;
                 };
                 self.await_peers_unless(peers, &cancellation).await?;
-                self.run_plan(plan, Mode::Apply(scope, generation), false, connection, cancellation, send)
-                    .await
+                let work = Work {
+                    plan,
+                    mode: Mode::Apply(scope, generation),
+                    defers_crash_check: false,
+                    is_kept: true,
+                };
+                self.run_plan(work, connection, cancellation, send).await
             }
             Order::Keep { plan, generation } => {
                 blocking(move || node::keep(&home, &Kept { generation, plan })).await?;

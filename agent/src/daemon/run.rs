@@ -8,7 +8,7 @@ use std::{
 use quinn::{Connection, SendStream};
 use saltern_model::{Changes, Outcome, Plan, Report, State, StateResult, report::Progress};
 use saltern_wire::protocol::{Mode, Running, Scope};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
 use super::{Daemon, blocking, progress::ProgressFilter, reply};
 use crate::{
@@ -26,6 +26,18 @@ const PEERS_TIMEOUT: Duration = Duration::from_secs(30);
 /// Stands for the wait for the run lock, in progress events.
 const LOCK_ID: &str = "No other run is under way";
 
+/// How long events gather before they are sent. Each one alone would cost a wakeup and a packet.
+const GATHERING: Duration = Duration::from_millis(20);
+
+/// What a job has the node run.
+pub(super) struct Work {
+    pub plan: Plan,
+    pub mode: Mode,
+    pub defers_crash_check: bool,
+    /// The plan was read from the node's own copy.
+    pub is_kept: bool,
+}
+
 impl Daemon {
     pub(super) async fn await_peers(&self, wanted: u64) -> Result<()> {
         let mut serial = self.peers_serial.subscribe();
@@ -42,26 +54,25 @@ impl Daemon {
     /// An apply goes on to its end if the master goes away. Its report then waits in the outbox.
     pub(super) async fn run_plan(
         &self,
-        plan: Plan,
-        mode: Mode,
-        defers_crash_check: bool,
+        work: Work,
         connection: Connection,
         cancellation: Cancellation,
         send: &mut SendStream,
     ) -> Result<()> {
         let supplier = Arc::new(FromMaster::new(connection).until(&cancellation));
-        let (sender, events) = mpsc::unbounded_channel();
+        let (mode, (sender, events), (runs, has_run)) =
+            (work.mode, mpsc::unbounded_channel(), watch::channel(()));
         let running = blocking({
             let (home, cancellation) = (self.home.clone(), cancellation.clone());
             move || {
-                run(&home, plan, mode, defers_crash_check, supplier, &cancellation, &|event| {
-                    drop(sender.send(event))
-                })
+                let _runs = runs;
+                run(&home, work, supplier, &cancellation, &|event| drop(sender.send(event)))
             }
         });
         let is_apply = !matches!(mode, Mode::Preview(_));
         let unheard = send.stopped();
-        let ran = async { tokio::join!(running, relay(events, ProgressFilter::new(is_apply), send)).0 };
+        let ran =
+            async { tokio::join!(running, relay(events, has_run, ProgressFilter::new(is_apply), send)).0 };
         let abandon_preview = async {
             if !is_apply {
                 let _ = unheard.await;
@@ -90,9 +101,7 @@ impl Daemon {
 /// Gives no lock if the run was cancelled before it had one.
 fn run(
     home: &Home,
-    plan: Plan,
-    mode: Mode,
-    defers_crash_check: bool,
+    Work { plan, mode, defers_crash_check, is_kept }: Work,
     supplier: Arc<dyn Supplier>,
     cancellation: &Cancellation,
     progress: &(dyn Fn(Progress) + Sync),
@@ -111,7 +120,10 @@ fn run(
         Mode::Once => run_lock.run(&plan, Some(supplier), &options, progress),
         Mode::Apply(_, generation) => {
             let kept = Kept { generation, plan };
-            run_lock.keep(&kept)?;
+            // A later plan may have come while this one waited for the lock.
+            if !is_kept || home.kept_json(generation).is_none() {
+                run_lock.keep(&kept)?;
+            }
             if scope == Scope::Everything
                 && let Err(failure) = run_lock.overtake_outbox()
             {
@@ -141,6 +153,7 @@ fn take_lock(home: &Home, cancellation: &Cancellation, progress: &dyn Fn(Progres
 
 async fn relay(
     mut events: mpsc::UnboundedReceiver<Progress>,
+    mut has_run: watch::Receiver<()>,
     mut filter: ProgressFilter,
     send: &mut SendStream,
 ) {
@@ -156,6 +169,9 @@ async fn relay(
         };
         if let Some(event) = chosen {
             let _ = reply(send, Running::Progress(Box::new(event))).await;
+        }
+        if events.is_empty() {
+            let _ = tokio::time::timeout(GATHERING, has_run.changed()).await;
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{
     fs::{self, File, Metadata},
+    io::ErrorKind,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
@@ -49,12 +50,16 @@ impl Resource for BundleInstalled {
 
     fn apply(&self, host: &Host, writer: &WriteAccess, found: Changes) -> Result<Changes> {
         let (path, stamp_path) = (Path::new(&self.name), stamp_path(host, Path::new(&self.name)));
-        let blob = blobs::obtain(host, writer, &self.name, &self.blob)?;
         for parent in [path.parent(), stamp_path.parent()].into_iter().flatten() {
             writer.make_dirs(parent)?;
         }
         let access = Access { mode: MODE, uid: Some(geteuid().as_raw()), gid: Some(getegid().as_raw()) };
-        writer.write_with(path, access, |file| blob.unpack(file))?;
+        let mut unpacked = Ok(());
+        let written = writer.write_with(path, access, |draft| {
+            unpacked = blobs::unpack_to(host, writer, &self.name, &self.blob, draft);
+            if unpacked.is_ok() { Ok(()) } else { Err(ErrorKind::Other.into()) }
+        });
+        unpacked.and(written)?;
 
         // A stamp that is lost or torn costs only a hash, so it need not be synced.
         fs::metadata(path)

@@ -66,12 +66,16 @@ pub fn identity(ledger: &Ledger, name: &NodeName, shown: &str) -> Result<Option<
     let is_known = {
         let state = ledger.read();
         let record = state.node(name)?.1;
+        let is_known = record
+            .issued
+            .iter()
+            .any(|it| it.profile == IDENTITY_PROFILE && it.fingerprint == held.fingerprint());
         if Digest::of(&held.public_key) != record.key
-            || !held.is_signed_by(&read(&state.keys.enrollment.certificate)?)
+            || !is_known && !held.is_signed_by(&read(&state.keys.enrollment.certificate)?)
         {
             fail!("that is not an identity of {name}");
         }
-        record.issued.iter().any(|issued| issued.fingerprint == held.fingerprint())
+        is_known
     };
     if held.is_due(now()) {
         return sign(ledger, name, IDENTITY_PROFILE, &held.public_key).map(Some);

@@ -59,6 +59,7 @@ pub struct Rendering {
     compiler: Arc<Compiler>,
     sources: Digest,
     builtin: node::Pillar,
+    /// Without the built-in pillar, which takes longer to convert than the cache takes to answer.
     node: Node,
     /// With the architecture that the node takes of them.
     images: Option<(Arc<Images>, String)>,
@@ -103,7 +104,6 @@ impl Renderer {
         let node = Node {
             id: inputs.name.to_string(),
             grains: grains(inputs.name.as_str(), inputs.facts),
-            builtin: Some(builtin.to_value()),
             secrets: builtin.secrets(inputs.config),
             on_master: true,
             mine: self.mine.clone(),
@@ -160,12 +160,17 @@ impl Rendering {
 
     /// The whole pillar, and the secrets in it.
     pub fn pillar(&self) -> Result<(Value, Vec<Secret>)> {
-        let pillar = self.open_pillar()?;
+        let (_, pillar) = self.open()?;
         Ok((pillar.data, [pillar.secrets, self.node.secrets.clone()].concat()))
     }
 
-    fn open_pillar(&self) -> Result<Pillar> {
-        let mut pillar = self.compiler.pillar(&self.node)?;
+    fn open(&self) -> Result<(Node, Pillar)> {
+        let node = Node { builtin: Some(self.builtin.to_value()), ..self.node.clone() };
+        self.open_pillar(&node).map(|pillar| (node, pillar))
+    }
+
+    fn open_pillar(&self, node: &Node) -> Result<Pillar> {
+        let mut pillar = self.compiler.pillar(node)?;
         self.encrypted.open(&mut pillar, self.keys.as_deref()).map(|()| pillar)
     }
 
@@ -180,7 +185,8 @@ impl Rendering {
     }
 
     pub fn plan(&self) -> Result<Plan> {
-        let mut plan = self.compiler.highstate(&self.node, &self.open_pillar()?)?;
+        let (node, pillar) = self.open()?;
+        let mut plan = self.compiler.highstate(&node, &pillar)?;
         if let Some((images, arch)) = self.images.as_ref().filter(|_| self.builtin.node.has_addons) {
             images::put_into(&mut plan, images, arch, &self.builtin.node.data_dirs.containerd);
         }
@@ -198,7 +204,8 @@ impl Rendering {
 
     /// Only these of the operator's SLS.
     pub(crate) fn part(&self, sls: &[String]) -> Result<Plan> {
-        Ok(self.compiler.part(&self.node, &self.open_pillar()?, sls)?)
+        let (node, pillar) = self.open()?;
+        Ok(self.compiler.part(&node, &pillar, sls)?)
     }
 
     pub(crate) fn with_inquiry(mut self, inquiry: Arc<Inquiry>) -> Self {
@@ -217,8 +224,8 @@ impl Rendering {
 
     /// The cluster-wide plan, if this is the master's node.
     pub fn cluster_plan(mut self, fleet: &Fleet) -> Result<Plan> {
-        self.node.builtin.get_or_insert_default()["fleet"] = json!(fleet);
-        Ok(self.compiler.cluster(&self.node, &self.open_pillar()?)?)
+        self.node.builtin.insert(self.builtin.to_value())["fleet"] = json!(fleet);
+        Ok(self.compiler.cluster(&self.node, &self.open_pillar(&self.node)?)?)
     }
 
     pub fn masked_plan(&self) -> Result<Plan> {
@@ -240,7 +247,7 @@ impl Rendering {
         let Node {
             id,
             grains,
-            builtin,
+            builtin: _,
             secrets,
             overrides,
             on_master,
@@ -249,7 +256,16 @@ impl Rendering {
             keeps_written: _,
         } = &self.node;
         let images = self.images.as_ref().map(|(images, _)| images.serial);
-        Digest::of(store::encode(&(self.sources, id, grains, builtin, secrets, overrides, on_master, images)))
+        Digest::of(store::encode(&(
+            self.sources,
+            id,
+            grains,
+            &self.builtin,
+            secrets,
+            overrides,
+            on_master,
+            images,
+        )))
     }
 }
 

@@ -13,7 +13,7 @@ use anyhow::{Result, bail};
 use bytes::Bytes;
 use quinn::{Connection, RecvStream, SendStream};
 use rcgen::PublicKeyData;
-use saltern_agent::daemon::Backoff;
+use saltern_agent::daemon::{Backoff, stagger};
 use saltern_model::{
     Changes, Digest, Facts, Generation, Outcome, Plan, Report, State, StateResult, plan::Content,
     report::Progress,
@@ -137,7 +137,8 @@ impl Agent {
 
     pub async fn connect(&self) -> Result<Connection> {
         let credentials = Credentials { chain: &self.identity, key: &self.key };
-        Ok(quic::connect(&[self.master], self.shared.ca, Some(credentials)).await?)
+        let fellows = self.host().peers.size();
+        Ok(quic::connect_among(fellows, &[self.master], self.shared.ca, Some(credentials)).await?)
     }
 
     pub fn hang_up(&self) {
@@ -151,17 +152,19 @@ impl Agent {
         let mut backoff = Backoff::default();
         loop {
             let began = Instant::now();
-            let Err(failure) = self.session().await;
+            let mut connection = None;
+            let Err(failure) = self.session(&mut connection).await;
+            let turn = stagger(self.host().peers.size(), connection.and_then(|it| it.close_reason()));
             self.hang_up();
             self.host().complaint = format!("{failure:#}");
             self.peers_serial.send_replace(None);
-            tokio::time::sleep(backoff.after(began.elapsed())).await;
             let _ = self.shared.is_off.subscribe().wait_for(|is_off| !is_off).await;
+            tokio::time::sleep(backoff.after(began.elapsed()) + turn).await;
         }
     }
 
-    async fn session(self: &Arc<Self>) -> Result<Infallible> {
-        let connection = self.connect().await?;
+    async fn session(self: &Arc<Self>, made: &mut Option<Connection>) -> Result<Infallible> {
+        let connection = made.insert(self.connect().await?).clone();
         let round = self.shared.round.load(Ordering::SeqCst);
         self.host().connection = Some(connection.clone());
         quic::ask::<Option<String>>(&connection, &Request::Identity { certificate: self.identity.clone() })

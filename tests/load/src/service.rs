@@ -73,6 +73,8 @@ pub async fn measure(agents: usize, config: String) -> Result<Figures> {
     done("the agents have joined");
     bench.admin.apply(config).await?.finish(agents).await.context("add the control plane")?;
     done("there is a control plane, with a Node for each");
+    // The control plane is new to the pillar of the workers that had their turn before it.
+    bench.admin.highstate("*").await?.finish(agents).await?;
     let fleet = bench.fleet.agents.iter().map(|agent| agent.facts.clone()).collect();
     bench.figures.node_bytes = crate::statuses::report("cp1", fleet).await?;
     done("each Node has a status");

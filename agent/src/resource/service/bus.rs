@@ -13,6 +13,7 @@ use std::{
 use zbus::{
     Message, Variant,
     message::{PrimaryHeader, Type},
+    wire::serialized::{Context, Data},
 };
 
 /// The one that systemctl uses as root. It needs no bus daemon.
@@ -56,18 +57,16 @@ fn ask(stream: &mut BufReader<UnixStream>, unit: &str, properties: &[&str]) -> A
             .interface("org.freedesktop.DBus.Properties")
             .build(&(interface(unit, property), property))?;
         calls.extend_from_slice(call.data());
-        waiting.insert(call.primary_header().serial_num(), *property);
+        waiting.insert(call.primary_header().serial_num().get(), *property);
     }
     stream.get_mut().write_all(&calls)?;
     let mut lines = Vec::new();
     while !waiting.is_empty() {
         // systemd sends its signals here too.
-        let message = receive(stream)?;
-        let Some(property) = message.header().reply_serial().and_then(|it| waiting.remove(&it)) else {
-            continue;
-        };
-        match message.message_type() {
-            Type::MethodReturn => lines.push(format!("{property}={}", text(&message.body().deserialize()?)?)),
+        let Received { kind, answers, body } = receive(stream)?;
+        let Some(property) = answers.and_then(|it| waiting.remove(&it)) else { continue };
+        match kind {
+            Type::MethodReturn => lines.push(format!("{property}={}", text(&body.deserialize()?.0)?)),
             _ if OF_THE_KIND.contains(&property) => {}
             _ => return Err(format!("{unit} has no {property}").into()),
         }
@@ -75,13 +74,38 @@ fn ask(stream: &mut BufReader<UnixStream>, unit: &str, properties: &[&str]) -> A
     Ok(lines.join("\n"))
 }
 
-fn receive(stream: &mut impl Read) -> Answer<Message> {
+/// `yyyyuua(yv)`: the fixed part, and each field with its code.
+type Header<'a> = (u8, u8, u8, u8, u32, u32, Vec<(u8, Variant<'a>)>);
+
+struct Received {
+    kind: Type,
+    /// The serial of the call.
+    answers: Option<u32>,
+    body: Data<'static, 'static>,
+}
+
+fn receive(stream: &mut impl Read) -> Answer<Received> {
+    const REPLY_SERIAL: u8 = 5;
+    let (bytes, primary) = read_whole(stream)?;
+    let body = bytes.len() - primary.body_len() as usize;
+    let data = Data::new(bytes, Context::new(primary.endian_sig().into(), 0));
+    // A `Message` refuses systemd's header, whose sender is a well-known name.
+    let ((.., fields), _): (Header, _) = data.deserialize()?;
+    let answers = fields.iter().find_map(|field| match field {
+        (REPLY_SERIAL, Variant::U32(serial)) => Some(*serial),
+        _ => None,
+    });
+    Ok(Received { kind: primary.msg_type(), answers, body: data.slice(body..) })
+}
+
+fn read_whole(stream: &mut impl Read) -> Answer<(Vec<u8>, PrimaryHeader)> {
     const FIXED: usize = 16;
     let mut bytes = vec![0; FIXED];
     stream.read_exact(&mut bytes)?;
-    bytes.resize(PrimaryHeader::parse_with_len(&bytes)?.1, 0);
+    let (primary, length) = PrimaryHeader::parse_with_len(&bytes)?;
+    bytes.resize(length, 0);
     stream.read_exact(&mut bytes[FIXED..])?;
-    Ok(Message::from_parts(bytes, &mut Vec::new())?)
+    Ok((bytes, primary))
 }
 
 fn text(value: &Variant) -> Answer<String> {
@@ -118,6 +142,9 @@ mod tests {
 
     use super::*;
 
+    /// Stands in for the sender that systemd gives.
+    const UNIQUE: &str = ":1.345678901234567890123";
+
     /// Asks a systemd that gives `answer` for the number of the call, its interface and its property.
     fn shown(
         properties: &[&str],
@@ -131,21 +158,24 @@ mod tests {
             (0..2).for_each(|_| _ = stream.read_line(&mut String::new()).unwrap());
             stream.get_mut().write_all(b"OK 0123\r\n").unwrap();
             for number in 0.. {
-                let Ok(call) = receive(&mut stream) else { return };
+                let Ok((call, _)) = read_whole(&mut stream) else { return };
+                let call = Message::from_parts(call, &mut Vec::new()).unwrap();
                 assert_eq!(
                     call.header().path().unwrap().as_str(),
                     "/org/freedesktop/systemd1/unit/_39p_2dx_402_2etimer"
                 );
                 let (interface, property): (String, String) = call.body().deserialize().unwrap();
                 let reply = match answer(number, &interface, &property) {
-                    Some(value) => Message::method_return(&call.header()).build(&value),
+                    Some(value) => Message::method_return(&call.header()).sender(UNIQUE).build(&value),
                     None => Message::error(&call.header(), "org.freedesktop.DBus.Error.UnknownProperty")
                         .build(&""),
                 };
                 let signal = Message::signal("/a", "org.freedesktop.systemd1.Manager", "UnitNew").build(&());
-                let _ = stream
-                    .get_mut()
-                    .write_all(&[&signal.unwrap().data()[..], reply.unwrap().data()].concat());
+                let mut bytes = [&signal.unwrap().data()[..], reply.unwrap().data()].concat();
+                if let Some(at) = bytes.windows(UNIQUE.len()).position(|it| it == UNIQUE.as_bytes()) {
+                    bytes[at..at + UNIQUE.len()].copy_from_slice(b"org.freedesktop.systemd1");
+                }
+                let _ = stream.get_mut().write_all(&bytes);
             }
         });
         show(&socket, properties, &["9p-x@2.timer"]).ok()

@@ -23,6 +23,7 @@ use crate::{
     ledger::{Draft, Release},
     lock,
     revisions::Revision,
+    store,
 };
 
 const RECOVERY: Duration = Duration::from_secs(60);
@@ -38,7 +39,8 @@ struct Applied {
 /// What a node had before a change.
 struct Former {
     entry: Entry,
-    release: Release,
+    /// Its release, as the store has it.
+    packed: Vec<u8>,
 }
 
 impl Converger<'_> {
@@ -130,9 +132,9 @@ impl Converger<'_> {
                     true => None,
                     false => {
                         let (ledger, name) = (ledger.clone(), name.clone());
-                        blocking(move || ledger.release(&name))
+                        blocking(move || ledger.packed_release(&name))
                             .await?
-                            .map(|release| Former { entry, release })
+                            .map(|packed| Former { entry, packed })
                     }
                 };
                 Box::pin(run_and_verify(node, task, new, scope, &before, former)).await
@@ -301,7 +303,8 @@ fn judge(work: Work, applied: &Applied) -> Result<()> {
 
 /// Several masters keep their store in etcd. If that is what the plan took down, the release can only be
 /// recorded afterwards.
-async fn roll_back(node: Node<'_>, Former { entry, release }: Former, scope: Scope) -> Result<Applied> {
+async fn roll_back(node: Node<'_>, Former { entry, packed }: Former, scope: Scope) -> Result<Applied> {
+    let release: Release = store::decode("plan", &packed)?;
     let attempt = || async {
         node.ledger
             .write()

@@ -1,0 +1,45 @@
+# shellcheck shell=bash disable=SC2154,SC2016 # tests/bench sets the shared variables, and the nodes' shells expand the rest.
+# What is left with saltern's own work taken out: on nodes that it has set up, a script starts the same units,
+# with every binary, image, key and file in place. No installer that waits for the same things can be quicker.
+
+# From the start of containerd until a pod that was waiting for w1 is reported to run.
+time_kubelet_alone() {
+  local image
+  image=$(lab kubectl --namespace kube-system get deployment coredns -o 'jsonpath={.spec.template.spec.containers[0].image}')
+  quietly on cp1 kubectl --namespace kube-system get deployment/coredns -o json --show-managed-fields
+  cp "$scratch/said" "$scratch/coredns.json"
+  quietly on cp1 kubectl --namespace kube-system delete deployment coredns
+  stop_units w1 saltern-agent kube-proxy kubelet containerd
+  quietly on cp1 kubectl delete node w1
+  quietly on cp1 kubectl run first --image "$image" --image-pull-policy Never --overrides \
+    '{"spec": {"nodeName": "w1", "automountServiceAccountToken": false, "tolerations": [{"operator": "Exists"}]}}'
+  timed kubelet ours start_worker
+  quietly on cp1 kubectl delete pod first --force
+  quietly lab stop w1
+}
+
+start_worker() {
+  quietly on w1 systemctl start containerd kubelet kube-proxy
+  quietly on cp1 kubectl wait --for condition=Ready --timeout 60s pod/first
+}
+
+# From the start of an empty etcd until cluster DNS answers. It follows time_kubelet_alone.
+time_kubernetes_alone() {
+  on cp1 kubectl get clusterroles,clusterrolebindings,roles,rolebindings,serviceaccounts,configmaps,services \
+    --all-namespaces -o json --show-managed-fields | jq --slurpfile coredns "$scratch/coredns.json" '
+    .items |= (. + [$coredns[0] | .spec.replicas = 1]
+      | map(select(.metadata | .name == "coredns" or any(.managedFields[]?; .manager == "saltern"))
+      | del(.status) | .metadata |= {name, namespace, labels}))' | on cp1 tee /run/objects.json >/dev/null
+  stop_units cp1 saltern-{agent,master} kube-{proxy,scheduler,controller-manager} kubelet containerd kube-apiserver etcd
+  on cp1 sh -c 'rm -r /var/lib/etcd/member && sed -i s/=existing/=new/ /etc/kubernetes/etcd.env &&
+    sed -i /^ExecStartPre/d /etc/systemd/system/etcd.service && systemctl daemon-reload'
+  timed kubernetes ours until_dns quietly on cp1 timeout 60 sh -c 'systemctl start etcd && systemctl start kube-apiserver containerd &&
+    systemctl start kube-controller-manager kube-scheduler kubelet kube-proxy &&
+    until kubectl apply --server-side --validate=false -f /run/objects.json; do sleep 0.05; done'
+}
+
+# Usage: stop_units NODE UNIT... Once the node's pods have gone.
+stop_units() {
+  on "$1" timeout 60 sh -c 'while grep -qsx "pause\|coredns" /proc/[0-9]*/comm; do sleep 0.2; done' || fail "pods stay on $1"
+  quietly on "$1" systemctl stop "${@:2}"
+}
