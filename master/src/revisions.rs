@@ -342,16 +342,17 @@ impl Revisions {
         &self,
         revision: &Revision,
         prepare: impl FnOnce() -> Result<Rendering>,
-        recall: impl FnOnce(Rendered) -> Option<T>,
+        recall: impl FnOnce(Rendered) -> Option<T> + Send + 'static,
         take: impl FnOnce(Release, Draft) -> T + Send + 'static,
     ) -> Result<(Rendered, T)> {
         let _turn = self.turn_to_render(revision).await?;
         let rendering = prepare()?;
         let (name, inputs) = (rendering.name().clone(), rendering.inputs());
-        if let Some(recalled) = self.rendered.get(&name, inputs).and_then(|it| Some((it, recall(it)?))) {
-            return Ok(recalled);
-        }
+        let known = self.rendered.get(&name, inputs);
         let (rendered, taken) = render::threads::run(move || {
+            if let Some(recalled) = known.and_then(|known| Some((known, recall(known)?))) {
+                return Ok(recalled);
+            }
             let release = rendering.into_release()?;
             let (draft, has_gated_units) = (release.draft(), release.plan.has_gated_units());
             // The node may answer otherwise the next time.

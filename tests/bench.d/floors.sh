@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2154,SC2016 # tests/bench sets the shared variables, and the nodes' shells expand the rest.
 # What is left with saltern's own work taken out: on nodes that it has set up, a script starts the same units,
-# with every binary, image, key and file in place. No installer that waits for the same things can be quicker.
+# each as soon as what it needs is up, with every binary, image, key and file in place.
 
 # From the start of containerd until a pod that was waiting for w1 is reported to run.
 time_kubelet_alone() {
@@ -19,7 +19,7 @@ time_kubelet_alone() {
 }
 
 start_worker() {
-  quietly on w1 systemctl start containerd kubelet kube-proxy
+  quietly on w1 systemctl start --no-block containerd kubelet kube-proxy
   quietly on cp1 kubectl wait --for condition=Ready --timeout 60s pod/first
 }
 
@@ -33,8 +33,9 @@ time_kubernetes_alone() {
   stop_units cp1 saltern-{agent,master} kube-{proxy,scheduler,controller-manager} kubelet containerd kube-apiserver etcd
   on cp1 sh -c 'rm -r /var/lib/etcd/member && sed -i s/=existing/=new/ /etc/kubernetes/etcd.env &&
     sed -i /^ExecStartPre/d /etc/systemd/system/etcd.service && systemctl daemon-reload'
-  timed kubernetes ours until_dns quietly on cp1 timeout 60 sh -c 'systemctl start etcd && systemctl start kube-apiserver containerd &&
-    systemctl start kube-controller-manager kube-scheduler kubelet kube-proxy &&
+  timed kubernetes ours until_dns quietly on cp1 timeout 60 sh -c 'systemctl start --no-block containerd &&
+    systemctl start etcd && systemctl start kube-apiserver &&
+    systemctl start --no-block kube-controller-manager kube-scheduler kubelet kube-proxy &&
     until kubectl apply --server-side --validate=false -f /run/objects.json; do sleep 0.05; done'
 }
 

@@ -103,7 +103,7 @@ print_table() {
     row first "$files files, first apply (Salt)" s faster 50
     row master "Idle master, PSS (Salt)" MiB most 20
     row agent "Idle agent, PSS (Salt)" MiB most 12
-    row started "  its floor: an agent that has run nothing" MiB
+    row started "  the same after a restart, with no job since" MiB
     row heap "Idle agent, without its program's pages" MiB
     row empty "Empty highstate of a control-plane node" s most 0.3
     row enforcement "Policy to enforcement, 1,000 pods" s most 1

@@ -45,8 +45,6 @@ const KEEP_ALIVE: Duration = Duration::from_secs(3);
 const EACH_AGENT: Duration = Duration::from_micros(1400);
 /// Under half the idle timeout.
 const LONGEST_ROUND: Duration = Duration::from_secs(7);
-/// After a crash every agent needs a reset within one keep-alive. Each is smaller than what it answers.
-const RESET_INTERVAL: Duration = Duration::from_micros(20);
 /// Asked of the kernel, which may give less. Bundles arrive faster than a busy node reads them.
 const SOCKET_BUFFER: usize = 4 << 20;
 
@@ -98,7 +96,9 @@ pub fn listen(
     let reset_key = aws_lc_rs::hmac::Key::new(aws_lc_rs::hmac::HMAC_SHA256, reset_key);
     let mut settings = quinn::EndpointConfig::new(Arc::new(reset_key));
     settings.cid_generator(|| Box::new(quinn_proto::RandomConnectionIdGenerator::new(8)));
-    settings.min_reset_interval(RESET_INTERVAL);
+    // quinn reads the clock once for a batch of packets, so any interval would leave all but one of them
+    // unanswered, and those agents waiting for a timeout. Each reset is smaller than what it answers.
+    settings.min_reset_interval(Duration::ZERO);
     let without_ipv6 = |error: io::Error| match error.kind() {
         io::ErrorKind::AddrInUse => Err(error),
         _ if address.ip().is_unspecified() => bind((Ipv4Addr::UNSPECIFIED, address.port()).into()),
@@ -146,6 +146,10 @@ pub async fn connect_among(
     let mut config = quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(crypto).map_err(tls)?));
     let mut transport = transport();
     transport.keep_alive_interval(Some(KEEP_ALIVE.max(round(agents))));
+    if agents > 0 {
+        // A worker sends too little to earn back the probes.
+        transport.mtu_discovery_config(None);
+    }
     config.transport_config(transport.into());
 
     let mut attempts = JoinSet::new();

@@ -124,9 +124,9 @@ impl Ledger {
 }
 
 impl State {
-    /// The number under which the node has been given this plan in this epoch, if it has.
+    /// The number under which the node has been given this plan, with no answers, in this epoch.
     pub fn generation_of(&self, name: &NodeName, digest: Digest) -> Option<Generation> {
-        let (generation, held) = self.records.get(name)?.released?;
+        let (generation, held) = self.records.get(name).filter(|it| it.answers.is_none())?.released?;
         (held == digest && generation.epoch == self.meta.epoch).then_some(generation)
     }
 

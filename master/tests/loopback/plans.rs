@@ -39,6 +39,23 @@ async fn a_plan_follows_each_of_its_inputs_there_and_back() {
 }
 
 #[tokio::test]
+async fn an_unchanged_plan_is_first_asked_for_by_its_digest() {
+    let cluster = Cluster::new().await;
+    let (machine, identity) = cluster.worker("w1", 21).await;
+    let _connection = machine.join(&cluster, &identity).await;
+    let orders = async || {
+        let before = machine.heard().len();
+        cluster.run_job(highstate("w1")).await;
+        let heard = &machine.heard()[before..];
+        [r#"{"run_kept""#, r#"{"run""#].map(|order| heard.matches(order).count())
+    };
+    cluster.write(&[("states/top.sls", "base: {w1: [own]}"), ("states/own.sls", "a: test.nop")]);
+    assert_eq!(orders().await, [0, 1]);
+    // This agent keeps nothing, and says so.
+    assert_eq!(orders().await, [1, 1]);
+}
+
+#[tokio::test]
 async fn a_highstate_follows_an_agent_that_restarts_without_a_goodbye() {
     let cluster = Cluster::new().await;
     let (machine, identity) = cluster.worker("w1", 21).await;

@@ -38,6 +38,20 @@ pub fn processor_time(process: u32) -> Result<f64> {
     Ok(ticks / sysconf(SysconfVar::CLK_TCK)?.context("read the clock's rate")? as f64)
 }
 
+/// Of all the machine's processors, since it booted.
+pub struct Ticks {
+    pub busy: f64,
+    pub all: f64,
+}
+
+pub fn machine_ticks() -> Result<Ticks> {
+    let stat = fs::read_to_string("/proc/stat")?;
+    let ticks = stat.split_whitespace().skip(1).take(7).map(str::parse).collect::<Result<Vec<f64>, _>>()?;
+    let [user, nice, system, idle, waiting, hard, soft] = ticks[..] else { bail!("/proc/stat is cut short") };
+    let busy = user + nice + system + hard + soft;
+    Ok(Ticks { busy, all: busy + idle + waiting })
+}
+
 pub struct Admin {
     pub socket: PathBuf,
     /// Holds the operator's trees.

@@ -1,6 +1,9 @@
 //! The measurements, on a fleet that has joined.
 
-use std::{fs, time::Instant};
+use std::{
+    fs,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, ensure};
 use saltern_api::{Request, Stage, Status, Summary};
@@ -8,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     fleet::Fleet,
-    master::{Admin, Process, memory, processor_time},
+    master::{Admin, Process, machine_ticks, memory, processor_time},
 };
 
 /// Times are in seconds, and memory in MiB.
@@ -19,6 +22,8 @@ pub struct Figures {
     pub node_bytes: usize,
     /// The master's memory after each round of the soak.
     pub soak: Vec<f64>,
+    /// The share of the machine's processors that is in use while no job runs.
+    pub at_rest: f64,
     /// From the crash until every agent is back.
     pub reconnected: f64,
     /// From the crash until a highstate has ended.
@@ -29,6 +34,7 @@ pub struct Figures {
     pub recovery_peer_bytes: f64,
     /// A highstate that changes every plan, until all agents but a stuck one are done.
     pub all_but_stuck: f64,
+    pub all_but_stuck_cpu: f64,
     /// A highstate of another node, started after that.
     pub past_stuck: f64,
     /// The median, with the other agents away.
@@ -73,6 +79,14 @@ impl<P: Process> Bench<P> {
         Ok(())
     }
 
+    pub async fn rest(&mut self, pause: Duration) -> Result<()> {
+        let before = machine_ticks()?;
+        tokio::time::sleep(pause).await;
+        let after = machine_ticks()?;
+        self.figures.at_rest = (after.busy - before.busy) / (after.all - before.all);
+        Ok(())
+    }
+
     pub async fn recover(&mut self) -> Result<()> {
         let (began, generator) = (Instant::now(), processor_time(std::process::id())?);
         self.fleet.take_peer_bytes();
@@ -101,10 +115,12 @@ impl<P: Process> Bench<P> {
             self.fleet.agents.iter().max_by_key(|agent| &agent.facts.hostname).context("no agents")?;
         stuck.is_stuck.send_replace(true);
 
-        let began = Instant::now();
+        let master = self.master.id()?;
+        let (began, cpu) = (Instant::now(), processor_time(master)?);
         let mut job = self.admin.highstate("*").await?;
         job.until_converged(agents - 1).await?;
-        self.figures.all_but_stuck = since(began);
+        (self.figures.all_but_stuck, self.figures.all_but_stuck_cpu) =
+            (since(began), processor_time(master)? - cpu);
         let began = Instant::now();
         self.admin.highstate("load1").await?.finish(1).await?;
         self.figures.past_stuck = since(began);
@@ -161,7 +177,7 @@ impl<P: Process> Bench<P> {
         let began = Instant::now();
         while !holds(&self.admin.ask(Request::Status).await?) {
             ensure!(began.elapsed() < crate::master::PATIENCE, "the master's status does not settle");
-            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            tokio::time::sleep(Duration::from_millis(100)).await;
         }
         Ok(())
     }

@@ -91,7 +91,7 @@ pub async fn measure(agents: usize, config: String) -> Result<Figures> {
 
     let measured = async {
         bench.soak(SOAK_ROUNDS).await.inspect(|()| done("the soak"))?;
-        tokio::time::sleep(SETTLING).await;
+        bench.rest(SETTLING).await?;
         bench.recover().await.inspect(|()| done("the crash and the highstate"))?;
         bench.change_with_one_stuck().await.inspect(|()| done("the change, with one agent stuck"))?;
         bench.join(JOINS).await.inspect(|()| done("more joins"))?;

@@ -15,6 +15,7 @@ type Row = (&'static str, fn(&Figures) -> f64, Target);
 
 const ROWS: &[Row] = &[
     ("Size of a Node, KiB", |run| run.node_bytes as f64 / 1024.0, Target::None),
+    ("Processors in use with no job, %", |run| run.at_rest * 100.0, Target::None),
     ("Crash to all reconnected, s", |run| run.reconnected, Target::None),
     ("Crash to the end of a highstate, s", |run| run.recovered, Target::Linear(20.0)),
     ("  the master's peak memory, MiB", |run| run.recovery_memory, Target::Linear(1024.0)),
@@ -22,6 +23,7 @@ const ROWS: &[Row] = &[
     ("  the generator's processor time, s", |run| run.recovery_generator_cpu, Target::None),
     ("  bytes about peers, for each agent", |run| run.recovery_peer_bytes, Target::None),
     ("New plans for all but a stuck agent, s", |run| run.all_but_stuck, Target::Linear(60.0)),
+    ("  the master's processor time, s", |run| run.all_but_stuck_cpu, Target::None),
     ("  another highstate meanwhile, s", |run| run.past_stuck, Target::AtMost(10.0)),
     ("One more join, ms", |run| run.join * 1000.0, Target::Constant),
     ("  the master's processor time, ms", |run| run.join_cpu * 1000.0, Target::Constant),

@@ -257,11 +257,12 @@ impl<'a> Converger<'a> {
         packed: Option<(Digest, Vec<u8>)>,
         inquiry: Arc<Inquiry>,
     ) -> Result<(Rendered, Draft)> {
-        let Services { revisions, ledger, .. } = self.services;
-        let recall = |known: Rendered| {
+        let (revisions, ledger, node) =
+            (&self.services.revisions, self.services.ledger.clone(), name.clone());
+        let recall = move |known: Rendered| {
             let packed = match packed.filter(|(digest, _)| *digest == known.digest) {
                 Some((_, packed)) => packed,
-                None => ledger.packed_release(name).ok()??,
+                None => ledger.packed_release(&node).ok()??,
             };
             Draft::unpack(packed, known.digest)
         };
