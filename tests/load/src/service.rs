@@ -73,13 +73,13 @@ pub async fn measure(agents: usize, config: String) -> Result<Figures> {
     done("the agents have joined");
     bench.admin.apply(config).await?.finish(agents).await.context("add the control plane")?;
     done("there is a control plane, with a Node for each");
-    // The control plane is new to the pillar of the workers that had their turn before it.
-    bench.admin.highstate("*").await?.finish(agents).await?;
     let fleet = bench.fleet.agents.iter().map(|agent| agent.facts.clone()).collect();
     bench.figures.node_bytes = crate::statuses::report("cp1", fleet).await?;
     done("each Node has a status");
     until_api_is_quiet().await?;
     done("the API server is quiet");
+    // The control plane is new to the pillar of the workers that had their turn before it.
+    bench.admin.highstate("*").await?.finish(agents).await?;
     while_stopped(|| {
         bench.fleet.next_round();
         fs::remove_file(STATE)?;
