@@ -79,6 +79,22 @@ exits_and_comes_back() {
   changes_nothing cp1
 }
 
+# shellcheck disable=SC2016 # The node's shell expands these.
+systemctl_is_not_needed() {
+  on w1 cp -p /usr/bin/systemctl /usr/bin/systemctl.real
+  printf '#!/bin/sh\necho "$1" >>/run/verbs; exec systemctl.real "$@"\n' | on w1 tee /usr/bin/systemctl >/dev/null
+  changes_nothing w1
+  on w1 mv /usr/bin/systemctl.real /usr/bin/systemctl
+  prints --version on w1 sort -u /run/verbs
+}
+
+edited_plan_is_replaced() {
+  on w1 sed -i 's|/etc/kubernetes/resolv.conf|/etc/kubernetes/edited.conf|g' /var/lib/saltern/agent/plan.json
+  changes_nothing w1
+  lacks w1 /etc/kubernetes/edited.conf
+  exits 1 on w1 grep -q edited.conf /var/lib/saltern/agent/plan.json
+}
+
 cluster_keys() { on cp1 sha256sum $pki/{ca.crt,sa.key} /etc/kubernetes/encryption.yaml; }
 
 mends_with_the_api_down() {
@@ -126,6 +142,8 @@ must "a pod starts on each node" eval 'serve web w1; serve client cp1'
 saltern pillar w1 --out json >"$scratch/pillar"
 first_run=$(pod_run)
 check "with no damage, a preview exits with 0" saltern highstate --test --detailed-exit-code
+check "the agent asks systemd about its units without systemctl" systemctl_is_not_needed
+check "a kept plan that was edited is sent again, and not run" edited_plan_is_replaced
 
 round "a config, unit, certificate, key, kubeconfig and binary are deleted" delete_files \
   "cp1 kube-controller-manager" "cp1 kube-scheduler" "w1 kube-proxy" "w1 kubelet"
