@@ -180,7 +180,7 @@ fn survives_its_cuts(scenario: &Scenario, at_least: usize) {
 fn one_for_each_change(scenario: &Scenario, seed: u64) -> Vec<Cut<'_>> {
     let all = scenario.cuts(seed);
     // The ledger is written just before the file that it lists, and the two count as one change.
-    let change = |cut: &Cut| outline(&cut.moment.live, &["blobs", "stamps", "ledger.json"]);
+    let change = |cut: &Cut| outline(&cut.moment.live, &["blobs", "stamps", "rendered.cache", "ledger.json"]);
     let spans = all.chunk_by(|a, b| ptr::eq(a.moment, b.moment) || change(a) == change(b));
     spans.zip(0u64..).map(|(span, number)| span[draw((seed, number)) as usize % span.len()].clone()).collect()
 }
@@ -191,7 +191,7 @@ fn all_that_differ(scenario: &Scenario, seed: u64) -> Vec<Cut<'_>> {
         let disks = scenario.disks_after(cut);
         seen.insert(draw((
             cut.victim,
-            outline(&disks, &["blobs", "stamps"]),
+            outline(&disks, &["blobs", "stamps", "rendered.cache"]),
             disks.keys().any(|path| is_draft(path)),
         )))
     };

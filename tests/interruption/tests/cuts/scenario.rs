@@ -169,8 +169,16 @@ impl Scenario {
 
 /// What is made anew if it is lost, or is there only some of the time.
 pub fn is_expendable(path: &Path) -> bool {
-    let names =
-        ["run", "blobs", "stamps", "outbox.json", "store.db-wal", "store.db-journal", "store.commits"];
+    let names = [
+        "run",
+        "blobs",
+        "stamps",
+        "rendered.cache",
+        "outbox.json",
+        "store.db-wal",
+        "store.db-journal",
+        "store.commits",
+    ];
     !is_draft(path) && path.iter().any(|part| names.iter().any(|name| part == *name))
 }
 
