@@ -44,3 +44,8 @@ stop_units() {
   on "$1" timeout 60 sh -c 'while grep -qsx "pause\|coredns" /proc/[0-9]*/comm; do sleep 0.2; done' || fail "pods stay on $1"
   quietly on "$1" systemctl stop "${@:2}"
 }
+
+# Copies one run's files, and syncs them eight at a time and then their directory. None is renamed into place.
+time_disk_alone() {
+  timed_on w1 disk ours sh -c 'cp -a "$0" "$0.copy" && cd "$0.copy" && ls | xargs -P 8 -n 64 sync && sync .' "$sites.ours.$run"
+}

@@ -18,12 +18,14 @@ bench_highstate() {
     timed_on cp1 empty ours saltern highstate cp1 --out json
     jq -e '[.[][]] | length > 50 and all(.result and .changes == {})' "$scratch/output" >/dev/null ||
       fail "the highstate of cp1 was not empty"
+    timed_on cp1 builtin ours saltern highstate w1 --out json
   done
 
   lay_trees cp1 /etc/saltern
   for ((run = 1; run <= runs; run++)); do
     apply_twice ours cp1 /etc/saltern $repeats saltern highstate w1 --out json
   done
+  for ((run = 1; run <= runs; run++)); do time_disk_alone; done
   time_variants
   if ! $alone; then
     start_salt

@@ -98,9 +98,11 @@ print_table() {
     floor kubelet join "  its floor: the kubelet's start and a pod's"
     row ready "Worker join, until the Node is Ready" s share 0.75
     row unchanged "$files files, nothing to change (Salt)" s faster 200
-    row alone "The same, without the built-in states" s
-    row far "The same, over 100 ms and 1% loss" s
+    row builtin "  its floor: the built-in states, with no file" s
+    row alone "The files alone, with --sls" s
+    row far "Nothing to change, over 100 ms and 1% loss" s
     row first "$files files, first apply (Salt)" s faster 50
+    row disk "  what copying and syncing them alone takes" s
     row master "Idle master, PSS (Salt)" MiB most 20
     row agent "Idle agent, PSS (Salt)" MiB most 12
     row started "  the same after a restart, with no job since" MiB
