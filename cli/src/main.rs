@@ -27,6 +27,10 @@ use saltern_model::paths;
 #[cfg(feature = "node")]
 use saltern_setup::paths;
 
+#[cfg(feature = "node")]
+#[global_allocator]
+static ALLOCATOR: saltern_master::Allocator = saltern_master::Allocator;
+
 /// Turns Linux servers into a Kubernetes cluster and keeps it healthy.
 #[derive(Parser)]
 #[command(name = "saltern", version = version::TEXT.as_str(), after_help = "Example:\n  saltern status")]

@@ -1,5 +1,6 @@
 //! The master: store, certificate authority, enrollment and orchestration.
 
+mod allocator;
 pub mod archive;
 pub mod audit;
 mod bundles;
@@ -35,6 +36,7 @@ use std::{
     sync::Arc,
 };
 
+pub use allocator::Allocator;
 use clients::agents;
 pub use clients::{dns, s3};
 pub use error::Error;
@@ -120,14 +122,15 @@ impl Listening {
         if ledger.read().with_role(Role::Master).count() < 2 {
             store.go_alone();
         }
+        let fleet = ledger.read().records.len();
+        Allocator::expect_nodes(fleet);
         // The port is bound first: it is what keeps a second master from taking the admin socket.
-        let endpoint = server::quic::listen(settings.listen, &ledger.read().keys)?;
+        let endpoint = server::quic::listen(settings.listen, &ledger.read().keys, fleet)?;
         settings.listen = endpoint.local_addr().context("read the master's own address")?;
         let admin = admin.map_or_else(|| admin::listen(&settings.admin_socket), Ok)?;
         if let Some(rollback) = rollback::evidence(&ledger)? {
             tracing::error!("{rollback}");
         }
-        let fleet = ledger.read().records.len();
         let Settings { state_dir, config_dir, identity, .. } = settings.clone();
         let (audit, bundles) =
             (Arc::new(audit::Trail::new(&state_dir)), Arc::new(bundles::Bundles::new(&state_dir)));

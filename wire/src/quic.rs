@@ -20,7 +20,14 @@ use rustls::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
     },
-    crypto::{CryptoProvider, verify_tls13_signature},
+    crypto::{
+        CryptoProvider,
+        aws_lc_rs::{
+            default_provider,
+            kx_group::{X25519, X25519MLKEM768},
+        },
+        verify_tls13_signature,
+    },
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
     server::{ParsedCertificate, WebPkiClientVerifier},
     version::TLS13,
@@ -70,6 +77,7 @@ pub fn listen(
     ca: &str,
     credentials: Credentials,
     reset_key: &[u8],
+    agents: usize,
 ) -> Result<Endpoint, Error> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_slice(ca.as_bytes()).map_err(tls)?).map_err(tls)?;
@@ -87,7 +95,7 @@ pub fn listen(
     let mut config =
         quinn::ServerConfig::with_crypto(Arc::new(QuicServerConfig::try_from(crypto).map_err(tls)?));
     // A stranger's allowance. The master raises it for a node that it knows.
-    let mut transport = transport();
+    let mut transport = transport(agents);
     transport.max_concurrent_bidi_streams(VarInt::from_u32(1)).receive_window(VarInt::from_u32(256 << 10));
     // Of a peer that waits for its handshake, no more is kept than a greeting takes.
     config.transport_config(transport.into()).incoming_buffer_size(16 << 10);
@@ -144,7 +152,7 @@ pub async fn connect_among(
     };
     crypto.alpn_protocols = vec![protocol::ALPN.into()];
     let mut config = quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(crypto).map_err(tls)?));
-    let mut transport = transport();
+    let mut transport = transport(agents);
     transport.keep_alive_interval(Some(KEEP_ALIVE.max(round(agents))));
     if agents > 0 {
         // A worker sends too little to earn back the probes.
@@ -208,14 +216,15 @@ pub fn peer_certificate(connection: &Connection) -> Option<Certificate> {
     Certificate::from_der(chain.first()?)
 }
 
-fn transport() -> TransportConfig {
+fn transport(agents: usize) -> TransportConfig {
     let mut transport = TransportConfig::default();
     transport
         .max_idle_timeout(Some(VarInt::from_u32(IDLE_TIMEOUT_MS).into()))
         .max_concurrent_uni_streams(VarInt::from_u32(0))
         .datagram_receive_buffer_size(None)
         .congestion_controller_factory(Arc::new(crate::congestion::Factory))
-        .initial_rtt(Duration::from_millis(50));
+        // A fleet that returns together waits in the master's socket, and repeats would only lengthen the wait.
+        .initial_rtt(Duration::from_millis(50).max(round(agents) / 20));
     transport
 }
 
@@ -225,13 +234,17 @@ fn bind(address: SocketAddr) -> io::Result<UdpSocket> {
         socket.set_only_v6(false)?;
     }
     socket.set_recv_buffer_size(SOCKET_BUFFER)?;
+    // Only root may pass net.core.rmem_max, which on most hosts is some 200 KiB.
+    #[cfg(target_os = "linux")]
+    let _ = nix::sys::socket::setsockopt(&socket, nix::sys::socket::sockopt::RcvBufForce, &SOCKET_BUFFER);
     socket.set_send_buffer_size(SOCKET_BUFFER)?;
     socket.bind(&address.into())?;
     Ok(socket.into())
 }
 
 fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
+    // A client makes a key for each group that it offers, and every master takes the first.
+    Arc::new(CryptoProvider { kx_groups: vec![X25519MLKEM768, X25519], ..default_provider() })
 }
 
 fn tls(error: impl std::fmt::Display) -> Error {

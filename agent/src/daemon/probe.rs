@@ -3,14 +3,17 @@
 use std::{fs, process::Command, time::Duration};
 
 use reqwest::{Client, StatusCode};
-use saltern_model::{Component, Plan, Probes, State, plan::Content, ports};
+use saltern_model::{Component, Plan, Probes, State, action::unit_name, plan::Content, ports};
 use saltern_wire::https;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::UnixStream,
 };
 
-use crate::{process, resource::image::containerd};
+use crate::{
+    process::{self, Tools},
+    resource::{image::containerd, service::systemd},
+};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 const PKI: &str = "/etc/kubernetes/pki";
@@ -130,15 +133,23 @@ async fn ask_grpc(socket: &str) -> Health {
 
 async fn ask_systemd(component: Component) -> Health {
     let ask = move || {
-        let properties = "--property=ActiveState,SubState,NRestarts,ActiveEnterTimestampMonotonic";
-        let mut command = Command::new("systemctl");
-        let shown =
-            process::capture(command.args(["show", properties, component.unit()]), None, Some(TIMEOUT));
+        let shown = show(component.unit())?;
         let uptime = fs::read_to_string("/proc/uptime").unwrap_or_default();
         let uptime = uptime.split('.').next().and_then(|seconds| seconds.parse().ok()).unwrap_or(u64::MAX);
-        unit_health(&shown.map_err(|failure| failure.to_string())?.stdout, Duration::from_secs(uptime))
+        unit_health(&shown, Duration::from_secs(uptime))
     };
     tokio::task::spawn_blocking(ask).await.map_err(|error| error.to_string())?
+}
+
+fn show(unit: &str) -> Result<String, String> {
+    const PROPERTIES: &[&str] = &["ActiveState", "SubState", "NRestarts", "ActiveEnterTimestampMonotonic"];
+    if let Some(shown) = systemd::ask_directly(&Tools::default(), PROPERTIES, &[&unit_name(unit)]) {
+        return Ok(shown.concat());
+    }
+    let (mut command, properties) =
+        (Command::new("systemctl"), format!("--property={}", PROPERTIES.join(",")));
+    let shown = process::capture(command.args(["show", &properties, unit]), None, Some(TIMEOUT));
+    shown.map(|output| output.stdout).map_err(|failure| failure.to_string())
 }
 
 fn unit_health(shown: &str, uptime: Duration) -> Health {

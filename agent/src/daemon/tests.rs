@@ -33,7 +33,7 @@ impl Node {
         leaf.not_before = rcgen::date_time_ymd(2020, 1, 1);
         let (chain, key) = (leaf.signed_by(&key, &ca).unwrap().pem() + &ca.pem(), key.serialize_pem());
         let credentials = Credentials { chain: &chain, key: &key };
-        let master = quic::listen(([127, 0, 0, 1], 0).into(), &ca.pem(), credentials, b"reset").unwrap();
+        let master = quic::listen(([127, 0, 0, 1], 0).into(), &ca.pem(), credentials, b"reset", 1).unwrap();
         let (masters, pin) = (vec![master.local_addr().unwrap()], Digest::of(ca.der()));
         let accept = async { master.accept().await.unwrap().await.unwrap() };
         let (connection, to_master) = tokio::join!(accept, quic::connect(&masters, pin, None));

@@ -19,7 +19,7 @@ use tokio::sync::{Semaphore, watch};
 
 use super::connections::Connections;
 use crate::{
-    Error,
+    Allocator, Error,
     error::{Result, fail},
     ledger::{Record, State},
     lock,
@@ -64,7 +64,10 @@ impl Agents {
     }
 
     pub fn arrive(&self, agent: Agent) {
-        let earlier = lock(&self.connected).entry(agent.name.clone()).or_default().send_replace(Some(agent));
+        let mut connected = lock(&self.connected);
+        let earlier = connected.entry(agent.name.clone()).or_default().send_replace(Some(agent));
+        Allocator::expect_nodes(connected.len());
+        drop(connected);
         if let Some(earlier) = earlier {
             earlier.connection.close(0u32.into(), b"the same node has connected again");
         }

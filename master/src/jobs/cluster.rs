@@ -92,6 +92,11 @@ impl<'a> Cluster<'a> {
     /// Sets labels, taints and pod ranges, on the nodes that have been given their ranges.
     pub async fn register(self, names: &[NodeName]) -> Result<()> {
         let Some(kube) = self.api().await? else { return Ok(()) };
+        self.register_through(kube, names).await
+    }
+
+    pub async fn register_through(self, kube: Kube, names: &[NodeName]) -> Result<()> {
+        let kube = kube.repeating_for(REDIALLING);
         // A few commits for all the nodes that need one, in place of one for each.
         if names.len() > 1 && self.previewing.is_none() {
             registration::record_ownership(&self.services.ledger)?;

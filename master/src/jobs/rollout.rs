@@ -1,6 +1,10 @@
 //! `highstate` and `apply`: the only jobs that release a revision that has not been proved.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
 
 use futures::{FutureExt, future::BoxFuture};
 use saltern_api::{JobKind, Proposal, Rollout, Stage};
@@ -17,13 +21,16 @@ use super::{
     target,
 };
 use crate::{
-    clients::kube::objects::Extent,
+    clients::kube::{Kube, objects::Extent},
     error::Result,
     executor::{Inspection, Job, Performer, Spec, Task, locks::ClusterLock},
     ledger::State,
     mirror::record_trees,
     revisions::Revision,
 };
+
+/// How long an API server that was ready is taken to be so.
+const FRESH: Duration = Duration::from_millis(500);
 
 pub async fn start(services: &Arc<Services>, user: &str, asked: Rollout) -> Result<Arc<Job>> {
     // What is refused is refused here, before there is a job.
@@ -152,8 +159,20 @@ async fn roll_out(
     let (converger, revision) =
         (Converger::new(services).asking_nothing(asked.asks_nothing), Arc::new(revision));
     let (may_enforce, is_renumbering) = (asked.may_enforce, renumbering.is_some());
-    let rolling = Rolling { converger, revision, names, lock, may_enforce, is_renumbering };
-    let plan = services.executor.execute(job, request, &rolling).await?;
+    let rolling =
+        Rolling { converger, revision, names, lock, may_enforce, is_renumbering, api: Mutex::default() };
+    let connecting = async {
+        // Work on any other node may restart the API server.
+        if described.nodes.members.is_empty() && described.demoted.is_empty() {
+            *crate::lock(&rolling.api) = Kube::connect(ledger).await.ok().map(|kube| (kube, Instant::now()));
+        }
+        std::future::pending().await
+    };
+    let plan = tokio::select! {
+        biased;
+        plan = services.executor.execute(job, request, &rolling) => plan?,
+        never = connecting.boxed() => never,
+    };
     if !asked.preview {
         rolling.conclude(job, &plan, asked.proposal.as_ref(), &before).await?;
         let meta = ledger.read().meta.clone();
@@ -236,6 +255,8 @@ struct Rolling<'a> {
     lock: &'a ClusterLock,
     may_enforce: bool,
     is_renumbering: bool,
+    /// An API server that was found ready while the workers ran, and when.
+    api: Mutex<Option<(Kube, Instant)>>,
 }
 
 impl Performer for Rolling<'_> {
@@ -276,7 +297,11 @@ impl Performer for Rolling<'_> {
             .boxed(),
             Work::AddMember => self.converger.add_member(task, Source::Rollout(revision)),
             Work::RevokeRoles => roles::revoke(&self.converger, task, revision).boxed(),
-            Work::RegisterNodes => cluster.register(&self.names).boxed(),
+            Work::RegisterNodes => match crate::lock(&self.api).take().filter(|(_, at)| at.elapsed() < FRESH)
+            {
+                Some((kube, _)) => cluster.register_through(kube, &self.names).boxed(),
+                None => cluster.register(&self.names).boxed(),
+            },
             Work::ApplyObjects => cluster.apply_objects(revision, Extent::Everything).boxed(),
             Work::PublishName => cluster.publish_name().boxed(),
             _ => self.converger.perform(task),

@@ -33,14 +33,14 @@ use crate::{
 /// For the handshake and, from a stranger, the one request.
 const STRANGER_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub fn listen(address: SocketAddr, keys: &Keys) -> Result<Endpoint> {
+pub fn listen(address: SocketAddr, keys: &Keys, agents: usize) -> Result<Endpoint> {
     let profile =
         Profile::server(MASTER_NAME, Issuer::Enrollment, MASTER_NAME, vec![MASTER_NAME.into()], vec![]);
     let leaf = keys.issue(&profile, keys::CA_LIFETIME)?;
     let ca = &keys.enrollment.certificate;
     let credentials = Credentials { chain: &format!("{}{ca}", leaf.certificate), key: leaf.key.expose() };
     let reset_key = Digest::of(format!("stateless reset {}", keys.enrollment.key.expose()));
-    Ok(quic::listen(address, ca, credentials, &reset_key.0)?)
+    Ok(quic::listen(address, ca, credentials, &reset_key.0, agents)?)
 }
 
 pub async fn serve(master: Arc<Master>, endpoint: &Endpoint) {

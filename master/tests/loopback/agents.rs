@@ -36,7 +36,7 @@ fn leaf(ca: &CertifiedIssuer<KeyPair>, key: &KeyPair) -> String {
 /// A server that shows `ca` after its leaf, whether or not that signed it.
 fn listen(leaf: &str, key: &KeyPair, ca: &str) -> Endpoint {
     let credentials = Credentials { chain: &format!("{leaf}{ca}"), key: &key.serialize_pem() };
-    quic::listen(([127, 0, 0, 1], 0).into(), ca, credentials, &[0; 32]).unwrap()
+    quic::listen(([127, 0, 0, 1], 0).into(), ca, credentials, &[0; 32], 1).unwrap()
 }
 
 fn enrolled(folder: &Path, key: &KeyPair, certificate: &str, ca: Digest, master: SocketAddr) -> Home {

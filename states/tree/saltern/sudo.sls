@@ -8,4 +8,4 @@ sudo finds saltern:
     - creates: /usr/sbin/saltern
     - onlyif: >-
         test -w /usr/sbin && test ! -e /usr/bin/saltern &&
-        grep -hs '^[[:space:]]*Defaults.*secure_path' /etc/sudoers /etc/sudoers.d/* /usr/etc/sudoers | grep -qv /usr/local/bin
+        exec grep -qsP '^(?!.*/usr/local/bin)\s*Defaults.*secure_path' /etc/sudoers /etc/sudoers.d/* /usr/etc/sudoers

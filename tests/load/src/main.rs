@@ -16,6 +16,11 @@ use std::{fs, net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration}
 
 use anyhow::{Context, Result};
 use clap::Parser;
+use saltern_master::Allocator;
+
+/// Real agents have a small heap each. In one of glibc's, they would slow each other down.
+#[global_allocator]
+static ALLOCATOR: Allocator = Allocator;
 
 #[derive(Parser)]
 enum Command {
@@ -38,6 +43,7 @@ enum Command {
 async fn main() -> Result<ExitCode> {
     match Command::parse() {
         Command::Run { agents, config } => {
+            Allocator::expect_nodes(agents);
             let config = fs::read_to_string(&config).with_context(|| format!("read {}", config.display()))?;
             println!("{}", serde_json::to_string(&service::measure(agents, config).await?)?);
             Ok(ExitCode::SUCCESS)

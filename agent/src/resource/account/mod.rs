@@ -41,13 +41,19 @@ pub fn user(name: &str) -> Result<User> {
     found.ok_or_else(|| Failure::Missing(format!("there is no user {name}: require a user.present for it")))
 }
 
+/// The LSB fixes root's, as a user and as a group.
+fn number(name: &str) -> Option<u32> {
+    if name == "root" { Some(0) } else { name.parse().ok() }
+}
+
 pub fn uid(name: &str) -> Result<u32> {
     static KNOWN: Ids = Ids::new("/etc/passwd");
-    name.parse().or_else(|_| KNOWN.get(name, || Ok(user(name)?.uid.as_raw())))
+    number(name).map_or_else(|| KNOWN.get(name, || Ok(user(name)?.uid.as_raw())), Ok)
 }
 
 pub fn gid(name: &str) -> Result<u32> {
     static KNOWN: Ids = Ids::new("/etc/group");
     let missing = || Failure::Missing(format!("there is no group {name}: require a group.present for it"));
-    name.parse().or_else(|_| KNOWN.get(name, || Ok(find_group(name)?.ok_or_else(missing)?.gid.as_raw())))
+    number(name)
+        .map_or_else(|| KNOWN.get(name, || Ok(find_group(name)?.ok_or_else(missing)?.gid.as_raw())), Ok)
 }

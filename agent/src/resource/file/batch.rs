@@ -45,22 +45,21 @@ impl Batch {
     pub fn prepare(&self, _writer: &WriteAccess, files: impl Iterator<Item = NewFile>) {
         let mut held = lock(&self.drafts);
         held.clear();
-        let draft = |file: NewFile| {
-            let draft = draft_for(&file.path, file.access, |draft| draft.write_all(&file.bytes)).ok()?;
-            Some((file, draft))
+        let write = |share: Vec<NewFile>| {
+            let draft = |file: NewFile| {
+                let draft = draft_for(&file.path, file.access, |draft| draft.write_all(&file.bytes)).ok()?;
+                Some((file.path.clone(), (file, draft)))
+            };
+            let drafts: Vec<_> = share.into_iter().filter_map(draft).collect();
+            drafts.iter().all(|(_, (_, draft))| draft.as_file().sync_all().is_ok()).then_some(drafts)
         };
-        let drafts: Vec<_> = files.take(MAX_FILES).filter_map(draft).collect();
-        let are_synced = thread::scope(|scope| {
-            let shares = drafts.chunks(MAX_FILES / SYNCING).map(|share| {
-                let sync = || share.iter().try_for_each(|(_, draft)| draft.as_file().sync_all());
-                thread::Builder::new().spawn_scoped(scope, sync)
-            });
-            let syncing: Vec<_> = shares.collect();
-            syncing.into_iter().all(|it| it.is_ok_and(|thread| matches!(thread.join(), Ok(Ok(())))))
+        let mut files = files.take(MAX_FILES);
+        let shares = std::iter::repeat_with(|| Vec::from_iter(files.by_ref().take(MAX_FILES / SYNCING)));
+        thread::scope(|scope| {
+            let start = |share| thread::Builder::new().spawn_scoped(scope, move || write(share)).ok();
+            let writing: Vec<_> = shares.take_while(|share| !share.is_empty()).filter_map(start).collect();
+            held.extend(writing.into_iter().filter_map(|thread| thread.join().ok()?).flatten());
         });
-        if are_synced {
-            held.extend(drafts.into_iter().map(|draft| (draft.0.path.clone(), draft)));
-        }
     }
 
     pub fn discard(&self) {

@@ -61,8 +61,11 @@ impl<'a> ManagedFile<'a> {
     fn survey(&self) -> Result<Survey<'a>> {
         let file = &self.file;
         let name = absolute(&file.name)?;
-        let path = if file.follow_symlinks.unwrap_or(true) { resolve(name)? } else { name.to_owned() };
-        let found = look(&path)?;
+        let (mut path, mut found) = (name.to_owned(), look(name)?);
+        if found.as_ref().is_some_and(Metadata::is_symlink) && file.follow_symlinks.unwrap_or(true) {
+            path = resolve(name)?;
+            found = look(&path)?;
+        }
         if found.as_ref().is_some_and(|found| !found.is_file() && !found.is_symlink()) {
             let remedy =
                 if path == name { "move it away" } else { "add follow_symlinks: False to replace the link" };

@@ -1,4 +1,7 @@
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::Mutex,
+};
 
 use saltern_model::{Changes, Digest, action::cluster::NetworkFirewall};
 
@@ -11,12 +14,16 @@ use crate::{
     error::{Context, Result},
     facts::has_ipv6,
     host::{Host, WriteAccess},
-    netlink::nft,
+    netlink::{
+        nft,
+        tables::{TableFamily, TableName, Tables},
+    },
     preflight::ssh,
     resource::Resource,
+    sync::lock,
 };
 
-const TABLE: &str = "inet saltern";
+const TABLE: TableName = TableName(TableFamily::Inet, "saltern");
 
 impl Resource for NetworkFirewall {
     fn observe(&self, host: &Host) -> Result<Changes> {
@@ -81,6 +88,18 @@ fn heading(ruleset: &str) -> String {
     format!("# {}\n", Digest::of(ruleset))
 }
 
+/// nft is asked again only after a change to any table, which the kernel counts.
 fn live() -> Result<Option<String>> {
-    nft::list(TABLE).context(format_args!("list the nftables table {TABLE}"))
+    static LISTED: Mutex<Option<((u64, u64), String)>> = Mutex::new(None);
+    let version = || {
+        let tables = Tables::open().ok()?;
+        Some((tables.generation().ok()?, tables.handle(TABLE, None).ok()??))
+    };
+    let (mut listed, version) = (lock(&LISTED), version());
+    if let Some((_, text)) = listed.as_ref().filter(|(then, _)| Some(*then) == version) {
+        return Ok(Some(text.clone()));
+    }
+    let text = nft::list(&TABLE.to_string()).context(format_args!("list the nftables table {TABLE}"))?;
+    *listed = version.zip(text.clone());
+    Ok(text)
 }

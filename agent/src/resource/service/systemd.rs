@@ -371,7 +371,7 @@ pub(super) fn show(tools: &Tools, properties: &[&str], units: &[&str]) -> Result
 
 /// `None` leaves it to systemctl, which also serves other users than root, and explains a failure.
 /// One that comes before the distribution's in PATH may speak to another manager, so it is never passed by.
-fn ask_directly(tools: &Tools, properties: &[&str], units: &[&str]) -> Option<Vec<String>> {
+pub fn ask_directly(tools: &Tools, properties: &[&str], units: &[&str]) -> Option<Vec<String>> {
     tools.find("systemctl").filter(|path| path.starts_with("/usr/bin") || path.starts_with("/bin"))?;
     bus::show(bus::SOCKET.as_ref(), properties, units).ok()
 }
