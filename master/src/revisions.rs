@@ -27,6 +27,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use crate::{
     Error, blocking,
     bundles::Bundles,
+    clients::agents,
     error::{Context, Result, fail, refuse},
     ledger::{Draft, Ledger, Release, RevisionId, State, upgrade::Host},
     lock, mirror,
@@ -333,6 +334,7 @@ impl Revisions {
 
     pub async fn turn_to_render<'a>(&self, revision: &'a Revision) -> Result<[SemaphorePermit<'a>; 2]> {
         let of_the_revision = revision.rendering.acquire().await.context("wait to render")?;
+        agents::room_to_send().await;
         Ok([of_the_revision, RENDERING.acquire().await.context("wait to render")?])
     }
 

@@ -1,7 +1,7 @@
 //! What came of running a plan.
 
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::{Map, Value};
 
 /// In a result's comment, before the arguments that its function passed over.
 pub const UNUSED_ARGUMENTS: &str = "it has no use for";
@@ -167,22 +167,40 @@ impl Report {
     }
 
     /// The results as Salt gives them for one minion.
-    pub fn to_salt(&self) -> Value {
-        let entry = |(position, result): (usize, &StateResult)| {
-            let verdict = (result.outcome != Outcome::Pending).then_some(result.outcome == Outcome::Done);
-            let fields = json!({
-                "name": result.name,
-                "result": verdict,
-                "changes": result.changes,
-                "comment": result.comment,
-                "duration": result.duration_ms,
-                "__id__": result.id,
-                "__sls__": result.sls,
-                "__run_num__": position,
-            });
-            (result.key.clone(), fields)
-        };
-        Value::Object(self.results.iter().enumerate().map(entry).collect())
+    pub fn as_salt(&self) -> impl Serialize {
+        Salt(&self.results)
+    }
+}
+
+struct Salt<'a>(&'a [StateResult]);
+
+#[derive(Serialize)]
+struct SaltResult<'a> {
+    name: &'a str,
+    result: Option<bool>,
+    changes: &'a Changes,
+    comment: &'a str,
+    duration: f64,
+    __id__: &'a str,
+    __sls__: &'a str,
+    __run_num__: usize,
+}
+
+impl Serialize for Salt<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().enumerate().map(|(position, it)| {
+            let fields = SaltResult {
+                name: &it.name,
+                result: (it.outcome != Outcome::Pending).then_some(it.outcome == Outcome::Done),
+                changes: &it.changes,
+                comment: &it.comment,
+                duration: it.duration_ms,
+                __id__: &it.id,
+                __sls__: &it.sls,
+                __run_num__: position,
+            };
+            (&it.key, fields)
+        }))
     }
 }
 
@@ -202,6 +220,6 @@ mod tests {
         results.extend([result(Outcome::Failed), StateResult { restart, ..result(Outcome::Pending) }]);
         let brief = Report { results }.brief();
         assert_eq!((brief.changed().count(), brief.failures().count(), brief.restarts().count()), (22, 1, 1));
-        assert!(json!(brief).to_string().len() < 40_000);
+        assert!(serde_json::json!(brief).to_string().len() < 40_000);
     }
 }

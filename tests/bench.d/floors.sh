@@ -49,3 +49,12 @@ stop_units() {
 time_disk_alone() {
   timed_on w1 disk ours sh -c 'cp -a "$0" "$0.copy" && cd "$0.copy" && ls | xargs -P 8 -n 64 sync && sync .' "$sites.ours.$run"
 }
+
+# A first apply with all its health checks before and after, of one file in place of many.
+time_one_file() {
+  on cp1 tee /etc/saltern/pillar/run.sls >/dev/null <<<"run: {number: $run, files: 1, directory: $sites}"
+  on w1 mkdir "$sites"
+  timed_on cp1 single ours saltern highstate w1 --out json
+  files=1 expect_changes 1
+  on w1 rm -r "$sites"
+}

@@ -22,6 +22,7 @@ bench_highstate() {
   done
 
   lay_trees cp1 /etc/saltern
+  for ((run = 1; run <= runs; run++)); do time_one_file; done
   for ((run = 1; run <= runs; run++)); do
     apply_twice ours cp1 /etc/saltern $repeats saltern highstate w1 --out json
   done

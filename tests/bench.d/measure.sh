@@ -102,7 +102,8 @@ print_table() {
     row alone "The files alone, with --sls" s
     row far "Nothing to change, over 100 ms and 1% loss" s
     row first "$files files, first apply (Salt)" s faster 50
-    row disk "  what copying and syncing them alone takes" s
+    row single "  its floor: the first apply of one file" s
+    row disk "  and copying and syncing them all" s
     row master "Idle master, PSS (Salt)" MiB most 20
     row agent "Idle agent, PSS (Salt)" MiB most 12
     row started "  the same after a restart, with no job since" MiB

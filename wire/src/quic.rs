@@ -196,11 +196,7 @@ async fn dial(
 
 /// Sends a request on a stream of its own, and returns the stream that the answers come on.
 pub async fn open(connection: &Connection, request: &impl Serialize) -> Result<RecvStream, Error> {
-    open_framed(connection, frame::encode(request)?).await
-}
-
-/// As [`open`], for a request that is encoded already.
-pub async fn open_framed(connection: &Connection, frame: Vec<u8>) -> Result<RecvStream, Error> {
+    let frame = frame::encode(request)?;
     let (mut send, receive) = connection.open_bi().await.map_err(Error::lost)?;
     send.write_chunk(frame.into()).await.map_err(Error::lost)?;
     Ok(receive)
@@ -243,7 +239,7 @@ fn bind(address: SocketAddr) -> io::Result<UdpSocket> {
 }
 
 fn provider() -> Arc<CryptoProvider> {
-    // A client makes a key for each group that it offers, and every master takes the first.
+    // A client makes a key for its first classical group too, and this one comes free with the hybrid.
     Arc::new(CryptoProvider { kx_groups: vec![X25519MLKEM768, X25519], ..default_provider() })
 }
 

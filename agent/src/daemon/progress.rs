@@ -12,6 +12,9 @@ use saltern_model::report::Progress;
 /// A state is named once it has run for this long.
 const SLOW: Duration = Duration::from_secs(1);
 
+/// Changes are only shown as they pass, and nobody reads faster.
+const BETWEEN_CHANGES: Duration = Duration::from_millis(50);
+
 /// The states under way that have one ID.
 struct Active {
     count: usize,
@@ -22,12 +25,13 @@ struct Active {
 
 pub struct ProgressFilter {
     sends_changes: bool,
+    last_change: Option<Instant>,
     active: BTreeMap<String, Active>,
 }
 
 impl ProgressFilter {
     pub fn new(sends_changes: bool) -> Self {
-        Self { sends_changes, active: BTreeMap::new() }
+        Self { sends_changes, last_change: None, active: BTreeMap::new() }
     }
 
     /// Gives the event back if it is to be sent now.
@@ -48,7 +52,12 @@ impl ProgressFilter {
                     let others = Active { count: active.count - 1, is_announced: false, ..active };
                     self.active.insert(result.id.clone(), others);
                 }
-                (active.is_announced || self.sends_changes && !result.changes.is_empty()).then_some(event)
+                let is_due = self.last_change.is_none_or(|last| now >= last + BETWEEN_CHANGES);
+                let is_shown = self.sends_changes && !result.changes.is_empty() && is_due;
+                if is_shown {
+                    self.last_change = Some(now);
+                }
+                (active.is_announced || is_shown).then_some(event)
             }
         }
     }
@@ -102,7 +111,10 @@ mod tests {
         for event in [waiting, finished("waits", Changes::new()), finished("changes", change("a", 1))] {
             assert!(filter.accept(event, now).is_some());
         }
-        assert_eq!(filter.accept(finished("same", Changes::new()), now), None);
+        assert_eq!(filter.accept(finished("at once", change("a", 1)), now), None);
+        let later = now + BETWEEN_CHANGES;
+        assert_eq!(filter.accept(finished("same", Changes::new()), later), None);
+        assert!(filter.accept(finished("later", change("a", 1)), later).is_some());
     }
 
     #[test]

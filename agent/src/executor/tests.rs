@@ -240,7 +240,7 @@ fn no_secret_leaves_a_run_not_even_an_old_one() {
             machine.run(&plan, is_preview, Options::default(), &|event| events.lock().unwrap().push(event));
         let emitted = format!("{report:?} {events:?} {:?}", machine.read("state/ledger.json"));
         assert!(!emitted.contains("hunter") && !emitted.contains("old-secret"), "{emitted}");
-        assert_eq!(report.to_salt().as_object().unwrap().len(), 6);
+        assert_eq!(json!(report.as_salt()).as_object().unwrap().len(), 6);
     }
 }
 

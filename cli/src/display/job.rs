@@ -94,6 +94,10 @@ fn merge(earlier: &mut Report, later: Report) {
     }
 }
 
+fn show_as_salt(reports: &BTreeMap<String, Report>) -> Result<()> {
+    output::json(&BTreeMap::from_iter(reports.iter().map(|(node, report)| (node, report.as_salt()))))
+}
+
 impl Account {
     pub fn has_changes(&self) -> bool {
         self.reports.values().any(|report| report.changed().next().is_some())
@@ -101,7 +105,7 @@ impl Account {
 
     pub fn show_states(&self, out: Out) -> Result<()> {
         if out == Out::Json {
-            return output::json(&self.to_salt(self.reports.is_empty()));
+            return show_as_salt(&self.results(self.reports.is_empty()));
         }
         if self.reports.is_empty() {
             say(NO_STATES);
@@ -117,7 +121,7 @@ impl Account {
 
     /// For a job whose steps say more than its states do.
     pub fn show_steps_as_json(&self) -> Result<()> {
-        output::json(&self.to_salt(true))
+        show_as_salt(&self.results(true))
     }
 
     /// A preview's steps in the order that the real job would take them.
@@ -160,14 +164,17 @@ impl Account {
 
     /// A step that did not succeed for a reason outside any state becomes a result of its own, and
     /// `with_steps` so does one that did.
-    fn to_salt(&self, with_steps: bool) -> Value {
+    fn results(&self, with_steps: bool) -> BTreeMap<String, Report> {
         let mut reports = self.reports.clone();
         let mut add = |step: &Step, outcome, comment| {
             let (state, took) =
                 (State::implied("saltern", "step", &step.title), Duration::from_millis(step.took_ms));
             let report =
                 reports.entry(step.node.as_ref().map_or(CLUSTER, NodeName::as_str).into()).or_default();
-            report.results.push(StateResult::of(&state, outcome, Changes::new(), comment, took));
+            let result = StateResult::of(&state, outcome, Changes::new(), comment, took);
+            // A job may take the same step twice, and JSON has room for one.
+            report.results.retain(|earlier| earlier.key != result.key);
+            report.results.push(result);
         };
         for step in self.in_order() {
             match (step.status, self.unreported(&step.detail)) {
@@ -186,7 +193,7 @@ impl Account {
         if self.steps.is_empty() && self.reports.is_empty() {
             add(&Step::new("The job".into()), Outcome::Done, NO_STATES.into());
         }
-        reports.into_iter().map(|(node, report)| (node, report.to_salt())).collect::<Map<_, _>>().into()
+        reports
     }
 
     pub fn outputs_as_json(&self) -> Value {
@@ -215,6 +222,6 @@ mod tests {
 
     #[test]
     fn a_job_with_no_states_says_so() {
-        assert!(Account::default().to_salt(true).to_string().contains("This job ran no states."));
+        assert_eq!(Account::default().results(true)[CLUSTER].results[0].comment, "This job ran no states.");
     }
 }

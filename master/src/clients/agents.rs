@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use quinn::Connection;
+use quinn::{Connection, RecvStream};
 use saltern_api::{Condition, Rollback, Stage};
 use saltern_model::{Generation, NodeName, Report, report::Progress};
 use saltern_wire::{
@@ -31,6 +31,10 @@ const PROMPTLY: Duration = Duration::from_secs(8);
 static ASKING: Semaphore = Semaphore::const_new(64);
 /// After this an agent is still waited for, but gives up its place.
 const SLOW: Duration = Duration::from_secs(1);
+/// Plans on their way. Each stays in memory until its agent has acknowledged all of it.
+static SENDING: Semaphore = Semaphore::const_new(256);
+/// After this a plan is still sent, but gives up its place.
+const SLOW_TO_RECEIVE: Duration = Duration::from_secs(3);
 /// How long agents are given to come back after the master has started.
 const RECONNECTING: Duration = Duration::from_secs(10);
 /// And for each node, since they all come at once.
@@ -50,6 +54,11 @@ pub struct Agent {
     pub connection: Connection,
     /// The epoch in which the node has a plan that the store has no record of.
     pub ahead_in: Option<u64>,
+}
+
+/// Waits while plans are made faster than their agents take them.
+pub async fn room_to_send() {
+    drop(SENDING.acquire().await);
 }
 
 impl Agents {
@@ -147,8 +156,7 @@ impl Agent {
         if let Mode::Apply(_, generation) = mode {
             self.require_not_ahead(generation)?;
         }
-        let mut answers =
-            quic::open_framed(&self.connection, frame).await.map_err(|error| self.explain(error))?;
+        let mut answers = self.send(frame).await.ok_or_else(|| Error::Unanswered(self.name.clone()))?;
         let mut allowance = Allowance::for_a_run();
         loop {
             match allowance.next(&mut answers).await.map_err(|error| self.explain(error))? {
@@ -157,6 +165,17 @@ impl Agent {
                 Running::NotKept => return Ok(None),
             }
         }
+    }
+
+    /// `None` if the connection is lost.
+    async fn send(&self, frame: Vec<u8>) -> Option<RecvStream> {
+        let (mut send, answers) = self.connection.open_bi().await.ok()?;
+        let (place, arrived) = (SENDING.acquire().await, send.stopped());
+        tokio::spawn(async move {
+            let _ = tokio::time::timeout(SLOW_TO_RECEIVE, arrived).await;
+            drop(place);
+        });
+        send.write_chunk(frame.into()).await.ok().map(|()| answers)
     }
 
     fn require_not_ahead(&self, generation: Generation) -> Result<()> {

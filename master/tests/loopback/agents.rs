@@ -76,6 +76,23 @@ async fn no_impostor_gets_an_agents_connection_or_a_token() {
     }
 }
 
+#[tokio::test]
+async fn a_restarted_master_resets_every_old_connection_of_a_burst() {
+    let (ca, key) = (authority(), KeyPair::generate().unwrap());
+    let master = listen(&leaf(&ca, &key), &key, &ca.pem());
+    let agents = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+    for number in 0..40 {
+        let mut short_header = [number; 64];
+        short_header[0] = 0x40;
+        agents.send_to(&short_header, master.local_addr().unwrap()).unwrap();
+    }
+    agents.set_nonblocking(true).unwrap();
+    let agents = tokio::net::UdpSocket::from_std(agents).unwrap();
+    for _ in 0..40 {
+        assert!(timeout(PATIENCE, agents.recv(&mut [0; 128])).await.unwrap().unwrap() < 64);
+    }
+}
+
 /// Answers an agent's requests as a master with no peers does.
 async fn welcome(connection: Connection) {
     connection.set_max_concurrent_bi_streams(32u32.into());

@@ -188,7 +188,7 @@ fn run_locally(args: &Args, call: &Call) -> Result<ExitCode> {
     let writer = (!call.test).then(|| WriteAccess { supplier: Arc::new(NoMaster) });
     let report = executor::run(&plan, &host, writer.as_ref(), &Options::default(), &|_| {});
     match args.out {
-        Out::Json => output::json(&json!({"local": report.to_salt()}))?,
+        Out::Json => output::json(&json!({"local": report.as_salt()}))?,
         Out::Text => display::report::show("local", &report, false),
     }
     Ok(output::exit(report.succeeded()))

@@ -50,7 +50,7 @@ pub fn apply(test: bool, out: Out) -> Result<ExitCode> {
             .await??)
     })?;
     match out {
-        Out::Json => output::json(&json!({"local": report.to_salt()}))?,
+        Out::Json => output::json(&json!({"local": report.as_salt()}))?,
         Out::Text => display::report::show("local", &report, false),
     }
     Ok(output::exit(report.succeeded()))
