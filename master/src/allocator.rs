@@ -24,6 +24,19 @@ impl Allocator {
     pub fn expect_nodes(nodes: usize) {
         IS_BUSY.fetch_or(nodes >= MANY_NODES, Ordering::Relaxed);
     }
+
+    /// Gives back what has been freed. glibc keeps that wherever anything above it is still in use.
+    #[allow(unsafe_code)]
+    pub fn trim() {
+        if IS_BUSY.load(Ordering::Relaxed) {
+            mimalloc::collect(true);
+        }
+        #[cfg(target_env = "gnu")]
+        // SAFETY: it is given no pointer, and takes the allocator's own locks.
+        unsafe {
+            nix::libc::malloc_trim(0);
+        }
+    }
 }
 
 fn suits_mimalloc(size: usize) -> bool {
@@ -94,6 +107,7 @@ mod tests {
         for (blocks, owners) in [(before, [false; 4]), (blocks(), [true, true, false, false])] {
             for (mut block, owner) in blocks.into_iter().zip(owners) {
                 block.resize(block.len() * 3, 7);
+                Allocator::trim();
                 assert_eq!(is_mimallocs(block.as_mut_ptr()), owner);
                 assert!(block.iter().all(|byte| *byte == 7));
             }

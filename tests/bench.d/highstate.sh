@@ -22,12 +22,12 @@ bench_highstate() {
   done
 
   lay_trees cp1 /etc/saltern
-  for ((run = 1; run <= runs; run++)); do time_one_file; done
   for ((run = 1; run <= runs; run++)); do
     apply_twice ours cp1 /etc/saltern $repeats saltern highstate w1 --out json
   done
   for ((run = 1; run <= runs; run++)); do time_disk_alone; done
   time_variants
+  for ((run = runs + 1; run <= 2 * runs; run++)); do time_one_file; done
   if ! $alone; then
     start_salt
     for ((run = 1; run <= runs; run++)); do

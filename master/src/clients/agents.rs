@@ -169,6 +169,7 @@ impl Agent {
 
     /// `None` if the connection is lost.
     async fn send(&self, frame: Vec<u8>) -> Option<RecvStream> {
+        // The stream comes before the wait, so that a later `Cancel` is known to be for this run too.
         let (mut send, answers) = self.connection.open_bi().await.ok()?;
         let (place, arrived) = (SENDING.acquire().await, send.stopped());
         tokio::spawn(async move {

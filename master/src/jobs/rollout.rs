@@ -163,7 +163,7 @@ async fn roll_out(
         Rolling { converger, revision, names, lock, may_enforce, is_renumbering, api: Mutex::default() };
     let connecting = async {
         // Work on any other node may restart the API server.
-        if described.nodes.members.is_empty() && described.demoted.is_empty() {
+        if [&described.nodes.members, &described.demoted, &described.leaving].iter().all(|it| it.is_empty()) {
             *crate::lock(&rolling.api) = Kube::connect(ledger).await.ok().map(|kube| (kube, Instant::now()));
         }
         std::future::pending().await

@@ -10,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use socket2::{Domain, SockAddr, Socket};
 use zbus::{
     Message, Variant,
     message::{PrimaryHeader, Type},
@@ -39,7 +40,11 @@ pub fn show(socket: &Path, properties: &[&str], units: &[&str]) -> Answer<Vec<St
 }
 
 fn connect(socket: &Path) -> Answer<BufReader<UnixStream>> {
-    let mut stream = UnixStream::connect(socket)?;
+    let stream = Socket::new(Domain::UNIX, socket2::Type::STREAM, None)?;
+    // This also bounds the wait for room in the backlog of a frozen systemd.
+    stream.set_write_timeout(Some(TIMEOUT))?;
+    stream.connect(&SockAddr::unix(socket)?)?;
+    let mut stream = UnixStream::from(stream);
     stream.set_read_timeout(Some(TIMEOUT))?;
     // Calls wait for the answer to this: systemd overlooks one that it reads together with BEGIN.
     let user = hex::encode(nix::unistd::geteuid().to_string());

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::Result;
 use saltern_agent::{daemon::Daemon, enroll, home::Enrollment};
-use saltern_master::{Identity, Listening, Settings, Standby};
+use saltern_master::{Allocator, Identity, Listening, Settings, Standby};
 use saltern_model::ports;
 
 use crate::{
@@ -74,8 +74,6 @@ fn serve(service: impl Future<Output = Result<()>>) -> Result<ExitCode> {
     result.map(|()| ExitCode::SUCCESS)
 }
 
-/// glibc keeps what a job has freed, wherever anything above it is still in use.
-#[allow(unsafe_code)]
 fn give_back_memory() {
     // It walks the whole heap, so one call serves all the threads that end together.
     static IS_DUE: AtomicBool = AtomicBool::new(false);
@@ -84,9 +82,5 @@ fn give_back_memory() {
     }
     std::thread::sleep(Duration::from_secs(1));
     IS_DUE.store(false, Ordering::Release);
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it is given no pointer, and takes the allocator's own locks.
-    unsafe {
-        nix::libc::malloc_trim(0);
-    }
+    Allocator::trim();
 }
