@@ -50,6 +50,9 @@ time_disk_alone() {
   timed_on w1 disk ours sh -c 'cp -a "$0" "$0.copy" && cd "$0.copy" && ls | xargs -P 8 -n 64 sync && sync .' "$sites.ours.$run"
 }
 
+# Looks at each file's owner and mode, and reads it.
+time_reading_alone() { timed_on w1 reading ours tar --create --numeric-owner --file /run/sites.tar "$sites.ours.$run"; }
+
 # A first apply with all its health checks before and after, of one file in place of many.
 time_one_file() {
   on cp1 tee /etc/saltern/pillar/run.sls >/dev/null <<<"run: {number: $run, files: 1, directory: $sites}"

@@ -25,7 +25,10 @@ bench_highstate() {
   for ((run = 1; run <= runs; run++)); do
     apply_twice ours cp1 /etc/saltern $repeats saltern highstate w1 --out json
   done
-  for ((run = 1; run <= runs; run++)); do time_disk_alone; done
+  for ((run = 1; run <= runs; run++)); do
+    time_reading_alone
+    time_disk_alone
+  done
   time_variants
   for ((run = runs + 1; run <= 2 * runs; run++)); do time_one_file; done
   if ! $alone; then

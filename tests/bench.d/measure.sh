@@ -99,6 +99,7 @@ print_table() {
     row ready "Worker join, until the Node is Ready" s share 0.75
     row unchanged "$files files, nothing to change (Salt)" s faster 200
     row builtin "  its floor: the built-in states, with no file" s
+    row reading "  and reading them all" s
     row alone "The files alone, with --sls" s
     row far "Nothing to change, over 100 ms and 1% loss" s
     row first "$files files, first apply (Salt)" s faster 50
