@@ -53,6 +53,8 @@ pub struct Host {
     /// The fleet's round in which it last connected and got its peers.
     pub round: u64,
     pub peers: Arc<Table>,
+    /// From its first greeting until it had the whole table of peers.
+    pub first_table: Option<Duration>,
     pub complaint: String,
     /// A hash of each state that holds.
     states: HashSet<u64>,
@@ -120,6 +122,7 @@ impl Agent {
                 connection: None,
                 round: 0,
                 peers,
+                first_table: None,
                 complaint: String::new(),
                 states: HashSet::new(),
                 kept: None,
@@ -176,6 +179,7 @@ impl Agent {
             kept: *self.applied.borrow(),
             peers: table.sums(),
         };
+        let greeted = Instant::now();
         let mut updates = quic::open(&connection, &hello).await?;
         let hear_of_peers = async {
             loop {
@@ -183,6 +187,7 @@ impl Agent {
                 self.shared.peer_bytes.fetch_add(frame.len(), Ordering::Relaxed);
                 if let Some(serial) = self.shared.tables.hear(&mut table, &frame)? {
                     let mut host = self.host();
+                    host.first_table.get_or_insert(greeted.elapsed());
                     (host.peers, host.round) = (table.clone(), round);
                     self.peers_serial.send_replace(Some(serial));
                 }

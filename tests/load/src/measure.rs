@@ -40,6 +40,8 @@ pub struct Figures {
     /// The median, with the other agents away.
     pub join: f64,
     pub join_cpu: f64,
+    /// The part in which the newcomer gets the table of peers.
+    pub join_table: f64,
     /// Until every other agent has heard of the newcomer.
     pub join_told: f64,
     pub join_told_cpu: f64,
@@ -60,6 +62,11 @@ pub struct Bench<P> {
 
 fn since(began: Instant) -> f64 {
     began.elapsed().as_secs_f64()
+}
+
+fn median(mut times: Vec<f64>) -> f64 {
+    times.sort_by(f64::total_cmp);
+    times[times.len() / 2]
 }
 
 impl<P: Process> Bench<P> {
@@ -151,8 +158,10 @@ impl<P: Process> Bench<P> {
             took.push(since(began));
         }
         self.figures.join_cpu = (processor_time(master)? - cpu) / times as f64;
-        took.sort_by(f64::total_cmp);
-        self.figures.join = took[times / 2];
+        self.figures.join = median(took);
+        let newcomers = self.fleet.agents.iter().rev().take(times);
+        let tables = newcomers.map(|agent| Some(agent.host().first_table?.as_secs_f64()));
+        self.figures.join_table = median(tables.collect::<Option<_>>().context("a newcomer has no peers")?);
         self.fleet.shared.is_off.send_replace(false);
         self.fleet.connected().await
     }

@@ -27,6 +27,7 @@ const ROWS: &[Row] = &[
     ("  another highstate meanwhile, s", |run| run.past_stuck, Target::AtMost(10.0)),
     ("One more join, ms", |run| run.join * 1000.0, Target::Constant),
     ("  the master's processor time, ms", |run| run.join_cpu * 1000.0, Target::Constant),
+    ("  its floor: the table of peers, ms", |run| run.join_table * 1000.0, Target::None),
     ("One more join, until all have heard, ms", |run| run.join_told * 1000.0, Target::None),
     ("  the master's processor time, ms", |run| run.join_told_cpu * 1000.0, Target::None),
     ("  bytes about peers, for each agent", |run| run.join_peer_bytes, Target::None),
