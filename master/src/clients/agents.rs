@@ -193,3 +193,37 @@ impl Agent {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+    use saltern_model::Digest;
+    use saltern_wire::quic::{Credentials, MASTER_NAME};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn rendering_pauses_for_plans_that_are_not_taken_but_not_for_long() {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let ca = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+        let key = KeyPair::generate().unwrap();
+        let leaf = CertificateParams::new([MASTER_NAME.to_owned()]).unwrap().signed_by(&key, &ca).unwrap();
+        let credentials = Credentials { chain: &(leaf.pem() + &ca.pem()), key: &key.serialize_pem() };
+        let master = quic::listen(([127, 0, 0, 1], 0).into(), &ca.pem(), credentials, b"reset", 1).unwrap();
+        let (masters, accept) = ([master.local_addr().unwrap()], async { master.accept().await?.await.ok() });
+        let (connection, deaf) = tokio::join!(accept, quic::connect(&masters, Digest::of(ca.der()), None));
+        let (connection, _deaf) = (connection.unwrap(), deaf.unwrap());
+        let agent = Agent { name: "w1".parse().unwrap(), version: String::new(), connection, ahead_in: None };
+
+        let _others = SENDING.acquire_many(255).await.unwrap();
+        assert!(agent.send(vec![0; 100]).await.is_some());
+        tokio::time::timeout(SLOW_TO_RECEIVE / 2, room_to_send()).await.unwrap();
+
+        // This is more than a stream's window, so it never arrives.
+        tokio::spawn(async move { agent.send(vec![0; 16 << 20]).await });
+        tokio::task::yield_now().await;
+        assert!(tokio::time::timeout(SLOW_TO_RECEIVE / 2, room_to_send()).await.is_err());
+        tokio::time::timeout(10 * SLOW_TO_RECEIVE, room_to_send()).await.unwrap();
+    }
+}

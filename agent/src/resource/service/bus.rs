@@ -143,7 +143,7 @@ fn object_path(unit: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::{os::unix::net::UnixListener, thread};
+    use std::{os::unix::net::UnixListener, sync::mpsc, thread};
 
     use super::*;
 
@@ -204,5 +204,20 @@ mod tests {
     fn a_unit_that_changes_or_is_refused_gives_no_answer() {
         assert_eq!(shown(&["Job", "SubState"], |number, _, _| Some(number.into())), None);
         assert_eq!(shown(&["ActiveState"], |_, _, _| None), None);
+    }
+
+    #[test]
+    fn a_frozen_systemd_is_given_up_on_also_when_its_backlog_is_full() {
+        let folder = tempfile::tempdir().unwrap();
+        let socket = folder.path().join("private");
+        let listener = Socket::new(Domain::UNIX, socket2::Type::STREAM, None).unwrap();
+        listener.bind(&SockAddr::unix(&socket).unwrap()).unwrap();
+        listener.listen(0).unwrap();
+        let (send, failures) = mpsc::channel();
+        // The first takes the only place in the backlog.
+        thread::spawn(move || (0..2).for_each(|_| send.send(connect(&socket).is_err()).unwrap()));
+        for _ in 0..2 {
+            assert_eq!(failures.recv_timeout(10 * TIMEOUT), Ok(true));
+        }
     }
 }
