@@ -311,6 +311,14 @@ fn a_preview_promises_nothing_in_a_directory_that_nothing_makes() {
 }
 
 #[test]
+fn a_file_in_the_place_of_a_parent_directory_is_named() {
+    let machine = Machine::new();
+    machine.apply(&plan([state("file.touch", &machine.path("file"), json!({}))]));
+    let child = state("file.managed", &machine.path("file/a/child"), json!({"makedirs": true})).holding("");
+    fails(&machine, child, "file is not a directory: move it away");
+}
+
+#[test]
 fn a_copy_never_replaces_its_own_source() {
     let machine = Machine::new();
     machine.write("dir/file", "kept");

@@ -21,6 +21,7 @@ use super::{
     target,
 };
 use crate::{
+    Error,
     clients::kube::{Kube, objects::Extent},
     error::Result,
     executor::{Inspection, Job, Performer, Spec, Task, locks::ClusterLock},
@@ -159,11 +160,21 @@ async fn roll_out(
     let (converger, revision) =
         (Converger::new(services).asking_nothing(asked.asks_nothing), Arc::new(revision));
     let (may_enforce, is_renumbering) = (asked.may_enforce, renumbering.is_some());
-    let rolling =
-        Rolling { converger, revision, names, lock, may_enforce, is_renumbering, api: Mutex::default() };
+    let has_only_workers =
+        [&described.nodes.members, &described.demoted, &described.leaving].iter().all(|it| it.is_empty());
+    let rolling = Rolling {
+        converger,
+        revision,
+        names,
+        lock,
+        may_enforce,
+        is_renumbering,
+        has_only_workers,
+        api: Mutex::default(),
+    };
     let connecting = async {
         // Work on any other node may restart the API server.
-        if [&described.nodes.members, &described.demoted, &described.leaving].iter().all(|it| it.is_empty()) {
+        if has_only_workers {
             *crate::lock(&rolling.api) = Kube::connect(ledger).await.ok().map(|kube| (kube, Instant::now()));
         }
         std::future::pending().await
@@ -255,6 +266,7 @@ struct Rolling<'a> {
     lock: &'a ClusterLock,
     may_enforce: bool,
     is_renumbering: bool,
+    has_only_workers: bool,
     /// An API server that was found ready while the workers ran, and when.
     api: Mutex<Option<(Kube, Instant)>>,
 }
@@ -300,7 +312,7 @@ impl Performer for Rolling<'_> {
             Work::RegisterNodes => match crate::lock(&self.api).take().filter(|(_, at)| at.elapsed() < FRESH)
             {
                 Some((kube, _)) => cluster.register_through(kube, &self.names).boxed(),
-                None => cluster.register(&self.names).boxed(),
+                None => cluster.register(&self.names).map(|it| it.map_err(|it| self.with_remedy(it))).boxed(),
             },
             Work::ApplyObjects => cluster.apply_objects(revision, Extent::Everything).boxed(),
             Work::PublishName => cluster.publish_name().boxed(),
@@ -326,6 +338,15 @@ impl Performer for Rolling<'_> {
 }
 
 impl Rolling<'_> {
+    fn with_remedy(&self, error: Error) -> Error {
+        match error {
+            Error::NoApi { .. } if self.has_only_workers => Error::Failed(format!(
+                "{error}: to repair the control plane too, run `saltern highstate` with no target"
+            )),
+            other => other,
+        }
+    }
+
     /// Records which nodes have the revision, and whether it is proved or withdrawn.
     async fn conclude(
         &self,

@@ -15,7 +15,7 @@ use saltern_model::{
 
 use super::{look, no_directory};
 use crate::{
-    error::{Context, Result},
+    error::{Context, Failure, Result},
     host::Access,
     resource::{Setting, account},
     sync::lock,
@@ -114,6 +114,12 @@ impl<'a> Attributes<'a> {
         for directory in missing.into_iter().rev() {
             match DirBuilder::new().mode(self.mode.unwrap_or(0o777)).create(directory) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists && directory.is_dir() => continue,
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                    return Err(Failure::Failed(format!(
+                        "{} is not a directory: move it away",
+                        directory.display()
+                    )));
+                }
                 made => made.context(format_args!("create {}", directory.display()))?,
             }
             self.enforce(directory)?;
