@@ -17,6 +17,9 @@ use tempfile::NamedTempFile;
 
 /// Begins the name of a file that is to take another's place.
 pub const DRAFT: &str = ".saltern-draft-";
+/// Folders of the state directory.
+pub const PENDING_RESTARTS: &str = "owed-restarts";
+pub const PENDING_REACTIONS: &str = "pending-reactions";
 
 /// Makes a directory and those above it. Syncing a file does not keep the directories that lead to it.
 pub fn make_dirs(path: &Path, mode: u32) -> io::Result<()> {
@@ -60,7 +63,11 @@ pub fn draft_in(directory: &Path) -> io::Result<NamedTempFile> {
 
 /// Removes the drafts that a killed run of this plan may have left. One can be large, or hold a key.
 pub fn sweep_drafts(plan: &Plan, state_dir: &Path) {
-    let mut directories = BTreeSet::from([state_dir.to_owned(), state_dir.join("owed-restarts")]);
+    let mut directories = BTreeSet::from([
+        state_dir.to_owned(),
+        state_dir.join(PENDING_RESTARTS),
+        state_dir.join(PENDING_REACTIONS),
+    ]);
     for state in &plan.states {
         directories.extend(files_of(state).iter().filter_map(|file| file.parent()).map(Path::to_owned));
     }

@@ -102,6 +102,7 @@ mends_with_the_api_down() {
   keys=$(cluster_keys)
   inflict stop_api delete_api_keys delete_pod_network
   says "to change" saltern highstate --test
+  refuses "with no target" saltern highstate w1
   saltern highstate
   prints ok kubectl get --raw /readyz
   on w1 test -s $conflist
@@ -288,6 +289,19 @@ EOF
   refuses NotFound kubectl get configmap addon
 }
 
+# The agent is killed by its own state, between the file and the command that reacts to it.
+reaction_outlasts_the_agent() {
+  tree states/top.sls <<<'base: {w1: [reload]}'
+  tree states/reload.sls <<'EOF'
+/srv/conf: {file.managed: [contents: new]}
+touch /srv/killed; systemctl kill --signal KILL saltern-agent: {cmd.run: [creates: /srv/killed]}
+cat /srv/conf >>/srv/loaded: {cmd.run: [onchanges: [file: /srv/conf]]}
+EOF
+  says "its run begins again" saltern highstate w1
+  saltern highstate w1 --detailed-exit-code
+  prints new on w1 cat /srv/loaded
+}
+
 # Usage: answering TARGET... The hosts on which `saltern run` ran.
 answering() { saltern run --out json "$@" hostname | jq -r '.[].stdout' | xargs; }
 
@@ -319,6 +333,7 @@ check "one node's broken tree spares the other" broken_tree_spares_the_other_nod
 check "a manifest under cluster: is applied, then pruned" manifest_is_applied_and_pruned
 check "run takes Salt's targets, and roles" targets_choose_nodes
 check "and batches" batch_of_one_takes_turns
+check "an onchanges state runs once, though the agent is killed before it" reaction_outlasts_the_agent
 
 etcd_has_given_up() { on cp1 systemctl show --value --property NRestarts etcd | grep -vx 0; }
 

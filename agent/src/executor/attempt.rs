@@ -13,7 +13,7 @@ use saltern_model::{
 };
 
 use super::{
-    restarts::Cause,
+    pending::Cause,
     run::{End, Run, unit_of},
 };
 use crate::{
@@ -217,7 +217,7 @@ impl<'a> Attempt<'a> {
         };
         if first_found.is_some() && self.restarts_caused().next().is_some() && is_untouched() {
             self.restarts_caused()
-                .for_each(|(unit, cause)| self.run.pending_restarts.clear(&unit, |other| other == cause));
+                .for_each(|(unit, cause)| _ = self.run.pending_restarts.clear(&unit, |other| other == cause));
         }
         let changes = match applied {
             Ok(changes) => changes,
@@ -242,6 +242,7 @@ impl<'a> Attempt<'a> {
     fn apply(&self, resource: &dyn Resource, writer: &WriteAccess, found: Changes) -> Result<Changes> {
         self.restarts_caused()
             .try_for_each(|(unit, cause)| self.run.pending_restarts.record(&unit, cause))?;
+        self.run.record_reactions(self.step)?;
         if self.run.ledger.note(self.state) {
             self.run.ledger.save()?;
         }

@@ -5,11 +5,12 @@ mod batching;
 mod displacing;
 mod durable;
 mod ledger;
+mod pending;
 mod prune;
+mod reactions;
 #[cfg(test)]
 mod releases;
 mod requisites;
-mod restarts;
 mod run;
 #[cfg(test)]
 mod tests;
@@ -28,12 +29,14 @@ use saltern_model::{
 use self::{
     attempt::Attempt,
     ledger::Ledger,
+    pending::Pending,
+    reactions::Trigger,
     requisites::Decision,
-    restarts::PendingRestarts,
-    run::{Run, unit_of},
+    run::{End, Run, unit_of},
 };
 use crate::{
     cancel::Cancellation,
+    disk,
     host::{Host, WriteAccess},
     process::Tools,
     resource::{RunContext, image, service::crash_loop},
@@ -83,6 +86,7 @@ pub(crate) fn run_with(
     options: &Options,
     progress: &(dyn Fn(Progress) + Sync),
 ) -> Report {
+    let chosen = choose(plan, options);
     let run = Run {
         plan,
         host,
@@ -90,10 +94,12 @@ pub(crate) fn run_with(
         options,
         progress,
         actions: plan.states.iter().map(Action::parse).collect(),
-        chosen: choose(plan, options),
+        reactions: reactions::by_target(plan, &chosen),
+        chosen,
         reactors: reactors(plan),
         shared,
-        pending_restarts: PendingRestarts::new(&host.state_dir),
+        pending_restarts: Pending::new(host.state_dir.join(disk::PENDING_RESTARTS)),
+        pending_reactions: Pending::new(host.state_dir.join(disk::PENDING_REACTIONS)),
         ledger: Ledger::new(&host.state_dir),
         ends: plan.states.iter().map(|_| OnceLock::new()).collect(),
         halted: AtomicBool::new(false),
@@ -176,6 +182,7 @@ impl Run<'_> {
             self.halted.store(true, Ordering::SeqCst);
         }
         self.end_batch_at(step);
+        self.settle_reactions(step, &end);
         self.ends[step].get_or_init(|| end);
     }
 
@@ -185,11 +192,15 @@ impl Run<'_> {
             let heard = self
                 .targets(step, RequisiteKind::Listen)
                 .any(|target| self.ends[target].get().is_some_and(|end| end.changed(self.writer.is_none())));
-            if heard && matches!(state.module.as_str(), "cmd" | "module" | "service" | "test") {
+            let heard = heard || self.is_reaction_pending(step, Trigger::Listen);
+            let end = if heard && matches!(state.module.as_str(), "cmd" | "module" | "service" | "test") {
                 let id = format!("listener_{}", state.id);
                 let listener = State { id, function: "mod_watch".into(), ..state.clone() };
-                self.start(&listener, || Attempt::listener(self, step).run());
-            }
+                self.start(&listener, || Attempt::listener(self, step).run())
+            } else {
+                self.shared.cancellation.check().map_or_else(End::from, |()| End::new(Outcome::Done, ""))
+            };
+            self.settle_reaction(step, Trigger::Listen, &end);
         }
     }
 
@@ -224,6 +235,9 @@ impl Run<'_> {
             self.prune();
         }
         if self.writer.is_some() {
+            if self.options.prune && self.options.only.is_none() {
+                self.prune_reactions();
+            }
             if let Err(failure) = self.ledger.save() {
                 self.fail("ledger", failure.to_string());
             }

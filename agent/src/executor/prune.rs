@@ -81,7 +81,7 @@ impl Run<'_> {
         self.shared.systemd.saw_change(old);
         match removed {
             Ok(changes) => {
-                unit_of(old).inspect(|unit| self.pending_restarts.clear(unit, |_| true));
+                unit_of(old).inspect(|unit| _ = self.pending_restarts.clear(unit, |_| true));
                 End { changes, ..End::new(Outcome::Done, "no longer wanted") }
             }
             Err(failure) => failure.into(),

@@ -4,6 +4,7 @@ use saltern_model::{Outcome, plan::RequisiteKind};
 
 use super::{
     attempt::Attempt,
+    reactions::Trigger,
     run::{End, Run},
 };
 
@@ -71,7 +72,10 @@ impl Run<'_> {
         }
         // A target that failed has not changed, and holds nothing up.
         let triggers = [onchanges, onchanges_any].concat();
-        if !triggers.is_empty() && !triggers.iter().any(changed) {
+        if !triggers.is_empty()
+            && !triggers.iter().any(changed)
+            && !self.is_reaction_pending(step, Trigger::Onchanges)
+        {
             return skip("its onchanges requisites did not change");
         }
 
@@ -85,7 +89,8 @@ impl Run<'_> {
         if !prereq.is_empty() && !prereq.iter().any(|(_, end)| end.changed(true)) {
             return skip("its prereq requisites are not about to change");
         }
-        Decision::Go { triggered: watch.iter().chain(&watch_any).any(changed) }
+        let triggered = watch.iter().chain(&watch_any).any(changed);
+        Decision::Go { triggered: triggered || self.is_reaction_pending(step, Trigger::Watch) }
     }
 
     /// Previews a state that has not run yet.

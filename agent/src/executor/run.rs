@@ -14,7 +14,7 @@ use saltern_model::{
     report::{Progress, Restart},
 };
 
-use super::{ledger::Ledger, restarts::PendingRestarts};
+use super::{ledger::Ledger, pending::Pending};
 use crate::{
     cancel::Cancelled,
     error::Failure,
@@ -67,7 +67,9 @@ pub struct Run<'a> {
     pub chosen: Vec<bool>,
     pub reactors: Vec<Vec<(usize, RequisiteKind)>>,
     pub shared: RunContext,
-    pub pending_restarts: PendingRestarts,
+    pub pending_restarts: Pending,
+    pub reactions: Vec<Vec<String>>,
+    pub pending_reactions: Pending,
     pub ledger: Ledger,
     pub ends: Vec<OnceLock<End>>,
     /// A `failhard` state failed: nothing more starts.

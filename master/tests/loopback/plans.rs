@@ -1,6 +1,11 @@
 //! A highstate sends the plan that its inputs give now, whatever the master remembers.
 
-use saltern_wire::{frame, protocol::Reply, quic};
+use saltern_model::Probes;
+use saltern_wire::{
+    frame,
+    protocol::{Order, Reply},
+    quic,
+};
 
 use crate::fixture::{Cluster, Machine, highstate};
 
@@ -71,4 +76,36 @@ async fn a_highstate_follows_an_agent_that_restarts_without_a_goodbye() {
         (unanswered, machine.attend(&cluster, &identity).await)
     };
     tokio::join!(cluster.run_job(highstate("w1")), restart);
+}
+
+#[tokio::test]
+async fn a_run_that_begins_again_says_that_its_report_is_incomplete() {
+    let cluster = Cluster::new().await;
+    let (machine, identity) = cluster.worker("w1", 21).await;
+    let joined = machine.join(&cluster, &identity).await;
+    for id in ["a new plan", "a new plan", "another"] {
+        cluster.write(&[
+            ("states/top.sls", "base: {w1: [own]}"),
+            ("states/own.sls", &format!("{id}: test.nop")),
+        ]);
+        let dying = machine.connect(&cluster, &identity).await;
+        let _peers = quic::open(&dying, &machine.hello()).await.unwrap();
+        let (mut kept, _order) = dying.accept_bi().await.unwrap();
+        frame::write(&mut kept, &Reply::Ok(())).await.unwrap();
+        joined.closed().await;
+        let restart = async {
+            loop {
+                let (mut send, mut receive) = dying.accept_bi().await.unwrap();
+                let order = frame::read_body(&mut receive, frame::LIMIT).await.unwrap();
+                match Order::decode(&order).unwrap() {
+                    Order::Facts => frame::write(&mut send, &Reply::Ok(&machine.facts)).await.unwrap(),
+                    Order::Probe => frame::write(&mut send, &Reply::Ok(Probes::new())).await.unwrap(),
+                    _ => return (send, machine.attend(&cluster, &identity).await),
+                }
+            }
+        };
+        let (events, _) = tokio::join!(cluster.events(highstate("w1")), restart);
+        let events = serde_json::to_string(&events).unwrap();
+        assert!(events.contains("w1's agent reconnected, so its run begins again"), "{id}: {events}");
+    }
 }

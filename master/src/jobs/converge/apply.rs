@@ -168,7 +168,10 @@ impl Converger<'_> {
         match node.apply_kept(&agent, known.plan, generation).await {
             Ok(Some(report)) => record(node, report, Scope::Everything).await.map(Some),
             Err(Error::Wire(saltern_wire::Error::Refused(it))) if it.is_of_unknown_order() => Ok(None),
-            Err(Error::Unanswered(_)) if node.has_reconnected(&agent).await.is_some() => Ok(None),
+            Err(Error::Unanswered(_)) if node.has_reconnected(&agent).await.is_some() => {
+                note_repeat(node);
+                Ok(None)
+            }
             other => other.map(|_| None),
         }
     }
@@ -327,11 +330,18 @@ async fn run(node: Node<'_>, mut draft: Draft, scope: Scope) -> Result<Applied> 
     let report = match node.apply(&agent, plan, mode).await {
         Err(silence @ Error::Unanswered(_)) => {
             let new = node.has_reconnected(&agent).await.ok_or(silence)?;
+            note_repeat(node);
             Box::pin(node.apply(&new, node.released()?.draft().plan, mode)).await?
         }
         report => report?,
     };
     record(node, report, scope).await
+}
+
+fn note_repeat(Node { name, step, .. }: Node<'_>) {
+    step.job.note(format!(
+        "note: {name}'s agent reconnected, so its run begins again. What it changed before is not listed."
+    ));
 }
 
 async fn record(node: Node<'_>, report: Report, scope: Scope) -> Result<Applied> {
