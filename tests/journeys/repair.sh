@@ -298,7 +298,7 @@ touch /srv/killed; systemctl kill --signal KILL saltern-agent: {cmd.run: [create
 cat /srv/conf >>/srv/loaded: {cmd.run: [onchanges: [file: /srv/conf]]}
 EOF
   says "its run begins again" saltern highstate w1
-  saltern highstate w1 --detailed-exit-code
+  says "nothing to change" saltern highstate w1
   prints new on w1 cat /srv/loaded
 }
 

@@ -14,6 +14,7 @@ use saltern_model::{
 
 use super::{
     pending::Cause,
+    reactions::Trigger,
     run::{End, Run, unit_of},
 };
 use crate::{
@@ -242,7 +243,16 @@ impl<'a> Attempt<'a> {
     fn apply(&self, resource: &dyn Resource, writer: &WriteAccess, found: Changes) -> Result<Changes> {
         self.restarts_caused()
             .try_for_each(|(unit, cause)| self.run.pending_restarts.record(&unit, cause))?;
-        self.run.record_reactions(self.step)?;
+        // A listener comes after all that could react to it.
+        if !self.is_listener {
+            self.run.reactions.record(self.step)?;
+        }
+        // A command is begun only once: it may be what ends the run, as a reboot does.
+        if matches!(self.state.module.as_str(), "cmd" | "module") {
+            let own: &[_] =
+                if self.is_listener { &[Trigger::Listen] } else { &[Trigger::Onchanges, Trigger::Watch] };
+            own.iter().for_each(|trigger| self.run.reactions.clear(self.step, *trigger));
+        }
         if self.run.ledger.note(self.state) {
             self.run.ledger.save()?;
         }

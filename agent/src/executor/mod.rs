@@ -30,7 +30,7 @@ use self::{
     attempt::Attempt,
     ledger::Ledger,
     pending::Pending,
-    reactions::Trigger,
+    reactions::{Reactions, Trigger},
     requisites::Decision,
     run::{End, Run, unit_of},
 };
@@ -94,12 +94,11 @@ pub(crate) fn run_with(
         options,
         progress,
         actions: plan.states.iter().map(Action::parse).collect(),
-        reactions: reactions::by_target(plan, &chosen),
+        reactions: Reactions::new(plan, &chosen, &host.state_dir),
         chosen,
         reactors: reactors(plan),
         shared,
         pending_restarts: Pending::new(host.state_dir.join(disk::PENDING_RESTARTS)),
-        pending_reactions: Pending::new(host.state_dir.join(disk::PENDING_REACTIONS)),
         ledger: Ledger::new(&host.state_dir),
         ends: plan.states.iter().map(|_| OnceLock::new()).collect(),
         halted: AtomicBool::new(false),
@@ -192,7 +191,7 @@ impl Run<'_> {
             let heard = self
                 .targets(step, RequisiteKind::Listen)
                 .any(|target| self.ends[target].get().is_some_and(|end| end.changed(self.writer.is_none())));
-            let heard = heard || self.is_reaction_pending(step, Trigger::Listen);
+            let heard = heard || self.is_reaction_due(step, Trigger::Listen);
             let end = if heard && matches!(state.module.as_str(), "cmd" | "module" | "service" | "test") {
                 let id = format!("listener_{}", state.id);
                 let listener = State { id, function: "mod_watch".into(), ..state.clone() };
@@ -236,7 +235,7 @@ impl Run<'_> {
         }
         if self.writer.is_some() {
             if self.options.prune && self.options.only.is_none() {
-                self.prune_reactions();
+                self.reactions.prune();
             }
             if let Err(failure) = self.ledger.save() {
                 self.fail("ledger", failure.to_string());

@@ -1,17 +1,17 @@
 //! Keeps `onchanges`, `watch` and `listen` from being lost when a run is cut short between a change and the
 //! state that reacts to it. As in Salt, that state has only one turn, however it ends.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeMap, path::Path};
 
-use saltern_model::{Digest, Plan, State, plan::RequisiteKind};
+use saltern_model::{Digest, Outcome, Plan, State, plan::RequisiteKind};
 
 use super::{
-    pending::Cause,
+    pending::{Cause, Pending},
     run::{End, Run, unit_of},
 };
 use crate::{disk, error::Result};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Trigger {
     Onchanges,
     Watch,
@@ -29,14 +29,12 @@ impl Trigger {
         }
     }
 
-    /// It names a file, so it holds none of the state's own text.
-    fn record_name(self, state: &State) -> String {
-        let requisite = match self {
+    fn word(self) -> &'static str {
+        match self {
             Self::Onchanges => "onchanges",
             Self::Watch => "watch",
             Self::Listen => "listen",
-        };
-        format!("{requisite}-{}", Digest::of(state.key()))
+        }
     }
 }
 
@@ -45,71 +43,93 @@ fn triggers(state: &State) -> impl Iterator<Item = (usize, Trigger)> {
     state.requisites.iter().filter_map(|it| Some((it.target, Trigger::of(state, it.kind)?)))
 }
 
-/// For each state, the names of the records that its change calls for.
-pub fn by_target(plan: &Plan, chosen: &[bool]) -> Vec<Vec<String>> {
-    let mut records = vec![Vec::new(); plan.states.len()];
-    for (state, _) in plan.states.iter().zip(chosen).filter(|(_, is_chosen)| **is_chosen) {
-        for (target, trigger) in triggers(state) {
-            if let Some(names) = records.get_mut(target) {
-                names.push(trigger.record_name(state));
+pub struct Reactions {
+    pending: Pending,
+    /// Of the record for each state that reacts. It outlasts a correction of the state's command.
+    names: BTreeMap<(usize, Trigger), String>,
+    by_target: BTreeMap<usize, Vec<(usize, Trigger)>>,
+}
+
+impl Reactions {
+    pub fn new(plan: &Plan, chosen: &[bool], state_dir: &Path) -> Self {
+        let (mut names, mut by_target) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
+        // The items of `names` share an ID.
+        let mut namesakes = BTreeMap::<_, usize>::new();
+        for (step, state) in plan.states.iter().enumerate().filter(|(_, it)| triggers(it).next().is_some()) {
+            let number = namesakes.entry((&state.module, &state.id)).or_default();
+            *number += 1;
+            let digest = Digest::of(format!("{number} {} {}", state.module, state.id));
+            for (target, trigger) in triggers(state).filter(|_| chosen[step]) {
+                names.entry((step, trigger)).or_insert_with(|| format!("{}-{digest}", trigger.word()));
+                by_target.entry(target).or_default().push((step, trigger));
             }
         }
+        Self { pending: Pending::new(state_dir.join(disk::PENDING_REACTIONS)), names, by_target }
     }
-    records
+
+    /// For a state that is about to change something.
+    pub fn record(&self, target: usize) -> Result<()> {
+        self.caused_by(target).try_for_each(|name| self.pending.record(name, Cause::Watched(target)))
+    }
+
+    pub fn clear(&self, step: usize, trigger: Trigger) {
+        self.names.get(&(step, trigger)).inspect(|name| self.remove(name, |_| true));
+    }
+
+    /// Forgets those of states that the plan no longer has.
+    pub fn prune(&self) {
+        let is_gone = |name: &&String| !self.names.values().any(|wanted| wanted == *name);
+        self.pending.names().iter().filter(is_gone).for_each(|name| self.remove(name, |_| true));
+    }
+
+    fn caused_by(&self, target: usize) -> impl Iterator<Item = &String> {
+        self.by_target.get(&target).into_iter().flatten().map(|reaction| &self.names[reaction])
+    }
+
+    /// A power cut must not bring the record back: a command may not bear repeating, as a restart does.
+    fn remove(&self, name: &str, is_settled: impl Fn(Cause) -> bool) {
+        if let Some(removed) = self.pending.clear(name, is_settled)
+            && let Err(error) = disk::sync_above(&removed)
+        {
+            tracing::warn!(%error, "cannot sync the end of a pending reaction");
+        }
+    }
 }
 
 impl Run<'_> {
-    /// For a state that is about to change something.
-    pub(super) fn record_reactions(&self, step: usize) -> Result<()> {
-        self.reactions[step].iter().try_for_each(|it| self.pending_reactions.record(it, Cause::Watched(step)))
-    }
-
-    /// Whether an earlier run left the state to react. What it began to change must not have failed since.
-    pub(super) fn is_reaction_pending(&self, step: usize, trigger: Trigger) -> bool {
-        let state = &self.plan.states[step];
-        let mut targets = triggers(state).filter(|(_, its)| *its == trigger).peekable();
-        targets.peek().is_some()
-            && self.pending_reactions.is_from_earlier_run(&trigger.record_name(state))
-            && !targets.any(|(target, _)| self.ends[target].get().is_some_and(|it| it.outcome.is_failure()))
+    /// Whether an earlier run left the state to react. It waits while a target fails, which may be the one
+    /// that was being changed.
+    pub(super) fn is_reaction_due(&self, step: usize, trigger: Trigger) -> bool {
+        let Reactions { pending, names, .. } = &self.reactions;
+        names.get(&(step, trigger)).is_some_and(|name| pending.is_from_earlier_run(name))
+            && !self.has_failed_target(step, trigger)
     }
 
     /// For a state that has had its turn, which `listen` is no part of.
     pub(super) fn settle_reactions(&self, step: usize, end: &End) {
         if !end.changed(false) && self.is_final(end) {
-            self.reactions[step]
-                .iter()
-                .for_each(|it| self.clear_reaction(it, |it| it == Cause::Watched(step)));
+            for name in self.reactions.caused_by(step) {
+                self.reactions.remove(name, |cause| cause == Cause::Watched(step));
+            }
         }
         self.settle_reaction(step, Trigger::Onchanges, end);
         self.settle_reaction(step, Trigger::Watch, end);
     }
 
     pub(super) fn settle_reaction(&self, step: usize, trigger: Trigger, end: &End) {
-        let state = &self.plan.states[step];
-        if triggers(state).any(|(_, its)| its == trigger) && self.is_final(end) {
-            self.clear_reaction(&trigger.record_name(state), |_| true);
+        if let Some(name) = self.reactions.names.get(&(step, trigger)).filter(|_| self.is_final(end)) {
+            let is_held_up = end.outcome == Outcome::Blocked || self.has_failed_target(step, trigger);
+            self.reactions.remove(name, |cause| cause != Cause::EarlierRun || !is_held_up);
         }
     }
 
-    /// Forgets those of states that the plan no longer has.
-    pub(super) fn prune_reactions(&self) {
-        let wanted: BTreeSet<_> = self.reactions.iter().flatten().collect();
-        for name in self.pending_reactions.names().iter().filter(|name| !wanted.contains(name)) {
-            self.clear_reaction(name, |_| true);
-        }
+    fn has_failed_target(&self, step: usize, trigger: Trigger) -> bool {
+        let mut targets = triggers(&self.plan.states[step]).filter(|(_, its)| *its == trigger);
+        targets.any(|(target, _)| self.ends[target].get().is_some_and(|end| end.outcome.is_failure()))
     }
 
     fn is_final(&self, end: &End) -> bool {
         self.writer.is_some() && !(end.outcome.is_failure() && self.shared.cancellation.is_cancelled())
-    }
-
-    /// A power cut must not bring the record back: a command may not bear repeating, as a restart does.
-    fn clear_reaction(&self, name: &str, is_settled: impl Fn(Cause) -> bool) {
-        if let Some(removed) = self.pending_reactions.clear(name, is_settled)
-            && let Err(error) = disk::sync_above(&removed)
-        {
-            tracing::warn!(%error, "cannot sync the end of a pending reaction");
-        }
     }
 }
 
@@ -238,5 +258,40 @@ mod tests {
             machine.apply(&whole);
             assert_eq!(machine.read("log").as_deref(), log);
         }
+    }
+
+    #[test]
+    fn a_reaction_waits_out_a_failure_and_follows_a_corrected_command() {
+        for (kind, held_up) in KINDS.into_iter().flat_map(|kind| [(kind, 0), (kind, 1)]) {
+            let machine = Machine::new();
+            let mut plan = reloading(&machine, "a", kind);
+            crash_once_first_ends(&machine, &plan);
+            plan.states[1].name = "echo corrected >> log".into();
+            let mut blocked = plan.clone();
+            blocked.states[held_up] = blocked.states[held_up].clone().with(Require, 2);
+            blocked.states.push(state("test.fail_without_changes", "broken", json!({})));
+            assert!(!machine.apply(&blocked).succeeded());
+            machine.apply(&plan);
+            assert_eq!(machine.read("log").as_deref(), Some("corrected\n"), "{kind:?} {held_up}");
+        }
+    }
+
+    #[test]
+    fn a_command_that_has_begun_is_on_no_record_so_that_a_reboot_is_not_repeated() {
+        for kind in KINDS {
+            let machine = Machine::new();
+            let mut plan = reloading(&machine, "a", kind);
+            plan.states[1].name = format!("ls -A state/{} > log", disk::PENDING_REACTIONS);
+            assert!(machine.apply(&plan).succeeded());
+            assert_eq!(machine.read("log").as_deref(), Some(""), "{kind:?}");
+        }
+    }
+
+    #[test]
+    fn a_listeners_change_comes_too_late_for_any_reaction() {
+        let machine = Machine::new();
+        let mut plan = reloading(&machine, "a", Listen);
+        plan.states.push(state("test.succeed_with_changes", "late", json!({})).with(Onchanges, 1));
+        assert_eq!([0; 2].map(|_| machine.apply(&plan).changed().count()), [2, 0]);
     }
 }

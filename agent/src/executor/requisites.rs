@@ -74,7 +74,7 @@ impl Run<'_> {
         let triggers = [onchanges, onchanges_any].concat();
         if !triggers.is_empty()
             && !triggers.iter().any(changed)
-            && !self.is_reaction_pending(step, Trigger::Onchanges)
+            && !self.is_reaction_due(step, Trigger::Onchanges)
         {
             return skip("its onchanges requisites did not change");
         }
@@ -90,7 +90,7 @@ impl Run<'_> {
             return skip("its prereq requisites are not about to change");
         }
         let triggered = watch.iter().chain(&watch_any).any(changed);
-        Decision::Go { triggered: triggered || self.is_reaction_pending(step, Trigger::Watch) }
+        Decision::Go { triggered: triggered || self.is_reaction_due(step, Trigger::Watch) }
     }
 
     /// Previews a state that has not run yet.

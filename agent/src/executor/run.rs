@@ -14,7 +14,7 @@ use saltern_model::{
     report::{Progress, Restart},
 };
 
-use super::{ledger::Ledger, pending::Pending};
+use super::{ledger::Ledger, pending::Pending, reactions::Reactions};
 use crate::{
     cancel::Cancelled,
     error::Failure,
@@ -68,8 +68,7 @@ pub struct Run<'a> {
     pub reactors: Vec<Vec<(usize, RequisiteKind)>>,
     pub shared: RunContext,
     pub pending_restarts: Pending,
-    pub reactions: Vec<Vec<String>>,
-    pub pending_reactions: Pending,
+    pub reactions: Reactions,
     pub ledger: Ledger,
     pub ends: Vec<OnceLock<End>>,
     /// A `failhard` state failed: nothing more starts.

@@ -340,7 +340,8 @@ async fn run(node: Node<'_>, mut draft: Draft, scope: Scope) -> Result<Applied> 
 
 fn note_repeat(Node { name, step, .. }: Node<'_>) {
     step.job.note(format!(
-        "note: {name}'s agent reconnected, so its run begins again. What it changed before is not listed."
+        "note: {name}'s agent reconnected, so its run begins again. What it changed before is not \
+         listed, and an onchanges command that was cut short is not repeated."
     ));
 }
 
