@@ -6,7 +6,10 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Component, Secret, action::Action};
+use crate::{
+    Component, Secret,
+    action::{Action, unit_name},
+};
 
 /// A plan's number. A restore or a takeover raises the epoch; each release raises the serial.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -67,6 +70,11 @@ impl State {
             function: function.into(),
             ..Self::default()
         }
+    }
+
+    /// The unit that this state keeps running.
+    pub fn running_unit(&self) -> Option<String> {
+        (self.module == "service" && self.function == "running").then(|| unit_name(&self.name))
     }
 
     /// The component that this state keeps running.

@@ -14,8 +14,8 @@ use saltern_model::{
 
 use super::{
     pending::Cause,
-    reactions::Trigger,
-    run::{End, Run, unit_of},
+    pending_reactions::Trigger,
+    run::{End, Run},
 };
 use crate::{
     cancel::{Cancellation, Cancelled},
@@ -43,7 +43,7 @@ impl<'a> Attempt<'a> {
         let is_asked_for = run.options.trigger && run.options.only.is_some_and(|only| only(state));
         let triggered = triggered
             || is_asked_for
-            || unit_of(state).is_some_and(|unit| run.pending_restarts.is_due(&unit));
+            || state.running_unit().is_some_and(|unit| run.pending_restarts.is_due(&unit));
         Self { run, step, state, writer: run.writer, triggered, is_listener: false }
     }
 
@@ -231,7 +231,7 @@ impl<'a> Attempt<'a> {
                 Outcome::Pending,
                 "its restart is pending: `saltern highstate` restarts it, one node at a time".into(),
             );
-        } else if let Some(unit) = unit_of(self.state).filter(|_| self.triggered) {
+        } else if let Some(unit) = self.state.running_unit().filter(|_| self.triggered) {
             self.run
                 .pending_restarts
                 .clear(&unit, |cause| self.is_listener || !matches!(cause, Cause::Heard(_)));
@@ -251,7 +251,7 @@ impl<'a> Attempt<'a> {
         if matches!(self.state.module.as_str(), "cmd" | "module") {
             let own: &[_] =
                 if self.is_listener { &[Trigger::Listen] } else { &[Trigger::Onchanges, Trigger::Watch] };
-            own.iter().for_each(|trigger| self.run.reactions.clear(self.step, *trigger));
+            own.iter().for_each(|trigger| self.run.reactions.clear(self.step, *trigger, |_| true));
         }
         if self.run.ledger.note(self.state) {
             self.run.ledger.save()?;
@@ -266,7 +266,7 @@ impl<'a> Attempt<'a> {
     fn restarts_caused(&self) -> impl Iterator<Item = (String, Cause)> {
         self.run.reactors[self.step].iter().filter_map(|&(service, kind)| {
             let cause = if kind == RequisiteKind::Listen { Cause::Heard } else { Cause::Watched };
-            Some((unit_of(&self.run.plan.states[service])?, cause(self.step)))
+            Some((self.run.plan.states[service].running_unit()?, cause(self.step)))
         })
     }
 

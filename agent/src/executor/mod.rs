@@ -6,6 +6,7 @@ mod displacing;
 mod durable;
 mod ledger;
 mod pending;
+mod pending_reactions;
 mod prune;
 mod reactions;
 #[cfg(test)]
@@ -30,9 +31,9 @@ use self::{
     attempt::Attempt,
     ledger::Ledger,
     pending::Pending,
-    reactions::{Reactions, Trigger},
+    pending_reactions::{PendingReactions, Trigger},
     requisites::Decision,
-    run::{End, Run, unit_of},
+    run::{End, Run},
 };
 use crate::{
     cancel::Cancellation,
@@ -94,7 +95,7 @@ pub(crate) fn run_with(
         options,
         progress,
         actions: plan.states.iter().map(Action::parse).collect(),
-        reactions: Reactions::new(plan, &chosen, &host.state_dir),
+        reactions: PendingReactions::new(plan, &chosen, &host.state_dir),
         chosen,
         reactors: reactors(plan),
         shared,
@@ -133,7 +134,7 @@ fn schedule(plan: &Plan) -> Option<Scheduler> {
 fn reactors(plan: &Plan) -> Vec<Vec<(usize, RequisiteKind)>> {
     use RequisiteKind::{Listen, Watch, WatchAny};
     let mut reactors = vec![Vec::new(); plan.states.len()];
-    for (step, state) in plan.states.iter().enumerate().filter(|(_, state)| unit_of(state).is_some()) {
+    for (step, state) in plan.states.iter().enumerate().filter(|(_, state)| state.running_unit().is_some()) {
         for requisite in state.requisites.iter().filter(|r| matches!(r.kind, Watch | WatchAny | Listen)) {
             if let Some(list) = reactors.get_mut(requisite.target) {
                 list.push((step, requisite.kind));
@@ -159,7 +160,8 @@ impl Run<'_> {
         }
         image::check_early(&self.shared, self.actions.iter().flatten());
         let components = self.plan.states.iter().filter(|state| state.running_component().is_some());
-        let (tools, units) = (self.shared.tools.clone(), Vec::from_iter(components.filter_map(unit_of)));
+        let (tools, units) =
+            (self.shared.tools.clone(), Vec::from_iter(components.filter_map(State::running_unit)));
         if self.writer.is_some() && !units.is_empty() && !self.options.defers_crash_check {
             self.shared.steadiness.ask(move || crash_loop::are_steady(&tools, &units));
         }
@@ -215,9 +217,9 @@ impl Run<'_> {
             self.plan.states.iter().enumerate().filter(|(step, _)| self.writer.is_some() && has_run(*step));
         let states: Vec<_> =
             states.map(|(_, state)| state).filter(|it| it.running_component().is_some()).collect();
-        let units = states.iter().filter_map(|state| unit_of(state)).collect();
+        let units = states.iter().filter_map(|state| state.running_unit()).collect();
         for (unit, failure) in crash_loop::find(&self.shared.tools, units, &self.shared.cancellation) {
-            let is_its = |state: &&&State| unit_of(state).as_ref() == Some(&unit);
+            let is_its = |state: &&&State| state.running_unit().as_ref() == Some(&unit);
             let key = states.iter().find(is_its).map(|state| self.masked(&state.key()));
             if let Some(result) =
                 lock(&self.report).results.iter_mut().find(|it| Some(&it.key) == key.as_ref())

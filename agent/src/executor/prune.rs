@@ -9,7 +9,7 @@ use saltern_model::{
 
 use super::{
     ledger::is_same,
-    run::{End, Run, unit_of},
+    run::{End, Run},
 };
 use crate::{
     error::{Context, Result},
@@ -81,7 +81,7 @@ impl Run<'_> {
         self.shared.systemd.saw_change(old);
         match removed {
             Ok(changes) => {
-                unit_of(old).inspect(|unit| _ = self.pending_restarts.clear(unit, |_| true));
+                old.running_unit().inspect(|unit| _ = self.pending_restarts.clear(unit, |_| true));
                 End { changes, ..End::new(Outcome::Done, "no longer wanted") }
             }
             Err(failure) => failure.into(),

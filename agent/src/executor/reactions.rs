@@ -1,125 +1,34 @@
 //! Keeps `onchanges`, `watch` and `listen` from being lost when a run is cut short between a change and the
 //! state that reacts to it. As in Salt, that state has only one turn, however it ends.
 
-use std::{collections::BTreeMap, path::Path};
-
-use saltern_model::{Digest, Outcome, Plan, State, plan::RequisiteKind};
+use saltern_model::Outcome;
 
 use super::{
-    pending::{Cause, Pending},
-    run::{End, Run, unit_of},
+    pending::Cause,
+    pending_reactions::{Trigger, triggers},
+    run::{End, Run},
 };
-use crate::{disk, error::Result};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Trigger {
-    Onchanges,
-    Watch,
-    Listen,
-}
-
-impl Trigger {
-    /// A service's restart is recorded by its unit, and stays pending until it succeeds.
-    fn of(state: &State, kind: RequisiteKind) -> Option<Self> {
-        match kind {
-            RequisiteKind::Onchanges | RequisiteKind::OnchangesAny => Some(Self::Onchanges),
-            RequisiteKind::Watch | RequisiteKind::WatchAny if unit_of(state).is_none() => Some(Self::Watch),
-            RequisiteKind::Listen if unit_of(state).is_none() => Some(Self::Listen),
-            _ => None,
-        }
-    }
-
-    fn word(self) -> &'static str {
-        match self {
-            Self::Onchanges => "onchanges",
-            Self::Watch => "watch",
-            Self::Listen => "listen",
-        }
-    }
-}
-
-/// The targets whose changes a state reacts to.
-fn triggers(state: &State) -> impl Iterator<Item = (usize, Trigger)> {
-    state.requisites.iter().filter_map(|it| Some((it.target, Trigger::of(state, it.kind)?)))
-}
-
-pub struct Reactions {
-    pending: Pending,
-    /// Of the record for each state that reacts. It outlasts a correction of the state's command.
-    names: BTreeMap<(usize, Trigger), String>,
-    by_target: BTreeMap<usize, Vec<(usize, Trigger)>>,
-}
-
-impl Reactions {
-    pub fn new(plan: &Plan, chosen: &[bool], state_dir: &Path) -> Self {
-        let (mut names, mut by_target) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
-        // The items of `names` share an ID.
-        let mut namesakes = BTreeMap::<_, usize>::new();
-        for (step, state) in plan.states.iter().enumerate().filter(|(_, it)| triggers(it).next().is_some()) {
-            let number = namesakes.entry((&state.module, &state.id)).or_default();
-            *number += 1;
-            let digest = Digest::of(format!("{number} {} {}", state.module, state.id));
-            for (target, trigger) in triggers(state).filter(|_| chosen[step]) {
-                names.entry((step, trigger)).or_insert_with(|| format!("{}-{digest}", trigger.word()));
-                by_target.entry(target).or_default().push((step, trigger));
-            }
-        }
-        Self { pending: Pending::new(state_dir.join(disk::PENDING_REACTIONS)), names, by_target }
-    }
-
-    /// For a state that is about to change something.
-    pub fn record(&self, target: usize) -> Result<()> {
-        self.caused_by(target).try_for_each(|name| self.pending.record(name, Cause::Watched(target)))
-    }
-
-    pub fn clear(&self, step: usize, trigger: Trigger) {
-        self.names.get(&(step, trigger)).inspect(|name| self.remove(name, |_| true));
-    }
-
-    /// Forgets those of states that the plan no longer has.
-    pub fn prune(&self) {
-        let is_gone = |name: &&String| !self.names.values().any(|wanted| wanted == *name);
-        self.pending.names().iter().filter(is_gone).for_each(|name| self.remove(name, |_| true));
-    }
-
-    fn caused_by(&self, target: usize) -> impl Iterator<Item = &String> {
-        self.by_target.get(&target).into_iter().flatten().map(|reaction| &self.names[reaction])
-    }
-
-    /// A power cut must not bring the record back: a command may not bear repeating, as a restart does.
-    fn remove(&self, name: &str, is_settled: impl Fn(Cause) -> bool) {
-        if let Some(removed) = self.pending.clear(name, is_settled)
-            && let Err(error) = disk::sync_above(&removed)
-        {
-            tracing::warn!(%error, "cannot sync the end of a pending reaction");
-        }
-    }
-}
 
 impl Run<'_> {
     /// Whether an earlier run left the state to react. It waits while a target fails, which may be the one
     /// that was being changed.
     pub(super) fn is_reaction_due(&self, step: usize, trigger: Trigger) -> bool {
-        let Reactions { pending, names, .. } = &self.reactions;
-        names.get(&(step, trigger)).is_some_and(|name| pending.is_from_earlier_run(name))
-            && !self.has_failed_target(step, trigger)
+        self.reactions.is_from_earlier_run(step, trigger) && !self.has_failed_target(step, trigger)
     }
 
     /// For a state that has had its turn, which `listen` is no part of.
     pub(super) fn settle_reactions(&self, step: usize, end: &End) {
         if !end.changed(false) && self.is_final(end) {
-            for name in self.reactions.caused_by(step) {
-                self.reactions.remove(name, |cause| cause == Cause::Watched(step));
-            }
+            self.reactions.withdraw(step);
         }
         self.settle_reaction(step, Trigger::Onchanges, end);
         self.settle_reaction(step, Trigger::Watch, end);
     }
 
     pub(super) fn settle_reaction(&self, step: usize, trigger: Trigger, end: &End) {
-        if let Some(name) = self.reactions.names.get(&(step, trigger)).filter(|_| self.is_final(end)) {
+        if self.is_final(end) {
             let is_held_up = end.outcome == Outcome::Blocked || self.has_failed_target(step, trigger);
-            self.reactions.remove(name, |cause| cause != Cause::EarlierRun || !is_held_up);
+            self.reactions.clear(step, trigger, |cause| cause != Cause::EarlierRun || !is_held_up);
         }
     }
 
@@ -141,14 +50,15 @@ mod tests {
     };
 
     use saltern_model::{
-        plan::RequisiteKind::{After, Listen, Onchanges, OnchangesAny, Require, Watch, WatchAny},
+        Plan,
+        plan::RequisiteKind::{self, After, Listen, Onchanges, OnchangesAny, Require, Watch, WatchAny},
         report::Progress,
     };
     use serde_json::json;
 
-    use super::*;
     use crate::{
         cancel::Cancellation,
+        disk,
         executor::Options,
         resource::fixture::{Build, Machine, plan, state},
     };

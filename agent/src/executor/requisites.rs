@@ -4,7 +4,7 @@ use saltern_model::{Outcome, plan::RequisiteKind};
 
 use super::{
     attempt::Attempt,
-    reactions::Trigger,
+    pending_reactions::Trigger,
     run::{End, Run},
 };
 

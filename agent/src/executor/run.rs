@@ -9,12 +9,12 @@ use std::{
 
 use saltern_model::{
     Changes, Invalid, Outcome, Plan, Report, State, StateResult,
-    action::{Action, unit_name},
+    action::Action,
     plan::RequisiteKind,
     report::{Progress, Restart},
 };
 
-use super::{ledger::Ledger, pending::Pending, reactions::Reactions};
+use super::{ledger::Ledger, pending::Pending, pending_reactions::PendingReactions};
 use crate::{
     cancel::Cancelled,
     error::Failure,
@@ -35,11 +35,6 @@ pub struct Options {
     pub trigger: bool,
     /// End without waiting to see that the components stay up.
     pub defers_crash_check: bool,
-}
-
-/// The unit that a state keeps running.
-pub fn unit_of(state: &State) -> Option<String> {
-    (state.module == "service" && state.function == "running").then(|| unit_name(&state.name))
 }
 
 /// How a state ended, before secrets are masked.
@@ -68,7 +63,7 @@ pub struct Run<'a> {
     pub reactors: Vec<Vec<(usize, RequisiteKind)>>,
     pub shared: RunContext,
     pub pending_restarts: Pending,
-    pub reactions: Reactions,
+    pub reactions: PendingReactions,
     pub ledger: Ledger,
     pub ends: Vec<OnceLock<End>>,
     /// A `failhard` state failed: nothing more starts.
