@@ -2,10 +2,11 @@
 
 use std::{
     collections::BTreeSet,
-    fs::{self, DirBuilder, File},
+    fs::{self, DirBuilder, File, FileType},
     io::{self, ErrorKind},
     os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
+    sync::Mutex,
 };
 
 use saltern_model::{
@@ -14,6 +15,8 @@ use saltern_model::{
     plan::Content,
 };
 use tempfile::NamedTempFile;
+
+use crate::sync::lock;
 
 /// Begins the name of a file that is to take another's place.
 pub const DRAFT: &str = ".saltern-draft-";
@@ -51,7 +54,13 @@ pub fn entries(folder: impl AsRef<Path>) -> Vec<PathBuf> {
 }
 
 /// A new draft, locked for as long as it is open, which is how a sweep tells it from an abandoned one.
+/// A process's first in a directory sweeps it, since a plan does not name every file that its states write.
 pub fn draft_in(directory: &Path) -> io::Result<NamedTempFile> {
+    static SWEPT: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+    if lock(&SWEPT).insert(directory.to_owned()) {
+        // A symlink's draft has no lock, and may be another state's.
+        drafts_in(directory).filter(|(_, kind)| kind.is_file()).for_each(remove_if_abandoned);
+    }
     loop {
         let draft = tempfile::Builder::new().prefix(DRAFT).tempfile_in(directory)?;
         // Where there are no locks there is no sweep. Elsewhere, one may have come just before the lock.
@@ -71,15 +80,25 @@ pub fn sweep_drafts(plan: &Plan, state_dir: &Path) {
     for state in &plan.states {
         directories.extend(files_of(state).iter().filter_map(|file| file.parent()).map(Path::to_owned));
     }
-    let entries = directories.iter().filter(|it| it.is_absolute()).flat_map(fs::read_dir).flatten().flatten();
-    for draft in entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(DRAFT.as_bytes())) {
-        let unlocked = || File::open(draft.path()).ok().filter(|file| file.try_lock().is_ok());
-        let Ok(kind) = draft.file_type() else { continue };
-        let held = kind.is_file().then(unlocked).flatten();
-        if held.is_some() || kind.is_symlink() {
-            // One that stays is tried again by the next run.
-            let _ = fs::remove_file(draft.path());
-        }
+    directories
+        .iter()
+        .filter(|it| it.is_absolute())
+        .flat_map(|it| drafts_in(it))
+        .for_each(remove_if_abandoned);
+}
+
+fn drafts_in(directory: &Path) -> impl Iterator<Item = (PathBuf, FileType)> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    let drafts = entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(DRAFT.as_bytes()));
+    drafts.filter_map(|draft| Some((draft.path(), draft.file_type().ok()?)))
+}
+
+fn remove_if_abandoned((draft, kind): (PathBuf, FileType)) {
+    let unlocked = || File::open(&draft).ok().filter(|file| file.try_lock().is_ok());
+    let held = kind.is_file().then(unlocked).flatten();
+    if held.is_some() || kind.is_symlink() {
+        // One that stays is left to a later sweep.
+        let _ = fs::remove_file(&draft);
     }
 }
 
@@ -110,5 +129,17 @@ mod tests {
         [&abandoned, &other].into_iter().for_each(|path| fs::write(path, "text").unwrap());
         sweep_drafts(&Plan::default(), home.path());
         assert_eq!([live.path(), &other, &abandoned].map(Path::exists), [true, true, false]);
+    }
+
+    #[test]
+    fn a_write_takes_the_abandoned_drafts_beside_it_and_spares_those_of_other_writers() {
+        let folder = tempfile::tempdir().unwrap();
+        let [abandoned, live, link] = ["a", "b", "c"].map(|it| folder.path().join(format!("{DRAFT}{it}")));
+        fs::write(&abandoned, "text").unwrap();
+        let writing = File::create(&live).unwrap();
+        writing.lock().unwrap();
+        std::os::unix::fs::symlink(&live, &link).unwrap();
+        draft_in(folder.path()).unwrap();
+        assert_eq!([&abandoned, &live, &link].map(|it| it.exists()), [false, true, true]);
     }
 }
