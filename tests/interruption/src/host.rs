@@ -100,8 +100,13 @@ impl Host {
         let mut plan = plan.clone();
         for state in &mut plan.states {
             if !APPLIED.contains(&state.module.as_str()) {
-                let (id, requisites) = (state.id.clone(), state.requisites.clone());
-                *state = State { requisites, content: Content::None, ..State::implied("test", "nop", &id) };
+                let State { id, requisites, origin, .. } = state.clone();
+                *state = State {
+                    requisites,
+                    origin,
+                    content: Content::None,
+                    ..State::implied("test", "nop", &id)
+                };
             }
             state.name = inside(&state.name);
             state.guards.creates.iter_mut().for_each(|path| *path = inside(path));
