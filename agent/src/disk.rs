@@ -57,10 +57,13 @@ pub fn entries(folder: impl AsRef<Path>) -> Vec<PathBuf> {
 /// A process's first in a directory sweeps it, since a plan does not name every file that its states write.
 pub fn draft_in(directory: &Path) -> io::Result<NamedTempFile> {
     static SWEPT: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
-    if lock(&SWEPT).insert(directory.to_owned()) {
+    // Other threads wait, or the sweep could take a draft that they have yet to lock.
+    let mut swept = lock(&SWEPT);
+    if swept.insert(directory.to_owned()) {
         // A symlink's draft has no lock, and may be another state's.
         drafts_in(directory).filter(|(_, kind)| kind.is_file()).for_each(remove_if_abandoned);
     }
+    drop(swept);
     loop {
         let draft = tempfile::Builder::new().prefix(DRAFT).tempfile_in(directory)?;
         // Where there are no locks there is no sweep. Elsewhere, one may have come just before the lock.
